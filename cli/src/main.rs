@@ -1,0 +1,3 @@
+//! The `maybed` command.
+
+fn main() {}

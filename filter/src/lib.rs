@@ -1,0 +1,1 @@
+//! Membership filters with a false-positive ceiling that holds.
