@@ -1,0 +1,55 @@
+//! The errors that a server sends.
+
+/// Why a request failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    /// The cause, for programs.
+    pub code: ErrorCode,
+    /// The cause, for people: one line.
+    pub message: String,
+}
+
+impl Error {
+    /// An error with the given code and message.
+    pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+}
+
+/// The causes of failure. The numbers travel in the binary protocol and never change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u16)]
+#[non_exhaustive]
+pub enum ErrorCode {
+    /// The bytes were not a request. The connection is closed.
+    Malformed = 1,
+    /// The request is over a size limit.
+    TooLarge = 2,
+    /// There is no such command.
+    UnknownCommand = 3,
+    /// An argument is missing, surplus or out of range.
+    BadArguments = 4,
+    /// There is no such filter.
+    NoSuchFilter = 5,
+    /// There already is such a filter.
+    Exists = 6,
+    /// The filter's kind does not support this.
+    WrongKind = 7,
+    /// A fixed filter has no room for a new key.
+    Full = 8,
+    /// The memory budget has no room.
+    OutOfMemory = 9,
+    /// The filter may have lost keys.
+    Damaged = 10,
+    /// The disk failed or is full, and nothing was changed.
+    Storage = 11,
+    /// The disk failed after the write was applied: it may or may not survive.
+    OutcomeUnknown = 12,
+    /// `clear` needs a closed filter.
+    NotClosed = 13,
+    /// A rebuild or a transaction forbids this for now.
+    Conflict = 14,
+    /// The server has too many connections or unfinished requests.
+    Overloaded = 15,
+}

@@ -1,0 +1,54 @@
+//! The keys of a request, left where they are in the read buffer.
+
+use std::ops::Range;
+
+/// Where one key lies in a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Span {
+    /// The offset of its first byte.
+    pub start: u32,
+    /// The offset just past its last byte.
+    pub end: u32,
+}
+
+/// A borrowed list of keys.
+#[derive(Clone, Copy, Debug)]
+pub struct Keys<'a> {
+    bytes: &'a [u8],
+    spans: &'a [Span],
+}
+
+impl<'a> Keys<'a> {
+    /// The keys that `spans` mark in `bytes`. Every span must lie within `bytes`.
+    pub fn new(bytes: &'a [u8], spans: &'a [Span]) -> Self {
+        Self { bytes, spans }
+    }
+
+    /// How many keys there are.
+    pub fn len(&self) -> usize {
+        self.spans.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+    }
+
+    /// The keys with the given indexes.
+    pub fn slice(&self, range: Range<usize>) -> Self {
+        Self { bytes: self.bytes, spans: &self.spans[range] }
+    }
+
+    /// The keys in order.
+    #[inline]
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &'a [u8]> + Clone + use<'a> {
+        let bytes = self.bytes;
+        self.spans.iter().map(move |span| &bytes[span.start as usize..span.end as usize])
+    }
+}
+
+impl PartialEq for Keys<'_> {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().eq(other.iter())
+    }
+}

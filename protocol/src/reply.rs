@@ -1,0 +1,148 @@
+//! What the server can answer, whichever protocol carries it.
+
+use std::time::Duration;
+
+use crate::{Error, Kind, SyncMode};
+
+/// The outcome of one request.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    /// It worked, and there is nothing to tell.
+    Done,
+    /// An answer for each key.
+    Answers(Answers),
+    /// A count.
+    Number(u64),
+    /// A filter's description.
+    Info(Box<FilterInfo>),
+    /// Filters, sorted by name.
+    List(Vec<ListRow>),
+    /// A page of a scan.
+    Page {
+        /// Where the next page begins, or 0 after the last.
+        cursor: u64,
+        /// The names on this page.
+        names: Vec<Vec<u8>>,
+    },
+    /// When a filter expires, if it does.
+    Ttl(Option<Ttl>),
+    /// Named values. Neither part holds a space.
+    Fields(Vec<(String, String)>),
+    /// The replies of a transaction's requests.
+    Many(Vec<Reply>),
+    /// It failed.
+    Error(Error),
+}
+
+/// What became of one key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Answer {
+    /// Absent, not new, or not removed.
+    No,
+    /// Perhaps present, new, or removed.
+    Yes,
+    /// Not done, for the cause in [`Answers::refusal`].
+    Refused,
+}
+
+impl From<bool> for Answer {
+    fn from(yes: bool) -> Self {
+        if yes { Self::Yes } else { Self::No }
+    }
+}
+
+/// The answers to a key request, in the order of its keys.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Answers {
+    /// One for each key, unless the request stopped at a refused one.
+    pub values: Vec<Answer>,
+    /// Present exactly when some key was refused.
+    pub refusal: Option<Error>,
+}
+
+/// When a filter expires.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Ttl {
+    /// How long is left.
+    pub remaining: Duration,
+    /// The moment, in milliseconds since the Unix epoch.
+    pub at_unix_ms: u64,
+}
+
+/// Whether a filter's answers can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    /// They can.
+    Ready,
+    /// Keys are still missing, so every check answers Yes.
+    Loading,
+    /// Keys may have been lost, so key commands fail.
+    Damaged,
+}
+
+/// One line of `list`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ListRow {
+    /// The filter's name.
+    pub name: Vec<u8>,
+    /// The ceiling on its false-positive rate.
+    pub prob: f64,
+    /// The size of its bits.
+    pub bytes: u64,
+    /// How many keys it holds before it next grows.
+    pub capacity: u64,
+    /// How many keys it holds.
+    pub size: u64,
+}
+
+/// What has happened to a filter since the server started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counters {
+    /// Checks answered Yes.
+    pub check_hits: u64,
+    /// Checks answered No.
+    pub check_misses: u64,
+    /// Adds of new keys.
+    pub set_hits: u64,
+    /// Adds of keys that were present.
+    pub set_misses: u64,
+    /// Times it was read into memory.
+    pub page_ins: u64,
+    /// Times it was put out of memory.
+    pub page_outs: u64,
+}
+
+/// A filter's description.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FilterInfo {
+    /// Its kind.
+    pub kind: Kind,
+    /// Whether its answers can be trusted.
+    pub state: State,
+    /// How many keys it holds before it next grows.
+    pub capacity: u64,
+    /// How many keys it holds.
+    pub size: u64,
+    /// The ceiling on its false-positive rate.
+    pub prob: f64,
+    /// The present estimate of that rate.
+    pub rate: f64,
+    /// The share of its bits or slots in use.
+    pub fill: f64,
+    /// The size of its bits.
+    pub bytes: u64,
+    /// How many layers it has.
+    pub layers: u32,
+    /// How many times larger each new layer is, or 0 for a fixed filter.
+    pub grow: u16,
+    /// Whether it is in memory now.
+    pub loaded: bool,
+    /// When its writes are acknowledged, or `None` if its keys are never saved.
+    pub sync: Option<SyncMode>,
+    /// Its traffic.
+    pub counters: Counters,
+    /// Further values that only some filters have, such as `window`, `removed`, `buckets`,
+    /// `bucket_size` and `max_iterations`. Neither part holds a space.
+    pub details: Vec<(String, String)>,
+}

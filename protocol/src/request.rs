@@ -1,0 +1,160 @@
+//! What a caller can ask, whichever protocol it speaks.
+
+use crate::{Keys, Options};
+
+/// One request. Names and keys borrow from the read buffer.
+#[derive(Clone, Debug, PartialEq)]
+#[expect(missing_docs, reason = "each variant describes its fields")]
+pub enum Request<'a> {
+    /// Checks, adds, removes or counts keys.
+    Keys(KeyRequest<'a>),
+    /// Makes a filter. Where the name is taken by a filter outside `family`, the error is
+    /// `WrongKind` instead of `Exists`.
+    Create { name: &'a [u8], options: Box<Options>, family: Option<Family> },
+    /// Drops one filter, which must exist.
+    Drop { name: &'a [u8] },
+    /// Drops, in one step, those of the filters that exist. Answers how many did.
+    DropExisting { names: Keys<'a> },
+    /// Drops every filter.
+    DropAll,
+    /// Answers how many of the names are filters, counting repeats.
+    CountExisting { names: Keys<'a> },
+    /// Answers how many filters there are.
+    CountFilters,
+    /// Lists the filters whose names start with `prefix`, sorted by name.
+    List { prefix: &'a [u8] },
+    /// Lists a page of names.
+    Scan(Scan<'a>),
+    /// Describes a filter without loading it.
+    Info { name: &'a [u8] },
+    /// Pages a filter out.
+    Close { name: &'a [u8] },
+    /// Hides a closed filter until it is created again or the server restarts.
+    Clear { name: &'a [u8] },
+    /// Snapshots one filter, or all of them.
+    Flush { name: Option<&'a [u8]> },
+    /// Asks for a snapshot of every filter and does not wait for it.
+    FlushLater,
+    /// Gives a filter another name, dropping any filter that had it.
+    Rename { from: &'a [u8], to: &'a [u8] },
+    /// Sets when a filter is dropped. Answers 1, or 0 if a condition kept it from doing so.
+    Expire { name: &'a [u8], expiry: Expiry, conditions: ExpiryConditions },
+    /// Cancels a filter's expiry. Answers 1, or 0 if it had none.
+    Persist { name: &'a [u8] },
+    /// Answers when a filter is dropped.
+    Ttl { name: &'a [u8] },
+    /// Ends a filter's loading state.
+    Ready { name: &'a [u8] },
+    /// Creates `next` in the loading state and gives it every later add to `live`.
+    Rebuild { live: &'a [u8], next: &'a [u8], options: Box<Options> },
+    /// Replaces the filter that `next` was rebuilt from.
+    Promote { next: &'a [u8] },
+    /// Empties a filter and keeps its settings.
+    Reset { name: &'a [u8] },
+    /// Answers the server's counters.
+    Stats,
+    /// Runs the requests in isolation and logs them as one. Answers `Reply::Many`.
+    Transaction(Vec<Request<'a>>),
+    /// Has no effect and answers `Reply::Done`; its form holds the words that the caller sees.
+    /// `ping`, `help` and `HELLO` are such requests.
+    Nothing,
+}
+
+/// Work on keys of one filter: one command, or a run of neighbouring commands that differ only
+/// in their key.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KeyRequest<'a> {
+    /// What to do with each key.
+    pub op: KeyOp,
+    /// The filter.
+    pub name: &'a [u8],
+    /// The keys.
+    pub keys: Keys<'a>,
+    /// What to do if the filter does not exist.
+    pub if_missing: IfMissing,
+    /// What becomes of the keys after one that is refused.
+    pub after_refusal: AfterRefusal,
+    /// The kinds of filter that the request is meant for; others give `WrongKind`.
+    pub family: Option<Family>,
+}
+
+/// What to do with a key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyOp {
+    /// Yes if it may be present.
+    Check,
+    /// Adds it. Yes if it was new.
+    Add,
+    /// Adds it unless it seems present. Yes if it was new.
+    AddNew,
+    /// Removes one copy. Yes if it did.
+    Remove,
+    /// Answers `Reply::Number`: at most how many copies of the one key are held.
+    Count,
+}
+
+/// What a key request does about a filter that does not exist.
+#[derive(Clone, Debug, PartialEq)]
+pub enum IfMissing {
+    /// Fails with `NoSuchFilter`.
+    Fail,
+    /// Answers as an empty filter would.
+    AnswerNo,
+    /// Creates it with Redis's defaults for the family.
+    CreateDefault(Family),
+    /// Creates it with these options.
+    Create(Box<Options>),
+}
+
+/// What becomes of the keys after one that is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AfterRefusal {
+    /// They are not tried, and the answers end with the refusal.
+    Stop,
+    /// They are tried, and every key gets an answer.
+    Continue,
+}
+
+/// The two types that Redis commands tell apart.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Family {
+    /// `BF.*`: the kinds without removal.
+    Bloom,
+    /// `CF.*`: the kinds with removal.
+    Cuckoo,
+}
+
+/// One step of an iteration over the filters' names.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scan<'a> {
+    /// 0 to begin, or the cursor of the page before.
+    pub cursor: u64,
+    /// About how many filters to look at.
+    pub count: u64,
+    /// A glob that names must match.
+    pub pattern: Option<&'a [u8]>,
+    /// The family that filters must belong to.
+    pub family: Option<Family>,
+}
+
+/// When a filter is to be dropped. A time that has passed drops it at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Expiry {
+    /// This many milliseconds from now.
+    InMs(i64),
+    /// At this many milliseconds since the Unix epoch.
+    AtMs(i64),
+}
+
+/// What must hold for a new expiry to be set. No expiry counts as later than any.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ExpiryConditions {
+    /// The filter has no expiry.
+    pub unset: bool,
+    /// The filter has an expiry.
+    pub set: bool,
+    /// The new expiry is later than the present one.
+    pub later: bool,
+    /// The new expiry is earlier than the present one.
+    pub earlier: bool,
+}
