@@ -15,6 +15,25 @@ impl Error {
     pub fn new(code: ErrorCode, message: impl Into<String>) -> Self {
         Self { code, message: message.into() }
     }
+
+    pub(crate) fn bad_arguments(message: impl Into<String>) -> Self {
+        Self::new(ErrorCode::BadArguments, message)
+    }
+
+    pub(crate) fn too_large(max_request_bytes: usize) -> Self {
+        let message = format!("Request is over the limit of {max_request_bytes} bytes");
+        Self::new(ErrorCode::TooLarge, message)
+    }
+
+    /// Stands in for a reply that does not fit its request, so that the caller still gets one.
+    pub(crate) fn unfit_reply() -> Self {
+        Self::new(ErrorCode::Internal, "The server's reply does not fit the request")
+    }
+
+    /// Appends the message with no byte that could end a line.
+    pub(crate) fn write_message(&self, out: &mut Vec<u8>) {
+        out.extend(self.message.bytes().map(|b| if b.is_ascii_control() { b' ' } else { b }));
+    }
 }
 
 /// The causes of failure. The numbers travel in the binary protocol and never change.
@@ -52,4 +71,6 @@ pub enum ErrorCode {
     Conflict = 14,
     /// The server has too many connections or unfinished requests.
     Overloaded = 15,
+    /// A fault of the server's own, or a code that this version does not know.
+    Internal = 16,
 }

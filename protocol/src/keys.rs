@@ -11,6 +11,14 @@ pub struct Span {
     pub end: u32,
 }
 
+impl Span {
+    /// The decoders look at less than 4 GiB of input, so offsets fit.
+    #[inline]
+    pub(crate) fn new(start: usize, end: usize) -> Self {
+        Self { start: start as u32, end: end as u32 }
+    }
+}
+
 /// A borrowed list of keys.
 #[derive(Clone, Copy, Debug)]
 pub struct Keys<'a> {
@@ -34,7 +42,14 @@ impl<'a> Keys<'a> {
         self.spans.is_empty()
     }
 
+    /// The key with the given index, if there is one.
+    #[inline]
+    pub fn get(&self, index: usize) -> Option<&'a [u8]> {
+        self.spans.get(index).map(|span| &self.bytes[span.start as usize..span.end as usize])
+    }
+
     /// The keys with the given indexes.
+    #[inline]
     pub fn slice(&self, range: Range<usize>) -> Self {
         Self { bytes: self.bytes, spans: &self.spans[range] }
     }

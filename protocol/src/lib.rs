@@ -1,14 +1,28 @@
 //! The wire protocols of maybed: one [`Request`] type, one [`Reply`] type, and the codecs that
 //! turn bytes into the first and the second into bytes. Nothing here touches a socket.
 
+mod answer_words;
+mod command;
+mod decoder;
 mod error;
+mod form;
+mod glob;
+mod info_fields;
 mod keys;
+mod name;
+mod option_words;
 mod options;
 mod reply;
 mod request;
+mod text;
 
+pub use decoder::{Decoder, Fatal, Frame};
 pub use error::{Error, ErrorCode};
+pub use form::Form;
+pub use glob::glob_matches;
 pub use keys::{Keys, Span};
+pub use name::escape_name;
+pub use option_words::{format_duration, parse_duration};
 pub use options::{Hash, Kind, Layout, Options, Scheme, Seed, SyncMode};
 pub use reply::{Answer, Answers, Counters, FilterInfo, ListRow, Reply, State, Ttl};
 pub use request::{
@@ -17,3 +31,6 @@ pub use request::{
 
 /// The longest name that a filter may have.
 pub const MAX_NAME_BYTES: usize = 1024;
+
+/// The most single-key commands that are decoded into one request.
+pub const MAX_COALESCED_COMMANDS: usize = 1024;

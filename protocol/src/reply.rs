@@ -28,6 +28,8 @@ pub enum Reply {
     Ttl(Option<Ttl>),
     /// Named values. Neither part holds a space.
     Fields(Vec<(String, String)>),
+    /// Words for people, such as those of `help`: one line, or several joined by line feeds.
+    Text(String),
     /// The replies of a transaction's requests.
     Many(Vec<Reply>),
     /// It failed.

@@ -1,0 +1,93 @@
+//! The words after a command's name, taken one by one.
+
+use std::time::Duration;
+
+use crate::name::checked_name;
+use crate::{Error, Keys, Options, parse_duration};
+
+const NO_NAME: &str = "Must provide filter name";
+const NO_NAME_AND_KEY: &str = "Must provide filter name and key";
+const BAD_NAME: &str = "Bad filter name";
+const SURPLUS: &str = "Unexpected arguments";
+
+const MAX_BLOOMD_NAME_BYTES: usize = 200;
+/// Several times as many as there are options.
+const MAX_OPTION_WORDS: usize = 64;
+
+/// Which names a command may give to a filter.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum NameRule {
+    /// 1 to 200 bytes without a space, tab or line break.
+    Bloomd,
+    /// Any bytes, up to [`MAX_NAME_BYTES`](crate::MAX_NAME_BYTES).
+    #[expect(dead_code)]
+    AnyBytes,
+}
+
+pub(crate) struct Arguments<'a> {
+    words: Keys<'a>,
+    taken: usize,
+    rule: NameRule,
+}
+
+impl<'a> Arguments<'a> {
+    pub(super) fn new(words: Keys<'a>, rule: NameRule) -> Self {
+        Self { words, taken: 0, rule }
+    }
+
+    pub(super) fn next(&mut self) -> Option<&'a [u8]> {
+        let word = self.words.get(self.taken)?;
+        self.taken += 1;
+        Some(word)
+    }
+
+    /// The name of a filter that should exist.
+    pub(super) fn name(&mut self) -> Result<&'a [u8], Error> {
+        self.optional_name()?.ok_or_else(|| Error::bad_arguments(NO_NAME))
+    }
+
+    pub(super) fn optional_name(&mut self) -> Result<Option<&'a [u8]>, Error> {
+        self.next().map(checked_name).transpose()
+    }
+
+    /// A name that the command gives to a filter.
+    pub(super) fn new_name(&mut self) -> Result<&'a [u8], Error> {
+        let name = self.next().ok_or_else(|| Error::bad_arguments(NO_NAME))?;
+        let suits_bloomd = (1..=MAX_BLOOMD_NAME_BYTES).contains(&name.len())
+            && !name.iter().any(|byte| b" \t\r\n".contains(byte));
+        if self.rule == NameRule::Bloomd && !suits_bloomd {
+            return Err(Error::bad_arguments(BAD_NAME));
+        }
+        checked_name(name)
+    }
+
+    pub(super) fn duration(&mut self) -> Result<Duration, Error> {
+        parse_duration(&String::from_utf8_lossy(self.next().unwrap_or_default()))
+    }
+
+    /// The remaining words, as options.
+    pub(super) fn options(&mut self) -> Result<Box<Options>, Error> {
+        let mut options = Box::<Options>::default();
+        for word in std::iter::from_fn(|| self.next()).take(MAX_OPTION_WORDS) {
+            options.set(&String::from_utf8_lossy(word))?;
+        }
+        Ok(options)
+    }
+}
+
+#[inline]
+pub(super) fn name_and_keys(words: Keys<'_>) -> Result<(&[u8], Keys<'_>), Error> {
+    match words.get(0) {
+        Some(name) if words.len() > 1 => Ok((checked_name(name)?, words.slice(1..words.len()))),
+        _ => Err(Error::bad_arguments(NO_NAME_AND_KEY)),
+    }
+}
+
+pub(super) fn surplus() -> Error {
+    Error::bad_arguments(SURPLUS)
+}
+
+/// Whether bloomd has these very words for a bad argument.
+pub(crate) fn is_bloomd_complaint(message: &str) -> bool {
+    [NO_NAME, NO_NAME_AND_KEY, BAD_NAME, SURPLUS].contains(&message)
+}

@@ -1,0 +1,251 @@
+//! Every command: its names, its help and how its words become a request.
+
+use super::{Arguments, Command, Grammar, Parsed, Shape, canned, find};
+use crate::{Error, Expiry, ExpiryConditions, KeyOp, Reply, Request};
+
+/// Searched in order, so the key commands come first. The first line of a help is its summary.
+pub(super) static COMMANDS: &[Command] = &[
+    Command {
+        name: "check",
+        alias: Some("c"),
+        usage: "NAME KEY",
+        help: "Yes if the key may be present, No if it is not.",
+        grammar: Grammar::Key(KeyOp::Check),
+    },
+    Command {
+        name: "set",
+        alias: Some("s"),
+        usage: "NAME KEY",
+        help: "Adds a key. Yes if it was new.",
+        grammar: Grammar::Key(KeyOp::Add),
+    },
+    Command {
+        name: "multi",
+        alias: Some("m"),
+        usage: "NAME KEY...",
+        help: "Checks several keys.",
+        grammar: Grammar::Keys(KeyOp::Check),
+    },
+    Command {
+        name: "bulk",
+        alias: Some("b"),
+        usage: "NAME KEY...",
+        help: "Adds several keys.",
+        grammar: Grammar::Keys(KeyOp::Add),
+    },
+    Command {
+        name: "unset",
+        alias: None,
+        usage: "NAME KEY",
+        help: "Removes a key from a cuckoo or counting filter. Yes if it did.\n\
+            Remove only keys that were added, or other keys may lose their Yes.",
+        grammar: Grammar::Key(KeyOp::Remove),
+    },
+    Command {
+        name: "bulkunset",
+        alias: None,
+        usage: "NAME KEY...",
+        help: "Removes several keys.",
+        grammar: Grammar::Keys(KeyOp::Remove),
+    },
+    Command {
+        name: "create",
+        alias: None,
+        usage: "NAME [OPTION=VALUE...]",
+        help: "Makes a filter.\n\
+            capacity=N: how many keys it holds before it grows\n\
+            prob=P: the ceiling on its false-positive rate, from 1e-12 to below 1\n\
+            kind=bloom|cuckoo|counting|window|recent\n\
+            grow=N: how many times larger each new layer is, or 0 to refuse keys when full\n\
+            in_memory=0|1: 1 never saves its keys\n\
+            sync=disk|os: acknowledge writes once on disk, or once the kernel has them\n\
+            hash=xxh3|siphash: siphash is for keys that an adversary chooses\n\
+            seed=N|random: the seed of the hash\n\
+            ttl=DURATION: drop it after this long\n\
+            loading=0|1: 1 answers Yes to every check until the command ready\n\
+            layout=lines|standard|partitioned: where a Bloom filter puts a key's bits\n\
+            bits=N hashes=N: the exact shape of a fixed Bloom filter\n\
+            scheme=variable|plain|bh: the counters of a counting filter\n\
+            window=DURATION: how long a window filter remembers a key",
+        grammar: Grammar::Words(|words| {
+            whole(Request::Create {
+                name: words.new_name()?,
+                options: words.options()?,
+                family: None,
+            })
+        }),
+    },
+    Command {
+        name: "list",
+        alias: None,
+        usage: "[PREFIX]",
+        help: "Lists filters: name, prob, bytes, capacity and size.",
+        grammar: Grammar::Words(|words| {
+            whole(Request::List { prefix: words.optional_name()?.unwrap_or_default() })
+        }),
+    },
+    Command {
+        name: "info",
+        alias: None,
+        usage: "NAME",
+        help: "Describes a filter.",
+        grammar: Grammar::Words(|words| whole(Request::Info { name: words.name()? })),
+    },
+    Command {
+        name: "drop",
+        alias: None,
+        usage: "NAME",
+        help: "Deletes a filter and its files.",
+        grammar: Grammar::Words(|words| whole(Request::Drop { name: words.name()? })),
+    },
+    Command {
+        name: "close",
+        alias: None,
+        usage: "NAME",
+        help: "Puts a filter out of memory until it is next used.",
+        grammar: Grammar::Words(|words| whole(Request::Close { name: words.name()? })),
+    },
+    Command {
+        name: "clear",
+        alias: None,
+        usage: "NAME",
+        help: "Hides a closed filter and keeps its files.",
+        grammar: Grammar::Words(|words| whole(Request::Clear { name: words.name()? })),
+    },
+    Command {
+        name: "flush",
+        alias: None,
+        usage: "[NAME]",
+        help: "Writes a snapshot of one filter, or of all.",
+        grammar: Grammar::Words(|words| whole(Request::Flush { name: words.optional_name()? })),
+    },
+    Command {
+        name: "reset",
+        alias: None,
+        usage: "NAME",
+        help: "Empties a filter and keeps its settings.",
+        grammar: Grammar::Words(|words| whole(Request::Reset { name: words.name()? })),
+    },
+    Command {
+        name: "rename",
+        alias: None,
+        usage: "OLD NEW",
+        help: "Renames a filter, dropping any that has the new name.",
+        grammar: Grammar::Words(|words| {
+            whole(Request::Rename { from: words.name()?, to: words.new_name()? })
+        }),
+    },
+    Command {
+        name: "expire",
+        alias: None,
+        usage: "NAME DURATION",
+        help: "Drops a filter after a time, such as 90s, 15m, 1h30m or 7d.",
+        grammar: Grammar::Words(expire),
+    },
+    Command {
+        name: "persist",
+        alias: None,
+        usage: "NAME",
+        help: "Cancels a filter's expiry.",
+        grammar: Grammar::Words(|words| {
+            Ok((Request::Persist { name: words.name()? }, Shape::Done))
+        }),
+    },
+    Command {
+        name: "ttl",
+        alias: None,
+        usage: "NAME",
+        help: "Tells how long a filter has left.",
+        grammar: Grammar::Words(|words| whole(Request::Ttl { name: words.name()? })),
+    },
+    Command {
+        name: "ready",
+        alias: None,
+        usage: "NAME",
+        help: "Ends a filter's loading state.",
+        grammar: Grammar::Words(|words| whole(Request::Ready { name: words.name()? })),
+    },
+    Command {
+        name: "rebuild",
+        alias: None,
+        usage: "LIVE NEXT [OPTION=VALUE...]",
+        help: "Makes NEXT in the loading state and gives it every later add to LIVE.\n\
+            The options are those of create.",
+        grammar: Grammar::Words(|words| {
+            let (live, next) = (words.name()?, words.new_name()?);
+            whole(Request::Rebuild { live, next, options: words.options()? })
+        }),
+    },
+    Command {
+        name: "promote",
+        alias: None,
+        usage: "NEXT",
+        help: "Replaces the filter that NEXT was rebuilt from.",
+        grammar: Grammar::Words(|words| whole(Request::Promote { next: words.name()? })),
+    },
+    Command {
+        name: "stats",
+        alias: None,
+        usage: "",
+        help: "Shows the server's counters and limits.",
+        grammar: Grammar::Words(|_| whole(Request::Stats)),
+    },
+    Command {
+        name: "ping",
+        alias: None,
+        usage: "",
+        help: "Answers Pong.",
+        grammar: Grammar::Words(|_| say("Pong")),
+    },
+    Command {
+        name: "version",
+        alias: None,
+        usage: "",
+        help: "Shows the server's version.",
+        grammar: Grammar::Words(|_| say(concat!("maybed ", env!("CARGO_PKG_VERSION")))),
+    },
+    Command {
+        name: "help",
+        alias: None,
+        usage: "[COMMAND]",
+        help: "Lists the commands, or explains one.",
+        grammar: Grammar::Words(help),
+    },
+    Command {
+        name: "quit",
+        alias: None,
+        usage: "",
+        help: "Ends the connection.",
+        grammar: Grammar::Words(|_| Ok((Request::Nothing, Shape::Quit))),
+    },
+];
+
+fn whole(request: Request<'_>) -> Result<Parsed<'_>, Error> {
+    Ok((request, Shape::Whole))
+}
+
+fn say<'a>(text: impl Into<String>) -> Result<Parsed<'a>, Error> {
+    Ok(canned(Reply::Text(text.into())))
+}
+
+fn expire<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
+    let name = words.name()?;
+    let expiry = Expiry::InMs(words.duration()?.as_millis().try_into().unwrap_or(i64::MAX));
+    Ok((Request::Expire { name, expiry, conditions: ExpiryConditions::default() }, Shape::Done))
+}
+
+fn help<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
+    if let Some(word) = words.next() {
+        let command = find(word)?;
+        return say(format!("{}\n{}", synopsis(command), command.help));
+    }
+    let lines = COMMANDS.iter().map(|command| {
+        format!("{:<36} {}", synopsis(command), command.help.lines().next().unwrap_or_default())
+    });
+    say(lines.collect::<Vec<_>>().join("\n"))
+}
+
+fn synopsis(command: &Command) -> String {
+    let alias = command.alias.map(|alias| format!("|{alias}")).unwrap_or_default();
+    format!("{}{alias} {}", command.name, command.usage).trim_end().to_owned()
+}

@@ -1,0 +1,90 @@
+//! Turns a connection's bytes into requests, in whichever protocol its first byte picks.
+
+use crate::{Error, Form, Request, Span, text};
+
+/// The decoding state of one connection.
+#[derive(Debug)]
+pub struct Decoder {
+    codec: Option<Codec>,
+    /// The words of the request being decoded. Its keys borrow them.
+    spans: Vec<Span>,
+    #[expect(dead_code)]
+    connection_id: u64,
+    max_request_bytes: usize,
+}
+
+/// One decoded request.
+#[derive(Debug)]
+pub struct Frame<'a> {
+    /// How many bytes of the input it took.
+    pub consumed: usize,
+    /// What to do.
+    pub request: Request<'a>,
+    /// How to word the reply.
+    pub form: Form,
+}
+
+/// The end of a connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fatal {
+    /// What to send, after the replies to earlier requests, before closing it. May be empty.
+    pub farewell: Vec<u8>,
+}
+
+#[derive(Debug)]
+enum Codec {
+    Text(text::Decoder),
+}
+
+impl Decoder {
+    /// A decoder for a new connection. Limits of 4 GiB or more count as just under that.
+    pub fn new(connection_id: u64, max_request_bytes: usize) -> Self {
+        let max_request_bytes = max_request_bytes.min(u32::MAX as usize);
+        Self { codec: None, spans: Vec::new(), connection_id, max_request_bytes }
+    }
+
+    /// Decodes the request at the start of `input`, or the run of single-key commands there.
+    ///
+    /// `Ok(None)` asks for the same bytes again with more after them; the work done so far is
+    /// kept. It is never the answer to `max_request_bytes` of input or more.
+    #[inline]
+    pub fn decode<'a>(&'a mut self, input: &'a [u8]) -> Result<Option<Frame<'a>>, Fatal> {
+        let Some(&first_byte) = input.first() else { return Ok(None) };
+        let limit = self.max_request_bytes;
+        let input = &input[..input.len().min(limit)];
+        match self.codec.get_or_insert_with(|| Codec::pick(first_byte)) {
+            Codec::Text(codec) => codec.decode(input, &mut self.spans, limit),
+        }
+    }
+
+    /// The heap memory that the decoder holds.
+    pub fn held_bytes(&self) -> usize {
+        self.spans.capacity() * size_of::<Span>()
+    }
+
+    /// Frees the scratch space that no unfinished request or transaction needs.
+    pub fn shrink(&mut self) {
+        let within_request = match &mut self.codec {
+            None => false,
+            Some(Codec::Text(codec)) => codec.is_within_request(),
+        };
+        if !within_request {
+            self.spans = Vec::new();
+        }
+    }
+
+    /// A last error in this connection's protocol. If none is chosen yet, `first_byte` picks it,
+    /// and without that it is text.
+    pub fn fatal(&self, first_byte: Option<u8>, error: &Error) -> Fatal {
+        let picked = Codec::pick(first_byte.unwrap_or(b' '));
+        match self.codec.as_ref().unwrap_or(&picked) {
+            Codec::Text(_) => text::fatal(error),
+        }
+    }
+}
+
+impl Codec {
+    fn pick(_first_byte: u8) -> Self {
+        Self::Text(text::Decoder::default())
+    }
+}

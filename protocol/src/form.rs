@@ -1,0 +1,33 @@
+//! How a reply is to be worded.
+
+use crate::command::Shape;
+use crate::{Reply, text};
+
+/// What a decoder remembers of a request in order to word its reply. It borrows nothing, so it
+/// can wait for the disk after the read buffer has moved on.
+#[derive(Clone, Debug)]
+pub struct Form(pub(crate) Wire);
+
+#[derive(Clone, Debug)]
+pub(crate) enum Wire {
+    Text(Shape),
+}
+
+impl Form {
+    /// Appends one reply for each command behind the request. Any reply can be rendered, any
+    /// number of times; one that does not fit the request never reads as No.
+    #[inline]
+    pub fn render(&self, reply: &Reply, out: &mut Vec<u8>) {
+        match &self.0 {
+            Wire::Text(shape) => text::render(shape, reply, out),
+        }
+    }
+
+    /// Whether the connection ends after this reply.
+    #[inline]
+    pub fn closes(&self) -> bool {
+        match &self.0 {
+            Wire::Text(shape) => matches!(shape, Shape::Quit),
+        }
+    }
+}
