@@ -1,1 +1,49 @@
 //! Membership filters with a false-positive ceiling that holds.
+//!
+//! The crate has no sockets, runtime, clock or randomness: times and seeds come from the caller,
+//! so the same calls always build the same bits.
+//!
+//! ```
+//! use maybed_filter::{Budget, Change, Filter, Hasher, Kind, Layout, Settings};
+//!
+//! let settings = Settings {
+//!     kind: Kind::Bloom { layout: Layout::Lines, shape: None },
+//!     capacity: 100_000,
+//!     prob: 1e-4,
+//!     growth: 2,
+//!     hasher: Hasher::Xxh3 { seed: 0, secret: false },
+//! };
+//! let mut filter = Filter::new(&settings.checked()?, &Budget::unlimited())?;
+//! let (mut answers, mut effects) = (Vec::new(), Vec::new());
+//! filter.change(Change::Add, [b"ant".as_slice()].into_iter(), 0, &mut answers, &mut effects)?;
+//! answers.clear();
+//! filter.check([b"ant".as_slice(), b"bee"].into_iter(), 0, &mut answers);
+//! assert_eq!(answers, [true, false]);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A kind is a folder that implements `Structure`, its arms in `kinds.rs`, and its ranges in
+//! `settings.rs`. Batching, snapshots and the file then work for it unchanged.
+
+#[cfg(not(target_endian = "little"))]
+compile_error!("lines go to files as they lie in memory, which must be little-endian");
+
+mod bloom;
+mod budget;
+mod cpu;
+mod digest;
+mod file;
+mod filter;
+mod kinds;
+mod lines;
+mod settings;
+mod structure;
+mod window;
+
+pub use budget::{Budget, NoMemory, Reservation};
+pub use digest::{Digest, Hasher};
+pub use file::{FORMAT_VERSION, FileError, FileHeader, MAX_NOTE_BYTES};
+pub use filter::{Change, Filter, Refusal, Summary};
+pub use settings::{
+    Kind, Layout, MAX_CAPACITY, MAX_HASHES, MIN_PROB, Scheme, Settings, SettingsError, Shape,
+};

@@ -1,0 +1,161 @@
+//! Where a digest's bits lie in a layer, and what the layer's contents say about its rate.
+//!
+//! A key makes `probes` independent probes. A layer's *weight*, over its full weight, is the chance
+//! that one probe of an absent key passes, so its rate is that ratio to the power of `probes`.
+//! Weights are integers, so that a running sum never drifts from a recount.
+
+use serde::{Deserialize, Serialize};
+
+use crate::digest::scale;
+use crate::lines::LINE_BITS;
+use crate::{Digest, Layout, MAX_HASHES, Shape};
+
+/// As many as one AVX2 step can test.
+pub(super) const MAX_PROBE_BITS: u8 = 8;
+
+/// Layers of equal geometry put a digest in the same places, whatever filter they belong to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Geometry {
+    pub layout: Layout,
+    /// Whole lines for [`Layout::Lines`], whole slices for [`Layout::Partitioned`].
+    pub bits: u64,
+    pub probes: u8,
+    /// The bits that a probe tests in its line; 1 in the other layouts.
+    pub probe_bits: u8,
+}
+
+/// Odd numbers without structure: the leading fraction bits of the square roots of eight primes.
+const MULTIPLIERS: [u32; 8] = [
+    0x6a09_e667,
+    0xbb67_ae85,
+    0x3c6e_f373,
+    0xa54f_f53b,
+    0x510e_527f,
+    0x9b05_688d,
+    0x1f83_d9ab,
+    0x5be0_cd19,
+];
+
+/// Row `k - 1` has the first `k` multipliers and then repeats the first, so that a test of all
+/// eight lanes is a test of `k` bits.
+static LANES: [[u32; 8]; MAX_PROBE_BITS as usize] = {
+    let mut rows = [[MULTIPLIERS[0]; 8]; MAX_PROBE_BITS as usize];
+    let mut cell = 0;
+    while cell < 64 {
+        if cell % 8 <= cell / 8 {
+            rows[cell / 8][cell % 8] = MULTIPLIERS[cell % 8];
+        }
+        cell += 1;
+    }
+    rows
+};
+
+const FULL_LINE_WEIGHT: u64 = 1 << 32;
+
+/// Row `k - 1` has a line's weight for each number of ones: `(ones / 512)^k`, plus 2^-32 for each
+/// one, which covers a probe having the very pattern of a key in the line.
+static LINE_WEIGHTS: [[u64; 513]; MAX_PROBE_BITS as usize] = {
+    let mut rows = [[0; 513]; MAX_PROBE_BITS as usize];
+    let mut cell = 0;
+    while cell < rows.len() * 513 {
+        let (k, ones) = (cell / 513 + 1, cell % 513);
+        let passes = (ones as u128).pow(k as u32) * FULL_LINE_WEIGHT as u128;
+        rows[k - 1][ones] = (passes >> (9 * k)) as u64 + ones as u64;
+        cell += 1;
+    }
+    rows
+};
+
+impl Geometry {
+    /// Rounds `bits` to what the layout can use.
+    pub fn new(layout: Layout, bits: u64, probes: u8, probe_bits: u8) -> Self {
+        let bits = match layout {
+            Layout::Lines => bits.next_multiple_of(LINE_BITS),
+            Layout::Standard => bits,
+            Layout::Partitioned => bits - bits % u64::from(probes),
+        };
+        Self { layout, bits, probes, probe_bits }
+    }
+
+    /// Sets exactly `shape.hashes` bits a key, in as few probes as the layout allows.
+    pub fn of_shape(layout: Layout, shape: Shape) -> Self {
+        let hashes = shape.hashes as u8;
+        let widest = if layout == Layout::Lines { MAX_PROBE_BITS } else { 1 };
+        let probe_bits = (2..=widest).rfind(|&bits| hashes.is_multiple_of(bits)).unwrap_or(1);
+        Self::new(layout, shape.bits, hashes / probe_bits, probe_bits)
+    }
+
+    pub fn is_valid(&self) -> bool {
+        let (unit_bits, widest) = match self.layout {
+            Layout::Lines => (LINE_BITS, MAX_PROBE_BITS),
+            Layout::Standard => (1, 1),
+            Layout::Partitioned => (self.probes.into(), 1),
+        };
+        (1..=MAX_HASHES).contains(&self.probes.into())
+            && (1..=widest).contains(&self.probe_bits)
+            && self.bits > 0
+            && self.bits.is_multiple_of(unit_bits)
+    }
+
+    #[inline(always)]
+    pub fn line_count(&self) -> u64 {
+        self.bits.div_ceil(LINE_BITS)
+    }
+
+    /// The line of one probe in [`Layout::Lines`], and the pattern that picks its bits.
+    #[inline(always)]
+    pub fn line_of(&self, digest: Digest, probe: u8) -> (usize, u32) {
+        let value = digest.probe(probe.into());
+        (scale(value, self.bits / LINE_BITS) as usize, value as u32)
+    }
+
+    /// The line of one probe in the other layouts, and its bit there.
+    #[inline(always)]
+    pub fn bit_of(&self, digest: Digest, probe: u8) -> (usize, usize) {
+        let value = digest.probe(probe.into());
+        let bit = if self.layout == Layout::Partitioned {
+            let slice_bits = self.bits / u64::from(self.probes);
+            u64::from(probe) * slice_bits + scale(value, slice_bits)
+        } else {
+            scale(value, self.bits)
+        };
+        ((bit / LINE_BITS) as usize, (bit % LINE_BITS) as usize)
+    }
+
+    #[inline(always)]
+    pub fn multipliers(&self) -> &'static [u32; 8] {
+        &LANES[usize::from(self.probe_bits - 1) % 8]
+    }
+
+    /// What a line with so many ones adds to the layer's weight.
+    #[inline(always)]
+    pub fn line_weight(&self, ones: usize) -> u64 {
+        match self.layout {
+            Layout::Lines => LINE_WEIGHTS[usize::from(self.probe_bits - 1) % 8][ones],
+            Layout::Standard | Layout::Partitioned => ones as u64,
+        }
+    }
+
+    /// For [`Layout::Partitioned`] this is an upper bound, reached when the slices are equally full.
+    pub fn rate(&self, weight: u128) -> f64 {
+        libm::pow((weight as f64 / self.full_weight()).min(1.0), self.probes.into())
+    }
+
+    /// The greatest weight at which the rate is within `prob`.
+    pub fn weight_limit(&self, prob: f64) -> u128 {
+        (self.full_weight() * self.probe_prob(prob)) as u128
+    }
+
+    /// How often one probe may pass if all of them together may pass with `prob`.
+    pub fn probe_prob(&self, prob: f64) -> f64 {
+        // The margin outweighs rounding, here and in the sum over layers.
+        libm::pow(prob, 1.0 / f64::from(self.probes)) * (1.0 - 1e-12)
+    }
+
+    fn full_weight(&self) -> f64 {
+        match self.layout {
+            Layout::Lines => self.line_count() as f64 * FULL_LINE_WEIGHT as f64,
+            Layout::Standard | Layout::Partitioned => self.bits as f64,
+        }
+    }
+}

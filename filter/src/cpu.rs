@@ -1,0 +1,90 @@
+//! Prefetching, and the choice of vector code at run time.
+#![allow(unsafe_code)]
+
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
+
+use crate::lines::Line;
+
+/// Says which instructions may be used. Only [`Cpu::run`] makes one that allows AVX2.
+#[derive(Clone, Copy)]
+pub(crate) struct Cpu {
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    avx2: bool,
+}
+
+impl Cpu {
+    pub const PORTABLE: Self = Self { avx2: false };
+
+    /// Runs `job`, compiled for the best instructions that this processor has. That reaches only
+    /// inlined code, so `job` and the hot functions under it are marked `#[inline(always)]`.
+    #[inline(always)]
+    pub fn run<T>(job: impl FnOnce(Cpu) -> T) -> T {
+        #[cfg(target_arch = "x86_64")]
+        if is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("bmi2")
+            && is_x86_feature_detected!("popcnt")
+        {
+            #[target_feature(enable = "avx2,bmi2,popcnt")]
+            fn with_avx2<T>(job: impl FnOnce(Cpu) -> T) -> T {
+                job(Cpu { avx2: true })
+            }
+            // SAFETY: the processor has all three features.
+            return unsafe { with_avx2(job) };
+        }
+        job(Self::PORTABLE)
+    }
+
+    /// Whether `line` has bit [`bit_of`]`(pattern, m)` set for each multiplier `m`.
+    #[inline(always)]
+    pub fn has_bits(self, line: &Line, pattern: u32, multipliers: &[u32; 8]) -> bool {
+        #[cfg(target_arch = "x86_64")]
+        if self.avx2 {
+            // SAFETY: `avx2` is only set once the feature has been detected.
+            return unsafe { has_bits_avx2(line, pattern, multipliers) };
+        }
+        multipliers.iter().fold(true, |all, &m| all & line.bit(bit_of(pattern, m)))
+    }
+}
+
+/// One of a line's 512 bits: the top nine bits of the product.
+#[inline(always)]
+pub(crate) fn bit_of(pattern: u32, multiplier: u32) -> usize {
+    (pattern.wrapping_mul(multiplier) >> 23) as usize
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+#[inline]
+fn has_bits_avx2(line: &Line, pattern: u32, multipliers: &[u32; 8]) -> bool {
+    let [low, high]: [__m256; 2] = bytemuck::cast(line.0);
+    let products =
+        _mm256_mullo_epi32(_mm256_set1_epi32(pattern as i32), bytemuck::cast(*multipliers));
+    // A product's top bit picks the half of the line, the next three the word, the next five the bit.
+    let word_indexes = _mm256_srli_epi32::<28>(products);
+    let words = _mm256_blendv_ps(
+        _mm256_permutevar8x32_ps(low, word_indexes),
+        _mm256_permutevar8x32_ps(high, word_indexes),
+        _mm256_castsi256_ps(products),
+    );
+    let shifts = _mm256_srli_epi32::<27>(_mm256_slli_epi32::<4>(products));
+    let wanted = _mm256_sllv_epi32(_mm256_set1_epi32(1), shifts);
+    _mm256_testc_si256(_mm256_castps_si256(words), wanted) != 0
+}
+
+/// Starts loading `lines[index]` into the cache. An index out of range does no harm.
+#[inline(always)]
+pub(crate) fn prefetch(lines: &[Line], index: usize) {
+    let address = lines.as_ptr().wrapping_add(index);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch is a hint that never faults, and every x86-64 processor has SSE.
+    unsafe {
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch is a hint that never faults and changes no register or memory.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}

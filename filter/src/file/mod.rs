@@ -1,0 +1,63 @@
+//! The filter file: a checksummed header, then each array in checksummed regions.
+//!
+//! Each region's CRC continues the one before it, starting from the header's, so regions that are
+//! swapped or taken from another file fail too. docs/filter-format.md gives every byte.
+
+mod read;
+mod write;
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::read::FileHeader;
+pub(crate) use self::write::Freeze;
+use crate::kinds::Metadata;
+use crate::{NoMemory, Settings};
+
+/// The newest file format that this release reads, and the one that it writes.
+pub const FORMAT_VERSION: u32 = 1;
+/// The longest note that a file can carry.
+pub const MAX_NOTE_BYTES: usize = 4096;
+
+const MAGIC: [u8; 8] = *b"\x89maybed\n";
+/// The magic number, the version and the header's length.
+const PREAMBLE_BYTES: usize = 16;
+const MAX_HEADER_BYTES: u32 = 1 << 20;
+const CRC_BYTES: u64 = 4;
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Header {
+    settings: Settings,
+    note: Vec<u8>,
+    metadata: Metadata,
+}
+
+/// Why a file could not be read.
+#[derive(Debug, thiserror::Error)]
+pub enum FileError {
+    /// Reading failed. The file itself may be whole.
+    #[error(transparent)]
+    Io(io::Error),
+    /// It is empty, cut, altered, followed by other bytes or not a filter file.
+    #[error("damaged filter file: {0}")]
+    Damaged(String),
+    /// A later release wrote it.
+    #[error("the filter file has format version {found}, and this release reads up to {supported}")]
+    NewerVersion {
+        /// The file's version.
+        found: u32,
+        /// [`FORMAT_VERSION`].
+        supported: u32,
+    },
+    /// The filter does not fit in memory.
+    #[error(transparent)]
+    NoMemory(#[from] NoMemory),
+}
+
+/// The CRC of everything so far, given the CRC of what came before `bytes`.
+fn continue_crc(crc: u32, bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(crc);
+    hasher.update(bytes);
+    hasher.finalize()
+}

@@ -1,0 +1,67 @@
+//! The list of kinds. Every choice between them is made here.
+
+use serde::{Deserialize, Serialize};
+
+use crate::bloom::{Bloom, BloomMetadata, Plan};
+use crate::lines::Lines;
+use crate::window::{Window, WindowMetadata};
+use crate::{Budget, Kind, NoMemory, Settings};
+
+/// A filter's contents.
+pub(crate) enum Body {
+    Bloom(Bloom),
+    Window(Window),
+}
+
+/// Evaluates `$action` with `$structure` bound to the body's own type.
+macro_rules! with_structure {
+    ($body:expr, $structure:ident => $action:expr) => {
+        match $body {
+            $crate::kinds::Body::Bloom($structure) => $action,
+            $crate::kinds::Body::Window($structure) => $action,
+        }
+    };
+}
+pub(crate) use with_structure;
+
+/// A kind's part of a file's header. Variants are stored by position: only append.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Metadata {
+    Bloom(BloomMetadata),
+    Window(WindowMetadata),
+}
+
+impl Body {
+    pub fn new(settings: &Settings, budget: &Budget) -> Result<Self, NoMemory> {
+        match settings.kind {
+            Kind::Bloom { .. } => Bloom::new(&Plan::of(settings), budget).map(Self::Bloom),
+            Kind::Window { span_ms } => Window::new(span_ms, settings, budget).map(Self::Window),
+            Kind::Cuckoo { .. } | Kind::Counting { .. } | Kind::Recent => {
+                unreachable!("`Settings::checked` refuses this kind")
+            }
+        }
+    }
+}
+
+impl Metadata {
+    /// The length of each array in the file, or what is wrong with the header. Once this has
+    /// passed, no contents of those arrays may lead to a panic.
+    pub fn line_counts(&self, settings: &Settings) -> Result<Vec<u64>, &'static str> {
+        match (self, settings.kind) {
+            (Self::Bloom(bloom), Kind::Bloom { .. }) => bloom.line_counts(&Plan::of(settings)),
+            (Self::Window(window), Kind::Window { span_ms }) => {
+                window.line_counts(span_ms, settings)
+            }
+            _ => Err("the contents are of another kind than the settings"),
+        }
+    }
+
+    /// Rebuilds a body from arrays of the lengths that [`Self::line_counts`] gave.
+    pub fn restore(self, arrays: Vec<Lines>) -> Body {
+        let arrays = &mut arrays.into_iter();
+        match self {
+            Self::Bloom(bloom) => Body::Bloom(bloom.restore(arrays)),
+            Self::Window(window) => Body::Window(window.restore(arrays)),
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Zeroed, aligned memory that is reserved before it is allocated and may be refused.
+#![allow(unsafe_code)]
+
+use std::ops::{Deref, DerefMut};
+
+use memmap2::MmapMut;
+
+use super::{LINE_BYTES, Line};
+use crate::{Budget, NoMemory, Reservation};
+
+/// One huge page. Smaller arrays use the heap, since a process may hold only about 65,000 mappings.
+const MIN_MAPPED_BYTES: u64 = 2 << 20;
+
+#[derive(Default)]
+pub(super) struct Memory {
+    backing: Backing,
+    _reservation: Option<Reservation>,
+}
+
+enum Backing {
+    Heap(Box<[Line]>),
+    Mapped(MmapMut),
+}
+
+impl Default for Backing {
+    fn default() -> Self {
+        Self::Heap(Box::default())
+    }
+}
+
+impl Memory {
+    pub fn zeroed(line_count: u64, budget: &Budget) -> Result<Self, NoMemory> {
+        let needed_bytes = line_count.saturating_mul(LINE_BYTES);
+        let reservation = budget.reserve(needed_bytes)?;
+        let backing = if needed_bytes < MIN_MAPPED_BYTES {
+            bytemuck::try_zeroed_slice_box(line_count as usize).ok().map(Backing::Heap)
+        } else {
+            map(needed_bytes).map(Backing::Mapped)
+        };
+        let backing = backing.ok_or(NoMemory { needed_bytes })?;
+        Ok(Self { backing, _reservation: Some(reservation) })
+    }
+}
+
+fn map(size_bytes: u64) -> Option<MmapMut> {
+    let map = MmapMut::map_anon(size_bytes.try_into().ok()?).ok()?;
+    // Without huge pages nearly every probe also misses the TLB. A kernel may lack them.
+    #[cfg(target_os = "linux")]
+    let _ = map.advise(memmap2::Advice::HugePage);
+    Some(map)
+}
+
+// A checked cast here would test alignment and length again at every probe.
+impl Deref for Memory {
+    type Target = [Line];
+
+    #[inline(always)]
+    fn deref(&self) -> &[Line] {
+        match &self.backing {
+            Backing::Heap(lines) => lines,
+            // SAFETY: a mapping is page-aligned, the length is rounded down, any bytes are a valid
+            // `Line`, and the slice borrows the mapping.
+            Backing::Mapped(map) => unsafe {
+                std::slice::from_raw_parts(map.as_ptr().cast(), map.len() / size_of::<Line>())
+            },
+        }
+    }
+}
+
+impl DerefMut for Memory {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut [Line] {
+        match &mut self.backing {
+            Backing::Heap(lines) => lines,
+            // SAFETY: as in `deref`, and the borrow is exclusive.
+            Backing::Mapped(map) => unsafe {
+                let line_count = map.len() / size_of::<Line>();
+                std::slice::from_raw_parts_mut(map.as_mut_ptr().cast(), line_count)
+            },
+        }
+    }
+}
