@@ -1,0 +1,130 @@
+//! Commands encoded before the clock starts, with what their answers must be.
+//!
+//! Keys are numbered. They are added in order, in blocks of [`BATCH_KEYS`] that are dealt to the
+//! filters in turn, so a key's number tells which filter holds it.
+
+use std::ops::Range;
+
+use super::target::Target;
+use super::wire::Verb;
+use super::workload::{BATCH_KEYS, Shape};
+
+/// Keys from this number up are never added.
+const FIRST_ABSENT: u64 = 1 << 43;
+const NUMBER_DIGITS: usize = 11;
+
+/// Commands of equal length.
+pub struct Script {
+    pub bytes: Vec<u8>,
+    pub command_count: usize,
+    pub keys_per_command: usize,
+    /// For each checked key, whether it was added. Empty if any answer will do.
+    pub added: Vec<bool>,
+}
+
+impl Script {
+    pub fn command_bytes(&self) -> usize {
+        self.bytes.len() / self.command_count
+    }
+}
+
+/// Writes scripts for one server's filters.
+pub struct Author<'a> {
+    pub target: &'a Target,
+    pub names: &'a [String],
+    pub shape: Shape,
+}
+
+impl Author<'_> {
+    /// Adds the keys with the given numbers.
+    pub fn adds(&self, numbers: Range<u64>, keys_per_command: usize) -> Script {
+        let mut script = self.empty_script(keys_per_command);
+        let mut keys = self.blank_keys(keys_per_command);
+        for first in numbers.step_by(keys_per_command) {
+            for (key, number) in keys.chunks_exact_mut(self.shape.key_bytes).zip(first..) {
+                write_number(number, key);
+            }
+            self.push(&mut script, Verb::Add, first / BATCH_KEYS % self.shape.filters, &keys);
+        }
+        script
+    }
+
+    /// Checks about `key_count` keys, changing filter at every command. Each is, by the toss of a
+    /// coin, any of the keys that were loaded or one that never was.
+    pub fn checks(&self, key_count: u64, keys_per_command: usize, seed: u64) -> Script {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut script = self.empty_script(keys_per_command);
+        let mut keys = self.blank_keys(keys_per_command);
+        let Shape { filters, loaded_keys, key_bytes, .. } = self.shape;
+        for command in 0..key_count.div_ceil(keys_per_command as u64) {
+            let filter = command % filters;
+            for key in keys.chunks_exact_mut(key_bytes) {
+                let added = random.bool();
+                let block = random.u64(..loaded_keys / BATCH_KEYS / filters) * filters + filter;
+                let number = block * BATCH_KEYS + random.u64(..BATCH_KEYS);
+                write_number(if added { number } else { FIRST_ABSENT + number }, key);
+                script.added.push(added);
+            }
+            self.push(&mut script, Verb::Check, filter, &keys);
+        }
+        if self.target.option("kind") == Some("recent") {
+            script.added.clear();
+        }
+        script
+    }
+
+    fn empty_script(&self, keys_per_command: usize) -> Script {
+        Script { bytes: Vec::new(), command_count: 0, keys_per_command, added: Vec::new() }
+    }
+
+    fn blank_keys(&self, count: usize) -> Vec<u8> {
+        let key: Vec<u8> = b"key:".iter().copied().cycle().take(self.shape.key_bytes).collect();
+        key.repeat(count)
+    }
+
+    fn push(&self, script: &mut Script, verb: Verb, filter: u64, keys: &[u8]) {
+        let (name, keys) = (&self.names[filter as usize], keys.chunks_exact(self.shape.key_bytes));
+        self.target.wire.write_keys(self.target, verb, name, keys, &mut script.bytes);
+        script.command_count += 1;
+    }
+}
+
+fn write_number(number: u64, key: &mut [u8]) {
+    for (place, digit) in key.iter_mut().rev().take(NUMBER_DIGITS).enumerate() {
+        *digit = b"0123456789abcdef"[(number >> (4 * place)) as usize & 15];
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn filters_and_keys(script: &Script) -> Vec<(&str, &str)> {
+        let commands = str::from_utf8(&script.bytes).unwrap().lines();
+        let pairs = commands.flat_map(|command| {
+            let (name, keys) = command[2..].split_once(' ').unwrap();
+            keys.split(' ').map(move |key| (name, key))
+        });
+        pairs.collect()
+    }
+
+    #[test]
+    fn half_of_the_checks_are_of_added_keys_from_all_over_the_right_filter() {
+        let target = "text://unused".parse().unwrap();
+        let shape = Shape { filters: 3, capacity: 2000, loaded_keys: 6000, key_bytes: 15 };
+        let author = Author { target: &target, names: &["a", "b", "c"].map(String::from), shape };
+        let (adds, checks) = (author.adds(0..6000, 1000), author.checks(60_000, 1, 0));
+
+        let added: HashSet<_> = filters_and_keys(&adds).into_iter().collect();
+        assert_eq!(added.len(), 6000);
+        let checked = filters_and_keys(&checks);
+        assert!(checked.iter().all(|(_, key)| key.len() == 15));
+        assert!(checked.iter().map(|pair| added.contains(pair)).eq(checks.added.iter().copied()));
+
+        let hits: Vec<_> = checked.iter().filter(|pair| added.contains(pair)).collect();
+        assert!((29_000..31_000).contains(&hits.len()));
+        assert!(HashSet::<_>::from_iter(hits).len() > 5900);
+    }
+}

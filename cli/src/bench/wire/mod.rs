@@ -1,0 +1,151 @@
+//! As much of each protocol's client side as the workloads need.
+
+mod resp;
+mod text;
+
+use std::slice::ChunksExact;
+
+use anyhow::{Error, Result, anyhow};
+
+use super::target::Target;
+
+/// The ceiling on the false-positive rate that every filter is given.
+const PROB: &str = "0.0001";
+
+/// The protocol with the given name.
+pub fn named(name: &str) -> Option<&'static dyn Wire> {
+    let wires: [&dyn Wire; 2] = [&text::Text, &resp::Resp];
+    wires.into_iter().find(|wire| wire.name() == name)
+}
+
+/// What a command does with its keys.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Verb {
+    Check,
+    Add,
+}
+
+/// A command without keys.
+#[derive(Clone, Copy)]
+pub enum Command<'a> {
+    Create { name: &'a str, capacity: u64 },
+    Drop { name: &'a str },
+    Flush { name: &'a str },
+    Ping,
+}
+
+/// What became of a [`Command`]: the error holds the server's words.
+pub type Outcome = Result<(), String>;
+
+/// How far the replies on a connection have been read.
+#[derive(Default)]
+pub struct Progress {
+    /// The answers not yet taken by the caller, in order.
+    pub answers: Vec<bool>,
+    /// How many answers the unfinished reply still owes, or 0 between replies.
+    owed: usize,
+}
+
+/// One protocol.
+pub trait Wire: Sync {
+    fn name(&self) -> &'static str;
+
+    fn write_command(&self, target: &Target, command: Command, out: &mut Vec<u8>) -> Result<()>;
+
+    /// The outcome at the start of `input` and its length, if all of it has arrived.
+    fn read_outcome(&self, input: &[u8]) -> Result<Option<(Outcome, usize)>>;
+
+    /// Writes one command, in its single-key form if there is one key.
+    fn write_keys(
+        &self,
+        target: &Target,
+        verb: Verb,
+        name: &str,
+        keys: ChunksExact<u8>,
+        out: &mut Vec<u8>,
+    );
+
+    /// Reads replies to commands of `key_count` keys each, and returns how many bytes it used.
+    /// Anything but answers is an error.
+    fn read_answers(
+        &self,
+        input: &[u8],
+        key_count: usize,
+        progress: &mut Progress,
+    ) -> Result<usize>;
+
+    /// The reply that says Yes to each of `key_count` keys.
+    fn all_yes(&self, key_count: usize) -> Vec<u8>;
+}
+
+/// The options of `create` for a filter on `target`.
+fn create_options(target: &Target, capacity: u64) -> Vec<String> {
+    let mut options = vec![format!("capacity={capacity}")];
+    // A filter of a given size, or a table of digests, has no prob to choose.
+    let takes_prob = target.option("bits").is_none() && target.option("kind") != Some("recent");
+    if takes_prob && target.option("prob").is_none() {
+        options.push(format!("prob={PROB}"));
+    }
+    options.extend_from_slice(&target.options);
+    options
+}
+
+/// The first line of `input` without its ending, and its length with it.
+fn first_line(input: &[u8]) -> Option<(String, usize)> {
+    let length = memchr::memchr(b'\n', input)? + 1;
+    Some((input[..length].trim_ascii_end().escape_ascii().to_string(), length))
+}
+
+/// Fails if `rest`, which is not the answer expected, is a whole line and so never will be.
+fn expect_unfinished(rest: &[u8]) -> Result<(), Error> {
+    match first_line(rest) {
+        Some((line, _)) => Err(anyhow!("the server answered \"{line:.200}\"")),
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(protocol: &str, key_count: usize, parts: [&[u8]; 2]) -> Result<Vec<bool>> {
+        let (mut progress, mut input) = (Progress::default(), Vec::new());
+        for part in parts {
+            input.extend_from_slice(part);
+            let used = named(protocol).unwrap().read_answers(&input, key_count, &mut progress)?;
+            input.drain(..used);
+        }
+        assert_eq!(input, b"");
+        Ok(progress.answers)
+    }
+
+    #[test]
+    fn answers_may_be_split_at_any_byte() {
+        for (protocol, key_count, replies) in [
+            ("text", 1, "Yes\nNo\nNo\nYes\n"),
+            ("text", 2, "Yes No\nNo Yes\n"),
+            ("resp", 1, ":1\r\n:0\r\n:0\r\n:1\r\n"),
+            ("resp", 2, "*2\r\n:1\r\n:0\r\n*2\r\n:0\r\n:1\r\n"),
+        ] {
+            for split in 0..=replies.len() {
+                let answers = read(protocol, key_count, replies.as_bytes().split_at(split).into());
+                assert_eq!(answers.unwrap(), [true, false, false, true], "{replies:?} at {split}");
+            }
+        }
+    }
+
+    #[test]
+    fn errors_and_replies_of_the_wrong_length_fail() {
+        for (protocol, key_count, reply) in [
+            ("text", 1, "Filter does not exist\n"),
+            ("text", 1, "Not now\n"),
+            ("text", 2, "Yes\n"),
+            ("text", 2, "Yes No No\n"),
+            ("resp", 1, ":-1\r\n"),
+            ("resp", 2, "*1\r\n:1\r\n"),
+            ("resp", 2, "*2\r\n:1\r\n-ERR non scaling filter is full\r\n"),
+        ] {
+            assert!(read(protocol, key_count, [reply.as_bytes(), b""]).is_err(), "{reply:?}");
+        }
+    }
+}

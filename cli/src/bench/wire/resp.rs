@@ -1,0 +1,112 @@
+//! RESP2, with RedisBloom's commands.
+
+use std::slice::ChunksExact;
+
+use anyhow::Result;
+
+use super::{Command, Outcome, PROB, Progress, Target, Verb, Wire, text};
+
+pub struct Resp;
+
+impl Wire for Resp {
+    fn name(&self) -> &'static str {
+        "resp"
+    }
+
+    fn write_command(&self, target: &Target, command: Command, out: &mut Vec<u8>) -> Result<()> {
+        let words: Vec<String> = match command {
+            Command::Create { name, capacity } if target.options.is_empty() => {
+                vec!["BF.RESERVE".into(), name.into(), PROB.into(), capacity.to_string()]
+            }
+            Command::Create { name, capacity } if target.options == ["kind=cuckoo"] => {
+                vec!["CF.RESERVE".into(), name.into(), capacity.to_string()]
+            }
+            Command::Drop { name } => vec!["DEL".into(), name.into()],
+            Command::Ping => vec!["PING".into()],
+            // Redis has no name for these. Its SAVE would write other people's filters too.
+            Command::Create { .. } | Command::Flush { .. } => {
+                [vec!["MAYBED".into()], text::words(target, command)].concat()
+            }
+        };
+        write_length(b'*', words.len(), out);
+        words.iter().for_each(|word| write_bulk(word.as_bytes(), out));
+        Ok(())
+    }
+
+    fn read_outcome(&self, input: &[u8]) -> Result<Option<(Outcome, usize)>> {
+        let outcome = |line: String| if line.starts_with(['+', ':']) { Ok(()) } else { Err(line) };
+        Ok(super::first_line(input).map(|(line, length)| (outcome(line), length)))
+    }
+
+    fn write_keys(
+        &self,
+        target: &Target,
+        verb: Verb,
+        name: &str,
+        keys: ChunksExact<u8>,
+        out: &mut Vec<u8>,
+    ) {
+        let cuckoo = matches!(target.option("kind"), Some("cuckoo" | "counting"));
+        let words: &[&str] = match (cuckoo, verb, keys.len()) {
+            (false, Verb::Check, 1) => &["BF.EXISTS", name],
+            (false, Verb::Check, _) => &["BF.MEXISTS", name],
+            (false, Verb::Add, 1) => &["BF.ADD", name],
+            (false, Verb::Add, _) => &["BF.MADD", name],
+            (true, Verb::Check, 1) => &["CF.EXISTS", name],
+            (true, Verb::Check, _) => &["CF.MEXISTS", name],
+            (true, Verb::Add, 1) => &["CF.ADD", name],
+            (true, Verb::Add, _) => &["CF.INSERT", name, "ITEMS"],
+        };
+        write_length(b'*', words.len() + keys.len(), out);
+        words.iter().for_each(|word| write_bulk(word.as_bytes(), out));
+        keys.for_each(|key| write_bulk(key, out));
+    }
+
+    fn read_answers(
+        &self,
+        input: &[u8],
+        key_count: usize,
+        progress: &mut Progress,
+    ) -> Result<usize> {
+        let header = reply_header(key_count);
+        let mut rest = input;
+        loop {
+            if progress.owed == 0 {
+                let Some(answers) = rest.strip_prefix(&*header) else { break };
+                (rest, progress.owed) = (answers, key_count);
+            }
+            let Some((&[b':', digit @ (b'0' | b'1'), b'\r', b'\n'], after)) =
+                rest.split_first_chunk()
+            else {
+                break;
+            };
+            progress.answers.push(digit == b'1');
+            (rest, progress.owed) = (after, progress.owed - 1);
+        }
+        super::expect_unfinished(rest).map(|()| input.len() - rest.len())
+    }
+
+    fn all_yes(&self, key_count: usize) -> Vec<u8> {
+        [reply_header(key_count), b":1\r\n".repeat(key_count)].concat()
+    }
+}
+
+fn reply_header(key_count: usize) -> Vec<u8> {
+    let mut header = Vec::new();
+    if key_count > 1 {
+        write_length(b'*', key_count, &mut header);
+    }
+    header
+}
+
+fn write_length(marker: u8, length: usize, out: &mut Vec<u8>) {
+    out.push(marker);
+    out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+    out.extend_from_slice(b"\r\n");
+}
+
+fn write_bulk(bytes: &[u8], out: &mut Vec<u8>) {
+    write_length(b'$', bytes.len(), out);
+    out.extend_from_slice(bytes);
+    out.extend_from_slice(b"\r\n");
+}
