@@ -1,6 +1,6 @@
 //! Turns a connection's bytes into requests, in whichever protocol its first byte picks.
 
-use crate::{Error, Form, Request, Span, text};
+use crate::{Error, Form, Request, Span, binary, resp, text};
 
 /// The decoding state of one connection.
 #[derive(Debug)]
@@ -8,7 +8,6 @@ pub struct Decoder {
     codec: Option<Codec>,
     /// The words of the request being decoded. Its keys borrow them.
     spans: Vec<Span>,
-    #[expect(dead_code)]
     connection_id: u64,
     max_request_bytes: usize,
 }
@@ -34,6 +33,8 @@ pub struct Fatal {
 #[derive(Debug)]
 enum Codec {
     Text(text::Decoder),
+    Binary(binary::Decoder),
+    Resp(resp::Decoder),
 }
 
 impl Decoder {
@@ -52,14 +53,20 @@ impl Decoder {
         let Some(&first_byte) = input.first() else { return Ok(None) };
         let limit = self.max_request_bytes;
         let input = &input[..input.len().min(limit)];
-        match self.codec.get_or_insert_with(|| Codec::pick(first_byte)) {
+        match self.codec.get_or_insert_with(|| Codec::pick(first_byte, self.connection_id)) {
             Codec::Text(codec) => codec.decode(input, &mut self.spans, limit),
+            Codec::Binary(codec) => codec.decode(input, &mut self.spans, limit),
+            Codec::Resp(codec) => codec.decode(input, &mut self.spans, limit),
         }
     }
 
     /// The heap memory that the decoder holds.
     pub fn held_bytes(&self) -> usize {
-        self.spans.capacity() * size_of::<Span>()
+        let in_codec = match &self.codec {
+            Some(Codec::Resp(codec)) => codec.held_bytes(),
+            _ => 0,
+        };
+        in_codec + self.spans.capacity() * size_of::<Span>()
     }
 
     /// Frees the scratch space that no unfinished request or transaction needs.
@@ -67,6 +74,11 @@ impl Decoder {
         let within_request = match &mut self.codec {
             None => false,
             Some(Codec::Text(codec)) => codec.is_within_request(),
+            Some(Codec::Binary(codec)) => codec.is_within_request(),
+            Some(Codec::Resp(codec)) => {
+                codec.forget_executed_transaction();
+                codec.is_within_request()
+            }
         };
         if !within_request {
             self.spans = Vec::new();
@@ -76,15 +88,21 @@ impl Decoder {
     /// A last error in this connection's protocol. If none is chosen yet, `first_byte` picks it,
     /// and without that it is text.
     pub fn fatal(&self, first_byte: Option<u8>, error: &Error) -> Fatal {
-        let picked = Codec::pick(first_byte.unwrap_or(b' '));
+        let picked = Codec::pick(first_byte.unwrap_or(b' '), self.connection_id);
         match self.codec.as_ref().unwrap_or(&picked) {
             Codec::Text(_) => text::fatal(error),
+            Codec::Binary(codec) => codec.fatal(error, self.max_request_bytes),
+            Codec::Resp(_) => resp::fatal(error),
         }
     }
 }
 
 impl Codec {
-    fn pick(_first_byte: u8) -> Self {
-        Self::Text(text::Decoder::default())
+    fn pick(first_byte: u8, connection_id: u64) -> Self {
+        match first_byte {
+            b'*' => Self::Resp(resp::Decoder::new(connection_id)),
+            binary::MAGIC => Self::Binary(binary::Decoder::default()),
+            _ => Self::Text(text::Decoder::default()),
+        }
     }
 }

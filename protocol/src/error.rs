@@ -74,3 +74,27 @@ pub enum ErrorCode {
     /// A fault of the server's own, or a code that this version does not know.
     Internal = 16,
 }
+
+impl ErrorCode {
+    /// The code with this number in the binary protocol.
+    pub fn from_number(number: u16) -> Self {
+        match number {
+            1 => Self::Malformed,
+            2 => Self::TooLarge,
+            3 => Self::UnknownCommand,
+            4 => Self::BadArguments,
+            5 => Self::NoSuchFilter,
+            6 => Self::Exists,
+            7 => Self::WrongKind,
+            8 => Self::Full,
+            9 => Self::OutOfMemory,
+            10 => Self::Damaged,
+            11 => Self::Storage,
+            12 => Self::OutcomeUnknown,
+            13 => Self::NotClosed,
+            14 => Self::Conflict,
+            15 => Self::Overloaded,
+            _ => Self::Internal,
+        }
+    }
+}

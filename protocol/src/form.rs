@@ -1,7 +1,7 @@
 //! How a reply is to be worded.
 
 use crate::command::Shape;
-use crate::{Reply, text};
+use crate::{Reply, binary, resp, text};
 
 /// What a decoder remembers of a request in order to word its reply. It borrows nothing, so it
 /// can wait for the disk after the read buffer has moved on.
@@ -11,6 +11,9 @@ pub struct Form(pub(crate) Wire);
 #[derive(Clone, Debug)]
 pub(crate) enum Wire {
     Text(Shape),
+    Binary(Shape),
+    BinaryGreeting { max_request_bytes: usize },
+    Resp(resp::Version, resp::Wording),
 }
 
 impl Form {
@@ -20,6 +23,9 @@ impl Form {
     pub fn render(&self, reply: &Reply, out: &mut Vec<u8>) {
         match &self.0 {
             Wire::Text(shape) => text::render(shape, reply, out),
+            Wire::Binary(shape) => binary::render(shape, reply, out),
+            Wire::BinaryGreeting { max_request_bytes } => binary::greet(*max_request_bytes, out),
+            Wire::Resp(version, wording) => wording.render(*version, reply, out),
         }
     }
 
@@ -27,7 +33,9 @@ impl Form {
     #[inline]
     pub fn closes(&self) -> bool {
         match &self.0 {
-            Wire::Text(shape) => matches!(shape, Shape::Quit),
+            Wire::Text(shape) | Wire::Binary(shape) => matches!(shape, Shape::Quit),
+            Wire::BinaryGreeting { .. } => false,
+            Wire::Resp(_, wording) => wording.closes(),
         }
     }
 }

@@ -2,6 +2,7 @@
 //! turn bytes into the first and the second into bytes. Nothing here touches a socket.
 
 mod answer_words;
+pub mod binary;
 mod command;
 mod decoder;
 mod error;
@@ -14,6 +15,7 @@ mod option_words;
 mod options;
 mod reply;
 mod request;
+mod resp;
 mod text;
 
 pub use decoder::{Decoder, Fatal, Frame};
@@ -34,3 +36,6 @@ pub const MAX_NAME_BYTES: usize = 1024;
 
 /// The most single-key commands that are decoded into one request.
 pub const MAX_COALESCED_COMMANDS: usize = 1024;
+
+/// The most commands between `MULTI` and `EXEC`.
+pub const MAX_TRANSACTION_COMMANDS: usize = 100_000;

@@ -20,7 +20,6 @@ pub(crate) enum NameRule {
     /// 1 to 200 bytes without a space, tab or line break.
     Bloomd,
     /// Any bytes, up to [`MAX_NAME_BYTES`](crate::MAX_NAME_BYTES).
-    #[expect(dead_code)]
     AnyBytes,
 }
 

@@ -1,0 +1,130 @@
+//! The server's side: replies into frames.
+
+use super::{GREETING, LENGTH_BYTES, tag};
+use crate::answer_words::AnswerWords;
+use crate::command::Shape;
+use crate::{Answer, Answers, Error, ErrorCode, Reply};
+
+const LONE_ANSWERS: AnswerWords = AnswerWords::new(
+    &[6, 0, 0, 0, tag::ANSWERS, 1, 0, 0, 0, 0],
+    &[6, 0, 0, 0, tag::ANSWERS, 1, 0, 0, 0, 1],
+);
+
+pub(crate) fn greet(max_request_bytes: usize, out: &mut Vec<u8>) {
+    out.extend_from_slice(&GREETING);
+    write_length(max_request_bytes, out);
+}
+
+#[inline]
+pub(crate) fn render(shape: &Shape, reply: &Reply, out: &mut Vec<u8>) {
+    match shape {
+        Shape::Each(commands) => LONE_ANSWERS.write_each(
+            *commands,
+            reply,
+            out,
+            |error, out| write_frame(out, |out| write_refused(&[], error, out)),
+            |error, out| write_frame(out, |out| write_error(tag::ERROR, error, out)),
+        ),
+        _ => write_frame(out, |out| write_body(shape.shown(reply), out)),
+    }
+}
+
+fn write_frame(out: &mut Vec<u8>, write_body: impl FnOnce(&mut Vec<u8>)) {
+    let start = out.len();
+    out.extend_from_slice(&[0; LENGTH_BYTES]);
+    write_body(out);
+    if u32::try_from(out.len() - start).is_err() {
+        out.truncate(start + LENGTH_BYTES);
+        write_error(tag::ERROR, &Error::new(ErrorCode::TooLarge, "The reply is over 4 GiB"), out);
+    }
+    let body_bytes = (out.len() - start - LENGTH_BYTES) as u32;
+    out[start..][..LENGTH_BYTES].copy_from_slice(&body_bytes.to_le_bytes());
+}
+
+fn write_body(reply: &Reply, out: &mut Vec<u8>) {
+    match reply {
+        Reply::Done => out.push(tag::DONE),
+        Reply::Answers(answers) => write_answers(answers, out),
+        Reply::Number(number) => {
+            out.push(tag::NUMBER);
+            write_numbers(&[*number], out);
+        }
+        Reply::Text(text) => {
+            out.push(tag::TEXT);
+            write_string(text.as_bytes(), out);
+        }
+        Reply::Fields(fields) => write_fields(tag::FIELDS, fields, out),
+        Reply::Info(info) => write_fields(tag::INFO, &info.to_fields(), out),
+        Reply::List(rows) => {
+            out.push(tag::LIST);
+            for row in rows {
+                write_string(&row.name, out);
+                write_numbers(&[row.prob.to_bits(), row.bytes, row.capacity, row.size], out);
+            }
+        }
+        Reply::Ttl(ttl) => {
+            out.push(tag::TTL);
+            if let Some(ttl) = ttl {
+                let remaining_ms = ttl.remaining.as_millis().try_into().unwrap_or(u64::MAX);
+                write_numbers(&[remaining_ms, ttl.at_unix_ms], out);
+            }
+        }
+        Reply::Error(_) | Reply::Page { .. } | Reply::Many(_) => {
+            write_error(tag::ERROR, &reply.failure(), out);
+        }
+    }
+}
+
+fn write_answers(answers: &Answers, out: &mut Vec<u8>) {
+    let Some(error) = answers.first_refusal() else {
+        out.push(tag::ANSWERS);
+        return write_bitmap(&answers.values, out);
+    };
+    let before = answers.values.split(|&value| value == Answer::Refused).next();
+    write_refused(before.unwrap_or_default(), &error, out);
+}
+
+fn write_refused(before: &[Answer], error: &Error, out: &mut Vec<u8>) {
+    write_error(tag::REFUSED, error, out);
+    write_bitmap(before, out);
+}
+
+fn write_bitmap(values: &[Answer], out: &mut Vec<u8>) {
+    write_length(values.len(), out);
+    let (octets, rest) = values.as_chunks::<8>();
+    // The product gathers the lowest bit of every byte in the top byte.
+    let pack = |octet: [u8; 8]| {
+        (u64::from_le_bytes(octet).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8
+    };
+    out.extend(octets.iter().map(|octet| pack(octet.map(|value| value as u8))));
+    if !rest.is_empty() {
+        out.push(rest.iter().rev().fold(0, |bits, &value| bits << 1 | value as u8));
+    }
+}
+
+fn write_error(tag: u8, error: &Error, out: &mut Vec<u8>) {
+    out.push(tag);
+    out.extend_from_slice(&(error.code as u16).to_le_bytes());
+    write_string(error.message.as_bytes(), out);
+}
+
+fn write_fields(tag: u8, fields: &[(String, String)], out: &mut Vec<u8>) {
+    out.push(tag);
+    for (word, value) in fields {
+        write_string(word.as_bytes(), out);
+        write_string(value.as_bytes(), out);
+    }
+}
+
+fn write_numbers(numbers: &[u64], out: &mut Vec<u8>) {
+    out.extend(numbers.iter().flat_map(|number| number.to_le_bytes()));
+}
+
+fn write_string(bytes: &[u8], out: &mut Vec<u8>) {
+    write_length(bytes.len(), out);
+    out.extend_from_slice(bytes);
+}
+
+fn write_length(length: usize, out: &mut Vec<u8>) {
+    out.extend_from_slice(&(length as u32).to_le_bytes());
+}

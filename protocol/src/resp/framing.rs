@@ -1,0 +1,128 @@
+//! Finds the words of a command: an array of bulk strings.
+
+use crate::{Error, ErrorCode, MAX_COALESCED_COMMANDS, Span};
+
+const CRLF: &[u8] = b"\r\n";
+/// An empty bulk string.
+const MIN_WORD_BYTES: usize = b"$0\r\n\r\n".len();
+
+/// How far into a command decoding has come.
+#[derive(Debug, Default)]
+pub(super) struct Framing {
+    /// Where the next word begins, or 0 between commands.
+    next_word: usize,
+    words_left: usize,
+}
+
+enum Stop {
+    Incomplete,
+    Malformed(&'static str),
+    TooLarge,
+}
+
+impl Framing {
+    /// Marks the words that have arrived, and returns the command's length once all have. A blank
+    /// line or an empty array is a command without words.
+    #[inline]
+    pub(super) fn split(
+        &mut self,
+        input: &[u8],
+        spans: &mut Vec<Span>,
+        limit: usize,
+    ) -> Result<Option<usize>, Error> {
+        match self.resume(input, spans, limit) {
+            Ok(length) => Ok(Some(length)),
+            Err(Stop::Incomplete) => Ok(None),
+            Err(Stop::TooLarge) => Err(Error::too_large(limit)),
+            Err(Stop::Malformed(cause)) => {
+                Err(Error::new(ErrorCode::Malformed, format!("Protocol error: {cause}")))
+            }
+        }
+    }
+
+    pub(super) fn is_within_command(&self) -> bool {
+        self.next_word > 0
+    }
+
+    #[inline]
+    fn resume(&mut self, input: &[u8], spans: &mut Vec<Span>, limit: usize) -> Result<usize, Stop> {
+        let (mut next, mut left) = (self.next_word, self.words_left);
+        if next == 0 {
+            spans.clear();
+            (left, next) = match input {
+                [b'*', ..] => length(input, 1, limit / MIN_WORD_BYTES)?,
+                [b'\n', ..] => return Ok(1),
+                [b'\r', b'\n', ..] => return Ok(2),
+                [] | [b'\r'] => return Err(Stop::Incomplete),
+                _ => return Err(Stop::Malformed("expected '*'; inline commands are not served")),
+            };
+        }
+        while left > 0 {
+            let span = word(input, next, limit).inspect_err(|_| {
+                (self.next_word, self.words_left) = (next, left);
+            })?;
+            spans.push(span);
+            next = span.end as usize + CRLF.len();
+            left -= 1;
+        }
+        self.next_word = 0;
+        Ok(next)
+    }
+}
+
+/// `spans` marks a command, a name and a key. Adds the keys of the commands from `next` on that
+/// have the same bytes up to their key, and returns where the last of them ends.
+#[inline]
+pub(super) fn split_run(input: &[u8], mut next: usize, spans: &mut Vec<Span>) -> usize {
+    let head = &input[..spans[1].end as usize + CRLF.len()];
+    for _ in 1..MAX_COALESCED_COMMANDS {
+        if !input[next..].starts_with(head) {
+            break;
+        }
+        let Ok(key) = word(input, next + head.len(), input.len()) else { break };
+        spans.push(key);
+        next = key.end as usize + CRLF.len();
+    }
+    next
+}
+
+/// The bulk string at `offset`, which must end within `limit`.
+#[inline(always)]
+fn word(input: &[u8], offset: usize, limit: usize) -> Result<Span, Stop> {
+    let digit = |byte: u8| usize::from(byte - b'0');
+    let (bytes, start) = match input[offset..] {
+        [b'$', tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
+            (10 * digit(tens) + digit(ones), offset + 5)
+        }
+        [b'$', ones @ b'0'..=b'9', b'\r', b'\n', ..] => (digit(ones), offset + 4),
+        [b'$', ..] => length(input, offset + 1, limit - offset)?,
+        [] => return Err(Stop::Incomplete),
+        _ => return Err(Stop::Malformed("expected '$'")),
+    };
+    match input.get(start + bytes..start + bytes + CRLF.len()) {
+        Some(CRLF) => Ok(Span::new(start, start + bytes)),
+        Some(_) => Err(Stop::Malformed("a string is longer than its declared length")),
+        None => Err(Stop::Incomplete),
+    }
+}
+
+/// The number on the line from `offset`, and where the next line begins.
+#[inline]
+fn length(input: &[u8], offset: usize, most: usize) -> Result<(usize, usize), Stop> {
+    let (mut value, mut end) = (0_usize, offset);
+    loop {
+        match input[end..] {
+            // Without leading zeros, the limit on the value also bounds the line.
+            [digit @ b'0'..=b'9', ..] if value > 0 || end == offset => {
+                value = value.saturating_mul(10).saturating_add(usize::from(digit - b'0'));
+                if value > most {
+                    return Err(Stop::TooLarge);
+                }
+                end += 1;
+            }
+            [b'\r', b'\n', ..] if end > offset => return Ok((value, end + CRLF.len())),
+            [] | [b'\r'] => return Err(Stop::Incomplete),
+            _ => return Err(Stop::Malformed("invalid length")),
+        }
+    }
+}

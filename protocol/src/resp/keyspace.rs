@@ -1,0 +1,106 @@
+//! Redis's commands on whole keys, which here are filters.
+
+use super::answered;
+use super::call::{Call, Complaint, NOT_AN_INTEGER, Outcome, SYNTAX_ERROR};
+use super::wording::Wording;
+use crate::name::checked_name;
+use crate::{Family, Keys, MAX_NAME_BYTES, Reply, Request, Scan};
+
+/// Room for the longest name with every byte escaped.
+const MAX_PATTERN_BYTES: usize = 2 * MAX_NAME_BYTES;
+const DEFAULT_SCAN_COUNT: u64 = 10;
+
+pub(super) fn delete<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
+    Ok((Request::DropExisting { names: checked_names(call.rest)? }, Wording::Number))
+}
+
+pub(super) fn exists<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
+    Ok((Request::CountExisting { names: checked_names(call.rest)? }, Wording::Number))
+}
+
+pub(super) fn type_of<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
+    let wording = Wording::custom(|reply, out| match reply {
+        Reply::Info(info) => out.status(type_name(info.kind.family())),
+        _ => out.failure(reply),
+    });
+    Ok((Request::Info { name: call.name()? }, wording.if_missing(|out| out.status("none"))))
+}
+
+pub(super) fn rename<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
+    let wording = Wording::OK.if_missing(|out| out.complaint("ERR no such key"));
+    Ok((Request::Rename { from: call.name()?, to: call.name()? }, wording))
+}
+
+pub(super) fn keys<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
+    let pattern = Some(checked_pattern(call.word()?)?);
+    let wording = Wording::custom(|reply, out| match reply {
+        Reply::Page { names, .. } => out.strings(names),
+        _ => out.failure(reply),
+    });
+    Ok((Request::Scan(Scan { cursor: 0, count: u64::MAX, pattern, family: None }), wording))
+}
+
+pub(super) fn scan<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
+    let cursor = str::from_utf8(call.word()?).ok().and_then(|word| word.parse().ok());
+    let cursor = cursor.ok_or("ERR invalid cursor")?;
+    let mut scan = Scan { cursor, count: DEFAULT_SCAN_COUNT, pattern: None, family: None };
+    let mut is_foreign_type = false;
+    while let Some(keyword) = call.keyword() {
+        match keyword.get() {
+            _ if call.rest.is_empty() => return Err(SYNTAX_ERROR.into()),
+            b"match" => scan.pattern = Some(checked_pattern(call.word()?)?),
+            b"count" => scan.count = call.integer_in(1..=u64::MAX, NOT_AN_INTEGER, SYNTAX_ERROR)?,
+            b"type" => {
+                let word = call.word()?;
+                scan.family = [Family::Bloom, Family::Cuckoo]
+                    .into_iter()
+                    .find(|&family| word.eq_ignore_ascii_case(type_name(family).as_bytes()));
+                is_foreign_type = scan.family.is_none();
+            }
+            _ => return Err(SYNTAX_ERROR.into()),
+        }
+    }
+    if is_foreign_type {
+        return answered(Wording::fixed(|out| {
+            out.array(2);
+            out.string("0");
+            out.array(0);
+        }));
+    }
+    let wording = Wording::custom(|reply, out| match reply {
+        Reply::Page { cursor, names } => {
+            out.array(2);
+            out.string(cursor.to_string());
+            out.strings(names);
+        }
+        _ => out.failure(reply),
+    });
+    Ok((Request::Scan(scan), wording))
+}
+
+pub(super) fn drop_all<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
+    let mode_is_known = call.keyword().is_none_or(|mode| matches!(mode.get(), b"sync" | b"async"));
+    if !mode_is_known || !call.rest.is_empty() {
+        return Err(SYNTAX_ERROR.into());
+    }
+    Ok((Request::DropAll, Wording::OK))
+}
+
+pub(super) fn checked_pattern(pattern: &[u8]) -> Result<&[u8], Complaint> {
+    if pattern.len() > MAX_PATTERN_BYTES {
+        return Err(format!("ERR a pattern has at most {MAX_PATTERN_BYTES} bytes").into());
+    }
+    Ok(pattern)
+}
+
+fn checked_names(names: Keys<'_>) -> Result<Keys<'_>, Complaint> {
+    names.iter().try_for_each(|name| checked_name(name).map(drop))?;
+    Ok(names)
+}
+
+fn type_name(family: Family) -> &'static str {
+    match family {
+        Family::Bloom => "MBbloom--",
+        Family::Cuckoo => "MBbloomCF",
+    }
+}

@@ -1,0 +1,42 @@
+//! `MAYBED`, which carries any command of the text protocol.
+
+use super::call::{Call, Outcome};
+use super::wording::{KeyStyle, Wording};
+use super::writer::Writer;
+use crate::command::{self, NameRule, Shape};
+use crate::{Reply, Request};
+
+pub(super) fn parse<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
+    let (request, shape) = command::parse(call.rest, NameRule::AnyBytes);
+    let wording = match (&request, shape) {
+        (_, Shape::Each(commands)) => Wording::Each(commands, KeyStyle::Maybed),
+        (Request::Keys(_), _) => Wording::Array(KeyStyle::Maybed),
+        (_, Shape::Quit) => Wording::Quit,
+        (_, shape) => Wording::custom(move |reply, out| write_reply(shape.shown(reply), out)),
+    };
+    Ok((request, wording))
+}
+
+fn write_reply(reply: &Reply, out: &mut Writer) {
+    match reply {
+        Reply::Done => out.status("OK"),
+        Reply::Number(number) => out.integer(*number),
+        Reply::Text(text) => out.string(text),
+        Reply::Info(info) => out.string_map(&info.to_fields()),
+        Reply::Fields(fields) => out.string_map(fields),
+        Reply::List(rows) => {
+            out.array(rows.len());
+            for row in rows {
+                out.array(5);
+                out.string(&row.name);
+                out.string(row.prob.to_string());
+                [row.bytes, row.capacity, row.size].into_iter().for_each(|n| out.integer(n));
+            }
+        }
+        Reply::Ttl(None) => out.integer(-1),
+        Reply::Ttl(Some(ttl)) => out.integer(ttl.remaining.as_millis().div_ceil(1000)),
+        Reply::Error(_) | Reply::Answers(_) | Reply::Page { .. } | Reply::Many(_) => {
+            out.error_in_our_words(&reply.failure());
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! RESP2 and RESP3, with the commands that RedisBloom's callers use. A new command is a row in
+//! [`table`] and a function that reads its words and says how to word its reply.
+
+mod bloom;
+mod call;
+mod connection;
+mod cuckoo;
+mod expiry;
+mod framing;
+mod key_command;
+mod keyspace;
+mod maybed;
+mod server;
+mod table;
+mod transaction;
+mod wording;
+mod writer;
+
+use self::call::{Complaint, Parsed, Session};
+use self::framing::Framing;
+use self::table::{Command, Grammar};
+use self::transaction::Transaction;
+pub(crate) use self::wording::Wording;
+pub(crate) use self::writer::Version;
+use self::writer::Writer;
+use crate::form::Wire;
+use crate::{Error, Fatal, Form, Frame, Keys, Request, Span};
+
+/// The state of a RESP connection.
+#[derive(Debug)]
+pub(crate) struct Decoder {
+    framing: Framing,
+    session: Session,
+    /// The commands since `MULTI`.
+    open: Option<Box<Transaction>>,
+    /// Those that the latest frame borrows, if it was an `EXEC`.
+    executed: Option<Box<Transaction>>,
+}
+
+impl Decoder {
+    pub(crate) fn new(connection_id: u64) -> Self {
+        let session = Session { connection_id, version: Version::Two, client_name: None };
+        Self { framing: Framing::default(), session, open: None, executed: None }
+    }
+
+    /// `input` holds at most `limit` bytes.
+    #[inline]
+    pub(crate) fn decode<'a>(
+        &'a mut self,
+        input: &'a [u8],
+        spans: &'a mut Vec<Span>,
+        limit: usize,
+    ) -> Result<Option<Frame<'a>>, Fatal> {
+        self.forget_executed_transaction();
+        let mut consumed = match self.framing.split(input, spans, limit) {
+            Ok(Some(consumed)) => consumed,
+            Ok(None) if input.len() < limit => return Ok(None),
+            Ok(None) => return Err(fatal(&Error::too_large(limit))),
+            Err(error) => return Err(fatal(&error)),
+        };
+        let Self { session, open, executed, .. } = self;
+        let parsed = match table::find(Keys::new(input, spans)) {
+            Ok(None) => Ok((Request::Nothing, Wording::Silence)),
+            Ok(Some(command)) => match (&command.grammar, open.as_deref_mut()) {
+                (Grammar::Transaction(step), _) => step.take(open, executed, session),
+                (Grammar::Quit, _) | (_, None) => {
+                    let commands = coalesce(command, input, spans, &mut consumed);
+                    command.parse(Keys::new(input, &spans[1..]), commands, session)
+                }
+                (_, Some(open)) => open.queue(command, &input[..consumed], spans, limit),
+            },
+            Err(complaint) => {
+                open.iter_mut().for_each(|open| open.doom());
+                Err(complaint)
+            }
+        };
+        let (request, wording) = parsed.unwrap_or_else(Complaint::into_parsed);
+        Ok(Some(Frame { consumed, request, form: Form(Wire::Resp(session.version, wording)) }))
+    }
+
+    pub(crate) fn is_within_request(&self) -> bool {
+        self.framing.is_within_command()
+    }
+
+    #[inline]
+    pub(crate) fn forget_executed_transaction(&mut self) {
+        self.executed = None;
+    }
+
+    pub(crate) fn held_bytes(&self) -> usize {
+        let transactions = self.open.iter().chain(&self.executed);
+        let name_bytes = self.session.client_name.as_ref().map_or(0, |name| name.len());
+        name_bytes + transactions.map(|transaction| transaction.held_bytes()).sum::<usize>()
+    }
+}
+
+pub(crate) fn fatal(error: &Error) -> Fatal {
+    let mut farewell = Vec::new();
+    Writer::new(Version::Two, &mut farewell).error_in_our_words(error);
+    Fatal { farewell }
+}
+
+/// Adds the keys of the like commands that follow a single-key one. Returns how many commands
+/// `spans` now stands for.
+#[inline]
+fn coalesce(command: &Command, input: &[u8], spans: &mut Vec<Span>, consumed: &mut usize) -> usize {
+    if !command.can_join(spans) {
+        return 1;
+    }
+    *consumed = framing::split_run(input, *consumed, spans);
+    spans.len() - 2
+}
+
+/// A request that the codec has answered by itself.
+fn answered<'a>(wording: Wording) -> Result<Parsed<'a>, Complaint> {
+    Ok((Request::Nothing, wording))
+}

@@ -1,0 +1,151 @@
+//! The commands about the server as a whole.
+
+use std::fmt::Write;
+
+use super::answered;
+use super::call::{Call, Complaint, Keyword, Outcome, SYNTAX_ERROR};
+use super::keyspace::checked_pattern;
+use super::table::{self, COMMANDS, Command};
+use super::wording::Wording;
+use super::writer::Writer;
+use crate::{Reply, Request, escape_name, glob_matches};
+
+/// The release of Redis whose commands these are. Clients choose what to send by it.
+pub(super) const REDIS_VERSION: &str = "8.0.0";
+/// The same, as modules write it.
+pub(super) const MODULE_VERSION: u32 = 80_000;
+
+/// The most sections, commands or patterns that one command may ask about.
+const MAX_TOPICS: usize = 128;
+
+/// What `CONFIG GET` knows: the Redis settings that have a fixed counterpart here.
+const SETTINGS: [(&str, &str); 11] = [
+    ("save", ""),
+    ("appendonly", "yes"),
+    ("databases", "1"),
+    ("maxmemory-policy", "noeviction"),
+    ("bf-error-rate", "0.01"),
+    ("bf-initial-size", "100"),
+    ("bf-expansion-factor", "2"),
+    ("cf-initial-size", "1024"),
+    ("cf-bucket-size", "2"),
+    ("cf-max-iterations", "20"),
+    ("cf-expansion-factor", "1"),
+];
+
+pub(super) fn info<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
+    check_topics(call)?;
+    let mut asked: Vec<_> = std::iter::from_fn(|| Some(call.keyword()?.get().to_vec())).collect();
+    if asked.iter().any(|word| matches!(&word[..], b"all" | b"default" | b"everything")) {
+        asked.clear();
+    }
+    let wording = Wording::custom(move |reply, out| {
+        let Reply::Fields(stats) = reply else { return out.failure(reply) };
+        let sections = info_sections(stats).into_iter().filter(|(title, _)| {
+            asked.is_empty() || asked.iter().any(|word| word.eq_ignore_ascii_case(title.as_bytes()))
+        });
+        let sections: Vec<_> =
+            sections.map(|(title, lines)| format!("# {title}\r\n{lines}")).collect();
+        out.string(sections.join("\r\n"));
+    });
+    Ok((Request::Stats, wording))
+}
+
+pub(super) fn command<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
+    let subcommand = call.keyword().unwrap_or(Keyword::new(b"info"));
+    check_topics(call)?;
+    answered(match (subcommand.get(), call.rest.len()) {
+        (b"count", 0) => Wording::fixed(|out| out.integer(COMMANDS.len())),
+        (b"list", 0) => Wording::fixed(|out| {
+            out.strings(&COMMANDS.iter().map(|command| command.name).collect::<Vec<_>>());
+        }),
+        (b"docs", _) => Wording::fixed(|out| out.map(0)),
+        (b"info", 0) => describe(COMMANDS.iter().map(Some).collect()),
+        (b"info", _) => describe(call.rest.iter().map(table::named).collect()),
+        (b"count" | b"list", _) => return Err(SYNTAX_ERROR.into()),
+        _ => return Err(subcommand.unknown_subcommand()),
+    })
+}
+
+pub(super) fn config<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
+    let subcommand = Keyword::new(call.word()?);
+    if subcommand.get() != b"get" {
+        return Err(subcommand.unknown_subcommand());
+    }
+    if call.rest.is_empty() {
+        return Err(Complaint::arity("config|get"));
+    }
+    check_topics(call)?;
+    let patterns =
+        call.rest.iter().map(|word| checked_pattern(word).map(<[u8]>::to_ascii_lowercase));
+    let patterns = patterns.collect::<Result<Vec<_>, _>>()?;
+    let is_asked = |name: &str| patterns.iter().any(|glob| glob_matches(glob, name.as_bytes()));
+    let settings: Vec<_> = SETTINGS.into_iter().filter(|(name, _)| is_asked(name)).collect();
+    answered(Wording::fixed(move |out| out.string_map(&settings)))
+}
+
+pub(super) fn save_later<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
+    if call.keyword().is_some_and(|keyword| keyword.get() != b"schedule") {
+        return Err(SYNTAX_ERROR.into());
+    }
+    Ok((Request::FlushLater, Wording::Status("Background saving started")))
+}
+
+fn check_topics(call: &Call) -> Result<(), Complaint> {
+    if call.rest.len() > MAX_TOPICS { Err(Complaint::arity(call.command)) } else { Ok(()) }
+}
+
+/// The lines that Redis's clients and tools look for, and then all of `stats`.
+fn info_sections(stats: &[(String, String)]) -> [(&'static str, String); 9] {
+    let stat = |word: &str, before: &str| {
+        let value = stats.iter().find(|(name, _)| name == word).map(|(_, value)| value.as_bytes());
+        value.map_or_else(String::new, |value| format!("{before}{}\r\n", escape_name(value)))
+    };
+    let mut ours = String::new();
+    for (word, value) in stats {
+        let _ =
+            write!(ours, "{}:{}\r\n", escape_name(word.as_bytes()), escape_name(value.as_bytes()));
+    }
+    let server = format!(
+        "redis_version:{REDIS_VERSION}\r\nredis_mode:standalone\r\n\
+        maybed_version:{}\r\narch_bits:{}\r\n{}",
+        env!("CARGO_PKG_VERSION"),
+        usize::BITS,
+        stat("uptime_seconds", "uptime_in_seconds:"),
+    );
+    [
+        ("Server", server),
+        ("Clients", stat("connections", "connected_clients:")),
+        ("Memory", stat("memory_bytes", "used_memory:")),
+        ("Persistence", "loading:0\r\n".to_owned()),
+        ("Replication", "role:master\r\nconnected_slaves:0\r\n".to_owned()),
+        ("Modules", format!("module:name=bf,ver={MODULE_VERSION}\r\n")),
+        ("Cluster", "cluster_enabled:0\r\n".to_owned()),
+        ("Keyspace", stat("filters", "db0:keys=")),
+        ("Maybed", ours),
+    ]
+}
+
+fn describe(commands: Vec<Option<&'static Command>>) -> Wording {
+    Wording::fixed(move |out| {
+        out.array(commands.len());
+        for command in &commands {
+            match command {
+                Some(command) => write_command(command, out),
+                None => out.null(),
+            }
+        }
+    })
+}
+
+fn write_command(command: &Command, out: &mut Writer) {
+    let words = command.min_words as i64 + 1;
+    let has_names = i64::from(command.last_name != 0);
+    out.array(10);
+    out.string(command.name);
+    out.integer(if command.min_words == command.max_words { words } else { -words });
+    out.array(0);
+    [has_names, command.last_name.into(), has_names].into_iter().for_each(|n| out.integer(n));
+    // No categories, tips, key specifications or subcommands.
+    (0..4).for_each(|_| out.array(0));
+}

@@ -1,0 +1,162 @@
+//! Every RESP command: its name, how many words follow it, and what reads them.
+
+use super::call::{Call, Complaint, Outcome, Session};
+use super::key_command::{CHECK, KeyCommand};
+use super::transaction::Step;
+use super::wording::Wording;
+use super::{bloom, connection, cuckoo, expiry, keyspace, maybed, server};
+use crate::name::excerpt;
+use crate::{AfterRefusal, Keys, MAX_NAME_BYTES, Request, Span};
+
+#[derive(Debug)]
+pub(super) struct Command {
+    pub(super) name: &'static str,
+    pub(super) min_words: usize,
+    pub(super) max_words: usize,
+    /// The position of the last word that names a filter: 0 for none, -1 for the last of all.
+    pub(super) last_name: i8,
+    pub(super) grammar: Grammar,
+}
+
+#[derive(Debug)]
+pub(super) enum Grammar {
+    /// A name and one key.
+    Key(KeyCommand),
+    /// A name and keys.
+    Keys(KeyCommand),
+    Words(Parse),
+    Transaction(Step),
+    Quit,
+}
+
+type Parse = for<'a> fn(&mut Call<'a, '_>) -> Outcome<'a>;
+
+const ANY: usize = usize::MAX;
+
+/// Searched in order, so the key commands come first.
+pub(super) static COMMANDS: &[Command] = &[
+    row("bf.exists", 2, 2, 1, Grammar::Key(CHECK)),
+    row("bf.add", 2, 2, 1, Grammar::Key(bloom::ADD)),
+    row("bf.mexists", 2, ANY, 1, Grammar::Keys(CHECK)),
+    row("bf.madd", 2, ANY, 1, Grammar::Keys(bloom::ADD)),
+    row("cf.exists", 2, 2, 1, Grammar::Key(CHECK)),
+    row("cf.add", 2, 2, 1, Grammar::Key(cuckoo::ADD)),
+    row("cf.addnx", 2, 2, 1, Grammar::Key(cuckoo::ADD_NEW)),
+    row("cf.del", 2, 2, 1, Grammar::Key(cuckoo::DELETE)),
+    row("cf.mexists", 2, ANY, 1, Grammar::Keys(CHECK)),
+    words("bf.insert", 3, ANY, 1, bloom::insert),
+    words("bf.reserve", 3, 6, 1, bloom::reserve),
+    words("bf.info", 1, 2, 1, bloom::info),
+    words("bf.card", 1, 1, 1, bloom::card),
+    words("cf.insert", 3, ANY, 1, cuckoo::insert),
+    words("cf.insertnx", 3, ANY, 1, cuckoo::insert_new),
+    words("cf.count", 2, 2, 1, cuckoo::count),
+    words("cf.reserve", 2, 8, 1, cuckoo::reserve),
+    words("cf.info", 1, 1, 1, cuckoo::info),
+    words("cf.compact", 1, 1, 1, cuckoo::compact),
+    words("maybed", 1, ANY, 0, maybed::parse),
+    row("multi", 0, 0, 0, Grammar::Transaction(Step::Multi)),
+    row("exec", 0, 0, 0, Grammar::Transaction(Step::Exec)),
+    row("discard", 0, 0, 0, Grammar::Transaction(Step::Discard)),
+    words("del", 1, ANY, -1, keyspace::delete),
+    words("unlink", 1, ANY, -1, keyspace::delete),
+    words("exists", 1, ANY, -1, keyspace::exists),
+    words("type", 1, 1, 1, keyspace::type_of),
+    words("rename", 2, 2, 2, keyspace::rename),
+    words("keys", 1, 1, 0, keyspace::keys),
+    words("scan", 1, ANY, 0, keyspace::scan),
+    words("dbsize", 0, 0, 0, |_| Ok((Request::CountFilters, Wording::Number))),
+    words("flushdb", 0, ANY, 0, keyspace::drop_all),
+    words("flushall", 0, ANY, 0, keyspace::drop_all),
+    words("expire", 2, ANY, 1, expiry::expire),
+    words("pexpire", 2, ANY, 1, expiry::expire),
+    words("expireat", 2, ANY, 1, expiry::expire),
+    words("pexpireat", 2, ANY, 1, expiry::expire),
+    words("ttl", 1, 1, 1, expiry::ttl),
+    words("pttl", 1, 1, 1, expiry::ttl),
+    words("expiretime", 1, 1, 1, expiry::ttl),
+    words("pexpiretime", 1, 1, 1, expiry::ttl),
+    words("persist", 1, 1, 1, expiry::persist),
+    words("ping", 0, 1, 0, connection::ping),
+    words("echo", 1, 1, 0, connection::echo),
+    words("hello", 0, ANY, 0, connection::hello),
+    words("auth", 1, 2, 0, connection::auth),
+    words("select", 1, 1, 0, connection::select),
+    words("client", 1, ANY, 0, connection::client),
+    row("quit", 0, ANY, 0, Grammar::Quit),
+    words("info", 0, ANY, 0, server::info),
+    words("command", 0, ANY, 0, server::command),
+    words("config", 1, ANY, 0, server::config),
+    words("save", 0, 0, 0, |_| Ok((Request::Flush { name: None }, Wording::OK))),
+    words("bgsave", 0, 1, 0, server::save_later),
+];
+
+const fn row(
+    name: &'static str,
+    min: usize,
+    max: usize,
+    last_name: i8,
+    grammar: Grammar,
+) -> Command {
+    Command { name, min_words: min, max_words: max, last_name, grammar }
+}
+
+const fn words(name: &'static str, min: usize, max: usize, last_name: i8, parse: Parse) -> Command {
+    row(name, min, max, last_name, Grammar::Words(parse))
+}
+
+#[inline]
+pub(super) fn named(word: &[u8]) -> Option<&'static Command> {
+    COMMANDS.iter().find(|command| word.eq_ignore_ascii_case(command.name.as_bytes()))
+}
+
+/// The command that `words` begins with, if there are any. The errors are those that Redis finds
+/// before it queues a command, which do not include surplus words after a module's.
+#[inline]
+pub(super) fn find(words: Keys<'_>) -> Result<Option<&'static Command>, Complaint> {
+    let Some(word) = words.get(0) else { return Ok(None) };
+    let command = named(word).ok_or_else(|| format!("ERR unknown command '{}'", excerpt(word)))?;
+    let given = words.len() - 1;
+    if given < command.min_words || (given > command.max_words && !command.name.contains('.')) {
+        return Err(Complaint::arity(command.name));
+    }
+    Ok(Some(command))
+}
+
+impl Command {
+    /// Whether `spans` marks a sound single-key command, which can share a request with others.
+    #[inline]
+    pub(super) fn can_join(&self, spans: &[Span]) -> bool {
+        matches!(self.grammar, Grammar::Key(_))
+            && matches!(spans, [_, name, _] if (name.end - name.start) as usize <= MAX_NAME_BYTES)
+    }
+
+    /// Reads the words after the command's name. They end with the keys of any commands joined
+    /// to this one; `commands` counts them all.
+    #[inline]
+    pub(super) fn parse<'a>(
+        &self,
+        rest: Keys<'a>,
+        commands: usize,
+        session: &mut Session,
+    ) -> Outcome<'a> {
+        if rest.len() - (commands - 1) > self.max_words {
+            return Err(Complaint::arity(self.name));
+        }
+        let mut call = Call { command: self.name, rest, session };
+        match self.grammar {
+            Grammar::Key(command) => {
+                let mut request = command.request(call.name()?, call.rest);
+                request.after_refusal = AfterRefusal::Continue;
+                Ok((Request::Keys(request), Wording::Each(commands, command.style)))
+            }
+            Grammar::Keys(command) => {
+                let request = command.request(call.name()?, call.rest);
+                Ok((Request::Keys(request), Wording::Array(command.style)))
+            }
+            Grammar::Words(parse) => parse(&mut call),
+            Grammar::Quit => Ok((Request::Nothing, Wording::Quit)),
+            Grammar::Transaction(_) => Err("ERR Command not allowed inside a transaction".into()),
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! `MULTI`, `EXEC` and `DISCARD`. Commands wait here as bytes, and are read at `EXEC`.
+
+use std::ops::Range;
+
+use super::answered;
+use super::call::{Complaint, Outcome, Session};
+use super::table::Command;
+use super::wording::Wording;
+use crate::{Keys, MAX_COALESCED_COMMANDS, MAX_TRANSACTION_COMMANDS, Request, Span};
+
+/// The replies of a transaction are all in memory at once, and a listing's can be large.
+const MAX_LISTINGS: usize = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Step {
+    Multi,
+    Exec,
+    Discard,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Transaction {
+    bytes: Vec<u8>,
+    spans: Vec<Span>,
+    entries: Vec<Entry>,
+    commands: usize,
+    listings: usize,
+    /// A command was rejected, so `EXEC` will be, and nothing more is kept.
+    doomed: bool,
+}
+
+/// One command, or neighbouring single-key commands that differ only in their key.
+#[derive(Debug)]
+struct Entry {
+    command: &'static Command,
+    /// The words after the command's name, as indexes of spans.
+    words: Range<usize>,
+    commands: usize,
+    can_join: bool,
+}
+
+impl Step {
+    pub(super) fn take<'a>(
+        self,
+        open: &mut Option<Box<Transaction>>,
+        executed: &'a mut Option<Box<Transaction>>,
+        session: &mut Session,
+    ) -> Outcome<'a> {
+        match self {
+            Self::Multi if open.is_some() => return Err("ERR MULTI calls can not be nested".into()),
+            Self::Multi => *open = Some(Box::default()),
+            Self::Discard => drop(open.take().ok_or("ERR DISCARD without MULTI")?),
+            Self::Exec => {
+                let transaction = open.take().ok_or("ERR EXEC without MULTI")?;
+                return executed.insert(transaction).parse(session);
+            }
+        }
+        answered(Wording::OK)
+    }
+}
+
+impl Transaction {
+    /// Keeps the command that is all of `bytes`, whose words `spans` marks.
+    pub(super) fn queue<'a>(
+        &mut self,
+        command: &'static Command,
+        bytes: &[u8],
+        spans: &[Span],
+        limit: usize,
+    ) -> Outcome<'a> {
+        if !self.doomed {
+            let words = Keys::new(bytes, spans);
+            self.make_room(is_listing(command, words), bytes.len(), limit)
+                .inspect_err(|_| self.doom())?;
+            self.push(command, bytes, spans);
+        }
+        answered(Wording::Status("QUEUED"))
+    }
+
+    pub(super) fn doom(&mut self) {
+        *self = Self { doomed: true, ..Self::default() };
+    }
+
+    pub(super) fn held_bytes(&self) -> usize {
+        size_of::<Self>()
+            + self.bytes.capacity()
+            + self.spans.capacity() * size_of::<Span>()
+            + self.entries.capacity() * size_of::<Entry>()
+    }
+
+    fn make_room(&mut self, is_listing: bool, bytes: usize, limit: usize) -> Result<(), Complaint> {
+        self.commands += 1;
+        self.listings += usize::from(is_listing);
+        let (most, what) = if bytes > limit - self.bytes.len() {
+            (limit, "bytes")
+        } else if self.commands > MAX_TRANSACTION_COMMANDS {
+            (MAX_TRANSACTION_COMMANDS, "commands")
+        } else if self.listings > MAX_LISTINGS {
+            (MAX_LISTINGS, "commands that list things")
+        } else {
+            return Ok(());
+        };
+        Err(format!("ERR a transaction holds at most {most} {what}").into())
+    }
+
+    fn push(&mut self, command: &'static Command, bytes: &[u8], spans: &[Span]) {
+        let can_join = command.can_join(spans);
+        let joined = self.entries.last_mut().filter(|last| {
+            can_join
+                && last.can_join
+                && last.commands < MAX_COALESCED_COMMANDS
+                && std::ptr::eq(last.command, command)
+                && Keys::new(&self.bytes, &self.spans).get(last.words.start)
+                    == Keys::new(bytes, spans).get(1)
+        });
+        let kept = if let Some(last) = joined {
+            last.commands += 1;
+            last.words.end += 1;
+            &spans[2..]
+        } else {
+            let words = self.spans.len()..self.spans.len() + spans.len() - 1;
+            self.entries.push(Entry { command, words, commands: 1, can_join });
+            &spans[1..]
+        };
+        let offset = self.bytes.len() as u32;
+        let moved = |span: &Span| Span { start: offset + span.start, end: offset + span.end };
+        self.spans.extend(kept.iter().map(moved));
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    fn parse(&self, session: &mut Session) -> Outcome<'_> {
+        if self.doomed {
+            return Err("EXECABORT Transaction discarded because of previous errors.".into());
+        }
+        let parse = |entry: &Entry| {
+            let words = Keys::new(&self.bytes, &self.spans[entry.words.clone()]);
+            let parsed = entry.command.parse(words, entry.commands, session);
+            let (request, wording) = parsed.unwrap_or_else(Complaint::into_parsed);
+            (request, (session.version, wording))
+        };
+        let (requests, wordings) = self.entries.iter().map(parse).unzip();
+        Ok((Request::Transaction(requests), Wording::Many(wordings)))
+    }
+}
+
+fn is_listing(command: &Command, words: Keys<'_>) -> bool {
+    let second_is = |name: &[u8]| words.get(1).is_some_and(|word| word.eq_ignore_ascii_case(name));
+    match command.name {
+        "keys" | "scan" | "info" | "command" | "config" => true,
+        "maybed" => second_is(b"list") || second_is(b"help") || second_is(b"stats"),
+        _ => false,
+    }
+}

@@ -1,0 +1,161 @@
+//! How a RESP command words its reply.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::writer::{Version, Writer};
+use crate::answer_words::AnswerWords;
+use crate::{Error, ErrorCode, Reply};
+
+const INTEGERS: AnswerWords = AnswerWords::new(b":0\r\n", b":1\r\n");
+const BOOLEANS: AnswerWords = AnswerWords::new(b"#f\r\n", b"#t\r\n");
+const ALWAYS_ONE: AnswerWords = AnswerWords::new(b":1\r\n", b":1\r\n");
+const ALWAYS_TRUE: AnswerWords = AnswerWords::new(b"#t\r\n", b"#t\r\n");
+
+#[derive(Clone, Debug)]
+pub(crate) enum Wording {
+    /// No reply at all, as for a blank line.
+    Silence,
+    /// This status, unless the request failed.
+    Status(&'static str),
+    /// `OK`, and the connection ends.
+    Quit,
+    /// A reply for each of this many single-key commands.
+    Each(usize, KeyStyle),
+    /// An array of answers.
+    Array(KeyStyle),
+    /// A count.
+    Number,
+    /// Whatever the function writes, which must be exactly one value.
+    Custom(Custom),
+    /// An array of the replies of a transaction's commands.
+    Many(Vec<(Version, Wording)>),
+}
+
+/// RedisBloom's commands differ in how they word the same outcome.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum KeyStyle {
+    Plain,
+    /// With our own error messages.
+    Maybed,
+    CuckooAdd,
+    CuckooAddNew,
+    CuckooInsert,
+    CuckooInsertNew,
+    CuckooDelete,
+}
+
+type Write = dyn Fn(&Reply, &mut Writer) + Send + Sync;
+
+#[derive(Clone)]
+pub(crate) struct Custom(Arc<Write>);
+
+impl Wording {
+    pub(super) const OK: Self = Self::Status("OK");
+
+    pub(super) fn custom(write: impl Fn(&Reply, &mut Writer) + Send + Sync + 'static) -> Self {
+        Self::Custom(Custom(Arc::new(write)))
+    }
+
+    /// A value that does not depend on the reply, unless that is an error.
+    pub(super) fn fixed(write: impl Fn(&mut Writer) + Send + Sync + 'static) -> Self {
+        Self::custom(move |reply, out| match reply {
+            Reply::Error(error) => out.error(error),
+            _ => write(out),
+        })
+    }
+
+    /// The same, but with an answer of its own for a filter that does not exist.
+    pub(super) fn if_missing(self, write: fn(&mut Writer)) -> Self {
+        Self::custom(move |reply, out| match reply {
+            Reply::Error(Error { code: ErrorCode::NoSuchFilter, .. }) => write(out),
+            _ => self.render(out.version, reply, out.out),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn render(&self, version: Version, reply: &Reply, out: &mut Vec<u8>) {
+        let mut writer = Writer::new(version, out);
+        match (self, reply) {
+            (Self::Each(commands, style), _) => {
+                let refused = |error: &_, out: &mut _| style.write_error(version, error, out);
+                style.words(version).write_each(*commands, reply, out, refused, refused);
+            }
+            (Self::Array(style), Reply::Answers(answers)) if !answers.values.is_empty() => {
+                writer.array(answers.values.len());
+                let refused = |error: &_, out: &mut _| style.write_refusal(version, error, out);
+                style.words(version).write_with_refusals(answers, out, refused);
+            }
+            (Self::Array(style), _) => style.write_error(version, &reply.failure(), out),
+            (Self::Silence, _) => {}
+            (Self::Custom(Custom(write)), _) => write(reply, &mut writer),
+            (_, Reply::Error(error)) => writer.error(error),
+            (Self::Status(status), _) => writer.status(status),
+            (Self::Quit, _) => writer.status("OK"),
+            (Self::Number, Reply::Number(number)) => writer.integer(*number),
+            (Self::Many(wordings), Reply::Many(replies)) if wordings.len() == replies.len() => {
+                writer.array(wordings.iter().map(|(_, wording)| wording.commands()).sum());
+                for ((version, wording), reply) in wordings.iter().zip(replies) {
+                    wording.render(*version, reply, out);
+                }
+            }
+            (Self::Number | Self::Many(_), _) => writer.failure(reply),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn closes(&self) -> bool {
+        match self {
+            Self::Many(wordings) => wordings.iter().any(|(_, each)| matches!(each, Self::Quit)),
+            _ => matches!(self, Self::Quit),
+        }
+    }
+
+    fn commands(&self) -> usize {
+        if let Self::Each(commands, _) = self { *commands } else { 1 }
+    }
+}
+
+impl KeyStyle {
+    #[inline]
+    fn words(self, version: Version) -> &'static AnswerWords {
+        match (self, version) {
+            (Self::CuckooAdd | Self::CuckooInsert, Version::Two) => &ALWAYS_ONE,
+            (Self::CuckooAdd | Self::CuckooInsert, Version::Three) => &ALWAYS_TRUE,
+            (Self::CuckooInsertNew, _) | (_, Version::Two) => &INTEGERS,
+            (_, Version::Three) => &BOOLEANS,
+        }
+    }
+
+    /// A refused key within an array.
+    fn write_refusal(self, version: Version, error: &Error, out: &mut Vec<u8>) {
+        match (self, error.code) {
+            (Self::CuckooInsert, ErrorCode::Full) if version == Version::Three => {
+                out.extend_from_slice(b"#f\r\n");
+            }
+            (Self::CuckooInsert | Self::CuckooInsertNew, ErrorCode::Full) => {
+                Writer::new(version, out).integer(-1);
+            }
+            _ => self.write_error(version, error, out),
+        }
+    }
+
+    fn write_error(self, version: Version, error: &Error, out: &mut Vec<u8>) {
+        let mut out = Writer::new(version, out);
+        match (self, error.code) {
+            (Self::Maybed, _) => out.error_in_our_words(error),
+            (Self::Plain, _) => out.error(error),
+            (Self::CuckooDelete, ErrorCode::NoSuchFilter | ErrorCode::WrongKind) => {
+                out.complaint("Not found");
+            }
+            (_, ErrorCode::Full) => out.complaint("Filter is full"),
+            _ => out.error(error),
+        }
+    }
+}
+
+impl fmt::Debug for Custom {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("..")
+    }
+}
