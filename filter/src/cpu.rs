@@ -88,3 +88,22 @@ pub(crate) fn prefetch(lines: &[Line], index: usize) {
     }
     let _ = address;
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn vector_and_portable_code_agree() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut passed = 0;
+        for _ in 0..100_000 {
+            let line = Line([(); 8].map(|()| rng.u64(..) | rng.u64(..) | rng.u64(..)));
+            let (pattern, multipliers) = (rng.u32(..), [(); 8].map(|()| rng.u32(..)));
+            let portable = Cpu::PORTABLE.has_bits(&line, pattern, &multipliers);
+            assert_eq!(Cpu::run(|cpu| cpu.has_bits(&line, pattern, &multipliers)), portable);
+            passed += u32::from(portable);
+        }
+        assert!((30_000..40_000).contains(&passed), "(7/8)^8 of all should pass, not {passed}");
+    }
+}

@@ -159,3 +159,51 @@ impl Geometry {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Hasher, cpu};
+
+    /// Whether `counts` could come from an even spread, by chi-squared within five deviations.
+    fn is_even(counts: &[u32]) -> bool {
+        let cells = counts.len() as f64;
+        let mean = f64::from(counts.iter().sum::<u32>()) / cells;
+        let chi_squared: f64 = counts.iter().map(|&n| (f64::from(n) - mean).powi(2) / mean).sum();
+        (chi_squared - cells).abs() < 5.0 * (2.0 * cells).sqrt()
+    }
+
+    #[test]
+    fn positions_cover_a_huge_layer_evenly() {
+        const BITS: u64 = 3 << 40;
+        let hasher = Hasher::Xxh3 { seed: 0, secret: false };
+        for layout in [Layout::Lines, Layout::Standard, Layout::Partitioned] {
+            let geometry = Geometry::new(layout, BITS, 3, 1);
+            let (mut coarse, mut fine) = ([0; 4096], [0; 4096]);
+            for (key, probe) in (0..100_000_u64).flat_map(|key| [(key, 0), (key, 1), (key, 2)]) {
+                let digest = hasher.digest(&key.to_le_bytes());
+                let (line, bit) = if layout == Layout::Lines {
+                    let (line, pattern) = geometry.line_of(digest, probe);
+                    (line, cpu::bit_of(pattern, MULTIPLIERS[0]))
+                } else {
+                    geometry.bit_of(digest, probe)
+                };
+                let position = line as u64 * LINE_BITS + bit as u64;
+                coarse[(position / (BITS / 4096)) as usize] += 1;
+                fine[(position % 4096) as usize] += 1;
+            }
+            assert!(is_even(&coarse) && is_even(&fine), "{layout:?}");
+        }
+    }
+
+    #[test]
+    fn halving_a_layer_joins_neighbours() {
+        let hasher = Hasher::Xxh3 { seed: 0, secret: false };
+        let [whole, half] = [48, 24].map(|lines| Geometry::new(Layout::Lines, lines * 512, 2, 7));
+        for key in 0..=u8::MAX {
+            let digest = hasher.digest(&[key]);
+            let (line, pattern) = whole.line_of(digest, 1);
+            assert_eq!(half.line_of(digest, 1), (line / 2, pattern));
+        }
+    }
+}

@@ -123,7 +123,8 @@ pub(crate) fn summarize<'a>(layers: impl Iterator<Item = &'a Layer>) -> Summary 
         summary.capacity += layer.metadata.capacity;
         summary.bytes += layer.lines.size_bytes();
         summary.layers += 1;
-        summary.rate += (1.0 - summary.rate) * layer.rate();
+        // Layers share their probes, so their errors are not independent. A sum bounds them anyway.
+        summary.rate = (summary.rate + layer.rate()).min(1.0);
         ones += layer.ones;
         bits += layer.metadata.geometry.bits;
     }

@@ -30,8 +30,11 @@ pub(super) fn geometry(layout: Layout, capacity: u64, prob: f64) -> Geometry {
     let with_lines = |line_count| Geometry::new(layout, line_count * LINE_BITS, probes, probe_bits);
     let line_count = least(|line_count| fits(&with_lines(line_count), capacity, prob));
     let bits = match layout {
-        Layout::Lines if line_count < FOLD_FACTOR => line_count.next_power_of_two() * LINE_BITS,
-        Layout::Lines => line_count.next_multiple_of(FOLD_FACTOR) * LINE_BITS,
+        Layout::Lines => {
+            // A layer of up to 4 KiB gives up some folds rather than grow by over a quarter.
+            let step = (line_count.next_power_of_two() / 8).clamp(1, FOLD_FACTOR);
+            line_count.next_multiple_of(step) * LINE_BITS
+        }
         Layout::Standard => line_count * LINE_BITS,
         Layout::Partitioned => {
             (line_count * LINE_BITS).next_multiple_of(FOLD_FACTOR * u64::from(probes))

@@ -4,6 +4,8 @@
 //! swapped or taken from another file fail too. docs/filter-format.md gives every byte.
 
 mod read;
+#[cfg(test)]
+mod tests;
 mod write;
 
 use std::io;

@@ -15,7 +15,7 @@ const REGION_BYTES: u64 = REGION_LINES as u64 * LINE_BYTES;
 #[derive(Debug)]
 pub struct FileHeader {
     header: Header,
-    line_counts: Vec<u64>,
+    pub(super) line_counts: Vec<u64>,
     file_bytes: u64,
     progress: Progress,
 }

@@ -99,7 +99,7 @@ impl Filter {
     }
 
     /// Everything before the first region, and the CRC that ends it.
-    fn encode_header(&self, note: &[u8]) -> (Vec<u8>, u32) {
+    pub(super) fn encode_header(&self, note: &[u8]) -> (Vec<u8>, u32) {
         assert!(note.len() <= MAX_NOTE_BYTES, "a note of {} bytes is too long", note.len());
         let metadata = with_structure!(&self.body, structure => structure.metadata());
         let header = Header { settings: self.settings, note: note.to_vec(), metadata };

@@ -180,10 +180,10 @@ impl Structure for Window {
         let alive = self.alive(now_ms);
         let layers = bloom::summarize(alive.iter().flat_map(|each| each.bloom.layers()));
         let size = alive.iter().map(|generation| generation.size).sum();
-        let has_grown = settings.growth != 0 && size > settings.capacity;
+        let has_grown = settings.growth != 0 && layers.layers as usize > alive.len();
         Summary {
             size,
-            capacity: if has_grown { layers.capacity } else { settings.capacity },
+            capacity: settings.capacity.max(if has_grown { layers.capacity } else { 0 }),
             bytes: self.arrays().map(Lines::size_bytes).sum(),
             ..layers
         }

@@ -1,0 +1,78 @@
+//! Stored filters depend on these values for ever.
+//!
+//! The digests come from xxHash's C library and OpenSSL, and the positions from a separate
+//! implementation of docs/filter-format.md.
+
+use maybed_filter::{Budget, Change, Digest, Filter, Hasher, Kind, Layout, Settings};
+
+use crate::support::*;
+
+#[test]
+fn digests_match_the_reference_implementations() {
+    let cases: [(&[u8], u64, u128); 5] = [
+        (b"", 0, 0x99aa06d3014798d86001c324468d497f),
+        (b"maybed", 0, 0x2f367dc023e23f1d6f6d63220028943b),
+        (b"maybed", 7, 0x3cdd581749b4bd9c9a9302e8a5dd3aaf),
+        ("clé".as_bytes(), 0, 0xc86cef1fdf242cd4673efee2453c6dcd),
+        (&[b'x'; 300], u64::MAX, 0x35ceaea79f3ec4fd28816e1a6bf11388),
+    ];
+    for (key, seed, expected) in cases {
+        let digest = Hasher::Xxh3 { seed, secret: false }.digest(key);
+        assert_eq!(digest.to_le_bytes(), expected.to_le_bytes());
+        assert_eq!(Digest::from_le_bytes(digest.to_le_bytes()), digest);
+    }
+    let siphash = Hasher::SipHash { key: std::array::from_fn(|i| i as u8) };
+    let expected = 0xf31cabd3ad4d22ed565c159e1c0359b4_u128.to_be_bytes();
+    assert_eq!(siphash.digest(b"maybed").to_le_bytes(), expected);
+}
+
+#[test]
+fn a_key_sets_the_documented_bits() {
+    let in_lines =
+        [4116, 4206, 4248, 4477, 4551, 4562, 4603, 7710, 7715, 7872, 7896, 7918, 8107, 8160];
+    let cases: [(Kind, &[usize]); 3] = [
+        (shaped(Layout::Lines, 8_192, 14), &in_lines),
+        (shaped(Layout::Standard, 10_000, 3), &[2512, 5007, 9767]),
+        (shaped(Layout::Partitioned, 10_000, 3), &[1669, 6588, 7503]),
+    ];
+    for (kind, expected) in cases {
+        let mut filter = create(settings(kind, 1, 0.0, 0));
+        change(&mut filter, Change::Add, &["maybed"], 0).result.unwrap();
+        let file = file_of(&filter);
+        let bits = &file[file.len() - 4 - filter.summary(0).bytes as usize..file.len() - 4];
+        let ones: Vec<_> =
+            (0..bits.len() * 8).filter(|i| bits[i / 8] >> (i % 8) & 1 != 0).collect();
+        assert_eq!(ones, expected, "{kind:?}");
+    }
+}
+
+/// Each holds the keys 0 to 299, added a hundred at a time at 0, 300 and 600 ms.
+const FILES: [(&str, Kind); 4] = [
+    ("lines", BLOOM),
+    ("standard", bloom(Layout::Standard)),
+    ("partitioned", bloom(Layout::Partitioned)),
+    ("window", Kind::Window { span_ms: 1_000 }),
+];
+
+fn rebuild(settings: Settings) -> Filter {
+    let mut filter = create(settings);
+    for step in 0..3 {
+        add(&mut filter, step * 100..step * 100 + 100, step * 300);
+    }
+    filter
+}
+
+/// A change of sizing may break the last comparison, at the price that filters of two releases no
+/// longer merge. Nothing may break the others.
+#[test]
+fn files_of_format_1_still_open_and_are_still_written() {
+    for (name, kind) in FILES {
+        let path = format!("{}/tests/files/{name}.v1", env!("CARGO_MANIFEST_DIR"));
+        let file = std::fs::read(path).unwrap();
+        let filter = load(&file, &Budget::unlimited()).unwrap();
+        assert_eq!(*filter.settings(), settings(kind, 100, 1e-4, 2));
+        assert_eq!((filter.size(), hits(&filter, 0..300, 600)), (300, 300), "{name}");
+        assert_eq!(hits(&filter, 300..600, 600), 0, "{name}");
+        assert_eq!(file_of(&rebuild(*filter.settings())), file, "{name}");
+    }
+}

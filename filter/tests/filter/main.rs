@@ -1,0 +1,10 @@
+//! The filters' promises, through the public API. Every test is seeded.
+#![allow(clippy::unwrap_used)]
+
+mod accuracy;
+mod file;
+mod golden;
+mod limits;
+mod snapshots;
+mod support;
+mod window;
