@@ -1,0 +1,189 @@
+//! A connection to a server without state. The fuzz targets use it too.
+//!
+//! The filter `missing` does not exist, `cuckoo` is of that kind and `damaged` in that state. A
+//! key is refused if it starts with `!`, and otherwise gets Yes if its last byte is odd.
+
+use std::time::Duration;
+
+use maybed_protocol::{
+    AfterRefusal, Answer, Answers, Counters, Decoder, Error, ErrorCode, FilterInfo, Form,
+    IfMissing, KeyOp, KeyRequest, Kind, ListRow, Reply, Request, State, SyncMode, Ttl,
+};
+
+/// All that can be observed of a connection, apart from how its commands were coalesced.
+#[derive(Debug, Default, PartialEq)]
+pub struct Transcript {
+    /// The requests that have an effect, with an entry for each key.
+    pub requests: Vec<String>,
+    pub output: Vec<u8>,
+    pub closed: bool,
+}
+
+/// Delivers `input` in pieces of the lengths that `next_piece` gives.
+pub fn converse(
+    input: &[u8],
+    limit: usize,
+    mut next_piece: impl FnMut() -> usize,
+    mut inspect: impl FnMut(&Form),
+) -> Transcript {
+    let (mut decoder, mut transcript) = (Decoder::new(7, limit), Transcript::default());
+    let (mut start, mut end) = (0, 0_usize);
+    while !transcript.closed {
+        match decoder.decode(&input[start..end]) {
+            Ok(Some(frame)) => {
+                assert!((1..=limit.min(end - start)).contains(&frame.consumed));
+                start += frame.consumed;
+                let reply = execute(&frame.request, &mut transcript.requests);
+                frame.form.render(&reply, &mut transcript.output);
+                transcript.closed = frame.form.closes();
+                inspect(&frame.form);
+            }
+            Ok(None) => {
+                assert!(end - start < limit, "the decoder waits for more than its limit");
+                if end == input.len() {
+                    break;
+                }
+                end = input.len().min(end.saturating_add(next_piece()));
+                decoder.shrink();
+            }
+            Err(fatal) => {
+                transcript.output.extend(fatal.farewell);
+                transcript.closed = true;
+            }
+        }
+    }
+    transcript
+}
+
+/// Checks what must hold for any bytes at all: the outcome does not depend on how they arrive,
+/// and every form renders every reply. A byte at a time, nothing is coalesced.
+pub fn check_any_input(input: &[u8], limit: usize) -> Transcript {
+    let replies = every_kind_of_reply();
+    let whole = converse(
+        input,
+        limit,
+        || usize::MAX,
+        |form| {
+            replies.iter().for_each(|reply| form.render(reply, &mut Vec::new()));
+        },
+    );
+    for piece in [1, 2 + input.len() % 97] {
+        let in_pieces = converse(input, limit, || piece, |_| ());
+        assert_eq!(in_pieces, whole, "pieces of {piece} of {}", input.escape_ascii());
+    }
+    whole
+}
+
+pub fn every_kind_of_reply() -> Vec<Reply> {
+    let full = Error::new(ErrorCode::Full, "full");
+    vec![
+        Reply::Done,
+        Reply::Answers(Answers { values: vec![Answer::Yes; 11], refusal: None }),
+        Reply::Answers(Answers { values: vec![Answer::Yes, Answer::Refused], refusal: Some(full) }),
+        Reply::Number(u64::MAX),
+        Reply::Info(info(b"cuckoo")),
+        Reply::List(vec![row(b"a b\n")]),
+        Reply::Ttl(None),
+        Reply::Ttl(Some(TTL)),
+        Reply::Fields(vec![("filters".into(), "3".into())]),
+        Reply::Text("two\nlines".into()),
+        Reply::Error(Error::new(ErrorCode::OutcomeUnknown, "the disk\r\nfailed")),
+        // The rest cannot travel in the binary protocol.
+        Reply::Page { cursor: 9, names: vec![b"a".to_vec()] },
+        Reply::Many(vec![Reply::Done]),
+        Reply::Answers(Answers { values: vec![Answer::Refused], refusal: None }),
+        Reply::Answers(Answers::default()),
+    ]
+}
+
+const TTL: Ttl = Ttl { remaining: Duration::from_millis(89_400), at_unix_ms: 1_800_000_000_600 };
+
+fn execute(request: &Request, log: &mut Vec<String>) -> Reply {
+    match request {
+        Request::Nothing => return Reply::Done,
+        Request::Keys(request) => return execute_keys(request, log),
+        Request::Transaction(all) => {
+            return Reply::Many(all.iter().map(|request| execute(request, log)).collect());
+        }
+        Request::DropExisting { names } | Request::CountExisting { names } => {
+            log.extend(names.iter().map(|name| name.escape_ascii().to_string()));
+            return Reply::Number(names.len() as u64);
+        }
+        _ => log.push(format!("{request:?}")),
+    }
+    match request {
+        Request::Info { name: b"missing" }
+        | Request::Ttl { name: b"missing" }
+        | Request::Expire { name: b"missing", .. }
+        | Request::Rename { from: b"missing", .. } => no_such_filter(),
+        Request::Info { name } => Reply::Info(info(name)),
+        Request::Ttl { .. } => Reply::Ttl(Some(TTL)),
+        Request::List { .. } => Reply::List(vec![row(b"users"), row(b"a b\n")]),
+        Request::Scan(_) => Reply::Page { cursor: 0, names: vec![b"users".to_vec()] },
+        Request::Stats => Reply::Fields(vec![("filters".into(), "2".into())]),
+        Request::Expire { .. } | Request::Persist { .. } | Request::CountFilters => {
+            Reply::Number(1)
+        }
+        _ => Reply::Done,
+    }
+}
+
+fn execute_keys(request: &KeyRequest, log: &mut Vec<String>) -> Reply {
+    let KeyRequest { op, name, keys, if_missing, after_refusal, .. } = request;
+    for key in keys.iter() {
+        log.push(format!("{op:?} {} [{}] {if_missing:?}", name.escape_ascii(), key.escape_ascii()));
+    }
+    if *name == b"missing" && *if_missing == IfMissing::Fail {
+        return no_such_filter();
+    }
+    if *op == KeyOp::Count {
+        return Reply::Number(2);
+    }
+    let mut answers = Answers::default();
+    for key in keys.iter() {
+        if !key.starts_with(b"!") {
+            answers.values.push(Answer::from(key.last().is_some_and(|byte| byte % 2 == 1)));
+            continue;
+        }
+        answers.values.push(Answer::Refused);
+        answers.refusal = Some(Error::new(ErrorCode::Full, "full"));
+        if *after_refusal == AfterRefusal::Stop {
+            break;
+        }
+    }
+    Reply::Answers(answers)
+}
+
+fn no_such_filter() -> Reply {
+    Reply::Error(Error::new(ErrorCode::NoSuchFilter, "no such filter"))
+}
+
+fn row(name: &[u8]) -> ListRow {
+    ListRow { name: name.to_vec(), prob: 0.001, bytes: 2048, capacity: 1000, size: 3 }
+}
+
+fn info(name: &[u8]) -> Box<FilterInfo> {
+    Box::new(FilterInfo {
+        kind: if name == b"cuckoo" { Kind::Cuckoo } else { Kind::Bloom },
+        state: if name == b"damaged" { State::Damaged } else { State::Ready },
+        capacity: 1000,
+        size: 3,
+        prob: 1e-9,
+        rate: 2.5e-30,
+        fill: 0.25,
+        bytes: 2048,
+        layers: 1,
+        grow: 2,
+        loaded: true,
+        sync: Some(SyncMode::Disk),
+        counters: Counters {
+            check_hits: 1,
+            check_misses: 2,
+            set_hits: 3,
+            set_misses: 4,
+            page_ins: 5,
+            page_outs: 6,
+        },
+        details: vec![("removed".into(), "8".into())],
+    })
+}
