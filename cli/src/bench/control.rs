@@ -25,11 +25,17 @@ pub struct Control<'a> {
 
 impl<'a> Control<'a> {
     pub fn connect(target: &'a Target) -> Result<Self> {
-        let socket = TcpStream::connect(&target.address)
+        let mut socket = TcpStream::connect(&target.address)
             .with_context(|| format!("cannot connect to {}", target.address))?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(PATIENCE))?;
         socket.set_write_timeout(Some(PATIENCE))?;
+
+        let (greeting, reply_bytes) = target.wire.greeting();
+        let mut reply = vec![0; reply_bytes];
+        socket.write_all(greeting)?;
+        socket.read_exact(&mut reply).context("the server did not return the greeting")?;
+        ensure!(reply.starts_with(greeting), "the server does not speak this protocol");
         Ok(Self { target, socket })
     }
 
@@ -52,7 +58,7 @@ impl<'a> Control<'a> {
             };
             ensure!(length > 0, "the server closed the connection");
             input.extend_from_slice(&chunk[..length]);
-            while let Some((outcome, length)) = wire.read_outcome(&input)? {
+            while let Some((outcome, length)) = wire.read_outcome(&input) {
                 outcomes.push(outcome);
                 input.drain(..length);
             }

@@ -25,12 +25,18 @@ pub fn play(
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let target = Target { address: listener.local_addr()?.to_string(), ..like.clone() };
     let (command_bytes, reply) = (script.command_bytes(), like.wire.all_yes(flow.keys_per_command));
+    let (greeting, greeting_reply_bytes) = like.wire.greeting();
 
     let server = thread::spawn(move || -> Result<()> {
         process::pin_thread(core)?;
         let replies = reply.repeat(flow.in_flight);
         let (mut socket, _) = listener.accept()?;
         socket.set_nodelay(true)?;
+        let mut greeting = vec![0; greeting.len()];
+        socket.read_exact(&mut greeting)?;
+        greeting.resize(greeting_reply_bytes, 0);
+        socket.write_all(&greeting)?;
+
         let (mut input, mut unanswered_bytes) = (vec![0; 256 << 10], 0);
         while let length @ 1.. = socket.read(&mut input)? {
             unanswered_bytes += length;

@@ -1,5 +1,6 @@
 //! As much of each protocol's client side as the workloads need.
 
+mod binary;
 mod resp;
 mod text;
 
@@ -14,7 +15,7 @@ const PROB: &str = "0.0001";
 
 /// The protocol with the given name.
 pub fn named(name: &str) -> Option<&'static dyn Wire> {
-    let wires: [&dyn Wire; 2] = [&text::Text, &resp::Resp];
+    let wires: [&dyn Wire; 3] = [&text::Text, &resp::Resp, &binary::Binary];
     wires.into_iter().find(|wire| wire.name() == name)
 }
 
@@ -50,10 +51,15 @@ pub struct Progress {
 pub trait Wire: Sync {
     fn name(&self) -> &'static str;
 
+    /// What a connection begins with, and the length of the server's reply, which begins alike.
+    fn greeting(&self) -> (&'static [u8], usize) {
+        (&[], 0)
+    }
+
     fn write_command(&self, target: &Target, command: Command, out: &mut Vec<u8>) -> Result<()>;
 
     /// The outcome at the start of `input` and its length, if all of it has arrived.
-    fn read_outcome(&self, input: &[u8]) -> Result<Option<(Outcome, usize)>>;
+    fn read_outcome(&self, input: &[u8]) -> Option<(Outcome, usize)>;
 
     /// Writes one command, in its single-key form if there is one key.
     fn write_keys(
@@ -124,6 +130,7 @@ mod tests {
         for (protocol, key_count, replies) in [
             ("text", 1, "Yes\nNo\nNo\nYes\n"),
             ("text", 2, "Yes No\nNo Yes\n"),
+            ("binary", 2, "\x06\0\0\0\x01\x02\0\0\0\x01\x06\0\0\0\x01\x02\0\0\0\x02"),
             ("resp", 1, ":1\r\n:0\r\n:0\r\n:1\r\n"),
             ("resp", 2, "*2\r\n:1\r\n:0\r\n*2\r\n:0\r\n:1\r\n"),
         ] {
@@ -141,6 +148,8 @@ mod tests {
             ("text", 1, "Not now\n"),
             ("text", 2, "Yes\n"),
             ("text", 2, "Yes No No\n"),
+            ("binary", 2, "\x06\0\0\0\x01\x01\0\0\0\x01"),
+            ("binary", 1, "\x08\0\0\0\x03\x05\0\x01\0\0\0?"),
             ("resp", 1, ":-1\r\n"),
             ("resp", 2, "*1\r\n:1\r\n"),
             ("resp", 2, "*2\r\n:1\r\n-ERR non scaling filter is full\r\n"),

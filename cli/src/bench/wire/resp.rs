@@ -33,9 +33,9 @@ impl Wire for Resp {
         Ok(())
     }
 
-    fn read_outcome(&self, input: &[u8]) -> Result<Option<(Outcome, usize)>> {
+    fn read_outcome(&self, input: &[u8]) -> Option<(Outcome, usize)> {
         let outcome = |line: String| if line.starts_with(['+', ':']) { Ok(()) } else { Err(line) };
-        Ok(super::first_line(input).map(|(line, length)| (outcome(line), length)))
+        super::first_line(input).map(|(line, length)| (outcome(line), length))
     }
 
     fn write_keys(

@@ -18,9 +18,9 @@ impl Wire for Text {
         Ok(writeln!(out, "{}", words(target, command).join(" "))?)
     }
 
-    fn read_outcome(&self, input: &[u8]) -> Result<Option<(Outcome, usize)>> {
+    fn read_outcome(&self, input: &[u8]) -> Option<(Outcome, usize)> {
         let outcome = |line| if line == "Done" { Ok(()) } else { Err(line) };
-        Ok(super::first_line(input).map(|(line, length)| (outcome(line), length)))
+        super::first_line(input).map(|(line, length)| (outcome(line), length))
     }
 
     fn write_keys(
