@@ -1,0 +1,94 @@
+//! The catalogue: which filters exist, and where in the log to go on from.
+//!
+//! Its rows may be newer than its position. Records set rows to absolute values, so replaying the
+//! log over them ends in the same state.
+
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use super::disk::{self, Disk, MAX_NUMBER};
+use super::frame::{FrameReader, Payload};
+use super::record::{self, FilterId, Row};
+use super::{Faults, StorageError, preamble};
+
+pub const PATH: &str = "catalogue";
+const MAGIC: &preamble::Magic = b"maybeCAT";
+
+#[derive(Serialize, Deserialize)]
+enum Item {
+    Row(Box<Row>),
+    /// Comes last, so that a file cut between rows is noticed.
+    End {
+        next_id: FilterId,
+    },
+}
+
+/// A catalogue being put together.
+pub struct Draft {
+    bytes: Vec<u8>,
+    item: Vec<u8>,
+}
+
+impl Draft {
+    pub fn new(log_position: u64) -> Self {
+        Self { bytes: preamble::encode(MAGIC, log_position).to_vec(), item: Vec::new() }
+    }
+
+    pub fn push(&mut self, row: Row) {
+        self.push_item(&Item::Row(Box::new(row)));
+    }
+
+    /// Durably replaces the catalogue, and returns its size.
+    pub fn commit(mut self, disk: &dyn Disk, next_id: FilterId) -> io::Result<u64> {
+        self.push_item(&Item::End { next_id });
+        disk::replace(disk, PATH, &[&self.bytes])?;
+        Ok(self.bytes.len() as u64)
+    }
+
+    fn push_item(&mut self, item: &Item) {
+        self.item.clear();
+        record::encode(item, &mut self.item);
+        Payload::new(&self.item).write(self.bytes.len() as u64, &mut self.bytes);
+    }
+}
+
+/// What could be read of a catalogue.
+#[derive(Default)]
+pub struct Catalogue {
+    pub log_position: Option<u64>,
+    pub next_id: FilterId,
+    pub rows: Vec<Row>,
+}
+
+/// Reads every row that is intact. `None` means that there is no file.
+pub fn read(disk: &dyn Disk, faults: &mut Faults) -> Result<Option<Catalogue>, StorageError> {
+    let Some(mut file) = disk::if_present(disk.open(PATH))? else { return Ok(None) };
+    let size_bytes = file.size_bytes()?;
+    let log_position = preamble::read(&mut file, MAGIC, PATH)?;
+    if log_position.is_none() {
+        faults.note(PATH, 0, "its first bytes are missing or altered");
+    }
+    let mut catalogue = Catalogue { log_position, ..Catalogue::default() };
+    let mut frames = FrameReader::new(file, preamble::BYTES, size_bytes);
+    let mut ended = false;
+    while !frames.at_end() {
+        let offset = frames.position();
+        match frames.read()?.map(postcard::from_bytes) {
+            Some(Ok(Item::Row(row))) if row.is_plausible() => catalogue.rows.push(*row),
+            Some(Ok(Item::End { next_id })) if next_id <= MAX_NUMBER => {
+                catalogue.next_id = next_id;
+                ended = true;
+            }
+            Some(_) => faults.note(PATH, offset, "a row makes no sense"),
+            None => {
+                faults.note(PATH, offset, "a row is cut short or fails its checksum");
+                frames.skip_fault()?;
+            }
+        }
+    }
+    if !ended {
+        faults.note(PATH, size_bytes, "its end is missing");
+    }
+    Ok(Some(catalogue))
+}

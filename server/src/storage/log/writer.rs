@@ -1,0 +1,123 @@
+//! Puts the log's frames on disk.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use super::{Tail, segment};
+use crate::storage::disk::{self, Disk, File};
+use crate::storage::preamble;
+
+/// Buffers that a burst has grown past this are given back.
+const KEPT_BUFFER_BYTES: usize = 4 << 20;
+
+pub struct Writer {
+    disk: Arc<dyn Disk>,
+    /// `None` before the first write and after a failure.
+    files: Option<Files>,
+    synced: u64,
+    /// The frames from `synced` on.
+    unsynced: Vec<u8>,
+    /// How many of those bytes the segment has been given.
+    written_bytes: usize,
+}
+
+struct Files {
+    segment: Box<dyn File>,
+    segment_start: u64,
+    mark: Box<dyn File>,
+    mark_is_synced: bool,
+}
+
+impl Writer {
+    pub fn new(disk: Arc<dyn Disk>, tail: Tail) -> Self {
+        Self { disk, files: None, synced: tail.synced, unsynced: tail.frames, written_bytes: 0 }
+    }
+
+    pub fn written(&self) -> u64 {
+        self.synced + self.written_bytes as u64
+    }
+
+    pub fn synced(&self) -> u64 {
+        self.synced
+    }
+
+    pub fn has_segment(&self) -> bool {
+        self.files.is_some()
+    }
+
+    /// Takes over the frames that follow those taken before.
+    pub fn take(&mut self, frames: &mut Vec<u8>) {
+        if self.unsynced.is_empty() {
+            std::mem::swap(&mut self.unsynced, frames);
+        } else {
+            self.unsynced.append(frames);
+        }
+    }
+
+    /// Hands every frame taken to the kernel.
+    pub fn write(&mut self) -> io::Result<()> {
+        let Some(files) = &mut self.files else { return self.begin_segment() };
+        files.segment.write_all(&self.unsynced[self.written_bytes..])?;
+        self.written_bytes = self.unsynced.len();
+        Ok(())
+    }
+
+    /// Syncs what [`Writer::write`] has just written.
+    pub fn sync(&mut self) -> io::Result<()> {
+        let Some(files) = self.files.as_mut().filter(|_| self.written_bytes > 0) else {
+            return Ok(());
+        };
+        files.segment.sync()?;
+        // The mark is true once the frames are synced. It needs no sync of its own before they
+        // are acknowledged: one that lags only makes recovery less suspicious.
+        let mark = preamble::encode(segment::MARK_MAGIC, self.synced + self.written_bytes as u64);
+        files.mark_is_synced = false;
+        let marked = files.mark.write_at(0, &mark);
+        self.forget_synced_frames();
+        marked
+    }
+
+    pub fn sync_mark(&mut self) -> io::Result<()> {
+        if let Some(files) = self.files.as_mut().filter(|files| !files.mark_is_synced) {
+            files.mark.sync()?;
+            files.mark_is_synced = true;
+        }
+        Ok(())
+    }
+
+    /// Makes sure that a segment starts at the synced position, and returns it.
+    pub fn roll(&mut self) -> io::Result<u64> {
+        let position = self.synced;
+        if self.files.as_ref().is_none_or(|files| files.segment_start != position) {
+            self.begin_segment()?;
+        }
+        Ok(position)
+    }
+
+    /// After a failure, what the files hold past the synced position is unknown.
+    pub fn abandon_files(&mut self) {
+        self.files = None;
+        self.written_bytes = 0;
+    }
+
+    /// Starts a segment at the synced position. It appears with every unsynced frame already in
+    /// it, because it hides the old segment's copy of them, which may have been acknowledged.
+    fn begin_segment(&mut self) -> io::Result<()> {
+        let (disk, segment_start) = (&*self.disk, self.synced);
+        let preamble = preamble::encode(segment::MAGIC, segment_start);
+        let segment =
+            disk::replace(disk, &segment::path(segment_start), &[&preamble, &self.unsynced])?;
+        self.forget_synced_frames();
+        let mark = preamble::encode(segment::MARK_MAGIC, self.synced);
+        let mark = disk::replace(&*self.disk, segment::MARK_PATH, &[&mark])?;
+        self.files = Some(Files { segment, segment_start, mark, mark_is_synced: true });
+        Ok(())
+    }
+
+    fn forget_synced_frames(&mut self) {
+        self.synced += self.unsynced.len() as u64;
+        self.written_bytes = 0;
+        self.unsynced.clear();
+        self.unsynced.shrink_to(KEPT_BUFFER_BYTES);
+    }
+}

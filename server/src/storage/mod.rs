@@ -1,0 +1,83 @@
+//! The files of a data directory: the log, the catalogue and the filters' snapshots.
+//!
+//! The catalogue lists the filters as of one log position, and each filter's file holds every
+//! key record of that filter before it. The log holds everything after. `docs/storage.md`
+//! describes the formats.
+
+pub(crate) mod catalogue;
+pub(crate) mod disk;
+mod frame;
+pub(crate) mod inspect;
+pub(crate) mod local_disk;
+pub(crate) mod log;
+mod preamble;
+pub(crate) mod record;
+pub(crate) mod snapshot_file;
+pub(crate) mod survey;
+
+use std::io;
+use std::path::PathBuf;
+
+/// Why a data directory cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum StorageError {
+    /// The disk failed.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// Another process has the directory.
+    #[error("it is in use by {0}; stop that one, or choose another data directory")]
+    InUse(String),
+    /// A later release wrote the directory.
+    #[error(
+        "{path} has format version {found}, and this maybed reads up to version {supported}; \
+         run the newer release that wrote it"
+    )]
+    NewerVersion {
+        /// The file, within the directory.
+        path: String,
+        /// The file's version.
+        found: u32,
+        /// The newest version that this release reads.
+        supported: u32,
+    },
+    /// The log or the catalogue is damaged.
+    #[error(
+        "{0}; restore a copy of the directory, or run `maybed repair` on it to start again with \
+         every filter that may have lost keys marked damaged"
+    )]
+    Damaged(Fault),
+    /// There is nothing to verify or repair.
+    #[error("{} is not a maybed data directory", .0.display())]
+    NotADataDirectory(PathBuf),
+}
+
+/// A place where a file is not what was written.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{path} is damaged at offset {offset}: {cause}")]
+pub struct Fault {
+    /// The file, within the directory.
+    pub path: String,
+    /// How far into the file.
+    pub offset: u64,
+    /// What is wrong there.
+    pub cause: &'static str,
+}
+
+/// The faults met while reading a directory. A ruined file can hold any number, so only the
+/// first few are kept.
+#[derive(Debug, Default)]
+pub(crate) struct Faults(Vec<Fault>);
+
+impl Faults {
+    const MAX_KEPT: usize = 20;
+
+    pub fn note(&mut self, path: &str, offset: u64, cause: &'static str) {
+        if self.0.len() < Self::MAX_KEPT {
+            self.0.push(Fault { path: path.to_owned(), offset, cause });
+        }
+    }
+
+    pub fn as_slice(&self) -> &[Fault] {
+        &self.0
+    }
+}

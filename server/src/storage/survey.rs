@@ -1,0 +1,130 @@
+//! Works out what a data directory holds from its catalogue and log. It changes nothing, reads no
+//! filter's file, and reads on past damage, so that start-up, `verify` and `repair` can share it.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::disk::Disk;
+use super::log::reader::{self, Location, Scan};
+use super::log::segment;
+use super::record::{FilterId, Name, Rebuild, Record, Row};
+use super::{Faults, StorageError, catalogue, snapshot_file};
+
+/// A filter, as of the end of the log.
+pub struct Found {
+    pub row: Row,
+    /// Its key records that the catalogue does not know to be in its file.
+    pub pending: Vec<Location>,
+}
+
+impl Found {
+    /// Where its last key record ends.
+    pub fn keys_position(&self) -> u64 {
+        let saved = self.row.saved.map_or(0, |saved| saved.position);
+        self.pending.last().map_or(saved, |location| location.frame_end)
+    }
+}
+
+pub struct Survey {
+    pub filters: BTreeMap<FilterId, Found>,
+    pub next_id: FilterId,
+    /// The log position from which the catalogue carries on.
+    pub log_start: u64,
+    pub log: Scan,
+    /// Files that belong to no filter: a crash came between a drop and their removal.
+    pub orphans: Vec<FilterId>,
+    pub faults: Faults,
+}
+
+/// A directory's catalogue, read but not yet brought up to date.
+pub struct Opening {
+    pub catalogue: catalogue::Catalogue,
+    pub file_ids: Vec<FilterId>,
+    pub faults: Faults,
+}
+
+impl Opening {
+    /// `None` means that nothing was ever stored in the directory.
+    pub fn read(disk: &dyn Disk) -> Result<Option<Self>, StorageError> {
+        let mut faults = Faults::default();
+        let file_ids = snapshot_file::ids(disk)?;
+        let catalogue = match catalogue::read(disk, &mut faults)? {
+            Some(catalogue) => catalogue,
+            // The first start writes the catalogue last, so a crash may leave an empty log.
+            None if file_ids.is_empty() && log_is_empty(disk)? => return Ok(None),
+            None => {
+                faults.note(catalogue::PATH, 0, "the file is missing");
+                catalogue::Catalogue::default()
+            }
+        };
+        Ok(Some(Self { catalogue, file_ids, faults }))
+    }
+
+    /// Replays the log over the catalogue.
+    pub fn survey(self, disk: &dyn Disk) -> Result<Survey, StorageError> {
+        let Self { catalogue, file_ids, mut faults } = self;
+        let log_start = match catalogue.log_position {
+            Some(position) => position,
+            None => segment::starts(disk)?.first().copied().unwrap_or(0),
+        };
+        let saved = catalogue.rows.iter().filter_map(|row| Some(row.saved?.position)).max();
+        let found = |row: Row| (row.id, Found { row, pending: Vec::new() });
+        let mut filters: BTreeMap<_, _> = catalogue.rows.into_iter().map(found).collect();
+        let mut last_id = filters.keys().last().max(file_ids.last()).copied().unwrap_or(0);
+        let mut visit = |record: Record, location| {
+            if let Record::Create(row) = &record {
+                last_id = last_id.max(row.id);
+            }
+            apply(&mut filters, record, location);
+        };
+        let log = reader::scan(disk, log_start, saved.unwrap_or(0), &mut faults, &mut visit)?;
+        call_off_broken_rebuilds(&mut filters);
+        let orphans = file_ids.into_iter().filter(|id| !filters.contains_key(id)).collect();
+        let next_id = catalogue.next_id.max(last_id + 1);
+        Ok(Survey { filters, next_id, log_start, log, orphans, faults })
+    }
+}
+
+fn log_is_empty(disk: &dyn Disk) -> Result<bool, StorageError> {
+    Ok(reader::scan(disk, 0, 0, &mut Faults::default(), &mut |_, _| {})?.extent == 0)
+}
+
+/// The catalogue may already show a record's effect, and may already lack a filter that a later
+/// record drops.
+fn apply(filters: &mut BTreeMap<FilterId, Found>, record: Record, location: Location) {
+    match record {
+        Record::Create(row) => match filters.get_mut(&row.id) {
+            Some(found) => found.row.listing = row.listing,
+            None => drop(filters.insert(row.id, Found { row: *row, pending: Vec::new() })),
+        },
+        Record::Relist { id, listing } => {
+            if let Some(found) = filters.get_mut(&id) {
+                found.row.listing = listing;
+            }
+        }
+        Record::Drop { id } => drop(filters.remove(&id)),
+        Record::Keys(keys) => {
+            let Some(found) = filters.get_mut(&keys.id) else { return };
+            if found.row.saved.is_none_or(|saved| saved.position < location.frame_end) {
+                found.row.summary.size = keys.size;
+                found.pending.push(location);
+            }
+        }
+    }
+}
+
+/// Only damage leaves half a rebuild. Without its link, the new filter can never be promoted.
+fn call_off_broken_rebuilds(filters: &mut BTreeMap<FilterId, Found>) {
+    let links: HashMap<Name, Rebuild> = filters
+        .values()
+        .filter_map(|found| {
+            Some((found.row.listing.name.clone(), found.row.listing.rebuild.clone()?))
+        })
+        .collect();
+    for Found { row, .. } in filters.values_mut() {
+        let name = row.listing.name.clone();
+        row.listing.rebuild.take_if(|link| match link {
+            Rebuild::Into(next) => links.get(next) != Some(&Rebuild::Of(name)),
+            Rebuild::Of(live) => links.get(live) != Some(&Rebuild::Into(name)),
+        });
+    }
+}
