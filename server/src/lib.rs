@@ -1,1 +1,24 @@
 //! The maybed server.
+//!
+//! ```text
+//! socket → connection → executor → store → filter
+//!              ↑                     ↓
+//!              └── reply waits ──── log → disk ← snapshots
+//! ```
+//!
+//! Runtime threads serve connections. One thread writes the log, one does the upkeep, and a
+//! request that must wait for the disk leaves the runtime while it does.
+
+mod clock;
+mod config;
+mod connection;
+mod executor;
+mod server;
+mod storage;
+mod store;
+
+pub use config::{Config, ConfigError, SETTINGS, Setting, Sources};
+pub use executor::settings_from_options;
+pub use server::{Server, ServerError};
+pub use storage::inspect::{Report, repair, verify};
+pub use storage::{Fault, StorageError};

@@ -1,0 +1,104 @@
+//! `maybed serve`: the server as a process.
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::{Arg, ArgMatches, Command, FromArgMatches, value_parser};
+use maybed_server::{Config, SETTINGS, Server, Sources};
+use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+/// A flag for each setting, made from the server's table of them.
+pub struct Args {
+    config: Option<PathBuf>,
+    flags: Vec<(&'static str, String)>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    let variables = std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).collect();
+    serve(Config::load(&Sources { file: args.config, variables, flags: args.flags })?)
+}
+
+fn serve(config: Config) -> anyhow::Result<()> {
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(config.log_level)
+        .with_target(false)
+        // The default is to panic when stderr is a full disk or a closed pipe.
+        .log_internal_errors(false)
+        .init();
+    raise_file_limit();
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(config.workers)
+        .thread_name("worker")
+        .enable_all()
+        .build()
+        .context("cannot start the runtime")?;
+    let outcome = runtime.block_on(async {
+        let stop = stop_signal().context("cannot handle signals")?;
+        Ok(Server::start(config)?.run(stop).await?)
+    });
+    runtime.shutdown_background();
+    outcome
+}
+
+/// Completes on SIGTERM or SIGINT.
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    // Handling these keeps them from killing the process, so a file size limit fails like a full
+    // disk, and closing a terminal does nothing.
+    for kind in [SignalKind::from_raw(Signal::XFSZ.as_raw()), SignalKind::hangup()] {
+        drop(signal(kind)?);
+    }
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+/// The usual soft limit of 1,024 is for programs that use `select`. If it cannot be raised, the
+/// server takes fewer connections and says so.
+fn raise_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+}
+
+impl clap::Args for Args {
+    fn augment_args(command: Command) -> Command {
+        let config = Arg::new("config")
+            .long("config")
+            .value_name("FILE")
+            .value_parser(value_parser!(PathBuf))
+            .help("A TOML file of settings. Flags beat MAYBED_* variables, which beat the file");
+        command.arg(config).args(SETTINGS.iter().map(|setting| {
+            Arg::new(setting.name)
+                .long(setting.flag())
+                .value_name(setting.value_name)
+                .help(setting.help)
+        }))
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl FromArgMatches for Args {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let flags = SETTINGS
+            .iter()
+            .filter_map(|setting| {
+                Some((setting.name, matches.get_one::<String>(setting.name)?.clone()))
+            })
+            .collect();
+        Ok(Self { config: matches.get_one("config").cloned(), flags })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|args| *self = args)
+    }
+}

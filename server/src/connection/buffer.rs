@@ -1,0 +1,88 @@
+//! A queue of bytes that holds next to no memory while its connection waits.
+//!
+//! A busy connection borrows a roomy buffer from its thread, and gives it back when it rests.
+
+use std::cell::RefCell;
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use bytes::BufMut;
+use tokio::io::AsyncRead;
+
+/// Also the most that one read takes in, which bounds the work of one turn.
+const SPARE_BYTES: usize = 128 << 10;
+const MAX_SPARES: usize = 8;
+
+thread_local! {
+    static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+}
+
+#[derive(Default)]
+pub struct Buffer {
+    bytes: Vec<u8>,
+    consumed: usize,
+}
+
+impl Buffer {
+    pub fn unread(&self) -> &[u8] {
+        &self.bytes[self.consumed..]
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.bytes.capacity()
+    }
+
+    pub fn consume(&mut self, count: usize) {
+        self.consumed += count;
+        if self.consumed == self.bytes.len() {
+            self.bytes.clear();
+            self.consumed = 0;
+        }
+    }
+
+    /// The vector to append to. What it already holds must be left alone.
+    pub fn tail(&mut self) -> &mut Vec<u8> {
+        if self.bytes.capacity() < SPARE_BYTES {
+            let spare = SPARES.with_borrow_mut(Vec::pop);
+            self.move_to(spare.unwrap_or_else(|| Vec::with_capacity(SPARE_BYTES)));
+        } else if self.consumed > 0 && self.consumed >= self.unread().len() {
+            // Moving no more than was consumed keeps the total cost linear.
+            self.bytes.drain(..self.consumed);
+            self.consumed = 0;
+        }
+        &mut self.bytes
+    }
+
+    /// Reads once. Zero bytes is the end of the stream.
+    pub fn poll_fill(
+        &mut self,
+        stream: Pin<&mut impl AsyncRead>,
+        context: &mut Context,
+    ) -> Poll<io::Result<usize>> {
+        let bytes = self.tail();
+        bytes.reserve(SPARE_BYTES / 4);
+        tokio_util::io::poll_read_buf(stream, context, &mut bytes.limit(SPARE_BYTES))
+    }
+
+    /// Keeps only what is unread, unless there is so much that copying it would cost too much.
+    pub fn rest(&mut self) {
+        if self.bytes.capacity() >= SPARE_BYTES && self.unread().len() <= SPARE_BYTES / 4 {
+            self.move_to(Vec::with_capacity(self.unread().len()));
+        }
+    }
+
+    fn move_to(&mut self, mut other: Vec<u8>) {
+        other.extend_from_slice(self.unread());
+        self.consumed = 0;
+        let mut old = std::mem::replace(&mut self.bytes, other);
+        if old.capacity() == SPARE_BYTES {
+            old.clear();
+            SPARES.with_borrow_mut(|spares| {
+                if spares.len() < MAX_SPARES {
+                    spares.push(old);
+                }
+            });
+        }
+    }
+}

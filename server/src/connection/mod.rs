@@ -1,0 +1,200 @@
+//! One caller's connection: read, execute all that arrived, write once.
+//!
+//! A reply that waits for the log does not stop later requests from being executed. It only holds
+//! back the replies behind it.
+
+mod buffer;
+mod limits;
+mod outbox;
+
+use std::future::poll_fn;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use maybed_protocol::{Decoder, Error, ErrorCode};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use self::buffer::Buffer;
+pub use self::limits::{Connections, Seat};
+use self::outbox::Outbox;
+use crate::executor::{Executor, Shared};
+
+/// A caller with this much of its replies unread is no longer read from.
+const MAX_UNSENT_BYTES: usize = 4 << 20;
+/// A decoder may keep this much scratch space while its connection is idle.
+const IDLE_DECODER_BYTES: usize = 1024;
+/// How long a caller that is being sent away gets to show its protocol, or to read its last reply.
+const FAREWELL_TIMEOUT: Duration = Duration::from_millis(500);
+
+/// Serves a connection until it closes, or until `stop` is cancelled and its replies are out.
+pub async fn serve<S>(stream: S, shared: &Shared, seat: Seat, stop: &CancellationToken)
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+{
+    let mut connection = Connection {
+        stream,
+        shared,
+        decoder: Decoder::new(seat.id(), shared.config.max_request_bytes),
+        executor: Executor::new(shared),
+        input: Buffer::default(),
+        outbox: Outbox::default(),
+        seat,
+        reading: true,
+        has_unread_requests: false,
+    };
+    match connection.run(stop).await {
+        Ok(()) => Box::pin(linger(connection.stream)).await,
+        Err(error) => tracing::debug!("a connection broke: {error}"),
+    }
+}
+
+/// Tells a caller, in its own protocol if it speaks soon, why it is not served.
+pub async fn turn_away<S>(mut stream: S, error: Error, patient: bool)
+where
+    S: AsyncRead + AsyncWrite + Unpin,
+{
+    let wait = if patient { FAREWELL_TIMEOUT } else { Duration::ZERO };
+    let first_byte = timeout(wait, stream.read_u8()).await.ok().and_then(Result::ok);
+    let farewell = Decoder::new(0, 1).fatal(first_byte, &error).farewell;
+    if stream.write_all(&farewell).await.is_ok() && patient {
+        linger(stream).await;
+    }
+}
+
+/// Closing with input unread resets the connection, which can destroy the last reply in transit.
+async fn linger(mut stream: impl AsyncRead + AsyncWrite + Unpin) {
+    let drain = async {
+        stream.shutdown().await?;
+        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+    };
+    let _ = timeout(FAREWELL_TIMEOUT, drain).await;
+}
+
+struct Connection<'a, S> {
+    stream: S,
+    shared: &'a Shared,
+    seat: Seat,
+    decoder: Decoder,
+    executor: Executor<'a>,
+    input: Buffer,
+    outbox: Outbox,
+    /// False once the caller has finished or is being sent away, or the server is stopping.
+    reading: bool,
+    /// The input may hold whole requests that have not been executed.
+    has_unread_requests: bool,
+}
+
+impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
+    async fn run(&mut self, stop: &CancellationToken) -> io::Result<()> {
+        let log = &self.shared.store.log;
+        let mut stopped = pin!(stop.cancelled());
+        loop {
+            if self.has_unread_requests && !self.is_congested() {
+                self.execute_input().await;
+            }
+            self.outbox.release(log);
+            if !self.reading && !self.has_unread_requests && self.outbox.is_empty() {
+                return Ok(());
+            }
+            let awaited = self.outbox.awaited();
+            let mut settled = pin!(awaited.map(|ticket| log.settled(ticket)));
+            poll_fn(|context| {
+                if self.reading && stopped.as_mut().poll(context).is_ready() {
+                    self.reading = false;
+                    return Poll::Ready(Ok(()));
+                }
+                let moved = self.poll_socket(context)?;
+                let settled = settled.as_mut().as_pin_mut().map(|settled| settled.poll(context));
+                if moved || settled == Some(Poll::Ready(())) {
+                    return Poll::Ready(Ok::<_, io::Error>(()));
+                }
+                self.rest();
+                Poll::Pending
+            })
+            .await?;
+        }
+    }
+
+    async fn execute_input(&mut self) {
+        let log = &self.shared.store.log;
+        while self.has_unread_requests && self.outbox.unsent_bytes() < MAX_UNSENT_BYTES {
+            match self.decoder.decode(self.input.unread()) {
+                Ok(Some(frame)) => {
+                    let (reply, ticket) = self.executor.execute(&frame.request).await;
+                    let (consumed, closes) = (frame.consumed, frame.form.closes());
+                    self.outbox.push(frame.form, &reply, ticket, log);
+                    self.input.consume(consumed);
+                    if closes {
+                        self.close_with(&[]);
+                    }
+                }
+                Ok(None) => self.has_unread_requests = false,
+                Err(fatal) => self.close_with(&fatal.farewell),
+            }
+        }
+        self.outbox.request_sync(log);
+        self.account();
+        let held_bytes = self.input.unread().len() + self.decoder.held_bytes();
+        if !self.has_unread_requests && self.seat.must_refuse(held_bytes) {
+            let message = "the server's memory for unfinished requests is used up: try again later";
+            let fatal = self.decoder.fatal(None, &Error::new(ErrorCode::Overloaded, message));
+            self.close_with(&fatal.farewell);
+        }
+    }
+
+    /// Writes and reads what the socket allows. Returns whether there is something new to do.
+    fn poll_socket(&mut self, context: &mut Context) -> io::Result<bool> {
+        let mut stream = Pin::new(&mut self.stream);
+        while !self.outbox.sendable().is_empty() {
+            match stream.as_mut().poll_write(context, self.outbox.sendable())? {
+                Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Poll::Ready(sent) => self.outbox.mark_sent(sent),
+                Poll::Pending => break,
+            }
+        }
+        let flushed = stream.poll_flush(context)?.is_ready();
+        if self.is_congested() {
+            return Ok(false);
+        }
+        if self.has_unread_requests || !self.reading {
+            return Ok(self.has_unread_requests || flushed && self.outbox.is_empty());
+        }
+        match self.input.poll_fill(Pin::new(&mut self.stream), context)? {
+            Poll::Ready(0) => self.reading = false,
+            Poll::Ready(_) => self.has_unread_requests = true,
+            Poll::Pending => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn is_congested(&self) -> bool {
+        let unsent_bytes = self.outbox.unsent_bytes();
+        unsent_bytes >= MAX_UNSENT_BYTES || self.seat.must_refuse(unsent_bytes)
+    }
+
+    /// Gives back the memory that a waiting connection does not need.
+    fn rest(&mut self) {
+        self.input.rest();
+        self.outbox.rest();
+        if self.decoder.held_bytes() > IDLE_DECODER_BYTES {
+            self.decoder.shrink();
+        }
+        self.account();
+    }
+
+    fn account(&mut self) {
+        self.seat
+            .hold(self.input.held_bytes() + self.outbox.held_bytes() + self.decoder.held_bytes());
+    }
+
+    fn close_with(&mut self, farewell: &[u8]) {
+        self.outbox.push_bytes(farewell);
+        self.input = Buffer::default();
+        self.reading = false;
+        self.has_unread_requests = false;
+    }
+}

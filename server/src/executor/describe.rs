@@ -1,0 +1,198 @@
+//! Requests that only look: `info`, `list`, `stats` and their Redis cousins.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use maybed_protocol::{
+    Error, ErrorCode, FilterInfo, Keys, Kind, ListRow, Options, Reply, Scan, Ttl, escape_name,
+    format_duration, glob_matches,
+};
+
+use super::stalls::COMMAND_WORK;
+use super::{Executor, options};
+use crate::storage::record::{Name, Rebuild};
+use crate::store::{Description, Entry};
+
+/// Looking at more filters than this takes too long for a runtime thread.
+const MAX_QUICK_FILTERS: usize = 512;
+/// The last moment that RFC 3339 can write.
+const MAX_TIME_MS: u64 = 253_402_300_799_000;
+
+type Page = Vec<(Name, Arc<Entry>)>;
+
+impl Executor<'_> {
+    pub(super) async fn info(&mut self, name: &[u8]) -> Result<Reply, Error> {
+        let found = self.retry(|store, claim| store.describe(name, claim.as_deref())).await?;
+        let options = options::options_of(&found.definition);
+        let summary = found.summary;
+        Ok(Reply::Info(Box::new(FilterInfo {
+            kind: options.kind.unwrap_or(Kind::Bloom),
+            state: found.state,
+            capacity: summary.capacity,
+            size: summary.size,
+            prob: found.definition.settings.prob,
+            rate: summary.rate,
+            fill: summary.fill,
+            bytes: summary.bytes,
+            layers: summary.layers,
+            grow: found.definition.settings.growth,
+            loaded: found.loaded,
+            sync: found.sync,
+            counters: found.counters,
+            details: self.details(&found, options),
+        })))
+    }
+
+    fn details(&self, found: &Description, options: Options) -> Vec<(String, String)> {
+        let removes = options.kind.map(Kind::family) == Some(maybed_protocol::Family::Cuckoo);
+        let cuckoo = options.kind == Some(Kind::Cuckoo);
+        let not_shown_elsewhere = Options {
+            kind: None,
+            capacity: None,
+            prob: None,
+            grow: None,
+            in_memory: None,
+            sync: None,
+            ..options
+        };
+        let words = not_shown_elsewhere.to_words();
+        let mut details: Vec<_> = words
+            .iter()
+            .filter_map(|word| word.split_once('='))
+            .map(|(n, v)| field(n, v))
+            .collect();
+        details.extend(removes.then(|| field("removed", found.summary.removed)));
+        details.extend(cuckoo.then(|| field("buckets", found.summary.buckets)));
+        let ttl = found.listing.expires_at_ms.map(|at_ms| self.ttl_until(at_ms));
+        details.extend(ttl.map(|ttl| field("ttl", format_duration(ttl.remaining))));
+        details.extend(found.listing.rebuild.as_ref().map(|link| match link {
+            Rebuild::Into(next) => field("rebuild_into", escape_name(next)),
+            Rebuild::Of(live) => field("rebuild_of", escape_name(live)),
+        }));
+        details.extend(
+            self.snapshot_fields(found.saved.map(|saved| saved.at_ms), found.snapshot_failed),
+        );
+        details
+    }
+
+    pub(super) fn stats(&self) -> Reply {
+        let (store, connections) = (&self.shared.store, &self.shared.connections);
+        let status = store.checkpoint_status();
+        let mut fields = vec![
+            field("version", env!("CARGO_PKG_VERSION")),
+            field("uptime_seconds", (store.clock.now_ms() - self.shared.started_at_ms) / 1000),
+            field("filters", store.filter_count()),
+            field("connections", connections.open()),
+            field("max_connections", connections.limit()),
+            field("max_request_bytes", self.shared.config.max_request_bytes),
+            field("buffer_bytes", connections.buffer_bytes()),
+            field("memory_bytes", store.budget.used()),
+            field("max_memory_bytes", store.budget.limit()),
+            field("sync", self.shared.config.sync),
+            field("writes", if store.log.failure().is_some() { "refused" } else { "accepted" }),
+            field("snapshot_failures", status.failures),
+        ];
+        fields.extend(self.snapshot_fields(status.succeeded_at_ms, status.last_failed));
+        Reply::Fields(fields)
+    }
+
+    fn snapshot_fields(&self, at_ms: Option<u64>, failed: bool) -> [(String, String); 3] {
+        let time = at_ms.map_or("never".to_owned(), |at_ms| {
+            let time = SystemTime::UNIX_EPOCH + Duration::from_millis(at_ms.min(MAX_TIME_MS));
+            humantime::format_rfc3339_seconds(time).to_string()
+        });
+        let result = if failed { "failed" } else { at_ms.map_or("none", |_| "ok") };
+        [
+            field("last_snapshot", time),
+            field("last_snapshot_result", result),
+            field("log_bytes", self.shared.store.log_bytes()),
+        ]
+    }
+
+    pub(super) async fn ttl(&mut self, name: &[u8]) -> Result<Reply, Error> {
+        let (_, listing) = self.retry(|store, claim| store.find(name, claim.as_deref())).await?;
+        Ok(Reply::Ttl(listing.expires_at_ms.map(|at_ms| self.ttl_until(at_ms))))
+    }
+
+    fn ttl_until(&self, at_ms: u64) -> Ttl {
+        let clock = &self.shared.store.clock;
+        Ttl {
+            remaining: Duration::from_millis(at_ms.saturating_sub(clock.now_ms())),
+            at_unix_ms: at_ms.saturating_add_signed(clock.wall_lead_ms()),
+        }
+    }
+
+    pub(super) async fn count_existing(&mut self, names: Keys<'_>) -> Result<Reply, Error> {
+        let mut count = 0;
+        for name in names.iter() {
+            match self.retry(|store, claim| store.find(name, claim.as_deref())).await {
+                Ok(_) => count += 1,
+                Err(error) if error.code == ErrorCode::NoSuchFilter => {}
+                Err(error) => return Err(error),
+            }
+            self.pace(COMMAND_WORK / 8).await;
+        }
+        Ok(Reply::Number(count))
+    }
+
+    pub(super) async fn count_filters(&mut self) -> Reply {
+        self.with_page(0, usize::MAX, true, |page, _| Reply::Number(page.len() as u64)).await
+    }
+
+    pub(super) async fn list(&mut self, prefix: &[u8]) -> Reply {
+        let store = &self.shared.store;
+        self.with_page(0, usize::MAX, true, |mut page, _| {
+            page.retain(|(name, _)| name.starts_with(prefix));
+            page.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+            let row = |(name, entry): &(Name, Arc<Entry>)| {
+                let summary = store.glance(entry).summary;
+                ListRow {
+                    name: name.to_vec(),
+                    prob: entry.definition.settings.prob,
+                    bytes: summary.bytes,
+                    capacity: summary.capacity,
+                    size: summary.size,
+                }
+            };
+            Reply::List(page.iter().map(row).collect())
+        })
+        .await
+    }
+
+    pub(super) async fn scan(&mut self, scan: &Scan<'_>) -> Reply {
+        let count = usize::try_from(scan.count).unwrap_or(usize::MAX).max(1);
+        // Matching costs up to the pattern's length times the name's.
+        let cheap = scan.pattern.is_none_or(|pattern| pattern.len() <= 32);
+        self.with_page(scan.cursor, count, cheap, |page, next| {
+            let wanted = |(name, entry): &&(Name, Arc<Entry>)| {
+                scan.family.is_none_or(|family| family == entry.family())
+                    && scan.pattern.is_none_or(|pattern| glob_matches(pattern, name))
+            };
+            let names = page.iter().filter(wanted).map(|(name, _)| name.to_vec()).collect();
+            Reply::Page { cursor: next.unwrap_or(0), names }
+        })
+        .await
+    }
+
+    /// `cheap` says that `look` spends little on each filter.
+    async fn with_page(
+        &mut self,
+        cursor: u64,
+        count: usize,
+        cheap: bool,
+        look: impl FnOnce(Page, Option<u64>) -> Reply,
+    ) -> Reply {
+        let store = &self.shared.store;
+        let filters = count.min(store.filter_count());
+        self.pace(filters.min(MAX_QUICK_FILTERS) * 8).await;
+        let work = || {
+            let (page, next) = store.page(cursor, count, self.claim.as_deref());
+            look(page, next)
+        };
+        if cheap && filters <= MAX_QUICK_FILTERS { work() } else { self.slowly(work).await }
+    }
+}
+
+fn field(name: &str, value: impl ToString) -> (String, String) {
+    (name.to_owned(), value.to_string())
+}

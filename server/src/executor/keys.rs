@@ -1,0 +1,117 @@
+//! Key requests, cut into runs so that no lock is held and no thread is kept for long.
+
+use maybed_filter::Change;
+use maybed_protocol::{
+    AfterRefusal, Answer, Answers, Error, ErrorCode, IfMissing, KeyOp, KeyRequest, Options, Reply,
+};
+
+use super::Executor;
+use super::stalls::Stalls;
+use crate::store::{Stop, Target};
+
+/// The most keys that are handled under one taking of a filter's lock.
+const RUN_KEYS: usize = 1024;
+/// What a run costs besides its keys, in keys.
+const RUN_WORK: usize = 8;
+
+impl Executor<'_> {
+    pub(super) async fn keys(&mut self, request: &KeyRequest<'_>) -> Result<Reply, Error> {
+        let change = match request.op {
+            KeyOp::Check => None,
+            KeyOp::Add => Some(Change::Add),
+            KeyOp::AddNew => Some(Change::AddNew),
+            KeyOp::Remove => Some(Change::Remove),
+            KeyOp::Count => return Box::pin(self.count(request)).await,
+        };
+        let store = &*self.shared.store;
+        let keys = request.keys;
+        let mut target = Target::new(request.name, request.family);
+        let mut answers = Answers { values: Vec::with_capacity(keys.len()), refusal: None };
+        let mut stalls = Stalls::default();
+        loop {
+            let start = answers.values.len();
+            let run = start..keys.len().min(start + RUN_KEYS);
+            let epoch = store.progress.epoch();
+            let (claim, out) = (self.claim.as_deref_mut(), &mut answers.values);
+            let outcome = match change {
+                None => store.check(&mut target, claim.as_deref(), keys.slice(run), out),
+                Some(change) => store.change(&mut target, claim, change, (keys, run), out),
+            };
+            self.ticket.merge(target.ticket);
+            let more = match outcome {
+                Ok(()) => true,
+                Err(stop) => {
+                    Box::pin(self.after_stop(request, stop, epoch, &mut stalls, &mut answers))
+                        .await?
+                }
+            };
+            self.pace(answers.values.len() - start + RUN_WORK).await;
+            if !more || answers.values.len() == keys.len() {
+                return Ok(Reply::Answers(answers));
+            }
+        }
+    }
+
+    /// Returns whether to go on with the keys that have no answer yet.
+    async fn after_stop(
+        &mut self,
+        request: &KeyRequest<'_>,
+        stop: Stop,
+        epoch: u64,
+        stalls: &mut Stalls,
+        answers: &mut Answers,
+    ) -> Result<bool, Error> {
+        let key_count = request.keys.len();
+        let outcome = match self.get_past(stop, epoch, stalls).await {
+            Err(error) if error.code == ErrorCode::NoSuchFilter => match &request.if_missing {
+                IfMissing::Fail => Err(error),
+                IfMissing::AnswerNo => {
+                    answers.values.resize(key_count, Answer::No);
+                    Ok(())
+                }
+                IfMissing::CreateDefault(family) => {
+                    self.create_if_missing(request, &Options::redis_defaults(*family)).await
+                }
+                IfMissing::Create(options) => self.create_if_missing(request, options).await,
+            },
+            other => other,
+        };
+        let Err(error) = outcome else { return Ok(true) };
+        let about_one_key = error.code == ErrorCode::Full;
+        if answers.values.is_empty() && !about_one_key {
+            return Err(error);
+        }
+        answers.refusal = Some(error);
+        answers.values.push(Answer::Refused);
+        if request.after_refusal == AfterRefusal::Continue && !about_one_key {
+            answers.values.resize(key_count, Answer::Refused);
+        }
+        Ok(request.after_refusal == AfterRefusal::Continue)
+    }
+
+    async fn create_if_missing(
+        &mut self,
+        request: &KeyRequest<'_>,
+        options: &Options,
+    ) -> Result<(), Error> {
+        match self.create(request.name, options, None).await {
+            Err(error) if error.code == ErrorCode::Exists => Ok(()),
+            other => other,
+        }
+    }
+
+    async fn count(&mut self, request: &KeyRequest<'_>) -> Result<Reply, Error> {
+        let key = request.keys.iter().next().unwrap_or_default();
+        let mut target = Target::new(request.name, request.family);
+        self.pace(RUN_WORK).await;
+        match self.retry(|store, claim| store.count(&mut target, claim.as_deref(), key)).await {
+            Err(error)
+                if error.code == ErrorCode::NoSuchFilter
+                    && request.if_missing == IfMissing::AnswerNo =>
+            {
+                Ok(Reply::Number(0))
+            }
+            other => other.map(Reply::Number),
+        }
+    }
+}
