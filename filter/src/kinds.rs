@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::bloom::{Bloom, BloomMetadata, Plan};
+use crate::counting::{Counting, CountingMetadata};
+use crate::cuckoo::{Cuckoo, CuckooMetadata};
 use crate::lines::Lines;
+use crate::recent::Recent;
 use crate::window::{Window, WindowMetadata};
 use crate::{Budget, Kind, NoMemory, Settings};
 
@@ -11,6 +14,9 @@ use crate::{Budget, Kind, NoMemory, Settings};
 pub(crate) enum Body {
     Bloom(Bloom),
     Window(Window),
+    Cuckoo(Cuckoo),
+    Counting(Counting),
+    Recent(Recent),
 }
 
 /// Evaluates `$action` with `$structure` bound to the body's own type.
@@ -19,6 +25,9 @@ macro_rules! with_structure {
         match $body {
             $crate::kinds::Body::Bloom($structure) => $action,
             $crate::kinds::Body::Window($structure) => $action,
+            $crate::kinds::Body::Cuckoo($structure) => $action,
+            $crate::kinds::Body::Counting($structure) => $action,
+            $crate::kinds::Body::Recent($structure) => $action,
         }
     };
 }
@@ -29,6 +38,9 @@ pub(crate) use with_structure;
 pub(crate) enum Metadata {
     Bloom(BloomMetadata),
     Window(WindowMetadata),
+    Cuckoo(CuckooMetadata),
+    Counting(CountingMetadata),
+    Recent,
 }
 
 impl Body {
@@ -36,9 +48,9 @@ impl Body {
         match settings.kind {
             Kind::Bloom { .. } => Bloom::new(&Plan::of(settings), budget).map(Self::Bloom),
             Kind::Window { span_ms } => Window::new(span_ms, settings, budget).map(Self::Window),
-            Kind::Cuckoo { .. } | Kind::Counting { .. } | Kind::Recent => {
-                unreachable!("`Settings::checked` refuses this kind")
-            }
+            Kind::Cuckoo { .. } => Cuckoo::new(settings, budget).map(Self::Cuckoo),
+            Kind::Recent => Recent::new(settings, budget).map(Self::Recent),
+            Kind::Counting { scheme } => Counting::new(scheme, settings, budget).map(Self::Counting),
         }
     }
 }
@@ -52,6 +64,9 @@ impl Metadata {
             (Self::Window(window), Kind::Window { span_ms }) => {
                 window.line_counts(span_ms, settings)
             }
+            (Self::Cuckoo(cuckoo), Kind::Cuckoo { .. }) => cuckoo.line_counts(),
+            (Self::Counting(counting), Kind::Counting { scheme }) => counting.line_counts(scheme, settings.prob),
+            (Self::Recent, Kind::Recent) => Ok(vec![Recent::line_count(settings)]),
             _ => Err("the contents are of another kind than the settings"),
         }
     }
@@ -62,6 +77,9 @@ impl Metadata {
         match self {
             Self::Bloom(bloom) => Body::Bloom(bloom.restore(arrays)),
             Self::Window(window) => Body::Window(window.restore(arrays)),
+            Self::Cuckoo(cuckoo) => Body::Cuckoo(cuckoo.restore(arrays)),
+            Self::Counting(counting) => Body::Counting(counting.restore(arrays)),
+            Self::Recent => Body::Recent(Recent::restore(arrays)),
         }
     }
 }

@@ -30,13 +30,18 @@ compile_error!("lines go to files as they lie in memory, which must be little-en
 
 mod bloom;
 mod budget;
+mod counting;
 mod cpu;
+mod cuckoo;
 mod digest;
 mod file;
 mod filter;
 mod kinds;
 mod lines;
+mod packed;
+mod recent;
 mod settings;
+mod shares;
 mod structure;
 mod window;
 

@@ -133,9 +133,11 @@ impl Settings {
             }
             Kind::Window { span_ms: 1..=MAX_SPAN_MS } => Ok(()),
             Kind::Window { .. } => Err(invalid("window", "from 1 ms to 100 years")),
-            Kind::Cuckoo { .. } | Kind::Counting { .. } | Kind::Recent => {
-                Err(invalid("kind", "bloom or window"))
+            // Whoever knows the hash can make two keys with one digest, and so a wrong Yes.
+            Kind::Recent if !self.hasher.is_secret() => {
+                Err(invalid("seed", "secret for a recent filter"))
             }
+            Kind::Cuckoo { .. } | Kind::Counting { .. } | Kind::Recent => Ok(()),
         }
     }
 }

@@ -1,0 +1,178 @@
+//! One layer of packed counters, and a running account of its rate.
+//!
+//! A probe picks a counter and a choice, evenly. The layer's *weight* is the number of such pairs
+//! that pass, so its rate is exactly `(weight / pairs)^hashes`.
+
+use serde::{Deserialize, Serialize};
+
+use super::counter::{CHOICES, Counter};
+use crate::digest::scale;
+use crate::lines::{LINE_BITS, Lines};
+use crate::{Budget, Digest, MAX_CAPACITY, MAX_HASHES, NoMemory, Scheme, cpu, packed};
+
+pub(super) const MAX_COUNTERS: u64 = 1 << 58;
+/// New keys stop at this part of a layer's share. The rest is for repeats of the keys in it.
+pub(super) const NEW_KEYS_PART: f64 = 0.8;
+
+/// What a file says about a layer. The rest is recounted from the counters.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct LayerMetadata {
+    pub scheme: Scheme,
+    pub counters: u64,
+    pub hashes: u8,
+    pub capacity: u64,
+    /// Its part of the filter's `prob`.
+    pub share: f64,
+    pub size: u64,
+}
+
+pub(super) struct Layer {
+    pub metadata: LayerMetadata,
+    pub lines: Lines,
+    counter: &'static Counter,
+    used_counters: u64,
+    weight: u64,
+    new_keys_weight_limit: u64,
+    weight_limit: u64,
+}
+
+impl Layer {
+    pub fn new(metadata: LayerMetadata, budget: &Budget) -> Result<Self, NoMemory> {
+        Ok(Self::uncounted(metadata, Lines::zeroed(metadata.line_count(), budget)?))
+    }
+
+    pub fn restore(metadata: LayerMetadata, lines: Lines) -> Self {
+        let mut layer = Self::uncounted(metadata, lines);
+        for index in 0..metadata.counters {
+            let value = layer.get(index);
+            layer.used_counters += u64::from(value != 0);
+            layer.weight += layer.counter.weight(value);
+        }
+        layer
+    }
+
+    fn uncounted(metadata: LayerMetadata, lines: Lines) -> Self {
+        let weight_at = |rate| {
+            (libm::pow(rate, 1.0 / f64::from(metadata.hashes)) * metadata.pairs() as f64) as u64
+        };
+        Self {
+            metadata,
+            lines,
+            counter: Counter::of(metadata.scheme),
+            used_counters: 0,
+            weight: 0,
+            new_keys_weight_limit: weight_at(metadata.share * NEW_KEYS_PART),
+            weight_limit: weight_at(metadata.share),
+        }
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, digest: Digest, max_probes: u8) {
+        for (index, _) in self.probes(digest).take(max_probes.into()) {
+            cpu::prefetch(&self.lines, (index * u64::from(self.counter.bits) / LINE_BITS) as usize);
+        }
+    }
+
+    #[inline(always)]
+    pub fn contains(&self, digest: Digest) -> bool {
+        self.probes(digest).all(|(index, choice)| self.counter.passes(self.get(index), choice))
+    }
+
+    /// An upper bound on the copies. Where all counters are saturated, that is the layer's size.
+    pub fn count(&self, digest: Digest) -> u64 {
+        let copies = |(index, choice)| self.counter.copies(self.get(index), choice);
+        self.probes(digest).map(copies).fold(self.metadata.size.max(1), u64::min)
+    }
+
+    /// Whether any key at all would fit.
+    #[inline(always)]
+    pub fn has_room(&self) -> bool {
+        self.weight + u64::from(self.metadata.hashes) * CHOICES as u64 <= self.new_keys_weight_limit
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, digest: Digest) {
+        for (index, choice) in self.probes(digest) {
+            self.update(index, |counter, value| counter.with(value, choice));
+        }
+        self.metadata.size = self.metadata.size.saturating_add(1);
+    }
+
+    /// Adds a key, or returns false and changes nothing if the rate would pass the share.
+    pub fn add_within_share(&mut self, digest: Digest) -> bool {
+        let mut old_values = [0; MAX_HASHES as usize];
+        for (old_value, (index, _)) in old_values.iter_mut().zip(self.probes(digest)) {
+            *old_value = self.get(index);
+        }
+        let old_size = self.metadata.size;
+        self.add(digest);
+        let fits = self.weight <= self.weight_limit;
+        if !fits {
+            // Subtracting would not undo a saturation.
+            for (old_value, (index, _)) in old_values.into_iter().zip(self.probes(digest)) {
+                self.update(index, |_, _| old_value);
+            }
+            self.metadata.size = old_size;
+        }
+        fits
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, digest: Digest) {
+        for (index, choice) in self.probes(digest) {
+            self.update(index, |counter, value| counter.without(value, choice));
+        }
+        self.metadata.size = self.metadata.size.saturating_sub(1);
+    }
+
+    pub fn rate(&self) -> f64 {
+        libm::pow(self.weight as f64 / self.metadata.pairs() as f64, self.metadata.hashes.into())
+    }
+
+    pub fn used_counters(&self) -> u64 {
+        self.used_counters
+    }
+
+    /// Each probe's counter and choice.
+    #[inline(always)]
+    fn probes(&self, digest: Digest) -> impl Iterator<Item = (u64, usize)> + use<> {
+        let pairs = self.metadata.pairs();
+        (0..self.metadata.hashes).map(move |probe| {
+            let pair = scale(digest.probe(probe.into()), pairs);
+            (pair / CHOICES as u64, pair as usize % CHOICES)
+        })
+    }
+
+    #[inline(always)]
+    pub fn get(&self, index: u64) -> u16 {
+        packed::get(&self.lines, self.counter.bits, index) as u16
+    }
+
+    #[inline(always)]
+    fn update(&mut self, index: u64, change: impl FnOnce(&Counter, u16) -> u16) {
+        let before = self.get(index);
+        let after = change(self.counter, before);
+        packed::set(&mut self.lines, self.counter.bits, index, after.into());
+        self.used_counters = self.used_counters + u64::from(after != 0) - u64::from(before != 0);
+        self.weight = self.weight + self.counter.weight(after) - self.counter.weight(before);
+    }
+}
+
+impl LayerMetadata {
+    /// Bounding the capacity by the counters also bounds the next layer's size.
+    pub fn is_valid(&self) -> bool {
+        self.counters <= MAX_COUNTERS
+            && (1..=MAX_HASHES).contains(&self.hashes.into())
+            && (1..=MAX_CAPACITY.min(self.pairs())).contains(&self.capacity)
+            && self.share > 0.0
+    }
+
+    pub fn line_count(&self) -> u64 {
+        packed::line_count(self.counters * u64::from(Counter::of(self.scheme).bits))
+    }
+
+    #[inline(always)]
+    fn pairs(&self) -> u64 {
+        self.counters * CHOICES as u64
+    }
+}

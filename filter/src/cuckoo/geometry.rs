@@ -1,0 +1,143 @@
+//! A cuckoo layer's size, and where a digest falls in it.
+//!
+//! A later layer splits each of the first layer's buckets into a power of two, and appends bits to
+//! its fingerprints. Dropping those low bits from a class gives the class in any older layer.
+
+use serde::{Deserialize, Serialize};
+
+use crate::digest::scale;
+use crate::{Digest, packed};
+
+pub(super) const BUCKET_SLOTS: u64 = 4;
+/// Fewer fingerprints would offer too few second buckets to reach [`MAX_LOAD`].
+const MIN_FINGERPRINT_BITS: u8 = 8;
+const MAX_FINGERPRINT_BITS: u8 = 56;
+const MAX_BUCKET_BITS: u8 = 52;
+/// Buckets of four can be filled to about 0.97, but searches grow long well before that.
+const MAX_LOAD: f64 = 0.94;
+/// Small tables fill unevenly: `n` keys get `SPREAD * sqrt(n) + SPARE_SLOTS` more slots.
+const SPREAD: f64 = 3.0;
+const SPARE_SLOTS: f64 = 16.0;
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Geometry {
+    /// Half the first layer's buckets.
+    base_pairs: u64,
+    /// The width of the first layer's fingerprints.
+    base_bits: u8,
+    /// This layer has `2^doublings` times the first one's buckets.
+    doublings: u8,
+    extra_bits: u8,
+}
+
+/// All that a layer knows of a key. The buckets differ, and the fingerprint is never 0.
+#[derive(Clone, Copy)]
+pub(super) struct Class {
+    pub fingerprint: u64,
+    pub buckets: [u64; 2],
+}
+
+impl Geometry {
+    /// The smallest geometry that takes `capacity` keys at a rate within `share`.
+    pub fn first(capacity: u64, share: f64) -> Self {
+        let keys = capacity as f64;
+        let slots = keys / MAX_LOAD + SPREAD * keys.sqrt() + SPARE_SLOTS;
+        let base_pairs = (slots as u64).div_ceil(2 * BUCKET_SLOTS);
+        let mut first =
+            Self { base_pairs, base_bits: MIN_FINGERPRINT_BITS, doublings: 0, extra_bits: 0 };
+        while first.rate(capacity) > share {
+            first.base_bits += 1;
+        }
+        first
+    }
+
+    /// The geometry after this one, unless no memory could hold it. It keeps within `share` if
+    /// the widest fingerprints can.
+    pub fn next(mut self, growth: u16, share: f64) -> Option<Self> {
+        self.doublings += u32::from(growth.max(2)).next_power_of_two().ilog2() as u8;
+        if !self.is_valid() {
+            return None;
+        }
+        while self.rate(self.capacity()) > share && self.width() < MAX_FINGERPRINT_BITS {
+            self.extra_bits += 1;
+        }
+        Some(self)
+    }
+
+    /// The keys that its slots are good for: the inverse of the sizing in [`Self::first`].
+    pub fn capacity(&self) -> u64 {
+        let slots = (self.slots() as f64 - SPARE_SLOTS).max(0.0);
+        let root = ((SPREAD * SPREAD + 4.0 * slots / MAX_LOAD).sqrt() - SPREAD) * MAX_LOAD / 2.0;
+        ((root * root) as u64).max(1)
+    }
+
+    /// The chance that an absent key is in one of `classes` given classes.
+    pub fn rate(&self, classes: u64) -> f64 {
+        classes as f64 / ((self.buckets() / 2) as f64 * self.fingerprints() as f64)
+    }
+
+    pub fn is_valid(&self) -> bool {
+        (MIN_FINGERPRINT_BITS..=MAX_FINGERPRINT_BITS).contains(&self.base_bits)
+            && self.extra_bits <= MAX_FINGERPRINT_BITS - self.base_bits
+            && self.doublings < MAX_BUCKET_BITS
+            && (1..1 << (MAX_BUCKET_BITS - 1 - self.doublings)).contains(&self.base_pairs)
+    }
+
+    /// Whether it is larger than `older`, and each of its classes lies within one of `older`'s.
+    pub fn refines(&self, older: &Self) -> bool {
+        (self.base_pairs, self.base_bits) == (older.base_pairs, older.base_bits)
+            && self.doublings > older.doublings
+            && self.extra_bits >= older.extra_bits
+    }
+
+    #[inline(always)]
+    pub fn width(&self) -> u8 {
+        self.base_bits + self.extra_bits
+    }
+
+    #[inline(always)]
+    pub fn buckets(&self) -> u64 {
+        (2 * self.base_pairs) << self.doublings
+    }
+
+    pub fn slots(&self) -> u64 {
+        self.buckets() * BUCKET_SLOTS
+    }
+
+    pub fn line_count(&self) -> u64 {
+        packed::line_count(self.slots() * u64::from(self.width()))
+    }
+
+    #[inline(always)]
+    pub fn class_of(&self, digest: Digest) -> Class {
+        let fingerprint = scale(digest.probe(1), self.fingerprints()) + (1 << self.extra_bits);
+        self.class_in(scale(digest.probe(0), self.buckets()), fingerprint)
+    }
+
+    /// The class of a fingerprint that lies in `bucket`, which comes first in the result.
+    ///
+    /// The first layer's two buckets sum to an odd number that the fingerprint picks, modulo their
+    /// even count. Unlike the usual XOR this needs no power of two, and never gives one bucket twice.
+    #[inline(always)]
+    pub fn class_in(&self, bucket: u64, fingerprint: u64) -> Class {
+        let hash = mix(fingerprint >> self.extra_bits);
+        let offset = scale(hash, self.base_pairs << self.doublings);
+        let (sum, base) = (2 * (offset >> self.doublings) + 1, bucket >> self.doublings);
+        let other_base = sum + if base > sum { 2 * self.base_pairs } else { 0 } - base;
+        let other_part = (bucket ^ offset) & ((1 << self.doublings) - 1);
+        Class { fingerprint, buckets: [bucket, other_base << self.doublings | other_part] }
+    }
+
+    #[inline(always)]
+    fn fingerprints(&self) -> u64 {
+        ((1 << self.base_bits) - 1) << self.extra_bits
+    }
+}
+
+/// Spreads small numbers over the high bits. One multiplication alone would space them evenly,
+/// and searches would then keep meeting the same buckets.
+#[inline(always)]
+pub(super) fn mix(value: u64) -> u64 {
+    let product = value.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    (product ^ (product >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93)
+}

@@ -1,0 +1,167 @@
+//! Counts of the repeats that have no slot.
+//!
+//! The counts live in a series of linear-probing tables, each twice the last. Nothing is ever
+//! rehashed, so no add is slow, and a snapshot treats the tables like any other array.
+
+use super::geometry::{Class, mix};
+use crate::digest::scale;
+use crate::lines::Lines;
+use crate::{Budget, NoMemory, packed};
+
+/// Eight entries. Every filter starts with them, so that a few hot keys take no more memory.
+const FIRST_TABLE_LINES: u64 = 3;
+/// More than any memory holds.
+const MAX_TABLES: u8 = 48;
+
+/// A class's layer and lower bucket, then its fingerprint.
+type Name = [u64; 2];
+/// A name and its count, which is 0 in a free entry.
+type Entry = [u64; 3];
+
+pub(super) struct Overflow {
+    tables: Vec<Table>,
+}
+
+struct Table {
+    lines: Lines,
+    used_entries: usize,
+}
+
+impl Overflow {
+    pub fn new(budget: &Budget) -> Result<Self, NoMemory> {
+        Ok(Self { tables: vec![Table::new(0, budget)?] })
+    }
+
+    pub fn line_counts(table_count: u8) -> Result<impl Iterator<Item = u64>, &'static str> {
+        if table_count > MAX_TABLES {
+            return Err("it has too many overflow tables");
+        }
+        Ok((0..table_count).map(|order| FIRST_TABLE_LINES << order))
+    }
+
+    pub fn restore(arrays: impl Iterator<Item = Lines>) -> Self {
+        let restore = |lines: Lines| {
+            let used_entries = entries(&lines).iter().filter(|[.., count]| *count != 0).count();
+            Table { lines, used_entries }
+        };
+        Self { tables: arrays.map(restore).collect() }
+    }
+
+    pub fn count(&self, layer: usize, class: Class) -> u64 {
+        self.find(name_of(layer, class)).map_or(0, |(_, _, count)| count)
+    }
+
+    pub fn add(&mut self, layer: usize, class: Class, budget: &Budget) -> Result<(), NoMemory> {
+        let name @ [place, fingerprint] = name_of(layer, class);
+        if let Some((order, index, count)) = self.find(name) {
+            self.tables[order].set(index, [place, fingerprint, count.saturating_add(1)]);
+            return Ok(());
+        }
+        while !self.tables.iter_mut().any(|table| table.insert(name)) {
+            self.tables.push(Table::new(self.tables.len(), budget)?);
+        }
+        Ok(())
+    }
+
+    /// Takes one from the class's count, if it has any.
+    pub fn remove(&mut self, layer: usize, class: Class) -> bool {
+        let name @ [place, fingerprint] = name_of(layer, class);
+        match self.find(name) {
+            Some((order, index, 1)) => self.tables[order].free(index),
+            Some((order, index, count)) => {
+                self.tables[order].set(index, [place, fingerprint, count - 1]);
+            }
+            None => return false,
+        }
+        true
+    }
+
+    pub fn arrays(&self) -> impl Iterator<Item = &Lines> {
+        self.tables.iter().map(|table| &table.lines)
+    }
+
+    pub fn arrays_mut(&mut self) -> impl Iterator<Item = &mut Lines> {
+        self.tables.iter_mut().map(|table| &mut table.lines)
+    }
+
+    /// The table, the index in it and the count.
+    fn find(&self, name: Name) -> Option<(usize, usize, u64)> {
+        let tables = self.tables.iter().enumerate().rev();
+        tables.filter(|(_, table)| table.used_entries > 0).find_map(|(order, table)| {
+            let (index, count) = table.seek(name)?;
+            (count != 0).then_some((order, index, count))
+        })
+    }
+}
+
+impl Table {
+    fn new(order: usize, budget: &Budget) -> Result<Self, NoMemory> {
+        Ok(Self { lines: Lines::zeroed(FIRST_TABLE_LINES << order, budget)?, used_entries: 0 })
+    }
+
+    /// The index and count of the name's entry, or of the free one that ends its run.
+    fn seek(&self, name: Name) -> Option<(usize, u64)> {
+        let entries = entries(&self.lines);
+        self.indexes_from(self.home(name)).find_map(|index| {
+            let [found @ .., count] = entries[index];
+            (count == 0 || found == name).then_some((index, count))
+        })
+    }
+
+    /// Enters a new name with a count of 1, unless three quarters of the entries are in use.
+    fn insert(&mut self, name @ [place, fingerprint]: Name) -> bool {
+        if self.used_entries < self.len() / 4 * 3
+            && let Some((index, 0)) = self.seek(name)
+        {
+            self.set(index, [place, fingerprint, 1]);
+            self.used_entries += 1;
+            return true;
+        }
+        false
+    }
+
+    /// Frees an entry, and moves back those of its run that the gap would hide.
+    fn free(&mut self, mut gap: usize) {
+        let mask = self.len() - 1;
+        for index in self.indexes_from(gap).skip(1) {
+            let entry @ [name @ .., count] = entries(&self.lines)[index];
+            if count == 0 {
+                break;
+            }
+            if index.wrapping_sub(self.home(name)) & mask >= index.wrapping_sub(gap) & mask {
+                self.set(gap, entry);
+                gap = index;
+            }
+        }
+        self.set(gap, Entry::default());
+        self.used_entries -= 1;
+    }
+
+    fn home(&self, [place, fingerprint]: Name) -> usize {
+        scale(mix(mix(place) ^ fingerprint), self.len() as u64) as usize
+    }
+
+    /// Once around, since a table from a file may have no free entry.
+    fn indexes_from(&self, start: usize) -> impl Iterator<Item = usize> + use<> {
+        (start..self.len()).chain(0..start)
+    }
+
+    /// A power of two.
+    fn len(&self) -> usize {
+        entries(&self.lines).len()
+    }
+
+    fn set(&mut self, index: usize, entry: Entry) {
+        for (offset, word) in entry.into_iter().enumerate() {
+            *packed::word_mut(&mut self.lines, index * entry.len() + offset) = word;
+        }
+    }
+}
+
+fn entries(lines: &Lines) -> &[Entry] {
+    bytemuck::cast_slice(lines)
+}
+
+fn name_of(layer: usize, class: Class) -> Name {
+    [(layer as u64) << 56 | class.buckets[0].min(class.buckets[1]), class.fingerprint]
+}
