@@ -50,7 +50,9 @@ impl Body {
             Kind::Window { span_ms } => Window::new(span_ms, settings, budget).map(Self::Window),
             Kind::Cuckoo { .. } => Cuckoo::new(settings, budget).map(Self::Cuckoo),
             Kind::Recent => Recent::new(settings, budget).map(Self::Recent),
-            Kind::Counting { scheme } => Counting::new(scheme, settings, budget).map(Self::Counting),
+            Kind::Counting { scheme } => {
+                Counting::new(scheme, settings, budget).map(Self::Counting)
+            }
         }
     }
 }
@@ -65,7 +67,9 @@ impl Metadata {
                 window.line_counts(span_ms, settings)
             }
             (Self::Cuckoo(cuckoo), Kind::Cuckoo { .. }) => cuckoo.line_counts(),
-            (Self::Counting(counting), Kind::Counting { scheme }) => counting.line_counts(scheme, settings.prob),
+            (Self::Counting(counting), Kind::Counting { scheme }) => {
+                counting.line_counts(scheme, settings.prob)
+            }
             (Self::Recent, Kind::Recent) => Ok(vec![Recent::line_count(settings)]),
             _ => Err("the contents are of another kind than the settings"),
         }

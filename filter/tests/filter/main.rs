@@ -2,9 +2,12 @@
 #![allow(clippy::unwrap_used)]
 
 mod accuracy;
+mod cuckoo;
 mod file;
 mod golden;
 mod limits;
+mod recent;
+mod removal;
 mod snapshots;
 mod support;
 mod window;
