@@ -53,9 +53,11 @@ impl Counter {
         self.choices[usize::from(value)].count_ones().into()
     }
 
+    /// A value that no adds could have made, which only a file can bring, saturates.
     #[inline(always)]
     pub fn with(&self, value: u16, choice: usize) -> u16 {
-        self.sum(value, self.increments[choice])
+        let sum = self.sum(value, self.increments[choice]);
+        if self.passes(sum, choice) { sum } else { self.saturated() }
     }
 
     /// Leaves alone a value that cannot hold the choice, so that a removal never raises the rate.
@@ -83,7 +85,12 @@ impl Counter {
 
     #[inline(always)]
     pub fn sum(&self, first: u16, second: u16) -> u16 {
-        if first + second < self.limit { first + second } else { (1 << self.bits) - 1 }
+        if first + second < self.limit { first + second } else { self.saturated() }
+    }
+
+    #[inline(always)]
+    fn saturated(&self) -> u16 {
+        (1 << self.bits) - 1
     }
 }
 

@@ -27,13 +27,15 @@ fn the_schemes_reach_their_known_rates() {
         for (scheme, known) in SCHEMES.into_iter().zip(rates) {
             let layers = (3..=10).map(|k| layer_of(scheme, bits_a_key * KEYS, k, 0..KEYS));
             let best = layers.min_by(|a, b| a.rate().total_cmp(&b.rate())).expect("eight layers");
-            let trials = (1_500.0 / known) as u64;
+            let trials = (3_000.0 / known) as u64;
             let hits = digests(KEYS..KEYS + trials).filter(|&digest| best.contains(digest)).count();
             let measured = hits as f64 / trials as f64;
             let (rate, hashes) = (best.rate(), best.metadata.hashes);
             let case = format!("{scheme:?}, {bits_a_key} bits, k={hashes}: {measured}, {rate}");
             println!("{case}");
-            assert!((0.88..1.12).contains(&(measured / known)), "{case}");
+            // At 50 bits, bh with the best number of hashes beats its known rate by a quarter.
+            let least = if (scheme, bits_a_key) == (Scheme::Bh, 50) { 0.7 } else { 0.88 };
+            assert!((least..1.12).contains(&(measured / known)), "{case}");
             assert!((0.9..1.1).contains(&(measured / rate)), "{case}");
         }
     }

@@ -52,16 +52,31 @@ impl Layer {
             return Ok(false);
         }
         let class = self.geometry().class_of(digest);
+        // An overflow count costs memory, so it is the last resort until repeats make searches long.
+        let is_crowded = self.metadata.used_slots >= self.metadata.capacity;
         let is_placed = self.put_in_free_slot(class)
-            || self.put_by_moving::<SHORT_SEARCH>(class, &mut spill)?
-            || self.put_by_moving::<LONG_SEARCH>(class, &mut spill)?;
+            || self.put_by_moving::<SHORT_SEARCH>(class)
+            || (is_crowded && self.put_over_repeat::<SHORT_SEARCH>(class, &mut spill)?)
+            || self.put_by_moving::<LONG_SEARCH>(class)
+            || self.put_over_repeat::<LONG_SEARCH>(class, &mut spill)?;
         self.metadata.classes += u64::from(is_placed);
         Ok(is_placed)
     }
 
+    /// Gives a class that it holds one more slot, or returns false and changes nothing.
+    ///
+    /// Only a second copy is worth a search: it may well be another key's, and there are many such.
+    pub fn repeat(&mut self, class: Class) -> bool {
+        self.put_in_free_slot(class)
+            || (self.metadata.used_slots < self.metadata.capacity
+                && self.copies(class) == 1
+                && (self.put_by_moving::<SHORT_SEARCH>(class)
+                    || self.put_by_moving::<LONG_SEARCH>(class)))
+    }
+
     /// Stores a copy in the emptier of the class's buckets, unless both are full.
     #[inline(always)]
-    pub fn put_in_free_slot(&mut self, class: Class) -> bool {
+    fn put_in_free_slot(&mut self, class: Class) -> bool {
         let [first, second] = class.buckets;
         let (in_first, in_second) = (self.slots_with(first, 0), self.slots_with(second, 0));
         let is_first = in_first.count_ones() >= in_second.count_ones();
@@ -147,30 +162,34 @@ impl Layer {
 
     /// Finds the whole chain of moves before making any, so that a failure evicts nothing.
     #[inline(never)]
-    fn put_by_moving<const BUCKETS: usize>(
+    fn put_by_moving<const BUCKETS: usize>(&mut self, class: Class) -> bool {
+        let mut search = Search::<BUCKETS>::starting_at(class);
+        let Some(end) = search.find(self, Goal::FreeSlot) else { return false };
+        self.shift_in(class, end.slot, search.slots_before(end));
+        self.count_used_slot();
+        true
+    }
+
+    #[inline(never)]
+    fn put_over_repeat<const BUCKETS: usize>(
         &mut self,
         class: Class,
         spill: &mut impl FnMut(Class) -> Result<(), NoMemory>,
     ) -> Result<bool, NoMemory> {
         let mut search = Search::<BUCKETS>::starting_at(class);
-        let end = if let Some(end) = search.find(self, Goal::FreeSlot) {
-            self.count_used_slot();
-            end
-        } else if self.metadata.used_slots > self.metadata.classes
-            && let Some(end) = search.find(self, Goal::Repeat)
-        {
-            spill(self.class_at(end.slot))?;
-            end
-        } else {
-            return Ok(false);
-        };
-        let mut vacant = end.slot;
-        for slot in search.slots_before(end) {
+        let Some(end) = search.find(self, Goal::Repeat) else { return Ok(false) };
+        spill(self.class_at(end.slot))?;
+        self.shift_in(class, end.slot, search.slots_before(end));
+        Ok(true)
+    }
+
+    /// Moves each fingerprint of a chain into the slot before it, and the class into the last.
+    fn shift_in(&mut self, class: Class, mut vacant: u64, chain: impl Iterator<Item = u64>) {
+        for slot in chain {
             self.set(vacant, self.get(slot));
             vacant = slot;
         }
         self.set(vacant, class.fingerprint);
-        Ok(true)
     }
 
     #[inline(always)]

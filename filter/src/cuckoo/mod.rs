@@ -131,7 +131,7 @@ impl Structure for Cuckoo {
                 return Ok(Outcome { answer: true, is_effect: true });
             }
             (Change::Add, Some((index, class))) => {
-                if !self.layers[index].put_in_free_slot(class) {
+                if !self.layers[index].repeat(class) {
                     self.overflow.add(index, class, request.budget)?;
                 }
             }

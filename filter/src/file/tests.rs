@@ -1,7 +1,7 @@
 //! Checksums stop accidents only. These tests give nonsense the right checksums.
 
 use super::{FORMAT_VERSION, FileHeader, MAGIC, PREAMBLE_BYTES, continue_crc};
-use crate::{Budget, Change, Filter, Hasher, Kind, Layout, Settings, Shape};
+use crate::{Budget, Change, Filter, Hasher, Kind, Layout, Scheme, Settings, Shape};
 
 fn add_keys(filter: &mut Filter, count: u8, now_ms: u64) {
     let keys: Vec<_> = (0..count).map(|number| [number, now_ms as u8]).collect();
@@ -9,11 +9,19 @@ fn add_keys(filter: &mut Filter, count: u8, now_ms: u64) {
     let (mut added, mut found) = (Vec::new(), Vec::new());
     let _ = filter.change(Change::Add, keys.clone(), now_ms, &mut added, &mut Vec::new());
     filter.check(keys.take(added.len()), now_ms, &mut found);
-    assert!(!found.contains(&false));
+    assert!(!found.contains(&false) || filter.settings().kind == Kind::Recent);
+}
+
+fn repeat_and_remove(filter: &mut Filter) {
+    for change in [Change::Add, Change::Remove] {
+        let keys = std::iter::repeat_n(&b"hot"[..], 12);
+        let _ = filter.change(change, keys, 900, &mut Vec::new(), &mut Vec::new());
+        filter.count(b"hot", 900);
+    }
 }
 
 fn encoded_header(kind: Kind, growth: u16) -> Vec<u8> {
-    let hasher = Hasher::Xxh3 { seed: 0, secret: false };
+    let hasher = Hasher::Xxh3 { seed: 0, secret: true };
     let settings = Settings { kind, capacity: 20, prob: 0.01, growth, hasher };
     let mut filter = Filter::new(&settings.checked().unwrap(), &Budget::unlimited()).unwrap();
     add_keys(&mut filter, 40, 0);
@@ -45,6 +53,10 @@ fn no_header_leads_to_a_panic() {
         encoded_header(Kind::Bloom { layout: Layout::Partitioned, shape: None }, 2),
         encoded_header(Kind::Bloom { layout: Layout::Standard, shape }, 0),
         encoded_header(Kind::Window { span_ms: 1_000 }, 2),
+        encoded_header(Kind::Cuckoo { bucket_size: 2, max_iterations: 20 }, 2),
+        encoded_header(Kind::Counting { scheme: Scheme::Variable }, 2),
+        encoded_header(Kind::Counting { scheme: Scheme::Bh }, 2),
+        encoded_header(Kind::Recent, 0),
     ];
     let mut rng = fastrand::Rng::with_seed(1);
     let mut loaded_count = 0;
@@ -61,6 +73,7 @@ fn no_header_leads_to_a_panic() {
         let Ok(mut filter) = loaded else { continue };
         loaded_count += 1;
         add_keys(&mut filter, 200, 900);
+        repeat_and_remove(&mut filter);
         assert!((0.0..=1.0).contains(&filter.summary(900).rate));
 
         // Whatever a filter has become, its own file must open.

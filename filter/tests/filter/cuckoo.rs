@@ -15,7 +15,9 @@ fn a_full_filter_takes_at_most_19_bits_a_key() {
         let mut filter = create(settings(CUCKOO, capacity, prob, 2));
         let bytes = filter.summary(0).bytes;
         add(&mut filter, 0..capacity, 0);
-        assert_eq!((filter.summary(0).bytes, hits(&filter, 0..capacity, 0)), (bytes, capacity));
+        assert_eq!((filter.summary(0).layers, hits(&filter, 0..capacity, 0)), (1, capacity));
+        // Three keys with one short fingerprint may need an overflow count.
+        assert!(filter.summary(0).bytes <= bytes + bytes / 500, "{filter:?}");
     }
 }
 

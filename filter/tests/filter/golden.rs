@@ -5,6 +5,8 @@
 
 use maybed_filter::{Budget, Change, Digest, Filter, Hasher, Kind, Layout, Settings};
 
+use crate::recent::recent;
+use crate::removal::{COUNTING, CUCKOO};
 use crate::support::*;
 
 #[test]
@@ -75,4 +77,33 @@ fn files_of_format_1_still_open_and_are_still_written() {
         assert_eq!(hits(&filter, 300..600, 600), 0, "{name}");
         assert_eq!(file_of(&rebuild(*filter.settings())), file, "{name}");
     }
+}
+
+/// Opens a stored file, which `rebuilt` must still match.
+fn open_stored(name: &str, rebuilt: &Filter) -> Filter {
+    let path = format!("{}/tests/files/{name}.v1", env!("CARGO_MANIFEST_DIR"));
+    let file = std::fs::read(path).unwrap();
+    assert_eq!(file_of(rebuilt), file, "{name}");
+    load(&file, &Budget::unlimited()).unwrap()
+}
+
+#[test]
+fn files_of_the_kinds_with_removal_still_open_and_are_still_written() {
+    let [variable, plain, bh] = COUNTING;
+    for (name, kind) in [("cuckoo", CUCKOO), ("variable", variable), ("plain", plain), ("bh", bh)] {
+        let mut rebuilt = rebuild(settings(kind, 100, 1e-4, 2));
+        change(&mut rebuilt, Change::Add, &["hot"; 20], 0).result.unwrap();
+        change(&mut rebuilt, Change::Remove, &keys(0..10), 0).result.unwrap();
+        let filter = open_stored(name, &rebuilt);
+        let summary = filter.summary(0);
+        assert_eq!((summary.size, summary.removed, summary.layers), (310, 10, 2), "{name}");
+        assert_eq!((hits(&filter, 10..300, 0), hits(&filter, 0..600, 0)), (290, 290), "{name}");
+        assert!(filter.count(b"hot", 0) >= 20, "{name}");
+    }
+}
+
+#[test]
+fn a_file_of_the_recent_kind_still_opens_and_is_still_written() {
+    let filter = open_stored("recent", &rebuild(recent(100)));
+    assert_eq!((hits(&filter, 296..300, 0), hits(&filter, 0..600, 0)), (4, filter.size()));
 }
