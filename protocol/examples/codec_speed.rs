@@ -8,7 +8,7 @@ use maybed_protocol::binary::{GREETING, KeyCall};
 use maybed_protocol::{Answer, Answers, Decoder, KeyOp, Reply, Request};
 
 const KEYS: usize = 4000;
-const ROUNDS: usize = 200;
+const ROUNDS: usize = 500;
 
 type Encode = fn(&str, &[String]) -> Vec<u8>;
 
@@ -37,12 +37,12 @@ fn best_ns_a_key(greeting: &[u8], input: &[u8]) -> f64 {
     let round = |_| {
         let (started, mut rest, mut unused) = (Instant::now(), input, &answers[..]);
         out.clear();
-        while let Some(frame) = decoder.decode(black_box(rest)).expect("the input is valid") {
+        while let Ok(Some(frame)) = &decoder.decode(black_box(rest)) {
             if let (Request::Keys(request), Reply::Answers(reply)) = (&frame.request, &mut reply) {
                 reply.values.clear();
                 reply.values.extend(unused.split_off(..request.keys.len()).unwrap_or_default());
             }
-            black_box(&frame).form.render(&reply, &mut out);
+            black_box(frame).form.render(&reply, &mut out);
             rest = &rest[frame.consumed..];
         }
         assert!(unused.is_empty());

@@ -1,6 +1,6 @@
 //! The server's side: frames into requests.
 
-use super::{COMMAND_OPCODE, GREETING, KEY_OPS, LENGTH_BYTES, VERSION, greet, length_at, render};
+use super::{COMMAND_OPCODE, GREETING, LENGTH_BYTES, VERSION, greet, key_op, length_at, render};
 use crate::command::{self, NameRule, Parsed, Shape};
 use crate::form::Wire;
 use crate::{
@@ -28,11 +28,34 @@ impl Decoder {
         spans: &'a mut Vec<Span>,
         limit: usize,
     ) -> Result<Option<Frame<'a>>, Fatal> {
-        let frame = self.next_frame(input, spans, limit).and_then(|frame| match frame {
-            None if input.len() >= limit => Err(Error::too_large(limit)),
-            frame => Ok(frame),
-        });
-        frame.map_err(|error| self.fatal(&error, limit))
+        let consumed = match self.split(input, spans, limit) {
+            Ok(Some(consumed)) => consumed,
+            Ok(None) if input.len() < limit => return Ok(None),
+            Ok(None) => return Err(self.fatal(&Error::too_large(limit), limit)),
+            Err(error) => return Err(self.fatal(&error, limit)),
+        };
+        if !self.greeted {
+            self.greeted = true;
+            let form = Form(Wire::BinaryGreeting { max_request_bytes: limit });
+            return Ok(Some(Frame { consumed, request: Request::Nothing, form }));
+        }
+        let opcode = input[LENGTH_BYTES];
+        if let Some(op) = key_op(opcode).filter(|&op| op != KeyOp::Count)
+            && let [name, _] = spans[..]
+            && name.len() <= MAX_NAME_BYTES
+        {
+            let consumed =
+                split_run(input, &input[LENGTH_BYTES..name.end as usize], consumed, spans);
+            return Ok(Some(command::run_frame(
+                op,
+                Keys::new(input, spans),
+                consumed,
+                Wire::Binary,
+            )));
+        }
+        let (request, shape) =
+            parse(opcode, Keys::new(input, spans)).unwrap_or_else(command::refuse);
+        Ok(Some(Frame { consumed, request, form: Form(Wire::Binary(shape)) }))
     }
 
     pub(crate) fn is_within_request(&self) -> bool {
@@ -48,52 +71,23 @@ impl Decoder {
         Fatal { farewell }
     }
 
+    /// Marks the strings whose lengths have arrived. Returns the length of the frame, or of the
+    /// greeting, once all of it has.
     #[inline]
-    fn next_frame<'a>(
-        &mut self,
-        input: &'a [u8],
-        spans: &'a mut Vec<Span>,
-        limit: usize,
-    ) -> Result<Option<Frame<'a>>, Error> {
-        if !self.greeted {
-            return self.greeting(input, limit);
-        }
-        let Some(body_bytes) = length_at(input, 0) else { return Ok(None) };
-        let mut consumed = body_bytes.saturating_add(LENGTH_BYTES);
-        if consumed > limit {
-            return Err(Error::too_large(limit));
-        }
-        if !self.split_strings(input, consumed, spans)? {
-            return Ok(None);
-        }
-        let (request, shape) = match input[LENGTH_BYTES] {
-            COMMAND_OPCODE => command::parse(Keys::new(input, spans), NameRule::AnyBytes),
-            opcode => {
-                parse_keys(opcode, input, spans, &mut consumed).unwrap_or_else(command::refuse)
-            }
-        };
-        Ok(Some(Frame { consumed, request, form: Form(Wire::Binary(shape)) }))
-    }
-
-    fn greeting<'a>(&mut self, input: &[u8], limit: usize) -> Result<Option<Frame<'a>>, Error> {
-        let Some(greeting) = input.first_chunk() else { return Ok(None) };
-        if *greeting != GREETING {
-            let message = format!("This server speaks version {VERSION} of the binary protocol");
-            return Err(Error::new(ErrorCode::Malformed, message));
-        }
-        self.greeted = true;
-        let form = Form(Wire::BinaryGreeting { max_request_bytes: limit });
-        Ok(Some(Frame { consumed: GREETING.len(), request: Request::Nothing, form }))
-    }
-
-    /// Marks the strings whose lengths have arrived. Returns whether the whole frame has.
-    #[inline]
-    fn split_strings(
+    fn split(
         &mut self,
         input: &[u8],
-        frame_bytes: usize,
         spans: &mut Vec<Span>,
-    ) -> Result<bool, Error> {
+        limit: usize,
+    ) -> Result<Option<usize>, Error> {
+        if !self.greeted {
+            return greeting_bytes(input);
+        }
+        let Some(body_bytes) = length_at(input, 0) else { return Ok(None) };
+        let frame_bytes = body_bytes.saturating_add(LENGTH_BYTES);
+        if frame_bytes > limit {
+            return Err(Error::too_large(limit));
+        }
         if self.next_string == 0 {
             spans.clear();
         }
@@ -109,43 +103,44 @@ impl Decoder {
         }
         if frame.len() < frame_bytes {
             self.next_string = next;
-            return Ok(false);
+            return Ok(None);
         }
         self.next_string = 0;
-        if next == frame_bytes { Ok(true) } else { Err(misfit()) }
+        if next == frame_bytes { Ok(Some(frame_bytes)) } else { Err(misfit()) }
     }
 }
 
-/// Reads a key request and, if it has one key, the like frames that follow it.
-#[inline]
-fn parse_keys<'a>(
-    opcode: u8,
-    input: &'a [u8],
-    spans: &'a mut Vec<Span>,
-    consumed: &mut usize,
-) -> Result<Parsed<'a>, Error> {
-    let &op = KEY_OPS.get(usize::from(opcode) - 1).ok_or_else(|| {
-        Error::new(ErrorCode::UnknownCommand, format!("There is no opcode {opcode}"))
-    })?;
-    if op == KeyOp::Count && spans.len() > 2 {
-        return Err(Error::bad_arguments("a count takes one key"));
+fn greeting_bytes(input: &[u8]) -> Result<Option<usize>, Error> {
+    if input.first_chunk().is_some_and(|greeting| *greeting != GREETING) {
+        let message = format!("This server speaks version {VERSION} of the binary protocol");
+        return Err(Error::new(ErrorCode::Malformed, message));
     }
-    let separate = op != KeyOp::Count && spans.len() == 2;
-    // A name that is too long earns an error for each frame.
-    if separate && spans[0].end as usize <= MAX_NAME_BYTES {
-        let head = &input[LENGTH_BYTES..spans[0].end as usize];
-        let mut next = *consumed;
-        for _ in 1..MAX_COALESCED_COMMANDS {
-            let Some(key) = lone_key(input, next, head) else { break };
-            spans.push(key);
-            next = key.end as usize;
+    Ok(input.starts_with(&GREETING).then_some(GREETING.len()))
+}
+
+fn parse(opcode: u8, strings: Keys<'_>) -> Result<Parsed<'_>, Error> {
+    match key_op(opcode) {
+        Some(KeyOp::Count) if strings.len() > 2 => {
+            Err(Error::bad_arguments("a count takes one key"))
         }
-        *consumed = next;
+        Some(op) => command::parse_keys(op, strings),
+        None if opcode == COMMAND_OPCODE => Ok(command::parse(strings, NameRule::AnyBytes)),
+        None => Err(Error::new(ErrorCode::UnknownCommand, format!("There is no opcode {opcode}"))),
     }
-    command::parse_keys(op, Keys::new(input, spans), separate)
 }
 
-/// The key of the frame at `offset`, if that is complete and holds just `head` and one key.
+/// Adds the keys of the frames from `next` on that hold just `head` and one key, and returns where
+/// the last of them ends.
+#[inline]
+fn split_run(input: &[u8], head: &[u8], mut next: usize, spans: &mut Vec<Span>) -> usize {
+    for _ in 1..MAX_COALESCED_COMMANDS {
+        let Some(key) = lone_key(input, next, head) else { break };
+        spans.push(key);
+        next = key.end as usize;
+    }
+    next
+}
+
 #[inline]
 fn lone_key(input: &[u8], offset: usize, head: &[u8]) -> Option<Span> {
     let body_start = offset + LENGTH_BYTES;

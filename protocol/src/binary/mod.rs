@@ -24,9 +24,13 @@ pub const LENGTH_BYTES: usize = 4;
 
 const COMMAND_OPCODE: u8 = 0;
 
-/// The operations that have the opcodes from 1 up.
-const KEY_OPS: [KeyOp; 5] = [KeyOp::Check, KeyOp::Add, KeyOp::AddNew, KeyOp::Remove, KeyOp::Count];
+#[inline]
+fn key_op(wanted: u8) -> Option<KeyOp> {
+    let ops = [KeyOp::Check, KeyOp::Add, KeyOp::AddNew, KeyOp::Remove, KeyOp::Count];
+    ops.into_iter().find(|&op| opcode(op) == wanted)
+}
 
+#[inline]
 fn opcode(op: KeyOp) -> u8 {
     match op {
         KeyOp::Check => 1,

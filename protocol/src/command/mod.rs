@@ -6,8 +6,11 @@ mod table;
 
 use self::arguments::Arguments;
 pub(crate) use self::arguments::{NameRule, is_bloomd_complaint};
-use crate::name::excerpt;
-use crate::{AfterRefusal, Error, ErrorCode, IfMissing, KeyOp, KeyRequest, Keys, Reply, Request};
+use crate::form::Wire;
+use crate::name::{excerpt, is_word};
+use crate::{
+    AfterRefusal, Error, ErrorCode, Form, Frame, IfMissing, KeyOp, KeyRequest, Keys, Reply, Request,
+};
 
 /// One row of the table.
 pub(crate) struct Command {
@@ -61,15 +64,21 @@ impl Shape {
 
 /// Looks a command up by its name or alias, in any letter case.
 #[inline]
-pub(crate) fn find(word: &[u8]) -> Result<&'static Command, Error> {
-    let is = |name: &str| word.eq_ignore_ascii_case(name.as_bytes());
-    let command = table::COMMANDS.iter().find(|row| row.alias.is_some_and(is) || is(row.name));
-    command.ok_or_else(|| unknown(word))
+pub(crate) fn find(word: &[u8]) -> Option<&'static Command> {
+    let is = |name| is_word(word, name);
+    table::COMMANDS.iter().find(|row| row.alias.is_some_and(is) || is(row.name))
+}
+
+fn require(word: &[u8]) -> Result<&'static Command, Error> {
+    find(word).ok_or_else(|| {
+        let message = format!("There is no command {}; help lists the commands", excerpt(word));
+        Error::new(ErrorCode::UnknownCommand, message)
+    })
 }
 
 /// Reads a whole command. One that cannot be read becomes a request that answers with the cause.
 pub(crate) fn parse(words: Keys<'_>, rule: NameRule) -> Parsed<'_> {
-    find(words.get(0).unwrap_or_default())
+    require(words.get(0).unwrap_or_default())
         .and_then(|command| command.parse(words, rule))
         .unwrap_or_else(refuse)
 }
@@ -80,20 +89,37 @@ pub(crate) fn refuse<'a>(error: Error) -> Parsed<'a> {
     canned(Reply::Error(error))
 }
 
-/// Reads a name and the keys after it. With `separate`, each key came in a command of its own.
-#[inline]
-pub(crate) fn parse_keys(op: KeyOp, words: Keys<'_>, separate: bool) -> Result<Parsed<'_>, Error> {
+/// Reads a name and the keys of one command.
+pub(crate) fn parse_keys(op: KeyOp, words: Keys<'_>) -> Result<Parsed<'_>, Error> {
     let (name, keys) = arguments::name_and_keys(words)?;
-    let (after_refusal, shape) = if separate {
-        (AfterRefusal::Continue, Shape::Each(keys.len()))
-    } else {
-        (AfterRefusal::Stop, Shape::Whole)
-    };
+    Ok((key_request(op, name, keys, AfterRefusal::Stop), Shape::Whole))
+}
+
+/// The frame for a run of single-key commands; `words` is a valid name and then their keys.
+///
+/// The codecs return it directly: moving a frame from one `Result` to another stalls the processor
+/// for as long as decoding a command takes.
+#[inline(always)]
+pub(crate) fn run_frame(
+    op: KeyOp,
+    words: Keys<'_>,
+    consumed: usize,
+    wire: fn(Shape) -> Wire,
+) -> Frame<'_> {
+    let (name, keys) = (words.get(0).unwrap_or_default(), words.slice(1..words.len()));
+    let request = key_request(op, name, keys, AfterRefusal::Continue);
+    Frame { consumed, request, form: Form(wire(Shape::Each(keys.len()))) }
+}
+
+#[inline(always)]
+fn key_request<'a>(
+    op: KeyOp,
+    name: &'a [u8],
+    keys: Keys<'a>,
+    after_refusal: AfterRefusal,
+) -> Request<'a> {
     let if_missing = IfMissing::Fail;
-    Ok((
-        Request::Keys(KeyRequest { op, name, keys, if_missing, after_refusal, family: None }),
-        shape,
-    ))
+    Request::Keys(KeyRequest { op, name, keys, if_missing, after_refusal, family: None })
 }
 
 impl Command {
@@ -101,8 +127,8 @@ impl Command {
         let words = words.slice(1..words.len());
         match self.grammar {
             Grammar::Key(_) if words.len() > 2 => Err(arguments::surplus()),
-            Grammar::Key(op) => parse_keys(op, words, true),
-            Grammar::Keys(op) => parse_keys(op, words, false),
+            Grammar::Key(op) => Ok((parse_keys(op, words)?.0, Shape::Each(1))),
+            Grammar::Keys(op) => parse_keys(op, words),
             Grammar::Words(parse) => {
                 let mut arguments = Arguments::new(words, rule);
                 let parsed = parse(&mut arguments)?;
@@ -114,10 +140,4 @@ impl Command {
 
 fn canned<'a>(reply: Reply) -> Parsed<'a> {
     (Request::Nothing, Shape::Canned(Box::new(reply)))
-}
-
-#[cold]
-fn unknown(word: &[u8]) -> Error {
-    let message = format!("There is no command {}; help lists the commands", excerpt(word));
-    Error::new(ErrorCode::UnknownCommand, message)
 }

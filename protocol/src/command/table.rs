@@ -1,6 +1,6 @@
 //! Every command: its names, its help and how its words become a request.
 
-use super::{Arguments, Command, Grammar, Parsed, Shape, canned, find};
+use super::{Arguments, Command, Grammar, Parsed, Shape, canned, require};
 use crate::{Error, Expiry, ExpiryConditions, KeyOp, Reply, Request};
 
 /// Searched in order, so the key commands come first. The first line of a help is its summary.
@@ -236,7 +236,7 @@ fn expire<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
 
 fn help<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
     if let Some(word) = words.next() {
-        let command = find(word)?;
+        let command = require(word)?;
         return say(format!("{}\n{}", synopsis(command), command.help));
     }
     let lines = COMMANDS.iter().map(|command| {

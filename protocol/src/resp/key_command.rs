@@ -1,6 +1,6 @@
 //! What the `BF.*` and `CF.*` commands have in common.
 
-use super::call::{Call, Complaint, Outcome};
+use super::call::{Call, Complaint, Outcome, Parsed};
 use super::wording::{KeyStyle, Wording};
 use super::writer::{WRONG_TYPE, Writer};
 use crate::{
@@ -36,6 +36,14 @@ impl KeyCommand {
             _ => AfterRefusal::Stop,
         };
         KeyRequest { op, name, keys, if_missing, after_refusal, family }
+    }
+
+    /// A run of single-key commands.
+    #[inline(always)]
+    pub(super) fn run<'a>(self, name: &'a [u8], keys: Keys<'a>) -> Parsed<'a> {
+        let mut request = self.request(name, keys);
+        request.after_refusal = AfterRefusal::Continue;
+        (Request::Keys(request), Wording::Each(keys.len(), self.style))
     }
 
     /// Reads `BF.INSERT` and its like. `read_option` is given each word before `ITEMS` but

@@ -16,9 +16,9 @@ mod transaction;
 mod wording;
 mod writer;
 
-use self::call::{Complaint, Parsed, Session};
+use self::call::{Complaint, Outcome, Session};
 use self::framing::Framing;
-use self::table::{Command, Grammar};
+use self::table::Grammar;
 use self::transaction::Transaction;
 pub(crate) use self::wording::Wording;
 pub(crate) use self::writer::Version;
@@ -52,22 +52,42 @@ impl Decoder {
         limit: usize,
     ) -> Result<Option<Frame<'a>>, Fatal> {
         self.forget_executed_transaction();
-        let mut consumed = match self.framing.split(input, spans, limit) {
+        let consumed = match self.framing.split(input, spans, limit) {
             Ok(Some(consumed)) => consumed,
             Ok(None) if input.len() < limit => return Ok(None),
             Ok(None) => return Err(fatal(&Error::too_large(limit))),
             Err(error) => return Err(fatal(&error)),
         };
+        let command = Keys::new(input, spans).get(0).and_then(table::named);
+        if self.open.is_none()
+            && let Some(command) = command.and_then(|command| command.single_key(spans))
+        {
+            let consumed = framing::split_run(input, consumed, spans);
+            let words = Keys::new(input, spans);
+            let (request, wording) =
+                command.run(words.get(1).unwrap_or_default(), words.slice(2..words.len()));
+            let form = Form(Wire::Resp(self.session.version, wording));
+            return Ok(Some(Frame { consumed, request, form }));
+        }
+        Ok(Some(self.other_frame(&input[..consumed], spans, limit)))
+    }
+
+    /// The frame for any command that cannot be coalesced.
+    fn other_frame<'a>(
+        &'a mut self,
+        bytes: &'a [u8],
+        spans: &'a [Span],
+        limit: usize,
+    ) -> Frame<'a> {
         let Self { session, open, executed, .. } = self;
-        let parsed = match table::find(Keys::new(input, spans)) {
-            Ok(None) => Ok((Request::Nothing, Wording::Silence)),
+        let parsed = match table::find(Keys::new(bytes, spans)) {
+            Ok(None) => answered(Wording::Silence),
             Ok(Some(command)) => match (&command.grammar, open.as_deref_mut()) {
                 (Grammar::Transaction(step), _) => step.take(open, executed, session),
                 (Grammar::Quit, _) | (_, None) => {
-                    let commands = coalesce(command, input, spans, &mut consumed);
-                    command.parse(Keys::new(input, &spans[1..]), commands, session)
+                    command.parse(Keys::new(bytes, &spans[1..]), 1, session)
                 }
-                (_, Some(open)) => open.queue(command, &input[..consumed], spans, limit),
+                (_, Some(open)) => open.queue(command, bytes, spans, limit),
             },
             Err(complaint) => {
                 open.iter_mut().for_each(|open| open.doom());
@@ -75,7 +95,7 @@ impl Decoder {
             }
         };
         let (request, wording) = parsed.unwrap_or_else(Complaint::into_parsed);
-        Ok(Some(Frame { consumed, request, form: Form(Wire::Resp(session.version, wording)) }))
+        Frame { consumed: bytes.len(), request, form: Form(Wire::Resp(session.version, wording)) }
     }
 
     pub(crate) fn is_within_request(&self) -> bool {
@@ -100,18 +120,7 @@ pub(crate) fn fatal(error: &Error) -> Fatal {
     Fatal { farewell }
 }
 
-/// Adds the keys of the like commands that follow a single-key one. Returns how many commands
-/// `spans` now stands for.
-#[inline]
-fn coalesce(command: &Command, input: &[u8], spans: &mut Vec<Span>, consumed: &mut usize) -> usize {
-    if !command.can_join(spans) {
-        return 1;
-    }
-    *consumed = framing::split_run(input, *consumed, spans);
-    spans.len() - 2
-}
-
 /// A request that the codec has answered by itself.
-fn answered<'a>(wording: Wording) -> Result<Parsed<'a>, Complaint> {
+fn answered<'a>(wording: Wording) -> Outcome<'a> {
     Ok((Request::Nothing, wording))
 }

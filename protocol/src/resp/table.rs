@@ -5,8 +5,8 @@ use super::key_command::{CHECK, KeyCommand};
 use super::transaction::Step;
 use super::wording::Wording;
 use super::{bloom, connection, cuckoo, expiry, keyspace, maybed, server};
-use crate::name::excerpt;
-use crate::{AfterRefusal, Keys, MAX_NAME_BYTES, Request, Span};
+use crate::name::{excerpt, is_word};
+use crate::{Keys, MAX_NAME_BYTES, Request, Span};
 
 #[derive(Debug)]
 pub(super) struct Command {
@@ -107,7 +107,7 @@ const fn words(name: &'static str, min: usize, max: usize, last_name: i8, parse:
 
 #[inline]
 pub(super) fn named(word: &[u8]) -> Option<&'static Command> {
-    COMMANDS.iter().find(|command| word.eq_ignore_ascii_case(command.name.as_bytes()))
+    COMMANDS.iter().find(|command| is_word(word, command.name))
 }
 
 /// The command that `words` begins with, if there are any. The errors are those that Redis finds
@@ -124,11 +124,14 @@ pub(super) fn find(words: Keys<'_>) -> Result<Option<&'static Command>, Complain
 }
 
 impl Command {
-    /// Whether `spans` marks a sound single-key command, which can share a request with others.
+    /// What the command does, if `spans` marks a sound single-key one, which can share a request
+    /// with its neighbours.
     #[inline]
-    pub(super) fn can_join(&self, spans: &[Span]) -> bool {
-        matches!(self.grammar, Grammar::Key(_))
-            && matches!(spans, [_, name, _] if (name.end - name.start) as usize <= MAX_NAME_BYTES)
+    pub(super) fn single_key(&self, spans: &[Span]) -> Option<KeyCommand> {
+        match (&self.grammar, spans) {
+            (Grammar::Key(command), [_, name, _]) if name.len() <= MAX_NAME_BYTES => Some(*command),
+            _ => None,
+        }
     }
 
     /// Reads the words after the command's name. They end with the keys of any commands joined
@@ -145,11 +148,7 @@ impl Command {
         }
         let mut call = Call { command: self.name, rest, session };
         match self.grammar {
-            Grammar::Key(command) => {
-                let mut request = command.request(call.name()?, call.rest);
-                request.after_refusal = AfterRefusal::Continue;
-                Ok((Request::Keys(request), Wording::Each(commands, command.style)))
-            }
+            Grammar::Key(command) => Ok(command.run(call.name()?, call.rest)),
             Grammar::Keys(command) => {
                 let request = command.request(call.name()?, call.rest);
                 Ok((Request::Keys(request), Wording::Array(command.style)))

@@ -104,7 +104,7 @@ impl Transaction {
     }
 
     fn push(&mut self, command: &'static Command, bytes: &[u8], spans: &[Span]) {
-        let can_join = command.can_join(spans);
+        let can_join = command.single_key(spans).is_some();
         let joined = self.entries.last_mut().filter(|last| {
             can_join
                 && last.can_join

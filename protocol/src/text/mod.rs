@@ -4,9 +4,9 @@ mod render;
 mod scan;
 
 pub(crate) use self::render::{fatal, render};
-use crate::command::{self, Grammar, NameRule, Parsed};
+use crate::command::{self, Grammar, NameRule};
 use crate::form::Wire;
-use crate::{Error, Fatal, Form, Frame, KeyOp, Keys, MAX_COALESCED_COMMANDS, MAX_NAME_BYTES, Span};
+use crate::{Error, Fatal, Form, Frame, Keys, MAX_COALESCED_COMMANDS, MAX_NAME_BYTES, Span};
 
 /// How far into a line decoding has come.
 #[derive(Debug, Default)]
@@ -52,18 +52,27 @@ impl Decoder {
             self.past_first_line = !spans.is_empty();
         }
 
-        let mut consumed = scanned + 1;
-        let first_word = Keys::new(input, spans).get(0).unwrap_or_default();
-        let (request, shape) = match command::find(first_word).map(|command| command.grammar) {
-            Ok(Grammar::Key(op)) => parse_run(op, input, line.len(), spans, &mut consumed),
-            _ => {
-                // bloomd reads `create` and a space as an empty name.
-                if spans.len() == 1 && line.eq_ignore_ascii_case(b"create ") {
-                    spans.push(Span::new(0, 0));
+        let consumed = scanned + 1;
+        let command = Keys::new(input, spans).get(0).and_then(command::find);
+        if let Some(Grammar::Key(op)) = command.map(|command| command.grammar)
+            && let Some(name) = spans.get(1).copied()
+        {
+            spans.truncate(2);
+            let key_start = name.end as usize + 1;
+            if key_start < line.len() {
+                spans.push(Span::new(key_start, line.len()));
+                if name.len() <= MAX_NAME_BYTES {
+                    let consumed = split_run(input, &input[..key_start], consumed, spans);
+                    let words = Keys::new(input, &spans[1..]);
+                    return Ok(Some(command::run_frame(op, words, consumed, Wire::Text)));
                 }
-                command::parse(Keys::new(input, spans), NameRule::Bloomd)
             }
-        };
+        }
+        // bloomd reads `create` and a space as an empty name.
+        if line.eq_ignore_ascii_case(b"create ") {
+            spans.push(Span::new(0, 0));
+        }
+        let (request, shape) = command::parse(Keys::new(input, spans), NameRule::Bloomd);
         Ok(Some(Frame { consumed, request, form: Form(Wire::Text(shape)) }))
     }
 
@@ -84,39 +93,24 @@ impl Decoder {
     }
 }
 
-/// Reads a single-key command, whose words are in `spans`, and the like commands that follow it.
+/// Adds the keys of the lines from `next` on that start with `head`, and returns where the last
+/// of them ends.
 #[inline]
-fn parse_run<'a>(
-    op: KeyOp,
-    input: &'a [u8],
-    line_bytes: usize,
-    spans: &'a mut Vec<Span>,
-    consumed: &mut usize,
-) -> Parsed<'a> {
-    spans.truncate(2);
-    let key_start = spans.get(1).map_or(line_bytes, |name| name.end as usize + 1);
-    if key_start < line_bytes {
-        spans.push(Span::new(key_start, line_bytes));
-        let head = &input[..key_start];
-        let mut next = *consumed;
-        // A name that is too long earns an error for each command.
-        let most = if key_start <= MAX_NAME_BYTES { MAX_COALESCED_COMMANDS } else { 1 };
-        for _ in 1..most {
-            if !input[next..].starts_with(head) {
-                break;
-            }
-            let start = next + head.len();
-            let Some(line_feed) = scan::find_line_feed(input, start) else { break };
-            let key = without_carriage_return(&input[start..line_feed]);
-            if key.is_empty() {
-                break;
-            }
-            spans.push(Span::new(start, start + key.len()));
-            next = line_feed + 1;
+fn split_run(input: &[u8], head: &[u8], mut next: usize, spans: &mut Vec<Span>) -> usize {
+    for _ in 1..MAX_COALESCED_COMMANDS {
+        if !input[next..].starts_with(head) {
+            break;
         }
-        *consumed = next;
+        let start = next + head.len();
+        let Some(line_feed) = scan::find_line_feed(input, start) else { break };
+        let key = without_carriage_return(&input[start..line_feed]);
+        if key.is_empty() {
+            break;
+        }
+        spans.push(Span::new(start, start + key.len()));
+        next = line_feed + 1;
     }
-    command::parse_keys(op, Keys::new(input, &spans[1..]), true).unwrap_or_else(command::refuse)
+    next
 }
 
 #[inline]
@@ -130,8 +124,8 @@ fn is_http_request_line(words: Keys<'_>) -> bool {
     let names_version = words.get(words.len() - 1).is_some_and(|word| word.starts_with(b"HTTP/"));
     match command::find(method) {
         // `set versions HTTP/1.1` is a command.
-        Ok(_) => names_version && is_url(target),
-        Err(_) => names_version || target.starts_with(b"/"),
+        Some(_) => names_version && is_url(target),
+        None => names_version || target.starts_with(b"/"),
     }
 }
 

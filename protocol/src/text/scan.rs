@@ -6,7 +6,7 @@ use crate::Span;
 const LOW_BITS: u64 = u64::from_ne_bytes([0x7f; 8]);
 
 /// The first line feed at or after `from`.
-#[inline]
+#[inline(always)]
 pub(super) fn find_line_feed(input: &[u8], mut from: usize) -> Option<usize> {
     for word in input[from..].as_chunks().0.iter().take(4) {
         let found = matching_bytes(word, b'\n');
