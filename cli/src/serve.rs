@@ -75,10 +75,18 @@ impl clap::Args for Args {
             .value_parser(value_parser!(PathBuf))
             .help("A TOML file of settings. Flags beat MAYBED_* variables, which beat the file");
         command.arg(config).args(SETTINGS.iter().map(|setting| {
-            Arg::new(setting.name)
+            let flag = Arg::new(setting.name)
                 .long(setting.flag())
                 .value_name(setting.value_name)
                 .help(setting.help)
+                // These exist only to be refused with a reason, and without an echo of the value.
+                .hide(setting.is_secret())
+                .allow_hyphen_values(setting.is_secret());
+            if setting.is_switch() {
+                flag.num_args(0..=1).default_missing_value("true")
+            } else {
+                flag
+            }
         }))
     }
 

@@ -10,6 +10,7 @@ pub struct Decoder {
     spans: Vec<Span>,
     connection_id: u64,
     max_request_bytes: usize,
+    starts_unauthenticated: bool,
 }
 
 /// One decoded request.
@@ -41,7 +42,26 @@ impl Decoder {
     /// A decoder for a new connection. Limits of 4 GiB or more count as just under that.
     pub fn new(connection_id: u64, max_request_bytes: usize) -> Self {
         let max_request_bytes = max_request_bytes.min(u32::MAX as usize);
-        Self { codec: None, spans: Vec::new(), connection_id, max_request_bytes }
+        Self {
+            codec: None,
+            spans: Vec::new(),
+            connection_id,
+            max_request_bytes,
+            starts_unauthenticated: false,
+        }
+    }
+
+    /// Says, before the first request, that the server refuses all but [`Request::Auth`] for now.
+    /// A refused command must not open a transaction or change the protocol's version.
+    pub fn await_auth(&mut self) {
+        self.starts_unauthenticated = true;
+    }
+
+    /// Says what became of the [`Request::Auth`] just decoded.
+    pub fn settle_auth(&mut self, accepted: bool) {
+        if let Some(Codec::Resp(codec)) = &mut self.codec {
+            codec.settle_auth(accepted);
+        }
     }
 
     /// Decodes the request at the start of `input`, or the run of single-key commands there.
@@ -53,7 +73,9 @@ impl Decoder {
         let Some(&first_byte) = input.first() else { return Ok(None) };
         let limit = self.max_request_bytes;
         let input = &input[..input.len().min(limit)];
-        match self.codec.get_or_insert_with(|| Codec::pick(first_byte, self.connection_id)) {
+        match self.codec.get_or_insert_with(|| {
+            Codec::pick(first_byte, self.connection_id, self.starts_unauthenticated)
+        }) {
             Codec::Text(codec) => codec.decode(input, &mut self.spans, limit),
             Codec::Binary(codec) => codec.decode(input, &mut self.spans, limit),
             Codec::Resp(codec) => codec.decode(input, &mut self.spans, limit),
@@ -88,7 +110,7 @@ impl Decoder {
     /// A last error in this connection's protocol. If none is chosen yet, `first_byte` picks it,
     /// and without that it is text.
     pub fn fatal(&self, first_byte: Option<u8>, error: &Error) -> Fatal {
-        let picked = Codec::pick(first_byte.unwrap_or(b' '), self.connection_id);
+        let picked = Codec::pick(first_byte.unwrap_or(b' '), self.connection_id, false);
         match self.codec.as_ref().unwrap_or(&picked) {
             Codec::Text(_) => text::fatal(error),
             Codec::Binary(codec) => codec.fatal(error, self.max_request_bytes),
@@ -98,9 +120,9 @@ impl Decoder {
 }
 
 impl Codec {
-    fn pick(first_byte: u8, connection_id: u64) -> Self {
+    fn pick(first_byte: u8, connection_id: u64, awaits_auth: bool) -> Self {
         match first_byte {
-            b'*' => Self::Resp(resp::Decoder::new(connection_id)),
+            b'*' => Self::Resp(resp::Decoder::new(connection_id, awaits_auth)),
             binary::MAGIC => Self::Binary(binary::Decoder::default()),
             _ => Self::Text(text::Decoder::default()),
         }

@@ -71,8 +71,12 @@ pub enum ErrorCode {
     Conflict = 14,
     /// The server has too many connections or unfinished requests.
     Overloaded = 15,
+    /// The server wants a password, and has not been given the right one.
+    Unauthenticated = 16,
+    /// The read-only password does not allow this.
+    Forbidden = 17,
     /// A fault of the server's own, or a code that this version does not know.
-    Internal = 16,
+    Internal = 18,
 }
 
 impl ErrorCode {
@@ -94,6 +98,8 @@ impl ErrorCode {
             13 => Self::NotClosed,
             14 => Self::Conflict,
             15 => Self::Overloaded,
+            16 => Self::Unauthenticated,
+            17 => Self::Forbidden,
             _ => Self::Internal,
         }
     }

@@ -29,6 +29,7 @@ pub use options::{Hash, Kind, Layout, Options, Scheme, Seed, SyncMode};
 pub use reply::{Answer, Answers, Counters, FilterInfo, ListRow, Reply, State, Ttl};
 pub use request::{
     AfterRefusal, Expiry, ExpiryConditions, Family, IfMissing, KeyOp, KeyRequest, Request, Scan,
+    Secret,
 };
 
 /// The longest name that a filter may have.

@@ -53,11 +53,23 @@ pub enum Request<'a> {
     Reset { name: &'a [u8] },
     /// Answers the server's counters.
     Stats,
+    /// Gives a password. The server tells the decoder the outcome with `Decoder::settle_auth`.
+    Auth { user: Option<&'a [u8]>, password: Secret<'a> },
     /// Runs the requests in isolation and logs them as one. Answers `Reply::Many`.
     Transaction(Vec<Request<'a>>),
     /// Has no effect and answers `Reply::Done`; its form holds the words that the caller sees.
     /// `ping`, `help` and `HELLO` are such requests.
     Nothing,
+}
+
+/// Bytes that debug output does not show.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Secret<'a>(pub &'a [u8]);
+
+impl std::fmt::Debug for Secret<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Secret(..)")
+    }
 }
 
 /// Work on keys of one filter: one command, or a run of neighbouring commands that differ only

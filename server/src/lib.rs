@@ -9,6 +9,7 @@
 //! Runtime threads serve connections. One thread writes the log, one does the upkeep, and a
 //! request that must wait for the disk leaves the runtime while it does.
 
+mod access;
 mod clock;
 mod config;
 mod connection;
@@ -17,6 +18,7 @@ mod server;
 mod storage;
 mod store;
 
+pub use access::{Password, PasswordSource};
 pub use config::{Config, ConfigError, SETTINGS, Setting, Sources};
 pub use executor::settings_from_options;
 pub use server::{Server, ServerError};

@@ -15,8 +15,9 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::access::Passwords;
 use crate::clock::Clock;
-use crate::config::Config;
+use crate::config::{Config, ConfigError};
 use crate::connection;
 use crate::executor::Shared;
 use crate::storage::StorageError;
@@ -33,6 +34,9 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// Why a server could not start, or could not stop cleanly.
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
+    /// The settings do not go together, or a file that they name cannot be used.
+    #[error(transparent)]
+    Config(#[from] ConfigError),
     /// The data directory cannot be used.
     #[error("data directory {}: {cause}", directory.display())]
     Storage {
@@ -70,6 +74,9 @@ impl Server {
     pub fn start(config: Config) -> Result<Self, ServerError> {
         let storage = |cause| ServerError::Storage { directory: config.data_dir.clone(), cause };
         let listen = |cause| ServerError::Listen { address: config.listen, cause };
+        config.check()?;
+        let passwords = Passwords::default();
+        passwords.load(&config)?;
         // The directory comes first: a second server with the same settings should hear of that.
         let disk = LocalDisk::lock(&config.data_dir, "maybed serve").map_err(storage)?;
         let listener = bind(config.listen).map_err(listen)?;
@@ -78,7 +85,9 @@ impl Server {
         let budget = Budget::new(config.max_memory_bytes);
         let store =
             Store::recover(Arc::new(disk), budget, Clock::start(), config.sync).map_err(storage)?;
-        Ok(Self { shared: Arc::new(Shared::new(config, store)), listener, address })
+        let mut shared = Shared::new(config, store);
+        shared.passwords = passwords;
+        Ok(Self { shared: Arc::new(shared), listener, address })
     }
 
     /// The address that it listens on.

@@ -51,12 +51,13 @@ pub(crate) enum Shape {
 }
 
 impl Shape {
-    /// The reply to show. An error is always shown.
+    /// The reply to show. An error is always shown, but quitting cannot fail.
     #[inline]
     pub(crate) fn shown<'r>(&'r self, reply: &'r Reply) -> &'r Reply {
         match (self, reply) {
+            (Self::Quit, _) => &Reply::Done,
             (_, Reply::Error(_)) | (Self::Whole | Self::Each(_), _) => reply,
-            (Self::Done | Self::Quit, _) => &Reply::Done,
+            (Self::Done, _) => &Reply::Done,
             (Self::Canned(canned), _) => canned,
         }
     }

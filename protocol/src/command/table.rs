@@ -1,7 +1,7 @@
 //! Every command: its names, its help and how its words become a request.
 
 use super::{Arguments, Command, Grammar, Parsed, Shape, canned, require};
-use crate::{Error, Expiry, ExpiryConditions, KeyOp, Reply, Request};
+use crate::{Error, Expiry, ExpiryConditions, KeyOp, Reply, Request, Secret};
 
 /// Searched in order, so the key commands come first. The first line of a help is its summary.
 pub(super) static COMMANDS: &[Command] = &[
@@ -191,6 +191,13 @@ pub(super) static COMMANDS: &[Command] = &[
         grammar: Grammar::Words(|_| whole(Request::Stats)),
     },
     Command {
+        name: "auth",
+        alias: None,
+        usage: "PASSWORD",
+        help: "Gives the server's password, or its read-only password.",
+        grammar: Grammar::Words(auth),
+    },
+    Command {
         name: "ping",
         alias: None,
         usage: "",
@@ -232,6 +239,11 @@ fn expire<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
     let name = words.name()?;
     let expiry = Expiry::InMs(words.duration()?.as_millis().try_into().unwrap_or(i64::MAX));
     Ok((Request::Expire { name, expiry, conditions: ExpiryConditions::default() }, Shape::Done))
+}
+
+fn auth<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
+    let password = words.next().ok_or_else(|| Error::bad_arguments("auth needs a password"))?;
+    whole(Request::Auth { user: Some(b"default"), password: Secret(password) })
 }
 
 fn help<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {

@@ -27,7 +27,13 @@ pub(super) struct Session {
     pub(super) connection_id: u64,
     pub(super) version: Version,
     pub(super) client_name: Option<Arc<[u8]>>,
+    /// The server refuses all but `AUTH` for now, so no other command may change anything here.
+    pub(super) awaits_auth: bool,
+    /// The version and name that `HELLO` has asked for, if its password proves right.
+    pub(super) proposed: Option<Box<Proposal>>,
 }
+
+pub(super) type Proposal = (Version, Option<Arc<[u8]>>);
 
 /// A command whose words are taken one by one.
 pub(super) struct Call<'a, 's> {
@@ -118,7 +124,7 @@ impl Complaint {
 
     #[cold]
     pub(super) fn into_parsed<'a>(self) -> Parsed<'a> {
-        (Request::Nothing, Wording::fixed(move |out| out.complaint(&self.0)))
+        (Request::Nothing, Wording::custom(move |_, out| out.complaint(&self.0)))
     }
 }
 

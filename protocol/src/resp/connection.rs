@@ -1,4 +1,5 @@
-//! The commands that clients send when they connect. The codec answers them all by itself.
+//! The commands that clients send when they connect. The codec answers them by itself, unless
+//! they bring a password.
 
 use std::sync::Arc;
 
@@ -8,8 +9,13 @@ use super::server::{MODULE_VERSION, REDIS_VERSION};
 use super::wording::Wording;
 use super::writer::{Version, Writer};
 use crate::name::excerpt;
+use crate::{Error, ErrorCode, Reply, Request, Secret};
 
 const MAX_CLIENT_NAME_BYTES: usize = 256;
+const WRONG_PASSWORD: &str = "WRONGPASS invalid username-password pair or user is disabled.";
+const HELLO_WITHOUT_PASSWORD: &str = "NOAUTH HELLO must be called with the client already \
+    authenticated, otherwise the HELLO <proto> AUTH <user> <pass> option can be used to \
+    authenticate the client and select the RESP protocol version at the same time";
 
 pub(super) fn ping<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     if call.rest.is_empty() { answered(Wording::Status("PONG")) } else { echo(call) }
@@ -31,30 +37,41 @@ pub(super) fn hello<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
         };
     }
     let mut name = call.session.client_name.clone();
+    let mut auth = None;
     while let Some(keyword) = call.keyword() {
         match (keyword.get(), call.rest.len()) {
             (b"setname", 1..) => name = client_name(call.word()?)?,
-            (b"auth", 2..) => check_user(call)?,
+            (b"auth", 2..) => {
+                auth =
+                    Some(Request::Auth { user: Some(call.word()?), password: Secret(call.word()?) })
+            }
             _ => {
-                let option = excerpt(keyword.as_sent);
+                // After AUTH, a stray word may be a piece of the password.
+                let hidden = auth.is_some();
+                let option = if hidden { excerpt(b"auth") } else { excerpt(keyword.as_sent) };
                 return Err(format!("ERR Syntax error in HELLO option '{option}'").into());
             }
         }
     }
-    (call.session.version, call.session.client_name) = (version, name);
-    let connection_id = call.session.connection_id;
-    answered(Wording::fixed(move |out| write_hello(connection_id, out)))
+    let session = &mut *call.session;
+    let connection_id = session.connection_id;
+    let greeting =
+        move |out: &mut Writer| write_hello(connection_id, &mut Writer::new(version, out.out));
+    if let Some(auth) = auth {
+        session.proposed = Some(Box::new((version, name)));
+        return Ok((auth, if_accepted(greeting)));
+    }
+    if session.awaits_auth {
+        return Err(HELLO_WITHOUT_PASSWORD.into());
+    }
+    (session.version, session.client_name) = (version, name);
+    answered(Wording::fixed(greeting))
 }
 
-/// Answers as a Redis without a password does.
 pub(super) fn auth<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
-    if call.rest.len() == 1 {
-        let line =
-            "ERR AUTH <password> called without any password configured for the default user";
-        return Err(line.into());
-    }
-    check_user(call)?;
-    answered(Wording::OK)
+    let user = if call.rest.len() > 1 { call.next() } else { None };
+    let request = Request::Auth { user, password: Secret(call.word()?) };
+    Ok((request, if_accepted(|out| out.status("OK"))))
 }
 
 pub(super) fn select<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
@@ -77,7 +94,10 @@ pub(super) fn client<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
             }))
         }
         (b"setname", 1) => {
-            call.session.client_name = client_name(call.word()?)?;
+            let name = client_name(call.word()?)?;
+            if !call.session.awaits_auth {
+                call.session.client_name = name;
+            }
             answered(Wording::OK)
         }
         (b"setinfo", 2) => match Keyword::new(call.word()?) {
@@ -91,12 +111,14 @@ pub(super) fn client<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     }
 }
 
-/// Takes a user and a password.
-fn check_user(call: &mut Call) -> Result<(), Complaint> {
-    match (call.word()?, call.word()?) {
-        (b"default", _) => Ok(()),
-        _ => Err("WRONGPASS invalid username-password pair or user is disabled.".into()),
-    }
+fn if_accepted(write: impl Fn(&mut Writer) + Send + Sync + 'static) -> Wording {
+    Wording::custom(move |reply, out| match reply {
+        Reply::Error(Error { code: ErrorCode::Unauthenticated, .. }) => {
+            out.complaint(WRONG_PASSWORD)
+        }
+        Reply::Error(error) => out.error(error),
+        _ => write(out),
+    })
 }
 
 fn client_name(word: &[u8]) -> Result<Option<Arc<[u8]>>, Complaint> {

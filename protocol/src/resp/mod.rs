@@ -38,8 +38,14 @@ pub(crate) struct Decoder {
 }
 
 impl Decoder {
-    pub(crate) fn new(connection_id: u64) -> Self {
-        let session = Session { connection_id, version: Version::Two, client_name: None };
+    pub(crate) fn new(connection_id: u64, awaits_auth: bool) -> Self {
+        let session = Session {
+            connection_id,
+            version: Version::Two,
+            client_name: None,
+            awaits_auth,
+            proposed: None,
+        };
         Self { framing: Framing::default(), session, open: None, executed: None }
     }
 
@@ -83,6 +89,7 @@ impl Decoder {
         let parsed = match table::find(Keys::new(bytes, spans)) {
             Ok(None) => answered(Wording::Silence),
             Ok(Some(command)) => match (&command.grammar, open.as_deref_mut()) {
+                (Grammar::Transaction(_), _) if session.awaits_auth => answered(Wording::OK),
                 (Grammar::Transaction(step), _) => step.take(open, executed, session),
                 (Grammar::Quit, _) | (_, None) => {
                     command.parse(Keys::new(bytes, &spans[1..]), 1, session)
@@ -96,6 +103,14 @@ impl Decoder {
         };
         let (request, wording) = parsed.unwrap_or_else(Complaint::into_parsed);
         Frame { consumed: bytes.len(), request, form: Form(Wire::Resp(session.version, wording)) }
+    }
+
+    pub(crate) fn settle_auth(&mut self, accepted: bool) {
+        let session = &mut self.session;
+        session.awaits_auth &= !accepted;
+        if let Some(proposed) = session.proposed.take().filter(|_| accepted) {
+            (session.version, session.client_name) = *proposed;
+        }
     }
 
     pub(crate) fn is_within_request(&self) -> bool {

@@ -139,6 +139,8 @@ impl Transaction {
             (request, (session.version, wording))
         };
         let (requests, wordings) = self.entries.iter().map(parse).unzip();
+        // A transaction cannot authenticate.
+        session.proposed = None;
         Ok((Request::Transaction(requests), Wording::Many(wordings)))
     }
 }

@@ -89,9 +89,9 @@ impl Wording {
             (Self::Array(style), _) => style.write_error(version, &reply.failure(), out),
             (Self::Silence, _) => {}
             (Self::Custom(Custom(write)), _) => write(reply, &mut writer),
+            (Self::Quit, _) => writer.status("OK"),
             (_, Reply::Error(error)) => writer.error(error),
             (Self::Status(status), _) => writer.status(status),
-            (Self::Quit, _) => writer.status("OK"),
             (Self::Number, Reply::Number(number)) => writer.integer(*number),
             (Self::Many(wordings), Reply::Many(replies)) if wordings.len() == replies.len() => {
                 writer.array(wordings.iter().map(|(_, wording)| wording.commands()).sum());

@@ -95,6 +95,8 @@ impl<'a> Writer<'a> {
         let prefix = match error.code {
             ErrorCode::WrongKind => "-WRONGTYPE ",
             ErrorCode::OutOfMemory => "-OOM ",
+            ErrorCode::Unauthenticated => "-NOAUTH ",
+            ErrorCode::Forbidden => "-NOPERM ",
             _ => "-ERR ",
         };
         self.out.extend_from_slice(prefix.as_bytes());

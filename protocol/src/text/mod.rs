@@ -72,6 +72,12 @@ impl Decoder {
         if line.eq_ignore_ascii_case(b"create ") {
             spans.push(Span::new(0, 0));
         }
+        // A password may hold spaces.
+        if spans.len() > 2 && line.get(..5).is_some_and(|head| head.eq_ignore_ascii_case(b"auth "))
+        {
+            spans.truncate(2);
+            spans[1] = Span::new(spans[1].start as usize, line.len());
+        }
         let (request, shape) = command::parse(Keys::new(input, spans), NameRule::Bloomd);
         Ok(Some(Frame { consumed, request, form: Form(Wire::Text(shape)) }))
     }

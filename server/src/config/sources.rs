@@ -32,10 +32,16 @@ pub struct ConfigError {
     problem: String,
 }
 
-impl Setting {
-    /// Its flag, without the leading dashes.
-    pub fn flag(&self) -> String {
-        self.name.replace('_', "-")
+/// A value for a setting, and where it was found.
+struct Assignment {
+    name: String,
+    text: String,
+    place: String,
+}
+
+impl ConfigError {
+    pub(crate) fn new(place: impl ToString, problem: impl ToString) -> Self {
+        Self { place: place.to_string(), problem: problem.to_string() }
     }
 }
 
@@ -45,72 +51,109 @@ impl Config {
         let mut config = Self::default();
         let named = sources.variables.iter().find(|(variable, _)| variable == CONFIG_VARIABLE);
         if let Some(path) = sources.file.as_deref().or(named.map(|(_, path)| Path::new(path))) {
-            config.apply_file(path)?;
+            config.apply(&from_file(path)?)?;
         }
-        for (variable, text) in &sources.variables {
-            let Some(name) = variable.strip_prefix(VARIABLE_PREFIX) else { continue };
-            if variable != CONFIG_VARIABLE && !belongs_to_others(name) {
-                config.apply(&name.to_ascii_lowercase(), text, format!("variable {variable}"))?;
-            }
-        }
-        for (name, text) in &sources.flags {
-            config.apply(name, text, format!("flag --{}", name.replace('_', "-")))?;
-        }
+        config.apply(&sources.variables.iter().filter_map(from_variable).collect::<Vec<_>>())?;
+        config.apply(&sources.flags.iter().map(from_flag).collect::<Result<Vec<_>, _>>()?)?;
         Ok(config)
     }
 
-    fn apply_file(&mut self, path: &Path) -> Result<(), ConfigError> {
-        let about_file =
-            |problem: String| ConfigError { place: path.display().to_string(), problem };
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
-            .map_err(|error| about_file(error.to_string()))?;
-        if bytes.len() as u64 > MAX_FILE_BYTES {
-            return Err(about_file("a settings file may be up to 1 MiB".to_owned()));
-        }
-        let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
-        if malformed {
-            return Err(about_file(format!(
-                "it is not valid {}; save it as UTF-8",
-                encoding.name()
-            )));
-        }
-        let place = |offset: usize| {
-            let line = text.as_bytes().iter().take(offset).filter(|byte| **byte == b'\n').count();
-            format!("{}, line {}", path.display(), line + 1)
-        };
-        // Only the parser's message is passed on: the line that it would quote may hold a secret.
-        let table: BTreeMap<Spanned<String>, Value> = toml::from_str(&text).map_err(|error| {
-            let place = place(error.span().map_or(0, |span| span.start));
-            ConfigError { place, problem: format!("not valid TOML: {}", error.message()) }
-        })?;
-        table.iter().try_for_each(|(name, value)| {
-            let (place, name) = (place(name.span().start), name.get_ref());
-            let text = match value {
-                Value::String(text) => text.clone(),
-                Value::Integer(number) => number.to_string(),
-                Value::Float(number) => number.to_string(),
-                Value::Boolean(switch) => switch.to_string(),
-                Value::Datetime(_) | Value::Array(_) | Value::Table(_) => {
-                    let problem =
-                        format!("{name:?} is not a setting with one value; there are no sections");
-                    return Err(ConfigError { place, problem });
-                }
+    /// Applies all that one source says.
+    fn apply(&mut self, assignments: &[Assignment]) -> Result<(), ConfigError> {
+        for Assignment { name, text, place } in assignments {
+            let Some(setting) = setting(name) else {
+                let known: Vec<_> = SETTINGS.iter().map(|setting| setting.name).collect();
+                let problem = format!("unknown setting {name:?}; there are {}", known.join(", "));
+                return Err(ConfigError::new(place, problem));
             };
-            self.apply(name, &text, place)
-        })
+            if assignments.iter().any(|other| other.name.strip_suffix("_file") == Some(name)) {
+                return Err(ConfigError::new(
+                    place,
+                    format!("set {name} or {name}_file, not both"),
+                ));
+            }
+            (setting.apply)(self, text)
+                .map_err(|valid| ConfigError::new(place, format!("{name} must be {valid}")))?;
+        }
+        Ok(())
     }
+}
 
-    fn apply(&mut self, name: &str, text: &str, place: String) -> Result<(), ConfigError> {
-        let Some(setting) = SETTINGS.iter().find(|setting| setting.name == name) else {
-            let known: Vec<_> = SETTINGS.iter().map(|setting| setting.name).collect();
-            let problem = format!("unknown setting {name:?}; there are {}", known.join(", "));
-            return Err(ConfigError { place, problem });
-        };
-        (setting.apply)(self, text)
-            .map_err(|valid| ConfigError { place, problem: format!("{name} must be {valid}") })
+/// The text of a small file that a person wrote.
+pub fn read_text(path: &Path) -> Result<String, ConfigError> {
+    let mut bytes = Vec::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| ConfigError::new(path.display(), error))?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(ConfigError::new(path.display(), "the file is over the limit of 1 MiB"));
     }
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed {
+        let problem = format!("it is not valid {}; save it as UTF-8", encoding.name());
+        return Err(ConfigError::new(path.display(), problem));
+    }
+    Ok(text.into_owned())
+}
+
+fn from_file(path: &Path) -> Result<Vec<Assignment>, ConfigError> {
+    let text = read_text(path)?;
+    let place = |offset: usize| {
+        let line = text.as_bytes().iter().take(offset).filter(|byte| **byte == b'\n').count();
+        format!("{}, line {}", path.display(), line + 1)
+    };
+    // Only the parser's message is passed on: the line that it would quote may hold a secret.
+    let table: BTreeMap<Spanned<String>, Value> = toml::from_str(&text).map_err(|error| {
+        let place = place(error.span().map_or(0, |span| span.start));
+        ConfigError { place, problem: format!("not valid TOML: {}", error.message()) }
+    })?;
+    // Finding a line takes a pass over the file, and any more than these include an unknown one.
+    let assignments = table.iter().take(SETTINGS.len() + 1).map(|(name, value)| {
+        let (place, name) = (place(name.span().start), name.get_ref().clone());
+        let text = match value {
+            Value::String(text) => text.clone(),
+            // As a number, `1.50` or `1_000` would lose characters.
+            _ if setting(&name).is_some_and(Setting::is_secret) => {
+                return Err(ConfigError::new(place, format!("{name} must be in quotes")));
+            }
+            Value::Integer(number) => number.to_string(),
+            Value::Float(number) => number.to_string(),
+            Value::Boolean(switch) => switch.to_string(),
+            Value::Datetime(_) | Value::Array(_) | Value::Table(_) => {
+                let problem =
+                    format!("{name:?} is not a setting with one value; there are no sections");
+                return Err(ConfigError { place, problem });
+            }
+        };
+        Ok(Assignment { name, text, place })
+    });
+    assignments.collect()
+}
+
+fn from_variable((variable, text): &(String, String)) -> Option<Assignment> {
+    let name = variable.strip_prefix(VARIABLE_PREFIX)?;
+    (variable != CONFIG_VARIABLE && !belongs_to_others(name)).then(|| Assignment {
+        name: name.to_ascii_lowercase(),
+        text: text.clone(),
+        place: format!("variable {variable}"),
+    })
+}
+
+fn from_flag((name, text): &(&str, String)) -> Result<Assignment, ConfigError> {
+    let place = format!("flag --{}", name.replace('_', "-"));
+    if setting(name).is_some_and(Setting::is_secret) {
+        let problem = format!(
+            "every user of the machine can read a process's arguments; \
+            use the {place}-file, or the variable {VARIABLE_PREFIX}{}",
+            name.to_ascii_uppercase()
+        );
+        return Err(ConfigError { place, problem });
+    }
+    Ok(Assignment { name: (*name).to_owned(), text: text.clone(), place })
+}
+
+fn setting(name: &str) -> Option<&'static Setting> {
+    SETTINGS.iter().find(|setting| setting.name == name)
 }
 
 /// The command line's own variable, and those that Kubernetes sets for services whose names start

@@ -13,7 +13,7 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use maybed_protocol::{Decoder, Error, ErrorCode};
+use maybed_protocol::{Decoder, Error, ErrorCode, Reply, Request};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -21,6 +21,7 @@ use tokio_util::sync::CancellationToken;
 use self::buffer::Buffer;
 pub use self::limits::{Connections, Seat};
 use self::outbox::Outbox;
+use crate::access::Role;
 use crate::executor::{Executor, Shared};
 
 /// A caller with this much of its replies unread is no longer read from.
@@ -46,6 +47,9 @@ where
         reading: true,
         has_unread_requests: false,
     };
+    if connection.executor.role() == Role::Stranger {
+        connection.decoder.await_auth();
+    }
     match connection.run(stop).await {
         Ok(()) => Box::pin(linger(connection.stream)).await,
         Err(error) => tracing::debug!("a connection broke: {error}"),
@@ -126,7 +130,11 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                 Ok(Some(frame)) => {
                     let (reply, ticket) = self.executor.execute(&frame.request).await;
                     let (consumed, closes) = (frame.consumed, frame.form.closes());
+                    let is_auth = matches!(frame.request, Request::Auth { .. });
                     self.outbox.push(frame.form, &reply, ticket, log);
+                    if is_auth {
+                        self.decoder.settle_auth(reply == Reply::Done);
+                    }
                     self.input.consume(consumed);
                     if closes {
                         self.close_with(&[]);

@@ -1,5 +1,6 @@
 //! Carries out requests. It never learns which protocol they came in.
 
+mod auth;
 mod describe;
 mod keys;
 mod names;
@@ -12,6 +13,7 @@ use maybed_protocol::{Error, ErrorCode, ExpiryConditions, Reply, Request};
 use tokio::sync::Semaphore;
 
 pub use self::options::settings_from_options;
+use crate::access::{Passwords, Role};
 use crate::config::Config;
 use crate::connection::Connections;
 use crate::storage::log::Ticket;
@@ -26,6 +28,7 @@ pub struct Shared {
     pub store: Arc<Store>,
     pub upkeep: Upkeep,
     pub connections: Connections,
+    pub passwords: Passwords,
     started_at_ms: u64,
     slow_requests: Semaphore,
     /// Snapshots queue here and not on `slow_requests`, where they would hold up page-ins.
@@ -38,6 +41,7 @@ impl Shared {
         Self {
             upkeep: Upkeep::new(store.clone(), config.snapshot_interval, config.cold_interval),
             connections: Connections::new(&config),
+            passwords: Passwords::default(),
             started_at_ms: store.clock.now_ms(),
             slow_requests: Semaphore::new(MAX_SLOW_REQUESTS),
             snapshot_requests: Semaphore::new(1),
@@ -50,6 +54,7 @@ impl Shared {
 /// One connection's executor.
 pub struct Executor<'a> {
     shared: &'a Shared,
+    role: Role,
     /// Held while a transaction runs.
     claim: Option<Box<Claim>>,
     /// What the reply to the present request must wait for.
@@ -60,11 +65,20 @@ pub struct Executor<'a> {
 
 impl<'a> Executor<'a> {
     pub fn new(shared: &'a Shared) -> Self {
-        Self { shared, claim: None, ticket: Ticket::default(), work: 0 }
+        Self {
+            shared,
+            role: shared.passwords.initial_role(),
+            claim: None,
+            ticket: Ticket::default(),
+            work: 0,
+        }
     }
 
     /// The reply may be sent once the log honours the ticket.
     pub async fn execute(&mut self, request: &Request<'_>) -> (Reply, Ticket) {
+        if !self.role.permits(request) {
+            return (Reply::Error(self.role.refusal()), Ticket::default());
+        }
         let reply = self.reply_to(request).await;
         (reply, std::mem::take(&mut self.ticket))
     }
@@ -84,6 +98,7 @@ impl<'a> Executor<'a> {
         match *request {
             Request::Keys(ref request) => self.keys(request).await,
             Request::Nothing => Ok(Reply::Done),
+            Request::Auth { user, password } => self.auth(user, password.0).await.map(done),
             Request::Transaction(ref requests) => self.transaction(requests).await,
 
             Request::Create { name, ref options, family } => {

@@ -1,0 +1,79 @@
+//! What each role may ask for.
+
+use maybed_protocol::{Error, ErrorCode, IfMissing, KeyOp, KeyRequest, Request};
+
+/// What a caller has proved. Each role may do all that the ones before it may.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    /// It has yet to give a password.
+    Stranger,
+    ReadOnly,
+    Full,
+}
+
+impl Role {
+    #[inline]
+    pub fn permits(self, request: &Request) -> bool {
+        self == Self::Full || self >= least_role(request)
+    }
+
+    /// The error for a request that it does not permit.
+    #[cold]
+    pub fn refusal(self) -> Error {
+        match self {
+            Self::Stranger => Error::new(ErrorCode::Unauthenticated, "Authentication required."),
+            Self::ReadOnly | Self::Full => Error::new(
+                ErrorCode::Forbidden,
+                "The read-only password has no permissions to run this command",
+            ),
+        }
+    }
+}
+
+/// Has no catch-all arm, so that a new request must be given a role. One that changes anything,
+/// or whose reply holds a filter's bits or secret seed, needs `Full`.
+fn least_role(request: &Request) -> Role {
+    match request {
+        Request::Auth { .. } => Role::Stranger,
+        Request::Keys(request) if only_reads(request) => Role::ReadOnly,
+        Request::Transaction(requests) => {
+            requests.iter().map(least_role).fold(Role::ReadOnly, Role::max)
+        }
+        Request::CountExisting { .. }
+        | Request::CountFilters
+        | Request::List { .. }
+        | Request::Scan(_)
+        | Request::Info { .. }
+        | Request::Ttl { .. }
+        | Request::Stats
+        | Request::Nothing => Role::ReadOnly,
+        Request::Keys(_)
+        | Request::Create { .. }
+        | Request::Drop { .. }
+        | Request::DropExisting { .. }
+        | Request::DropAll
+        | Request::Close { .. }
+        | Request::Clear { .. }
+        | Request::Flush { .. }
+        | Request::FlushLater
+        | Request::Rename { .. }
+        | Request::Expire { .. }
+        | Request::Persist { .. }
+        | Request::Ready { .. }
+        | Request::Rebuild { .. }
+        | Request::Promote { .. }
+        | Request::Reset { .. } => Role::Full,
+    }
+}
+
+fn only_reads(request: &KeyRequest) -> bool {
+    let changes = match request.op {
+        KeyOp::Check | KeyOp::Count => false,
+        KeyOp::Add | KeyOp::AddNew | KeyOp::Remove => true,
+    };
+    let creates = match request.if_missing {
+        IfMissing::Fail | IfMissing::AnswerNo => false,
+        IfMissing::CreateDefault(_) | IfMissing::Create(_) => true,
+    };
+    !changes && !creates
+}

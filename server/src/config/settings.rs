@@ -1,0 +1,218 @@
+//! The one table of settings, which flags, variables and the file all follow.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use maybed_filter::{MAX_CAPACITY, MIN_PROB};
+use maybed_protocol::parse_duration;
+
+use super::Config;
+use crate::access::PasswordSource;
+
+/// Keeps the records of the largest transaction within what one log frame can hold.
+const MAX_REQUEST_BYTES: u64 = 512 << 20;
+const SECRET: &str = "PASSWORD";
+const SWITCH: &str = "BOOL";
+
+/// One setting: `data_dir` in the file is `--data-dir` as a flag and `MAYBED_DATA_DIR` as a
+/// variable.
+pub struct Setting {
+    /// Its name in the file.
+    pub name: &'static str,
+    /// What its value stands for, in help.
+    pub value_name: &'static str,
+    /// What it does, with its default.
+    pub help: &'static str,
+    /// Fails with what the value must be.
+    pub(super) apply: fn(&mut Config, &str) -> Result<(), String>,
+}
+
+impl Setting {
+    /// Its flag, without the leading dashes.
+    pub fn flag(&self) -> String {
+        self.name.replace('_', "-")
+    }
+
+    /// Whether its value must stay out of the process's arguments, which every user can read.
+    pub fn is_secret(&self) -> bool {
+        self.value_name == SECRET
+    }
+
+    /// Whether its flag alone means `true`.
+    pub fn is_switch(&self) -> bool {
+        self.value_name == SWITCH
+    }
+}
+
+/// Every setting.
+pub const SETTINGS: &[Setting] = &[
+    Setting {
+        name: "listen",
+        value_name: "ADDR",
+        help: "Address and port for all three protocols [default: 127.0.0.1:8673]",
+        apply: |config, text| set(&mut config.listen, address(text)),
+    },
+    Setting {
+        name: "data_dir",
+        value_name: "DIR",
+        help: "Where filters are stored [default: maybed-data]",
+        apply: |config, text| set(&mut config.data_dir, path(text)),
+    },
+    Setting {
+        name: "workers",
+        value_name: "N",
+        help: "Threads that serve connections [default: one for each core]",
+        apply: |config, text| set(&mut config.workers, number(text, 1..=1024)),
+    },
+    Setting {
+        name: "max_memory",
+        value_name: "SIZE",
+        help: "Memory for filters [default: 80% of the container's or machine's]",
+        apply: |config, text| set(&mut config.max_memory_bytes, size(text, 64 << 10..=1 << 60)),
+    },
+    Setting {
+        name: "max_request",
+        value_name: "SIZE",
+        help: "The largest request [default: 16MiB]",
+        apply: |config, text| {
+            let bytes = size(text, 1 << 10..=MAX_REQUEST_BYTES).map(|bytes| bytes as usize);
+            set(&mut config.max_request_bytes, bytes)
+        },
+    },
+    Setting {
+        name: "max_connections",
+        value_name: "N",
+        help: "Connections at once, or fewer if the file limit is lower [default: 10000]",
+        apply: |config, text| set(&mut config.max_connections, number(text, 1..=10_000_000)),
+    },
+    Setting {
+        name: "sync",
+        value_name: "disk|os",
+        help: "Answer a write once the disk has it, or once the kernel has it [default: disk]",
+        apply: |config, text| set(&mut config.sync, text.parse().map_err(|_| "disk or os".into())),
+    },
+    Setting {
+        name: "snapshot_interval",
+        value_name: "DURATION",
+        help: "Time between snapshots; 0 takes them only when the log is large [default: 60s]",
+        apply: |config, text| set(&mut config.snapshot_interval, duration(text)),
+    },
+    Setting {
+        name: "cold_interval",
+        value_name: "DURATION",
+        help: "Idle time after which a filter is paged out; 0 is never [default: 1h]",
+        apply: |config, text| set(&mut config.cold_interval, duration(text)),
+    },
+    Setting {
+        name: "default_capacity",
+        value_name: "N",
+        help: "Capacity of a filter that is created without one [default: 100000]",
+        apply: |config, text| set(&mut config.default_capacity, number(text, 1..=MAX_CAPACITY)),
+    },
+    Setting {
+        name: "default_prob",
+        value_name: "P",
+        help: "Prob of a filter that is created without one [default: 0.0001]",
+        apply: |config, text| {
+            let prob = text.parse().ok().filter(|prob| (MIN_PROB..1.0).contains(prob));
+            set(&mut config.default_prob, prob.ok_or(format!("from {MIN_PROB:e} to below 1")))
+        },
+    },
+    Setting {
+        name: "in_memory",
+        value_name: SWITCH,
+        help: "Never save the keys of a filter that is created without saying [default: false]",
+        apply: |config, text| set(&mut config.in_memory, switch(text)),
+    },
+    Setting {
+        name: "password",
+        value_name: SECRET,
+        help: "The password that callers must give [default: none]",
+        apply: |config, text| set(&mut config.password, password(text)),
+    },
+    Setting {
+        name: "password_file",
+        value_name: "FILE",
+        help: "A file with the password that callers must give; or set MAYBED_PASSWORD",
+        apply: |config, text| set(&mut config.password, password_file(text)),
+    },
+    Setting {
+        name: "read_only_password",
+        value_name: SECRET,
+        help: "A second password, which cannot write [default: none]",
+        apply: |config, text| set(&mut config.read_only_password, password(text)),
+    },
+    Setting {
+        name: "read_only_password_file",
+        value_name: "FILE",
+        help: "A file with a second password, which cannot write; or set MAYBED_READ_ONLY_PASSWORD",
+        apply: |config, text| set(&mut config.read_only_password, password_file(text)),
+    },
+    Setting {
+        name: "allow_anonymous",
+        value_name: SWITCH,
+        help: "Listen beyond loopback even though there is no password [default: false]",
+        apply: |config, text| set(&mut config.allow_anonymous, switch(text)),
+    },
+    Setting {
+        name: "log_level",
+        value_name: "LEVEL",
+        help: "The least that is logged: error, warn, info or debug [default: info]",
+        apply: |config, text| {
+            set(
+                &mut config.log_level,
+                text.parse().map_err(|_| "error, warn, info or debug".into()),
+            )
+        },
+    },
+];
+
+fn set<T>(field: &mut T, value: Result<T, String>) -> Result<(), String> {
+    value.map(|value| *field = value)
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let found = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    found.ok_or_else(|| "a host and a port, such as 127.0.0.1:8673".to_owned())
+}
+
+fn path(text: &str) -> Result<PathBuf, String> {
+    if text.is_empty() { Err("a path".to_owned()) } else { Ok(text.into()) }
+}
+
+fn password(text: &str) -> Result<Option<PasswordSource>, String> {
+    Ok(Some(PasswordSource::Given(text.parse()?)))
+}
+
+fn password_file(text: &str) -> Result<Option<PasswordSource>, String> {
+    Ok(Some(PasswordSource::File(path(text)?)))
+}
+
+fn number<T>(text: &str, range: RangeInclusive<T>) -> Result<T, String>
+where
+    T: std::str::FromStr + PartialOrd + std::fmt::Display,
+{
+    let number = text.parse().ok().filter(|number| range.contains(number));
+    number.ok_or_else(|| format!("a whole number from {} to {}", range.start(), range.end()))
+}
+
+fn size(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
+    let bytes = text.parse().ok().map(|ByteSize(bytes)| bytes).filter(|b| range.contains(b));
+    let (min, max) = (ByteSize(*range.start()), ByteSize(*range.end()));
+    bytes.ok_or_else(|| format!("a size such as 64MiB, from {min} to {max}"))
+}
+
+fn duration(text: &str) -> Result<Duration, String> {
+    parse_duration(text).map_err(|_| "a duration such as 90s or 1h".to_owned())
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "true" => Ok(true),
+        "0" | "false" => Ok(false),
+        _ => Err("true or false".to_owned()),
+    }
+}
