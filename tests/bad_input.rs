@@ -1,0 +1,192 @@
+//! Bad input gets a clear error, and other connections never notice.
+
+use std::io::ErrorKind;
+use std::net::Shutdown;
+use std::time::Duration;
+
+use crate::harness::{Connection, Server, assert_mentions, keys, wait_until};
+
+/// A connection that was there before the trouble, with a filter `f` of 100 keys.
+fn bystander(server: &Server) -> Connection {
+    let mut connection = server.connect();
+    connection.done("create f");
+    connection.add("f", 0..100);
+    connection
+}
+
+#[test]
+fn the_default_request_limit_is_16_mib() {
+    let server = Server::start();
+    let mut bystander = bystander(&server);
+    let mut client = server.connect();
+    assert_eq!(client.ask(&format!("set f {}", "k".repeat((16 << 20) - 100))), "Yes");
+    let refusal = client.refused(&format!("set f {}", "k".repeat((16 << 20) + 100)));
+    assert_mentions(&refusal, &["request", "limit"]);
+    assert_eq!(bystander.info("f", "size"), "101");
+}
+
+#[test]
+fn a_line_that_never_ends_is_refused_at_the_limit() {
+    let server = Server::start_with(&["--max-request", "64KiB"]);
+    let mut bystander = bystander(&server);
+    let mut client = server.connect();
+    client.send(format!("set f {}", "k".repeat(100_000))).unwrap();
+    assert_mentions(&client.read_text().unwrap(), &["Client Error: ", "limit"]);
+
+    // The rest of the line is not a command.
+    let _ = client.send("drop f\n");
+    let _ = client.socket().shutdown(Shutdown::Write);
+    client.read_until_closed();
+    bystander.assert_holds("f", 0..100);
+}
+
+#[test]
+fn a_bad_resp_frame_gets_one_error_and_a_closed_connection() {
+    let server = Server::start();
+    let mut bystander = bystander(&server);
+    for frame in [
+        "*2\r\n$4\r\nECHO\r\n$17000000\r\n",
+        "*2\r\n$4\r\nECHO\r\n$99999999999999999999999\r\n",
+        "*2000000000\r\n",
+        "*1\r\n$-5\r\n",
+        "*1\r\n:1\r\n",
+        "*1\r\n*1\r\n*1\r\n",
+        "*1\r\n$4\r\nPINGxx",
+        "*x\r\n",
+    ] {
+        let mut client = server.connect();
+        client.send(format!("*1\r\n$4\r\nPING\r\n{frame}")).unwrap();
+        let replies = client.read_until_closed();
+        assert!(replies.starts_with("+PONG\r\n-ERR "), "{frame:?} got {replies:?}");
+        assert_eq!(replies.lines().count(), 2, "{frame:?} got {replies:?}");
+    }
+    bystander.assert_holds("f", 0..100);
+}
+
+#[test]
+fn noise_in_any_protocol_harms_nobody() {
+    let server = Server::start();
+    let mut bystander = bystander(&server);
+    let mut random = fastrand::Rng::with_seed(1);
+    for first in 0..=u8::MAX {
+        let mut noise = vec![first; 500];
+        random.fill(&mut noise[1..]);
+        let mut client = server.connect();
+        let _ = (client.send(noise), client.socket().shutdown(Shutdown::Write));
+        client.read_until_closed();
+    }
+    bystander.assert_holds("f", 0..100);
+}
+
+#[test]
+fn nothing_in_an_http_request_runs() {
+    let server = Server::start();
+    let mut bystander = bystander(&server);
+    let long_path = "/a".repeat(100_000);
+    for (method, path) in
+        [("POST", "/"), ("GET", "/"), ("PUT", "/x"), ("OPTIONS", "*"), ("POST", &*long_path)]
+    {
+        let mut client = server.connect();
+        let _ = client.send(format!(
+            "{method} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 16\r\n\r\n\
+             drop f\ncreate g\n"
+        ));
+        assert!(!client.read_until_closed().contains("Done"));
+        assert_eq!(bystander.names(), ["f"], "after {method}");
+    }
+}
+
+/// Connects until a connection is turned away, and returns those that were not.
+fn fill_with_connections(server: &Server, at_most: usize) -> Vec<Connection> {
+    let mut admitted = Vec::new();
+    loop {
+        let mut client = server.connect();
+        let reply = client.ask("ping");
+        if reply != "Pong" {
+            assert_mentions(&reply, &["Client Error: ", "connections"]);
+            assert_eq!(client.read_until_closed(), "");
+            return admitted;
+        }
+        admitted.push(client);
+        assert!(admitted.len() <= at_most, "no connection was turned away");
+    }
+}
+
+#[test]
+fn the_connection_past_the_limit_is_told_so() {
+    let server = Server::start_with(&["--max-connections", "5"]);
+    let mut admitted = fill_with_connections(&server, 5);
+    assert_eq!(admitted.len(), 5);
+    assert!(server.connect().call("PING").starts_with("-ERR "));
+    assert!(admitted.iter_mut().all(|client| client.ask("ping") == "Pong"));
+
+    admitted.pop();
+    wait_until("the place is free again", || server.connect().ask("ping") == "Pong");
+}
+
+#[test]
+fn a_low_file_limit_lowers_the_connection_limit_and_leaves_files_for_storage() {
+    let mut server = Server::unstarted(&[]);
+    server.open_files = Some(128);
+    server.launch();
+    let mut bystander = bystander(&server);
+    let admitted = fill_with_connections(&server, 128);
+    assert!(admitted.len() >= 16, "only {} connections", admitted.len());
+    bystander.done("flush");
+    bystander.done("close f");
+    bystander.assert_holds("f", 0..100);
+}
+
+#[test]
+fn a_filter_beyond_the_memory_budget_is_refused_before_it_is_allocated() {
+    let server = Server::start_with(&["--max-memory", "32MiB"]);
+    let mut client = bystander(&server);
+    assert_mentions(&client.refused("create big capacity=100000000"), &["memory"]);
+    client.refused(&format!("create big capacity={}", u64::MAX));
+    assert!(server.connect().call("BF.RESERVE big 0.0001 100000000").starts_with('-'));
+    assert!(server.resident_bytes() < 100 << 20);
+    assert_eq!(client.names(), ["f"]);
+    client.assert_holds("f", 0..100);
+}
+
+#[test]
+fn growth_beyond_the_memory_budget_is_refused_and_the_keys_stay() {
+    let server = Server::start_with(&["--max-memory", "32MiB"]);
+    let mut client = server.connect();
+    client.done("create f capacity=10000 grow=10000");
+    client.add("f", 0..10_000);
+    assert_mentions(&client.refused(&format!("bulk f {}", keys(10_000..30_000))), &["memory"]);
+    client.assert_holds("f", 0..10_000);
+}
+
+#[test]
+fn a_client_that_does_not_read_is_no_longer_read_from() {
+    let server = Server::start();
+    let mut bystander = bystander(&server);
+    let before = server.resident_bytes();
+
+    let mut client = server.connect();
+    client.socket().set_write_timeout(Some(Duration::from_millis(300))).unwrap();
+    let commands = "info f\n".repeat(10_000);
+    let stall = (0..2000).find_map(|_| client.send(&commands).err());
+    assert_eq!(stall.expect("the server read 140 MB").kind(), ErrorKind::WouldBlock);
+    assert!(server.resident_bytes() < before + (64 << 20));
+    bystander.assert_holds("f", 0..100);
+
+    // More replies than the sockets can have held, so the server took up reading again.
+    for _ in 0..40_000 {
+        assert!(client.read_text().unwrap().starts_with("START\n"));
+    }
+}
+
+#[test]
+fn a_command_cut_off_by_a_closed_connection_does_not_run() {
+    let server = Server::start();
+    let mut bystander = bystander(&server);
+    let mut client = server.connect();
+    // The first bytes of `drop fresh`.
+    client.send("ping\ndrop f").unwrap();
+    client.socket().shutdown(Shutdown::Write).unwrap();
+    assert!(client.read_until_closed().starts_with("Pong\n"));
+    assert_eq!(bystander.names(), ["f"]);
+}

@@ -1,0 +1,34 @@
+//! What the tests share: a server in a temporary folder, connections to it, and numbered keys.
+
+mod adders;
+mod connection;
+mod keys;
+mod server;
+
+use std::time::{Duration, Instant};
+
+pub use adders::Adders;
+pub use connection::Connection;
+pub use keys::{key, keys};
+pub use server::{Finished, Server, Stop, maybed};
+
+/// How long anything may take before a test gives up. Only a failing test waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Returns once `condition` holds.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// Fails unless `text` holds every one of `parts`, in any letter case.
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.to_lowercase().contains(&part.to_lowercase()), "no {part:?} in {text:?}");
+    }
+}

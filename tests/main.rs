@@ -1,0 +1,18 @@
+//! Tests that drive the built binary. They make one program, so that it is linked once.
+
+#![expect(clippy::unwrap_used, reason = "a panic is how a test fails")]
+
+mod harness;
+
+mod bad_input;
+mod bench;
+mod crashes;
+mod damage;
+mod expiry;
+mod full_disk;
+mod kinds;
+mod paging;
+mod rebuild;
+mod redis_clients;
+mod settings;
+mod transcripts;

@@ -1,0 +1,93 @@
+//! Filters leave memory and come back with their keys.
+
+use crate::harness::{Server, Stop, wait_until};
+
+#[test]
+fn filters_open_lazily_and_page_out_on_close() {
+    let mut server = Server::start();
+    let mut client = server.connect();
+    client.done("create f");
+    client.add("f", 0..1000);
+    client.done("close f");
+    assert_eq!([client.info("f", "in_memory"), client.info("f", "page_outs")], ["0", "1"]);
+    client.add("f", 1000..2000);
+    assert_eq!([client.info("f", "in_memory"), client.info("f", "page_ins")], ["1", "1"]);
+
+    for how in [Stop::Kill, Stop::Terminate] {
+        let mut client = server.restart(how);
+        assert_eq!([client.info("f", "size"), client.info("f", "in_memory")], ["2000", "0"]);
+        client.assert_holds("f", 0..2000);
+    }
+}
+
+#[test]
+fn idle_filters_page_out_unless_memory_is_all_they_have() {
+    let server = Server::start_with(&["--cold-interval", "50ms"]);
+    let mut client = server.connect();
+    client.done("create volatile in_memory=1");
+    client.done("create f");
+    client.add("volatile", 0..1000);
+    client.add("f", 0..1000);
+    wait_until("the filter is paged out", || client.info("f", "in_memory") == "0");
+    client.assert_holds("f", 0..1000);
+    client.assert_holds("volatile", 0..1000);
+}
+
+#[test]
+fn the_memory_budget_pages_filters_out_to_make_room() {
+    let server = Server::start_with(&["--max-memory", "16MiB"]);
+    let mut client = server.connect();
+    let names: Vec<_> = (0..10).map(|index| format!("f{index}")).collect();
+    for name in &names {
+        client.done(&format!("create {name} capacity=1000000"));
+        client.add(name, 0..500);
+    }
+    for name in &names {
+        client.assert_holds(name, 0..500);
+    }
+    let loaded = names.iter().filter(|name| client.info(name, "in_memory") == "1").count();
+    let bytes_each: usize = client.info("f0", "storage").parse().unwrap();
+    assert!(loaded * bytes_each <= 16 << 20, "{loaded} filters are in memory");
+}
+
+#[test]
+fn a_cleared_filter_returns_with_its_keys_and_settings() {
+    let mut server = Server::start();
+    let mut client = server.connect();
+    client.done("create f prob=0.001");
+    client.add("f", 0..1000);
+    client.done("close f");
+    client.done("clear f");
+    assert_eq!(client.ask("check f key-1"), "Filter does not exist");
+    assert!(client.names().is_empty());
+
+    client.done("create f prob=0.05");
+    assert_eq!(client.info("f", "prob"), "0.001");
+    client.assert_holds("f", 0..1000);
+
+    client.done("close f");
+    client.done("clear f");
+    client.done("flush");
+    server.restart(Stop::Terminate).assert_holds("f", 0..1000);
+}
+
+#[test]
+fn many_filters_need_few_open_files() {
+    const FILTERS: usize = 1500;
+    let mut server = Server::unstarted(&[]);
+    server.open_files = Some(256);
+    server.launch();
+    let on_each = |server: &Server, command: fn(usize) -> String, expected: &str| {
+        let mut client = server.connect();
+        client.send(String::from_iter((0..FILTERS).map(command))).unwrap();
+        (0..FILTERS).for_each(|_| assert_eq!(client.read_text().unwrap(), expected));
+    };
+    on_each(&server, |index| format!("create f{index} capacity=1000\n"), "Done\n");
+    on_each(&server, |index| format!("set f{index} {index}\n"), "Yes\n");
+    for how in [Stop::Kill, Stop::Terminate] {
+        server.restart(how);
+        on_each(&server, |index| format!("multi f{index} {index} other\n"), "Yes No\n");
+    }
+    on_each(&server, |index| format!("drop f{index}\n"), "Done\n");
+    wait_until("their files are gone", || server.snapshot_files().is_empty());
+}
