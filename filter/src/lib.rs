@@ -28,6 +28,7 @@
 #[cfg(not(target_endian = "little"))]
 compile_error!("lines go to files as they lie in memory, which must be little-endian");
 
+mod algebra;
 mod bloom;
 mod budget;
 mod counting;
@@ -45,6 +46,7 @@ mod shares;
 mod structure;
 mod window;
 
+pub use algebra::{AlgebraError, Comparison, MAX_STACKED_LAYERS, Union};
 pub use budget::{Budget, NoMemory, Reservation};
 pub use digest::{Digest, Hasher};
 pub use file::{FORMAT_VERSION, FileError, FileHeader, MAX_NOTE_BYTES};

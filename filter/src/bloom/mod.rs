@@ -3,6 +3,7 @@
 //! The layers' shares sum to at most `prob`, and no layer takes a key that would lift its rate
 //! above its share. That holds the ceiling whatever the keys are.
 
+pub(crate) mod algebra;
 mod geometry;
 mod layer;
 mod sizing;

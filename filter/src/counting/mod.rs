@@ -4,6 +4,7 @@
 //! its share of `prob`. The rate is read off the counters, so it covers repeats, saturated counters
 //! and keys that had to be left in.
 
+pub(crate) mod algebra;
 mod counter;
 mod layer;
 mod sizing;

@@ -1,0 +1,217 @@
+//! Combining, folding and comparing Bloom layers.
+
+use super::Bloom;
+use super::geometry::Geometry;
+use super::layer::{Layer, LayerMetadata};
+use crate::algebra::{AlgebraError, Mergeable, Pile, allot_shares, refused};
+use crate::cpu::Cpu;
+use crate::lines::{LINE_BITS, Line, Lines};
+use crate::{Budget, Layout, MAX_CAPACITY, NoMemory, Settings};
+
+/// A union of Bloom filters in the making.
+pub(crate) struct Merger(Pile<Layer>);
+
+/// Folded layers that have yet to get their shares.
+pub(crate) struct Folded(Vec<Layer>);
+
+impl Merger {
+    pub fn new(first: Bloom, prob: f64) -> Self {
+        Self(Pile::new(first.layers, prob))
+    }
+
+    pub fn add(&mut self, other: Bloom) -> Result<(), AlgebraError> {
+        self.0.add(other.layers)
+    }
+
+    pub fn rate(&self) -> f64 {
+        self.0.rate()
+    }
+
+    pub fn finish(self, settings: &Settings) -> Bloom {
+        stack(self.0.finish(settings), settings)
+    }
+}
+
+impl Folded {
+    pub fn rate(&self) -> f64 {
+        self.0.iter().map(Layer::rate).sum()
+    }
+
+    pub fn finish(self, settings: &Settings) -> Bloom {
+        stack(self.0, settings)
+    }
+}
+
+/// Halves each layer of even length.
+pub(crate) fn fold(bloom: Bloom, budget: &Budget) -> Result<Folded, AlgebraError> {
+    if bloom.layers.iter().all(|layer| halved(layer.metadata.geometry).is_none()) {
+        return Err(refused(
+            "its length is odd and cannot be halved; add the keys to a smaller filter",
+        ));
+    }
+    let layers = bloom.layers.into_iter().map(|layer| fold_layer(layer, budget));
+    Ok(Folded(layers.collect::<Result<_, _>>()?))
+}
+
+/// The keys in each of two filters, and in either.
+pub(crate) fn estimate_sizes(a: &Bloom, b: &Bloom) -> Result<[f64; 3], AlgebraError> {
+    let ([a], [b]) = (&a.layers[..], &b.layers[..]) else {
+        return Err(refused(format!(
+            "only filters of one layer can be compared, and these have {} and {}; create both \
+             with a capacity that holds their keys",
+            a.layers.len(),
+            b.layers.len()
+        )));
+    };
+    if !a.matches(b) {
+        let [a, b] = [a, b].map(|layer| {
+            let Geometry { bits, probes, probe_bits, .. } = layer.metadata.geometry;
+            format!("{bits} bits with {} hashes", u32::from(probes) * u32::from(probe_bits))
+        });
+        return Err(refused(format!(
+            "the filters differ in size ({a} and {b}); create them with the same capacity, prob \
+             and grow"
+        )));
+    }
+    let geometry = a.metadata.geometry;
+    let (union_ones, _) = measure_union(a, b);
+    if union_ones >= geometry.bits {
+        return Err(refused(
+            "together the filters have every bit set; create them with a greater capacity",
+        ));
+    }
+    Ok([a.ones, b.ones, union_ones].map(|ones| keys_for(&geometry, ones)))
+}
+
+/// Makes a filter of any layers. The one with the most room becomes the newest, and the others
+/// keep only as much of `prob` as their rates take.
+fn stack(mut layers: Vec<Layer>, settings: &Settings) -> Bloom {
+    let room = |layer: &Layer| layer.metadata.capacity.saturating_sub(layer.metadata.size);
+    let by_room = |&index: &usize| (room(&layers[index]), layers[index].metadata.capacity);
+    let roomiest = (0..layers.len()).max_by_key(by_room).unwrap_or(0);
+    layers[roomiest..].rotate_left(1);
+
+    let mut claims: Vec<_> = layers.iter().map(|layer| (layer.rate(), 0.0)).collect();
+    let newest = layers.len() - 1;
+    claims[newest].1 = layers[newest].metadata.share;
+    let shares = allot_shares(&claims, settings);
+    let layers = layers.into_iter().zip(shares).enumerate().map(|(index, (layer, share))| {
+        let LayerMetadata { geometry, capacity, size, .. } = layer.metadata;
+        let size = size.min(geometry.bits);
+        let capacity = if index == newest { capacity.max(size) } else { size };
+        let capacity = capacity.clamp(1, geometry.bits.min(MAX_CAPACITY));
+        Layer::restore(LayerMetadata { capacity, share, size, ..layer.metadata }, layer.lines)
+    });
+    Bloom { layers: layers.collect() }
+}
+
+impl Mergeable for Layer {
+    fn matches(&self, other: &Self) -> bool {
+        self.metadata.geometry == other.metadata.geometry
+    }
+
+    fn is_empty(&self) -> bool {
+        self.ones == 0
+    }
+
+    fn present_rate(&self) -> f64 {
+        self.rate()
+    }
+
+    fn rate_with(&self, other: &Self) -> f64 {
+        self.metadata.geometry.rate(measure_union(self, other).1)
+    }
+
+    fn combine(mut self, other: Self) -> Self {
+        for (line, other) in self.lines.fill().iter_mut().zip(other.lines.iter()) {
+            *line = either(line, other);
+        }
+        let (a, b) = (self.metadata, other.metadata);
+        let metadata = LayerMetadata {
+            capacity: a.capacity.max(b.capacity),
+            share: a.share.max(b.share),
+            ..a
+        };
+        let mut combined = Layer::restore(metadata, self.lines);
+        // Only the part of the smaller layer that is new is estimated, so a repeat adds nothing.
+        let [less, more, both] =
+            [self.ones.min(other.ones), self.ones.max(other.ones), combined.ones]
+                .map(|ones| keys_for(&a.geometry, ones));
+        let new_part = if both > more { ((both - more) / less).min(1.0) } else { 0.0 };
+        let new_keys = (new_part * a.size.min(b.size) as f64).round() as u64;
+        combined.metadata.size = a.size.max(b.size).saturating_add(new_keys);
+        combined
+    }
+}
+
+/// The ones and the weight that two matching layers would have together.
+fn measure_union(a: &Layer, b: &Layer) -> (u64, u128) {
+    let (mut ones, mut weight) = (0, 0);
+    Cpu::run(
+        #[inline(always)]
+        |_| {
+            for (line, other) in a.lines.iter().zip(b.lines.iter()) {
+                let line_ones = either(line, other).ones();
+                ones += line_ones as u64;
+                weight += u128::from(a.metadata.geometry.line_weight(line_ones));
+            }
+        },
+    );
+    (ones, weight)
+}
+
+#[inline(always)]
+fn either(a: &Line, b: &Line) -> Line {
+    Line(std::array::from_fn(|word| a.0[word] | b.0[word]))
+}
+
+/// The number of keys that is expected to set `ones` bits (Swamidass and Baldi, 2007).
+fn keys_for(geometry: &Geometry, ones: u64) -> f64 {
+    let (bits, probes) = (geometry.bits as f64, f64::from(geometry.probes));
+    // The logarithm of the chance that a key leaves a given bit clear.
+    let log_clear = match geometry.layout {
+        Layout::Lines => {
+            let line_bits = LINE_BITS as f64;
+            let in_line = 1.0 - libm::pow(1.0 - 1.0 / line_bits, geometry.probe_bits.into());
+            probes * libm::log1p(-in_line * line_bits / bits)
+        }
+        Layout::Standard => probes * libm::log1p(-1.0 / bits),
+        Layout::Partitioned => libm::log1p(-probes / bits),
+    };
+    let fill = (ones as f64).min(bits - 0.5) / bits;
+    (libm::log1p(-fill) / log_clear).abs()
+}
+
+fn halved(geometry: Geometry) -> Option<Geometry> {
+    let half = Geometry { bits: geometry.bits / 2, ..geometry };
+    (geometry.bits.is_multiple_of(2) && half.is_valid()).then_some(half)
+}
+
+/// Positions come from a probe's high bits, so half the range joins neighbours: lines in
+/// [`Layout::Lines`], and bits in the others.
+fn fold_layer(layer: Layer, budget: &Budget) -> Result<Layer, NoMemory> {
+    let Some(geometry) = halved(layer.metadata.geometry) else { return Ok(layer) };
+    let mut lines = Lines::zeroed(geometry.line_count(), budget)?;
+    for (line, pair) in lines.fill().iter_mut().zip(layer.lines.chunks(2)) {
+        if geometry.layout == Layout::Lines {
+            *line = either(&pair[0], &pair[1]);
+        } else {
+            let halves: &mut [u32; 16] = bytemuck::cast_mut(&mut line.0);
+            for (half, &word) in halves.iter_mut().zip(pair.iter().flat_map(|line| &line.0)) {
+                *half = join_neighbours(word);
+            }
+        }
+    }
+    let capacity = layer.metadata.capacity.div_ceil(2);
+    Ok(Layer::restore(LayerMetadata { geometry, capacity, ..layer.metadata }, lines))
+}
+
+/// Bit `i` of the result is bit `2i` or bit `2i + 1` of `word`.
+fn join_neighbours(word: u64) -> u32 {
+    let mut bits = (word | word >> 1) & 0x5555_5555_5555_5555;
+    bits = (bits | bits >> 1) & 0x3333_3333_3333_3333;
+    bits = (bits | bits >> 2) & 0x0f0f_0f0f_0f0f_0f0f;
+    bits = (bits | bits >> 4) & 0x00ff_00ff_00ff_00ff;
+    bits = (bits | bits >> 8) & 0x0000_ffff_0000_ffff;
+    (bits | bits >> 16) as u32
+}
