@@ -1,0 +1,63 @@
+//! The blocking calls that are about one filter.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Thread;
+use crate::{FilterInfo, Options, Result, Ttl};
+
+/// A blocking [`crate::Filter`].
+#[derive(Clone, Debug)]
+pub struct Filter {
+    pub(super) inner: crate::Filter,
+    pub(super) thread: Arc<Thread>,
+}
+
+impl Filter {
+    waiting! { Filter:
+        fn check(key: impl AsRef<[u8]>) -> bool;
+        fn add(key: impl AsRef<[u8]>) -> bool;
+        fn add_new(key: impl AsRef<[u8]>) -> bool;
+        fn remove(key: impl AsRef<[u8]>) -> bool;
+        fn check_many(keys: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<bool>;
+        fn add_many(keys: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<bool>;
+        fn add_new_many(keys: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<bool>;
+        fn remove_many(keys: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<bool>;
+        fn count(key: impl AsRef<[u8]>) -> u64;
+        fn info() -> FilterInfo;
+        fn ttl() -> Option<Ttl>;
+        fn ready() -> ();
+        fn promote() -> ();
+        fn reset() -> ();
+        fn delete() -> ();
+        fn expire(after: Duration) -> ();
+        fn persist() -> ();
+        fn flush() -> ();
+        fn close() -> ();
+        fn clear() -> ();
+    }
+
+    /// Waits for [`crate::Filter::rebuild`].
+    pub fn rebuild(&self, next: impl AsRef<[u8]>, options: &Options) -> Result<Self> {
+        Ok(Self::new(self.thread.block_on(self.inner.rebuild(next, options))?, &self.thread))
+    }
+
+    /// Waits for [`crate::Filter::rename`].
+    pub fn rename(&self, name: impl AsRef<[u8]>) -> Result<Self> {
+        Ok(Self::new(self.thread.block_on(self.inner.rename(name))?, &self.thread))
+    }
+
+    /// The filter's name.
+    pub fn name(&self) -> &[u8] {
+        self.inner.name()
+    }
+
+    /// The async handle underneath, which works while this one or its client lives.
+    pub fn as_async(&self) -> &crate::Filter {
+        &self.inner
+    }
+
+    pub(super) fn new(inner: crate::Filter, thread: &Arc<Thread>) -> Self {
+        Self { inner, thread: thread.clone() }
+    }
+}

@@ -1,0 +1,117 @@
+//! The same client for code without a runtime. Its calls must not be made from async code.
+//!
+//! ```no_run
+//! let client = maybed_client::blocking::Client::connect("127.0.0.1:8673")?;
+//! let answers = client.filter("users").check_many(["ann", "bo"])?;
+//! # Ok::<(), maybed_client::Error>(())
+//! ```
+
+/// Methods that wait for those of the same names on `self.inner`.
+macro_rules! waiting {
+    ($type:ident: $(fn $name:ident($($argument:ident: $kind:ty),*) -> $output:ty;)+) => {$(
+        #[doc = concat!("Waits for [`crate::", stringify!($type), "::", stringify!($name), "`].")]
+        pub fn $name(&self, $($argument: $kind),*) -> crate::Result<$output> {
+            self.thread.block_on(self.inner.$name($($argument),*))
+        }
+    )+};
+}
+
+mod filter;
+mod guard;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::{Handle, Runtime};
+
+pub use self::filter::Filter;
+pub use self::guard::Guard;
+use crate::{Builder, Error, ListRow, Options, Reply, Result, Stats};
+
+/// A blocking [`crate::Client`]. Clones share one connection and the thread that serves it, and
+/// the calls of several threads are pipelined.
+#[derive(Clone, Debug)]
+pub struct Client {
+    inner: crate::Client,
+    thread: Arc<Thread>,
+}
+
+impl Client {
+    /// Connects with the default settings. For others, see [`Builder::connect_blocking`].
+    pub fn connect(address: impl ToString) -> Result<Self> {
+        crate::Client::builder(address).connect_blocking()
+    }
+
+    /// A client on the same connection whose calls have another timeout.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self { inner: self.inner.with_timeout(timeout), thread: self.thread.clone() }
+    }
+
+    /// A handle for the filter of that name. The server is not asked whether it exists.
+    pub fn filter(&self, name: impl AsRef<[u8]>) -> Filter {
+        Filter::new(self.inner.filter(name), &self.thread)
+    }
+
+    /// Waits for [`crate::Client::create`].
+    pub fn create(&self, name: impl AsRef<[u8]>, options: &Options) -> Result<Filter> {
+        self.thread.block_on(self.inner.create(&name, options)).map(|_| self.filter(name))
+    }
+
+    /// Waits for [`crate::Client::open_or_create`].
+    pub fn open_or_create(&self, name: impl AsRef<[u8]>, options: &Options) -> Result<Filter> {
+        self.thread.block_on(self.inner.open_or_create(&name, options)).map(|_| self.filter(name))
+    }
+
+    waiting! { Client:
+        fn list(prefix: impl AsRef<[u8]>) -> Vec<ListRow>;
+        fn stats() -> Stats;
+        fn ping() -> ();
+        fn flush() -> ();
+        fn command(words: impl IntoIterator<Item: AsRef<[u8]>>) -> Reply;
+        fn query(words: impl IntoIterator<Item: AsRef<[u8]>>) -> Reply;
+    }
+
+    /// The async client underneath, which works while any clone of this one lives.
+    pub fn as_async(&self) -> &crate::Client {
+        &self.inner
+    }
+
+    /// The runtime of the client's thread, on which async calls can be spawned and waited for.
+    pub fn runtime(&self) -> &Handle {
+        &self.thread.handle
+    }
+
+    pub(crate) fn start(settings: Builder) -> Result<Self> {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .thread_name("maybed-client")
+            .enable_all()
+            .build()
+            .map_err(|error| Error::Setup(format!("cannot start the client's thread: {error}")))?;
+        let thread = Arc::new(Thread { handle: runtime.handle().clone(), runtime: Some(runtime) });
+        Ok(Self { inner: thread.block_on(settings.connect())?, thread })
+    }
+}
+
+/// It runs between calls too, so that a lost connection is replaced before a write needs it.
+#[derive(Debug)]
+struct Thread {
+    handle: Handle,
+    runtime: Option<Runtime>,
+}
+
+impl Thread {
+    fn block_on<T>(&self, call: impl Future<Output = T>) -> T {
+        self.handle.block_on(call)
+    }
+}
+
+impl Drop for Thread {
+    /// A plain drop would wait for a name lookup, and would panic in async code.
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! A client's settings.
+
+use std::fmt;
+#[cfg(feature = "tls")]
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::connection::{Connection, Dialer};
+use crate::{Client, Result, blocking};
+
+/// Settings for a [`Client`]. Start with [`Client::builder`].
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    pub(crate) address: String,
+    pub(crate) password: Option<Vec<u8>>,
+    #[cfg(feature = "tls")]
+    pub(crate) tls_ca: Option<PathBuf>,
+    pub(crate) connect_timeout: Duration,
+    timeout: Duration,
+    queue_bytes: u32,
+    lazy: bool,
+}
+
+impl Builder {
+    pub(crate) fn new(address: String) -> Self {
+        Self {
+            address,
+            password: None,
+            #[cfg(feature = "tls")]
+            tls_ca: None,
+            connect_timeout: Duration::from_secs(5),
+            timeout: Duration::from_secs(10),
+            queue_bytes: 32 << 20,
+            lazy: false,
+        }
+    }
+
+    /// The password, or the read-only password, to give on every connection.
+    pub fn password(self, password: impl Into<Vec<u8>>) -> Self {
+        Self { password: Some(password.into()), ..self }
+    }
+
+    /// A PEM file of certificates to trust instead of the system's. A server that shows one of
+    /// these very certificates is accepted whatever its name and dates.
+    #[cfg(feature = "tls")]
+    pub fn tls_ca(self, pem_file: impl Into<PathBuf>) -> Self {
+        Self { tls_ca: Some(pem_file.into()), ..self }
+    }
+
+    /// How long a call may take, queueing and reconnecting included. The default is 10 seconds.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// How long an attempt to connect may take. A connection is also replaced when a reply is
+    /// overdue by this much. The default is 5 seconds.
+    pub fn connect_timeout(self, connect_timeout: Duration) -> Self {
+        Self { connect_timeout, ..self }
+    }
+
+    /// How much the unanswered calls may take before further ones wait. The default is 32 MiB.
+    pub fn queue_bytes(self, queue_bytes: u32) -> Self {
+        Self { queue_bytes: queue_bytes.clamp(1, 1 << 28), ..self }
+    }
+
+    /// Connects in the background, so that a program can start while the server is down.
+    pub fn lazy(self) -> Self {
+        Self { lazy: true, ..self }
+    }
+
+    /// Connects, on the present tokio runtime.
+    pub async fn connect(self) -> Result<Client> {
+        let dialer = Dialer::new(&self)?;
+        let link = if self.lazy { None } else { Some(dialer.dial().await?) };
+        Ok(Client::new(Connection::spawn(dialer, link, self.queue_bytes), self.timeout))
+    }
+
+    /// Connects, on a thread of the client's own.
+    pub fn connect_blocking(self) -> Result<blocking::Client> {
+        blocking::Client::start(self)
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder").field("address", &self.address).finish_non_exhaustive()
+    }
+}

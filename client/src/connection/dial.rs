@@ -1,0 +1,128 @@
+//! Opening a connection: the socket, TLS, the greeting and the password.
+
+use std::fmt::Display;
+use std::io;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use maybed_protocol::binary::{ClientCodec, CodecError, CommandCall};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_util::codec::{Decoder, Encoder};
+
+use crate::{Address, Builder, Error, Reply, Result, Stats};
+
+pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+/// A connection that the server has admitted.
+pub(crate) struct Link {
+    pub stream: Box<dyn Stream>,
+    pub codec: ClientCodec,
+    pub input: BytesMut,
+    pub limit_bytes: usize,
+}
+
+pub(crate) struct Dialer {
+    pub address: Address,
+    pub timeout: Duration,
+    password: Option<Vec<u8>>,
+    #[cfg(feature = "tls")]
+    tls: Option<super::tls::Tls>,
+}
+
+impl Dialer {
+    pub fn new(settings: &Builder) -> Result<Self> {
+        let address = settings.address.parse()?;
+        #[cfg(not(feature = "tls"))]
+        if matches!(address, Address::Tcp { tls: true, .. }) {
+            return Err(Error::Setup("tls:// needs the tls feature of maybed-client".to_owned()));
+        }
+        Ok(Self {
+            #[cfg(feature = "tls")]
+            tls: super::tls::Tls::new(&address, settings.tls_ca.as_deref())?,
+            address,
+            timeout: settings.connect_timeout,
+            password: settings.password.clone(),
+        })
+    }
+
+    pub async fn dial(&self) -> Result<Link> {
+        let attempt = async {
+            let stream = self.open().await.map_err(|error| self.failure(error))?;
+            self.introduce(stream).await
+        };
+        let outcome = tokio::time::timeout(self.timeout, attempt).await;
+        outcome.unwrap_or_else(|_| Err(self.failure("it did not answer in time")))
+    }
+
+    pub fn failure(&self, cause: impl Display) -> Error {
+        Error::Connect { address: self.address.to_string(), cause: cause.to_string() }
+    }
+
+    async fn open(&self) -> io::Result<Box<dyn Stream>> {
+        match &self.address {
+            Address::Tcp { host, port, .. } => {
+                let stream = TcpStream::connect((host.as_str(), *port)).await?;
+                stream.set_nodelay(true)?;
+                #[cfg(feature = "tls")]
+                if let Some(tls) = &self.tls {
+                    return Ok(Box::new(tls.secure(stream).await?));
+                }
+                Ok(Box::new(stream))
+            }
+            #[cfg(unix)]
+            Address::Unix(path) => Ok(Box::new(tokio::net::UnixStream::connect(path).await?)),
+            #[cfg(not(unix))]
+            Address::Unix(_) => Err(io::ErrorKind::Unsupported.into()),
+        }
+    }
+
+    /// Asking for `stats` shows that the server admits us before any write is put at stake, and
+    /// gives the request limit that holds after the password.
+    async fn introduce(&self, stream: Box<dyn Stream>) -> Result<Link> {
+        let mut link =
+            Link { stream, codec: ClientCodec::default(), input: BytesMut::new(), limit_bytes: 0 };
+        if let Some(password) = &self.password {
+            self.ask(&mut link, &[b"auth", password]).await?;
+        }
+        let limit_bytes = match self.ask(&mut link, &[b"stats"]).await? {
+            Reply::Fields(fields) => Stats { fields }.number("max_request_bytes"),
+            _ => None,
+        };
+        let limit_bytes = limit_bytes.ok_or_else(|| self.failure(CodecError::Malformed))?;
+        link.limit_bytes = limit_bytes.try_into().unwrap_or(usize::MAX);
+        Ok(link)
+    }
+
+    async fn ask(&self, link: &mut Link, words: &[&[u8]]) -> Result<Reply> {
+        match link.exchange(words).await {
+            Ok(Some(Reply::Error(error))) => Err(error.into()),
+            Ok(Some(reply)) => Ok(reply),
+            Ok(None) if matches!(self.address, Address::Tcp { tls: false, .. }) => {
+                Err(self.failure("it closed the connection; if it speaks TLS, use tls://HOST:PORT"))
+            }
+            Ok(None) => Err(self.failure("it closed the connection")),
+            Err(error) => Err(self.failure(error)),
+        }
+    }
+}
+
+impl Link {
+    /// `None` if the server hangs up.
+    async fn exchange(&mut self, words: &[&[u8]]) -> Result<Option<Reply>, CodecError> {
+        let mut frame = BytesMut::new();
+        self.codec.encode(CommandCall(words), &mut frame)?;
+        self.stream.write_all(&frame).await?;
+        self.stream.flush().await?;
+        loop {
+            if let Some(reply) = self.codec.decode(&mut self.input)? {
+                return Ok(Some(reply));
+            }
+            if self.stream.read_buf(&mut self.input).await? == 0 {
+                return Ok(None);
+            }
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The task that owns the socket, and replaces it when it fails.
+
+use std::io;
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use maybed_protocol::binary::CodecError;
+use tokio::io::{AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{Instant, Sleep, sleep};
+use tokio_util::codec::Decoder;
+
+use super::Status;
+use super::calls::{Call, Calls};
+use super::dial::{Dialer, Link};
+use crate::{Error, ErrorCode};
+
+const MIN_BACKOFF: Duration = Duration::from_millis(10);
+const MAX_BACKOFF: Duration = Duration::from_secs(2);
+const READ_BYTES: usize = 16 << 10;
+/// The most turns that other tasks get to add their calls to a write.
+const MAX_GATHERING_TURNS: usize = 8;
+
+/// Runs until every clone of the client is gone.
+pub(super) async fn run(
+    dialer: Dialer,
+    mut first: Option<Link>,
+    incoming: UnboundedReceiver<Call>,
+    status: Arc<Status>,
+) -> Option<()> {
+    let mut driver = Driver {
+        incoming,
+        calls: Calls::default(),
+        timer: Box::pin(sleep(Duration::ZERO)),
+        backoff: Duration::ZERO,
+        patience: dialer.timeout,
+    };
+    loop {
+        let link = match first.take() {
+            Some(link) => link,
+            None => driver.reconnect(&dialer).await?,
+        };
+        status.note(Some(&link));
+        let cause = driver.serve(link).await?;
+        status.note(None);
+        driver.calls.disconnect(&cause);
+    }
+}
+
+/// Its methods return `None` once the client is gone.
+struct Driver {
+    incoming: UnboundedReceiver<Call>,
+    calls: Calls,
+    timer: Pin<Box<Sleep>>,
+    /// The pause before the next attempt to connect. Only an answered call resets it.
+    backoff: Duration,
+    patience: Duration,
+}
+
+impl Driver {
+    /// Returns why the connection ended.
+    async fn serve(&mut self, link: Link) -> Option<Error> {
+        let Link { stream, mut codec, mut input, limit_bytes } = link;
+        let (mut reader, mut writer) = tokio::io::split(stream);
+        let mut output = BytesMut::new();
+        let mut writing = false;
+        // Whether the last read answered several calls, whose tasks are about to call again.
+        let mut busy = false;
+        loop {
+            if !writing {
+                self.calls.send(limit_bytes, &mut output);
+                writing = !output.is_empty();
+            }
+            input.reserve(READ_BYTES);
+            let timed = self.set_timer();
+            tokio::select! {
+                call = self.incoming.recv() => {
+                    self.calls.push(call?);
+                    self.gather(busy).await;
+                }
+                written = write(&mut writer, &mut output), if writing => match written {
+                    Ok(()) => writing = false,
+                    Err(error) => return Some(Error::Disconnected(error.to_string())),
+                },
+                read = reader.read_buf(&mut input) => {
+                    match read {
+                        Ok(0) => return Some(Error::Disconnected("it was closed".to_owned())),
+                        Ok(_) => {}
+                        Err(error) => return Some(Error::Disconnected(error.to_string())),
+                    }
+                    match self.answer(|| codec.decode(&mut input)) {
+                        Ok(replies) => busy = replies > 1,
+                        Err(error) => return Some(error),
+                    }
+                }
+                () = &mut self.timer, if timed => {
+                    if self.calls.expire(&Error::Timeout, self.patience) {
+                        return Some(Error::Disconnected("it stopped answering".to_owned()));
+                    }
+                }
+            }
+        }
+    }
+
+    /// tokio runs a woken task next, so without yielding each call would get a write of its own.
+    async fn gather(&mut self, busy: bool) {
+        self.take_queued();
+        for _ in 0..if busy { MAX_GATHERING_TURNS } else { 0 } {
+            tokio::task::yield_now().await;
+            if !self.take_queued() {
+                break;
+            }
+        }
+    }
+
+    fn take_queued(&mut self) -> bool {
+        let count = self.incoming.len();
+        let queued = std::iter::from_fn(|| self.incoming.try_recv().ok());
+        queued.take(count).for_each(|call| self.calls.push(call));
+        count > 0
+    }
+
+    /// Hands out every whole reply, and counts them.
+    fn answer(
+        &mut self,
+        mut decode: impl FnMut() -> Result<Option<crate::Reply>, CodecError>,
+    ) -> Result<usize, Error> {
+        let mut count = 0;
+        while let Some(reply) = decode().map_err(|error| Error::Disconnected(error.to_string()))? {
+            self.calls.answer(reply)?;
+            self.backoff = Duration::ZERO;
+            count += 1;
+        }
+        Ok(count)
+    }
+
+    async fn reconnect(&mut self, dialer: &Dialer) -> Option<Link> {
+        let mut cause = dialer.failure("no attempt has finished yet");
+        loop {
+            // Jitter keeps many clients from coming back at the same moment.
+            let pause = self.backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
+            self.backoff = (self.backoff * 2).clamp(MIN_BACKOFF, MAX_BACKOFF);
+            let attempt = async {
+                sleep(pause).await;
+                dialer.dial().await
+            };
+            cause = match self.while_down(attempt, &cause).await? {
+                Ok(link) => return Some(link),
+                Err(error) => error,
+            };
+            // Waiting does not mend a wrong password.
+            if cause.code().is_some_and(|code| code != ErrorCode::Overloaded) {
+                self.calls.fail_unsent(&cause);
+            }
+        }
+    }
+
+    /// Takes calls in and times them out until `work` is done.
+    async fn while_down<T>(&mut self, work: impl Future<Output = T>, cause: &Error) -> Option<T> {
+        let mut work = pin!(work);
+        loop {
+            let timed = self.set_timer();
+            tokio::select! {
+                done = &mut work => return Some(done),
+                call = self.incoming.recv() => self.calls.push(call?),
+                () = &mut self.timer, if timed => {
+                    self.calls.expire(cause, self.patience);
+                }
+            }
+        }
+    }
+
+    /// Returns whether there is a deadline to wait for.
+    fn set_timer(&mut self) -> bool {
+        let next: Option<Instant> = self.calls.next_expiry;
+        if let Some(next) = next.filter(|next| *next != self.timer.deadline()) {
+            self.timer.as_mut().reset(next);
+        }
+        next.is_some()
+    }
+}
+
+/// Safe to cancel and call again: what was written is taken out of `output`.
+async fn write(writer: &mut (impl AsyncWrite + Unpin), output: &mut BytesMut) -> io::Result<()> {
+    writer.write_all_buf(output).await?;
+    writer.flush().await
+}

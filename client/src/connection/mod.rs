@@ -1,0 +1,129 @@
+//! The one connection that a client's clones share.
+//!
+//! Callers encode their own frames and queue them. A task, the driver, writes all that is queued
+//! at once, and gives each reply to the oldest call that was sent. A sent call keeps its place
+//! until its reply comes or the connection ends, whether or not anyone still waits for it.
+
+mod calls;
+mod dial;
+mod driver;
+#[cfg(feature = "tls")]
+mod tls;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
+
+use bytes::BytesMut;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::time::{Instant, timeout_at};
+
+use self::calls::Call;
+pub(crate) use self::dial::Dialer;
+use self::dial::Link;
+use crate::{Address, Error, Reply, Result};
+
+/// What a queued call takes besides its frame.
+const CALL_BYTES: usize = 256;
+/// The least request limit that a server can have, assumed until it tells its own.
+const MIN_REQUEST_BYTES: usize = 1024;
+/// As good as no timeout, and safe to add to an instant.
+const MAX_TIMEOUT: Duration = Duration::from_hours(24 * 365 * 10);
+
+/// An encoded call.
+#[derive(Debug)]
+pub(crate) struct Request {
+    pub frame: BytesMut,
+    pub effect: Effect,
+    /// How many answers the reply must have, if it is to a key call.
+    pub keys: Option<usize>,
+}
+
+/// Whether a call may be sent twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    Read,
+    Write,
+}
+
+impl Effect {
+    /// The error of a call that may have reached the server.
+    pub fn after_sending(self, cause: Error) -> Error {
+        match self {
+            Self::Read => cause,
+            Self::Write => Error::OutcomeUnknown(Box::new(cause)),
+        }
+    }
+}
+
+/// The callers' end. Dropping it ends the driver.
+#[derive(Debug)]
+pub(crate) struct Connection {
+    pub address: Address,
+    /// Bounded by `room`, of which each call holds its size.
+    queue: mpsc::UnboundedSender<Call>,
+    room: Arc<Semaphore>,
+    queue_bytes: u32,
+    status: Arc<Status>,
+}
+
+/// What the driver knows. Callers take it only as a hint.
+#[derive(Debug)]
+struct Status {
+    connected: AtomicBool,
+    limit_bytes: AtomicUsize,
+}
+
+impl Status {
+    fn note(&self, link: Option<&Link>) {
+        if let Some(link) = link {
+            self.limit_bytes.store(link.limit_bytes, Ordering::Relaxed);
+        }
+        self.connected.store(link.is_some(), Ordering::Relaxed);
+    }
+}
+
+impl Connection {
+    pub fn spawn(dialer: Dialer, link: Option<Link>, queue_bytes: u32) -> Self {
+        let (queue, incoming) = mpsc::unbounded_channel();
+        let status =
+            Arc::new(Status { connected: false.into(), limit_bytes: MIN_REQUEST_BYTES.into() });
+        status.note(link.as_ref());
+        let address = dialer.address.clone();
+        tokio::spawn(driver::run(dialer, link, incoming, status.clone()));
+        let room = Arc::new(Semaphore::new(queue_bytes as usize));
+        Self { address, queue, room, queue_bytes, status }
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.status.connected.load(Ordering::Relaxed)
+    }
+
+    pub fn limit_bytes(&self) -> usize {
+        self.status.limit_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Never returns `Reply::Error`. The driver keeps the deadline, which spares each call a timer.
+    pub async fn call(&self, request: Request, timeout: Duration) -> Result<Reply> {
+        let deadline = Instant::now() + timeout.min(MAX_TIMEOUT);
+        let size = (request.frame.len() + CALL_BYTES).min(self.queue_bytes as usize) as u32;
+        let room = match self.room.clone().try_acquire_many_owned(size) {
+            Ok(room) => room,
+            Err(_) => {
+                let wait =
+                    Box::pin(timeout_at(deadline, self.room.clone().acquire_many_owned(size)));
+                wait.await.map_err(|_| Error::Timeout)?.map_err(|_| runtime_stopped())?
+            }
+        };
+        let effect = request.effect;
+        let (caller, outcome) = oneshot::channel();
+        self.queue
+            .send(Call::new(request, deadline, caller, room))
+            .map_err(|_| runtime_stopped())?;
+        outcome.await.unwrap_or_else(|_| Err(effect.after_sending(runtime_stopped())))
+    }
+}
+
+fn runtime_stopped() -> Error {
+    Error::Disconnected("the client's runtime has stopped".to_owned())
+}
