@@ -15,6 +15,8 @@ mod config;
 mod connection;
 mod executor;
 mod server;
+#[cfg(test)]
+mod simulation;
 mod storage;
 mod store;
 

@@ -43,6 +43,10 @@ impl Store {
             return Err(StorageError::Damaged(fault.clone()));
         }
         log.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
+        // Copying a directory with some tools loses an empty folder.
+        disk.create_folder(snapshot_file::FOLDER)?;
+        // The last process may have died between renaming the catalogue and syncing that.
+        disk.sync_folder(disk::ROOT)?;
         remove_unfinished_files(&*disk)?;
         let untrimmed = segment::starts(&*disk)?.first() != Some(&log_start);
 
@@ -88,11 +92,6 @@ fn initialise(disk: &Arc<dyn Disk>) -> io::Result<()> {
 }
 
 fn remove_unfinished_files(disk: &dyn Disk) -> io::Result<()> {
-    // Copying a directory with some tools loses an empty folder.
-    if disk::if_present(disk.list(snapshot_file::FOLDER))?.is_none() {
-        disk.create_folder(snapshot_file::FOLDER)?;
-        disk.sync_folder(disk::ROOT)?;
-    }
     for folder in [segment::FOLDER, snapshot_file::FOLDER] {
         for name in disk.list(folder)?.iter().filter(|name| name.ends_with(disk::ASIDE_SUFFIX)) {
             disk::discard(disk, &format!("{folder}/{name}"));

@@ -142,7 +142,7 @@ impl Store {
     }
 
     /// Removes the files of the filters whose drop is durable.
-    pub(super) fn remove_dropped(&self) {
+    pub fn remove_dropped(&self) {
         self.free_dropped();
         let synced = self.log.synced();
         let (due, waiting): (Vec<_>, Vec<_>) = std::mem::take(&mut *self.dropped.lock())

@@ -1,0 +1,80 @@
+//! A server without threads or sockets: the real executor and store, driven one call at a time.
+
+use std::pin::pin;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll, Waker};
+
+use maybed_filter::Budget;
+use maybed_protocol::{AfterRefusal, IfMissing, KeyOp, KeyRequest, Keys, Reply, Request, Span};
+
+use super::disk::SimulatedDisk;
+use crate::clock::Clock;
+use crate::config::Config;
+use crate::executor::{Executor, Shared};
+use crate::storage::StorageError;
+use crate::storage::log::Ticket;
+use crate::store::Store;
+
+/// A request that is still pending after this many polls waits for something that cannot come.
+const MAX_POLLS: usize = 1000;
+
+pub struct Process {
+    pub shared: Shared,
+}
+
+impl Process {
+    pub fn boot(disk: &SimulatedDisk, now_ms: &Arc<AtomicU64>) -> Result<Self, StorageError> {
+        static CONFIG: LazyLock<Config> = LazyLock::new(Config::default);
+
+        let (clock, budget) = (Clock::Manual(now_ms.clone()), Budget::new(1 << 30));
+        let store = Store::recover(Arc::new(disk.clone()), budget, clock, CONFIG.sync)?;
+        Ok(Self { shared: Shared::new(CONFIG.clone(), store) })
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.shared.store
+    }
+
+    pub fn execute(&self, request: &Request) -> (Reply, Ticket) {
+        let mut executor = Executor::new(&self.shared);
+        let mut reply = pin!(executor.execute(request));
+        let mut context = Context::from_waker(Waker::noop());
+        for _ in 0..MAX_POLLS {
+            if let Poll::Ready(reply) = reply.as_mut().poll(&mut context) {
+                return reply;
+            }
+        }
+        panic!("{request:?} never finished");
+    }
+
+    pub fn keys(&self, op: KeyOp, name: &str, keys: &KeyList) -> Reply {
+        self.execute(&keys.request(op, name)).0
+    }
+}
+
+/// Keys of one byte each.
+#[derive(Clone, Debug)]
+pub struct KeyList {
+    pub keys: Vec<u8>,
+    spans: Vec<Span>,
+}
+
+impl KeyList {
+    pub fn new(keys: impl IntoIterator<Item = u8>) -> Self {
+        let keys: Vec<u8> = keys.into_iter().collect();
+        let spans = (0..keys.len() as u32).map(|start| Span { start, end: start + 1 }).collect();
+        Self { keys, spans }
+    }
+
+    pub fn request<'a>(&'a self, op: KeyOp, name: &'a str) -> Request<'a> {
+        Request::Keys(KeyRequest {
+            op,
+            name: name.as_bytes(),
+            keys: Keys::new(&self.keys, &self.spans),
+            if_missing: IfMissing::Fail,
+            after_refusal: AfterRefusal::Stop,
+            family: None,
+        })
+    }
+}
