@@ -87,10 +87,11 @@ impl History {
         if power_cut {
             self.os_floor = self.disk_floor;
         }
+        let readied = process.end_loading();
         let mut differences = Vec::new();
         for state in &self.states[self.os_floor..] {
             let state = state.restarted(now_ms);
-            match state.compare(process, now_ms) {
+            match state.compare(process, &readied, now_ms) {
                 Ok(()) => {
                     self.boot = self.states.len();
                     self.states.push(state);

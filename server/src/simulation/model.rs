@@ -6,6 +6,7 @@ use maybed_protocol::{Answer, KeyOp, Kind, Options, Reply, State, SyncMode};
 
 use super::operation::{FilterName, Operation};
 use super::process::{KeyList, Process};
+use crate::storage::record::Name;
 
 pub const WINDOW_MS: u64 = 1000;
 
@@ -123,8 +124,8 @@ impl Model {
         self.filters.iter().map(listing).eq(other.filters.iter().map(listing))
     }
 
-    /// Fails with the first way in which the server differs.
-    pub fn compare(&self, process: &Process, now_ms: u64) -> Result<(), String> {
+    /// Fails with the first way in which the server differs. The `readied` filters were loading.
+    pub fn compare(&self, process: &Process, readied: &[Name], now_ms: u64) -> Result<(), String> {
         let (mut found, _) = process.store().page(0, usize::MAX, None);
         found.sort_by(|(a, _), (b, _)| a.cmp(b));
         let names: Vec<_> = found.iter().map(|(name, _)| String::from_utf8_lossy(name)).collect();
@@ -137,7 +138,9 @@ impl Model {
             let found = process.store().glance(entry);
             let partner = found.listing.rebuild.as_ref().map(|link| &**link.partner());
             if found.definition.settings.prob != filter.prob
-                || found.state != if filter.loading { State::Loading } else { State::Ready }
+                || found.state == State::Damaged
+                || filter.loading
+                    != (found.listing.loading || readied.contains(&found.listing.name))
                 || found.listing.expires_at_ms != filter.expires_at_ms
                 || partner != filter.partner.map(str::as_bytes)
                 || filter.kind != Kind::Window && found.summary.size != filter.size

@@ -14,6 +14,7 @@ use crate::config::Config;
 use crate::executor::{Executor, Shared};
 use crate::storage::StorageError;
 use crate::storage::log::Ticket;
+use crate::storage::record::Name;
 use crate::store::Store;
 
 /// A request that is still pending after this many polls waits for something that cannot come.
@@ -46,6 +47,16 @@ impl Process {
             }
         }
         panic!("{request:?} never finished");
+    }
+
+    /// Declares the loading filters ready, since they hide their keys, and returns their names.
+    pub fn end_loading(&self) -> Vec<Name> {
+        let (mut filters, _) = self.store().page(0, usize::MAX, None);
+        filters.retain(|(_, entry)| self.store().glance(entry).listing.loading);
+        for (name, _) in &filters {
+            self.execute(&Request::Ready { name });
+        }
+        filters.into_iter().map(|(name, _)| name).collect()
     }
 
     pub fn keys(&self, op: KeyOp, name: &str, keys: &KeyList) -> Reply {

@@ -101,7 +101,7 @@ impl Run {
             }
             95..97 => {
                 let before = self.disk.platter().mishaps.len();
-                let outcome = self.callers.lock().history.present().compare(process, now_ms);
+                let outcome = self.callers.lock().history.present().compare(process, &[], now_ms);
                 // A check may fail for want of a disk, but must not be wrong.
                 let disturbed = self.disk.platter().mishaps.len() != before;
                 outcome.or_else(|problem| {
