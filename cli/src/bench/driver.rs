@@ -141,10 +141,10 @@ impl<'a> Lane<'a> {
         Ok(())
     }
 
-    /// A quarter of the window at a time: the server has work while its replies are being read,
-    /// and one that writes each reply by itself is not sent tiny packets in return.
+    /// Half the window at a time, so that the server has work while its replies are being read.
+    /// With smaller bursts, this side's system calls would be the limit.
     fn burst_commands(&self) -> usize {
-        if self.flow.pace.is_some() { 1 } else { self.flow.in_flight.div_ceil(4) }
+        if self.flow.pace.is_some() { 1 } else { self.flow.in_flight.div_ceil(2) }
     }
 
     fn is_answered(&self) -> bool {
