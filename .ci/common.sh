@@ -1,0 +1,34 @@
+# shellcheck shell=bash
+# Sourced by every step, which runs at the top of the repository.
+set -euo pipefail
+
+# Installs those of the Debian packages that are missing.
+need_packages() {
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query --show --showformat '${db:Status-Status}' "$package" 2>&1) == installed ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  apt-get update -qq
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
+}
+
+# Installs a folder's locked npm packages.
+need_node_modules() {
+  npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund --loglevel error
+}
+
+# Puts a Python environment with the given requirements first on the path.
+need_python_packages() {
+  [[ -d .venv ]] || python3 -m venv .venv
+  PATH=$PWD/.venv/bin:$PATH
+  pip install --quiet --disable-pip-version-check --requirement "$1"
+}
+
+# Builds the binary that outside clients are tested against, and names it in MAYBED.
+need_maybed() {
+  cargo build --locked --workspace
+  MAYBED=$(realpath "${CARGO_TARGET_DIR:-target}/debug/maybed")
+  export MAYBED
+}

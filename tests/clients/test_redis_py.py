@@ -1,0 +1,58 @@
+"""redis-py with its default settings, against the server on PORT."""
+
+import os
+import unittest
+
+import redis
+
+
+class DefaultSettings(unittest.TestCase):
+    settings = ()
+
+    def setUp(self):
+        port = int(os.environ["PORT"])
+        self.client = redis.Redis("127.0.0.1", port, **dict(self.settings))
+        self.addCleanup(self.client.close)
+        self.addCleanup(self.client.flushdb)
+
+    def test_bloom(self):
+        bloom = self.client.bf()
+        self.assertTrue(bloom.create("f", 0.0001, 1000))
+        self.assertEqual(bloom.madd("f", "ann", b"\xff\r\n", "ann"), [1, 1, 0])
+        self.assertEqual(bloom.mexists("f", "ann", b"\xff\r\n", "bo"), [1, 1, 0])
+        info = bloom.info("f")
+        self.assertEqual((info["capacity"], info["insertedNum"]), (1000, 2))
+        with self.assertRaisesRegex(redis.ResponseError, "exists"):
+            bloom.create("f", 0.0001, 1000)
+
+    def test_cuckoo(self):
+        cuckoo = self.client.cf()
+        self.assertTrue(cuckoo.create("f", 1000))
+        self.assertEqual(cuckoo.insert("f", ["ann", "ann", "bo"]), [1, 1, 1])
+        self.assertEqual(cuckoo.count("f", "ann"), 2)
+        self.assertTrue(cuckoo.delete("f", "bo"))
+        self.assertEqual(cuckoo.mexists("f", "ann", "bo"), [1, 0])
+        self.assertEqual(cuckoo.info("f")["deletedNum"], 1)
+
+    def test_pipelines_with_and_without_a_transaction(self):
+        keys = [f"key-{number}" for number in range(5000)]
+        for name, transaction in [("wrapped", True), ("plain", False)]:
+            self.client.bf().create(name, 1e-9, 1000)
+            pipeline = self.client.pipeline(transaction=transaction)
+            for key in keys:
+                pipeline.bf().add(name, key)
+            pipeline.bf().mexists(name, *keys, "absent")
+            self.assertEqual(pipeline.execute(), [1] * 5000 + [[1] * 5000 + [0]])
+
+    def test_keyspace(self):
+        self.client.bf().add("old", "ann")
+        self.assertTrue(self.client.expire("old", 1000))
+        self.assertTrue(self.client.rename("old", "new"))
+        self.assertIn(self.client.ttl("new"), range(900, 1001))
+        self.assertEqual(list(self.client.scan_iter("n*")), [b"new"])
+        self.assertIn("redis_version", self.client.info())
+        self.assertEqual(self.client.delete("old", "new"), 1)
+
+
+class Resp2(DefaultSettings):
+    settings = (("protocol", 2),)
