@@ -47,8 +47,13 @@ mod structure;
 mod window;
 
 pub use algebra::{AlgebraError, Comparison, MAX_STACKED_LAYERS, Union};
+pub use bloom::deniable::Noise;
+#[cfg(feature = "formats")]
+pub use bloom::json::JsonError;
 pub use budget::{Budget, NoMemory, Reservation};
 pub use digest::{Digest, Hasher};
+#[cfg(feature = "formats")]
+pub use file::{Compressor, PlainFile};
 pub use file::{FORMAT_VERSION, FileError, FileHeader, MAX_NOTE_BYTES};
 pub use filter::{Change, Filter, Refusal, Summary};
 pub use settings::{

@@ -54,7 +54,8 @@ fn excess(rate: f64, settings: &Settings) -> Option<String> {
     })
 }
 
-fn enough_prob(rate: f64) -> Option<f64> {
+/// A round `prob` that `rate` is within, if there is one.
+pub(crate) fn enough_prob(rate: f64) -> Option<f64> {
     Some(round_up(rate / (1.0 - 2.0 * GROWTH_RESERVE)).max(MIN_PROB)).filter(|&prob| prob < 1.0)
 }
 

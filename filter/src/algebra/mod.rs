@@ -6,7 +6,7 @@
 mod ceiling;
 mod pile;
 
-pub(crate) use self::ceiling::allot_shares;
+pub(crate) use self::ceiling::{allot_shares, enough_prob};
 pub use self::pile::MAX_STACKED_LAYERS;
 pub(crate) use self::pile::{Mergeable, Pile};
 use crate::kinds::Body;
@@ -177,7 +177,7 @@ fn check_alike(a: &Settings, b: &Settings) -> Result<(), AlgebraError> {
     }
 }
 
-fn kind_name(kind: Kind) -> &'static str {
+pub(crate) fn kind_name(kind: Kind) -> &'static str {
     match kind {
         Kind::Bloom { .. } => "bloom",
         Kind::Cuckoo { .. } => "cuckoo",
@@ -187,7 +187,7 @@ fn kind_name(kind: Kind) -> &'static str {
     }
 }
 
-fn layout_name(layout: Layout) -> &'static str {
+pub(crate) fn layout_name(layout: Layout) -> &'static str {
     match layout {
         Layout::Lines => "lines",
         Layout::Standard => "standard",

@@ -166,7 +166,7 @@ fn either(a: &Line, b: &Line) -> Line {
 }
 
 /// The number of keys that is expected to set `ones` bits (Swamidass and Baldi, 2007).
-fn keys_for(geometry: &Geometry, ones: u64) -> f64 {
+pub(super) fn keys_for(geometry: &Geometry, ones: u64) -> f64 {
     let (bits, probes) = (geometry.bits as f64, f64::from(geometry.probes));
     // The logarithm of the chance that a key leaves a given bit clear.
     let log_clear = match geometry.layout {

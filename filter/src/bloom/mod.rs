@@ -4,7 +4,10 @@
 //! above its share. That holds the ceiling whatever the keys are.
 
 pub(crate) mod algebra;
+pub(crate) mod deniable;
 mod geometry;
+#[cfg(feature = "formats")]
+pub(crate) mod json;
 mod layer;
 mod sizing;
 

@@ -3,6 +3,10 @@
 //! Each region's CRC continues the one before it, starting from the header's, so regions that are
 //! swapped or taken from another file fail too. docs/filter-format.md gives every byte.
 
+#[cfg(feature = "formats")]
+mod compressed;
+#[cfg(feature = "formats")]
+mod formats;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -14,6 +18,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::read::FileHeader;
 pub(crate) use self::write::Freeze;
+#[cfg(feature = "formats")]
+pub use self::{compressed::Compressor, formats::PlainFile};
 use crate::kinds::Metadata;
 use crate::{NoMemory, Settings};
 

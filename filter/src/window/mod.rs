@@ -7,6 +7,8 @@
 //! Nothing that an add does depends on an expired generation. That is why they can be released at
 //! any moment without a replay noticing.
 
+mod flatten;
+
 use serde::{Deserialize, Serialize};
 
 use crate::bloom::{self, Bloom, BloomMetadata, Plan};

@@ -4,7 +4,10 @@
 mod accuracy;
 mod algebra;
 mod cuckoo;
+mod deniable;
 mod file;
+#[cfg(feature = "formats")]
+mod formats;
 mod golden;
 mod limits;
 mod recent;

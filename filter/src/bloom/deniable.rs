@@ -1,0 +1,163 @@
+//! A copy of a filter to publish, in which no single Yes proves anything.
+//!
+//! Every bit of a layer has a secret draw, and is set as noise if that is below the layer's *level*.
+//! The first export finds the lowest level that gives the rate. No later one goes below it, even
+//! when new keys would make up the rate, so what several exports have in common holds all its noise.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use siphasher::sip128::SipHasher24;
+
+use super::Bloom;
+use super::algebra::keys_for;
+use super::layer::{Layer, LayerMetadata};
+use crate::algebra::{Mergeable, allot_shares, enough_prob, refused, wrong_kind};
+use crate::kinds::Body;
+use crate::lines::LINE_BITS;
+use crate::{AlgebraError, Filter, Kind, MAX_CAPACITY, Settings};
+
+const LEVELS: usize = 1 << u16::BITS;
+
+/// A publisher's secret, and how much noise each layer has had. Keep it between exports.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Noise {
+    secret: [u8; 16],
+    /// By a keyed hash of the filter's name and the layer's geometry.
+    levels: BTreeMap<u64, u32>,
+}
+
+/// The draws of one layer's bits.
+struct Draws {
+    hasher: SipHasher24,
+    bits: u64,
+}
+
+impl Noise {
+    /// `secret` must be random and known to nobody who gets an export.
+    pub fn new(secret: [u8; 16]) -> Noise {
+        Self { secret, levels: BTreeMap::new() }
+    }
+}
+
+impl Filter {
+    /// A full, fixed Bloom filter that has this Bloom or window filter's keys and a false-positive
+    /// rate of at least `min_rate`. It holds no time, and no count but what its bits show.
+    ///
+    /// Filters of different `name` get unrelated noise. Store `noise` before publishing the result.
+    pub fn deniable(
+        mut self,
+        name: &str,
+        min_rate: f64,
+        noise: &mut Noise,
+        now_ms: u64,
+    ) -> Result<Filter, AlgebraError> {
+        if !(min_rate > 0.0 && min_rate < 1.0) {
+            return Err(refused("the rate must be above 0 and below 1"));
+        }
+        self.thaw();
+        let Filter { settings, budget, body, .. } = self;
+        let layers = flatten(match body {
+            Body::Bloom(bloom) => vec![bloom],
+            Body::Window(window) => window.into_generations(&settings, &budget, now_ms)?,
+            _ => return Err(wrong_kind(settings.kind, "bloom and window", "made deniable")),
+        });
+        // A reader sees which layer says Yes, so each needs noise in proportion to its room for keys.
+        let all_bits: f64 = layers.iter().map(|layer| layer.metadata.geometry.bits as f64).sum();
+        let noisy = layers.into_iter().map(|layer| {
+            let part = layer.metadata.geometry.bits as f64 / all_bits;
+            let rate = -libm::expm1(part * libm::log1p(-min_rate));
+            let identity = postcard::to_stdvec(&(name, settings.hasher, layer.metadata.geometry));
+            with_noise(layer, rate, &identity.expect("plain data"), noise)
+        });
+        let (settings, bloom) = without_counts(noisy.collect(), settings)?;
+        Ok(Filter { settings, budget, body: Body::Bloom(bloom), freeze: None })
+    }
+}
+
+/// Combines all layers that match, whatever it does to the rate.
+fn flatten(blooms: Vec<Bloom>) -> Vec<Layer> {
+    let mut flat = BTreeMap::<_, Layer>::new();
+    for layer in blooms.into_iter().flat_map(|bloom| bloom.layers) {
+        let geometry = layer.metadata.geometry;
+        let key = (geometry.bits, geometry.probes, geometry.probe_bits);
+        let combined = match flat.remove(&key) {
+            Some(held) => held.combine(layer),
+            None => layer,
+        };
+        flat.insert(key, combined);
+    }
+    flat.into_values().collect()
+}
+
+fn with_noise(mut layer: Layer, rate: f64, identity: &[u8], noise: &mut Noise) -> Layer {
+    let key = SipHasher24::new_with_key(&noise.secret).hash(identity).as_bytes();
+    let draws =
+        Draws { hasher: SipHasher24::new_with_key(&key), bits: layer.metadata.geometry.bits };
+    let level = noise.levels.entry(draws.hasher.hash(b"level").h1).or_default();
+    *level = (*level).max(level_for(&layer, &draws, rate));
+    for (index, line) in layer.lines.fill().iter_mut().enumerate() {
+        for (bit, _) in draws.of_line(index).filter(|&(_, draw)| u32::from(draw) < *level) {
+            line.set_bit(bit);
+        }
+    }
+    Layer::restore(layer.metadata, layer.lines)
+}
+
+/// The lowest level at which the layer has `rate`.
+fn level_for(layer: &Layer, draws: &Draws, rate: f64) -> u32 {
+    let geometry = layer.metadata.geometry;
+    // What each level adds to the weight.
+    let mut gains = vec![0_u128; LEVELS + 1];
+    let mut clear = Vec::new();
+    for (index, line) in layer.lines.iter().enumerate() {
+        clear.clear();
+        clear.extend(draws.of_line(index).filter(|&(bit, _)| !line.bit(bit)).map(|(_, draw)| draw));
+        clear.sort_unstable();
+        gains[0] += u128::from(geometry.line_weight(line.ones()));
+        for (ones, &draw) in (line.ones()..).zip(&clear) {
+            let gain = geometry.line_weight(ones + 1) - geometry.line_weight(ones);
+            gains[usize::from(draw) + 1] += u128::from(gain);
+        }
+    }
+    let mut weight = 0;
+    let reaches_rate = |gain: &u128| {
+        weight += gain;
+        geometry.rate(weight) >= rate
+    };
+    gains.iter().position(reaches_rate).unwrap_or(LEVELS) as u32
+}
+
+/// Derives every figure anew from the bits, which a reader has anyway.
+fn without_counts(layers: Vec<Layer>, source: Settings) -> Result<(Settings, Bloom), AlgebraError> {
+    let claims: Vec<_> = layers.iter().map(|layer| (layer.rate(), 0.0)).collect();
+    let prob = enough_prob(claims.iter().map(|(rate, _)| rate).sum()).ok_or_else(|| {
+        refused(
+            "the result would answer Yes to nearly every key; lower the rate or raise the capacity",
+        )
+    })?;
+    let kind = Kind::Bloom { layout: layers[0].metadata.geometry.layout, shape: None };
+    let mut settings = Settings { kind, capacity: 0, prob, growth: 0, hasher: source.hasher };
+    let shares = allot_shares(&claims, &settings);
+    let layers = layers.into_iter().zip(shares).map(|(layer, share)| {
+        let geometry = layer.metadata.geometry;
+        let size =
+            (keys_for(&geometry, layer.ones) as u64).clamp(1, geometry.bits.min(MAX_CAPACITY));
+        settings.capacity = (settings.capacity + size).min(MAX_CAPACITY);
+        Layer::restore(LayerMetadata { geometry, capacity: size, share, size }, layer.lines)
+    });
+    let bloom = Bloom { layers: layers.collect() };
+    Ok((settings, bloom))
+}
+
+impl Draws {
+    /// Each bit of a line that belongs to the layer, and its draw.
+    fn of_line(&self, index: usize) -> impl Iterator<Item = (usize, u16)> {
+        let first_bit = index as u64 * LINE_BITS;
+        let blocks: [[u8; 16]; LINE_BITS as usize / 8] = std::array::from_fn(|block| {
+            self.hasher.hash(&(first_bit / 8 + block as u64).to_le_bytes()).as_bytes()
+        });
+        let draws: [u16; LINE_BITS as usize] = bytemuck::cast(blocks);
+        draws.into_iter().enumerate().take((self.bits - first_bit).min(LINE_BITS) as usize)
+    }
+}

@@ -1,0 +1,184 @@
+//! A Bloom filter as one JSON document, for readers in other languages.
+//! docs/moving-filters.md describes every field.
+
+use std::borrow::Cow;
+use std::io::{self, BufRead, Write};
+
+use serde::{Deserialize, Serialize};
+
+use super::geometry::Geometry;
+use super::layer::{Layer, LayerMetadata};
+use super::{BloomMetadata, Plan};
+use crate::algebra::{kind_name, layout_name};
+use crate::kinds::Body;
+use crate::lines::Lines;
+use crate::{Budget, FileError, Filter, Hasher, Kind, Layout, Settings, Shape};
+
+const FORMAT: &str = "maybed-bloom";
+const VERSION: u32 = 1;
+const XXH3: &str = "xxh3-128";
+const SIPHASH: &str = "siphash-1-3-128";
+/// The document of a filter this large still fits in a JavaScript string.
+const MAX_FILTER_BYTES: u64 = 128 << 20;
+/// Room for such a document with a line for each number.
+const MAX_DOCUMENT_BYTES: u64 = 1 << 30;
+
+/// Why a filter was not written as JSON.
+#[derive(Debug, thiserror::Error)]
+pub enum JsonError {
+    /// The document has no form for it. Nothing was written.
+    #[error("{0}; export it as a filter file")]
+    Unsuitable(String),
+    /// Writing failed.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Document<'a> {
+    format: String,
+    version: u32,
+    hash: String,
+    /// In decimal, since JavaScript's numbers have only 53 bits.
+    seed: String,
+    secret_seed: bool,
+    layout: String,
+    capacity: u64,
+    prob: f64,
+    growth: u16,
+    shape: Option<Shape>,
+    layers: Vec<DocumentLayer<'a>>,
+    crc32: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct DocumentLayer<'a> {
+    bits: u64,
+    hashes: u16,
+    probes: u8,
+    capacity: u64,
+    share: f64,
+    size: u64,
+    words: Cow<'a, [u32]>,
+}
+
+impl Filter {
+    /// Writes a Bloom filter of up to 128 MiB as a JSON document. `out` should be buffered.
+    pub fn write_json(&self, out: &mut impl Write) -> Result<(), JsonError> {
+        let Settings { kind, capacity, prob, growth, hasher } = self.settings;
+        let (Body::Bloom(bloom), Kind::Bloom { layout, shape }) = (&self.body, kind) else {
+            let cause = format!("JSON holds only bloom filters, not kind={}", kind_name(kind));
+            return Err(JsonError::Unsuitable(cause));
+        };
+        if self.summary(0).bytes > MAX_FILTER_BYTES {
+            return Err(JsonError::Unsuitable("JSON holds only filters of up to 128 MiB".into()));
+        }
+        let (hash, seed) = match hasher {
+            Hasher::Xxh3 { seed, .. } => (XXH3, seed.into()),
+            Hasher::SipHash { key } => (SIPHASH, u128::from_le_bytes(key)),
+        };
+        let mut document = Document {
+            format: FORMAT.into(),
+            version: VERSION,
+            hash: hash.into(),
+            seed: seed.to_string(),
+            secret_seed: hasher.is_secret(),
+            layout: layout_name(layout).into(),
+            capacity,
+            prob,
+            growth,
+            shape,
+            layers: bloom.layers.iter().map(DocumentLayer::of).collect(),
+            crc32: 0,
+        };
+        document.crc32 = document.checksum();
+        serde_json::to_writer(&mut *out, &document).map_err(io::Error::from)?;
+        Ok(out.write_all(b"\n")?)
+    }
+}
+
+/// Reads a document, up to the end of `input`.
+pub(crate) fn read(input: impl BufRead, budget: &Budget) -> Result<Filter, FileError> {
+    let mut input = input.take(MAX_DOCUMENT_BYTES);
+    let document: Document = match serde_json::from_reader(&mut input) {
+        _ if input.limit() == 0 => return Err(damaged("its JSON is longer than 1 GiB")),
+        Ok(document) => document,
+        Err(error) if error.is_io() => return Err(FileError::Io(error.into())),
+        Err(error) if error.is_eof() => return Err(damaged("its JSON is cut short")),
+        // The message may quote a string of any length.
+        Err(error) => return Err(damaged(format!("in its JSON, {:.200}", error.to_string()))),
+    };
+    if document.format != FORMAT || document.version == 0 {
+        return Err(damaged("it is JSON, but not that of a filter"));
+    }
+    if document.version > VERSION {
+        return Err(FileError::NewerVersion { found: document.version, supported: VERSION });
+    }
+    if document.crc32 != document.checksum() {
+        return Err(damaged("its JSON fails its checksum"));
+    }
+    let settings =
+        document.settings().ok_or_else(|| damaged("its hash, seed or layout is unknown"))?;
+    settings.check_ranges().map_err(|error| damaged(error.to_string()))?;
+    let plan = Plan::of(&settings);
+    let layers = document.layers.iter().map(|layer| layer.metadata(plan.layout));
+    let layers = layers.collect::<Option<_>>();
+    let layers = layers.ok_or_else(|| damaged("a layer's words or hashes do not fit it"))?;
+    let metadata = BloomMetadata { layers };
+    let line_counts = metadata.line_counts(&plan).map_err(damaged)?;
+    let mut arrays = Vec::new();
+    for (layer, line_count) in document.layers.into_iter().zip(line_counts) {
+        let mut lines = Lines::zeroed(line_count, budget)?;
+        bytemuck::cast_slice_mut(lines.fill())[..layer.words.len()].copy_from_slice(&layer.words);
+        arrays.push(lines);
+    }
+    let body = Body::Bloom(metadata.restore(&mut arrays.into_iter()));
+    Ok(Filter { settings, budget: budget.clone(), body, freeze: None })
+}
+
+impl Document<'_> {
+    /// Covers all that an answer depends on, in a form that survives reformatting.
+    fn checksum(&self) -> u32 {
+        let mut crc = crc32fast::Hasher::new();
+        crc.update(format!("{} {} {}", self.hash, self.seed, self.layout).as_bytes());
+        for layer in &self.layers {
+            crc.update(format!(" {} {} {} ", layer.bits, layer.hashes, layer.probes).as_bytes());
+            crc.update(bytemuck::cast_slice(&layer.words));
+        }
+        crc.finalize()
+    }
+
+    fn settings(&self) -> Option<Settings> {
+        let hasher = match self.hash.as_str() {
+            XXH3 => Hasher::Xxh3 { seed: self.seed.parse().ok()?, secret: self.secret_seed },
+            SIPHASH => Hasher::SipHash { key: self.seed.parse::<u128>().ok()?.to_le_bytes() },
+            _ => return None,
+        };
+        let layouts = [Layout::Lines, Layout::Standard, Layout::Partitioned];
+        let layout = layouts.into_iter().find(|&layout| layout_name(layout) == self.layout)?;
+        let Self { capacity, prob, growth, shape, .. } = *self;
+        Some(Settings { kind: Kind::Bloom { layout, shape }, capacity, prob, growth, hasher })
+    }
+}
+
+impl<'a> DocumentLayer<'a> {
+    fn of(layer: &'a Layer) -> Self {
+        let LayerMetadata { geometry, capacity, share, size } = layer.metadata;
+        let Geometry { bits, probes, probe_bits, .. } = geometry;
+        let words = &bytemuck::cast_slice(&layer.lines)[..bits.div_ceil(32) as usize];
+        let hashes = u16::from(probes) * u16::from(probe_bits);
+        Self { bits, hashes, probes, capacity, share, size, words: words.into() }
+    }
+
+    fn metadata(&self, layout: Layout) -> Option<LayerMetadata> {
+        let Self { bits, hashes, probes, capacity, share, size, .. } = *self;
+        let probe_bits = hashes.checked_div(probes.into())?.try_into().ok()?;
+        let geometry = Geometry { layout, bits, probes, probe_bits };
+        (hashes.is_multiple_of(probes.into()) && self.words.len() as u64 == bits.div_ceil(32))
+            .then_some(LayerMetadata { geometry, capacity, share, size })
+    }
+}
+
+fn damaged(cause: impl Into<String>) -> FileError {
+    FileError::Damaged(cause.into())
+}

@@ -1,0 +1,131 @@
+//! Reading a filter in whichever format it comes: plain, compressed or JSON.
+
+use std::io::{self, BufReader, Cursor, Read, Write};
+
+use super::compressed::{self, Decompressor};
+use super::{FileError, FileHeader};
+use crate::bloom::json;
+use crate::lines::LINE_BYTES;
+use crate::{Budget, Filter};
+
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// A filter in any format, presented as the plain file. Only JSON is held in memory whole.
+pub struct PlainFile<'a> {
+    header: FileHeader,
+    header_bytes: Vec<u8>,
+    rest: Box<dyn Read + 'a>,
+}
+
+impl Filter {
+    /// Reads a plain file, a compressed file or a JSON document, up to the end of `input`.
+    pub fn read_any(input: impl Read, budget: &Budget) -> Result<Filter, FileError> {
+        match recognize(input, budget)? {
+            Contents::Plain(plain) => PlainFile::of(plain)?.load(budget),
+            Contents::Loaded(filter) => Ok(*filter),
+        }
+    }
+}
+
+impl<'a> PlainFile<'a> {
+    /// Reads as far as the header. `budget` is charged only for a JSON document.
+    pub fn open(input: impl Read + 'a, budget: &Budget) -> Result<Self, FileError> {
+        Self::of(match recognize(input, budget)? {
+            Contents::Plain(plain) => plain,
+            Contents::Loaded(mut filter) => {
+                filter.freeze(b"");
+                Box::new(Pieces::new(move |piece| Ok(filter.read_frozen(piece))))
+            }
+        })
+    }
+
+    /// The header, which gives the settings and the plain file's length.
+    pub fn header(&self) -> &FileHeader {
+        &self.header
+    }
+
+    /// Reads the filter. One that would pass `budget` is refused before any of it is allocated.
+    pub fn load(mut self, budget: &Budget) -> Result<Filter, FileError> {
+        drop(budget.reserve(self.header.line_counts.iter().sum::<u64>() * LINE_BYTES)?);
+        self.header.load(&mut self.rest, budget).map_err(unwrapped)
+    }
+
+    /// Writes the whole plain file while checking it. After an error, discard what was written.
+    pub fn copy_to(self, out: &mut impl Write) -> Result<(), FileError> {
+        out.write_all(&self.header_bytes).map_err(FileError::Io)?;
+        self.header.verify(&mut Tee { input: self.rest, out }).map_err(unwrapped)
+    }
+
+    fn of(mut plain: Box<dyn Read + 'a>) -> Result<Self, FileError> {
+        let mut header_bytes = Vec::new();
+        let header = FileHeader::read(&mut Tee { input: &mut plain, out: &mut header_bytes });
+        Ok(Self { header: header.map_err(unwrapped)?, header_bytes, rest: plain })
+    }
+}
+
+enum Contents<'a> {
+    Plain(Box<dyn Read + 'a>),
+    Loaded(Box<Filter>),
+}
+
+fn recognize<'a>(mut input: impl Read + 'a, budget: &Budget) -> Result<Contents<'a>, FileError> {
+    let mut start = Vec::new();
+    let mut magic = input.by_ref().take(compressed::MAGIC.len() as u64);
+    magic.read_to_end(&mut start).map_err(FileError::Io)?;
+    if start == compressed::MAGIC {
+        let mut blocks = Decompressor::new(input)?;
+        return Ok(Contents::Plain(Box::new(Pieces::new(move |piece| blocks.read_block(piece)))));
+    }
+    let text = start.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&start);
+    if text.first().is_some_and(|first| *first == b'{' || first.is_ascii_whitespace()) {
+        let filter = json::read(BufReader::new(text.chain(input)), budget)?;
+        return Ok(Contents::Loaded(Box::new(filter)));
+    }
+    Ok(Contents::Plain(Box::new(Cursor::new(start).chain(input))))
+}
+
+/// Recovers an error that had to pass through [`Read`].
+fn unwrapped(error: FileError) -> FileError {
+    match error {
+        FileError::Io(error) => error.downcast().unwrap_or_else(FileError::Io),
+        other => other,
+    }
+}
+
+/// Reads from a function that fills an empty piece and says whether more follow.
+struct Pieces<F> {
+    fill: F,
+    piece: Cursor<Vec<u8>>,
+    has_more: bool,
+}
+
+impl<F: FnMut(&mut Vec<u8>) -> Result<bool, FileError>> Pieces<F> {
+    fn new(fill: F) -> Self {
+        Self { fill, piece: Cursor::default(), has_more: true }
+    }
+}
+
+impl<F: FnMut(&mut Vec<u8>) -> Result<bool, FileError>> Read for Pieces<F> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        while self.has_more && self.piece.position() == self.piece.get_ref().len() as u64 {
+            self.piece.set_position(0);
+            self.piece.get_mut().clear();
+            self.has_more = (self.fill)(self.piece.get_mut()).map_err(io::Error::other)?;
+        }
+        self.piece.read(bytes)
+    }
+}
+
+/// Writes whatever is read through it.
+struct Tee<R, W> {
+    input: R,
+    out: W,
+}
+
+impl<R: Read, W: Write> Read for Tee<R, W> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        let count = self.input.read(bytes)?;
+        self.out.write_all(&bytes[..count])?;
+        Ok(count)
+    }
+}
