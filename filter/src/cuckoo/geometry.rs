@@ -5,10 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::bucket::BUCKET_SLOTS;
 use crate::digest::scale;
 use crate::{Digest, packed};
 
-pub(super) const BUCKET_SLOTS: u64 = 4;
 /// Fewer fingerprints would offer too few second buckets to reach [`MAX_LOAD`].
 const MIN_FINGERPRINT_BITS: u8 = 8;
 const MAX_FINGERPRINT_BITS: u8 = 56;
@@ -31,7 +31,7 @@ pub(super) struct Geometry {
 }
 
 /// All that a layer knows of a key. The buckets differ, and the fingerprint is never 0.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Class {
     pub fingerprint: u64,
     pub buckets: [u64; 2],

@@ -1,16 +1,15 @@
-//! One cuckoo layer: buckets of four packed fingerprints, where 0 marks a free slot.
-
-use std::ops::Range;
+//! One cuckoo layer: its buckets, and how fingerprints enter and leave them.
 
 use serde::{Deserialize, Serialize};
 
-use super::geometry::{BUCKET_SLOTS, Class, Geometry};
+use super::bucket::{BUCKET_SLOTS, holds, prefetch, slots_of, slots_with};
+use super::geometry::{Class, Geometry};
 use super::search::{Goal, LONG_SEARCH, SHORT_SEARCH, Search};
-use crate::lines::{LINE_BITS, Lines};
-use crate::{Budget, Digest, NoMemory, cpu, packed};
+use crate::lines::Lines;
+use crate::{Budget, Digest, NoMemory, packed};
 
-/// Two fingerprints of this width come in one read.
-const MAX_PAIRED_BITS: u64 = 28;
+/// A key is tested this many keys after its lines were prefetched.
+const LAG_KEYS: usize = 32;
 
 /// The counts come from a file unchecked against the slots, so arithmetic on them saturates.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -35,8 +34,25 @@ impl Layer {
 
     #[inline(always)]
     pub fn contains(&self, class: Class) -> bool {
-        let [first, second] = class.buckets;
-        self.holds(first, class.fingerprint) | self.holds(second, class.fingerprint)
+        holds(&self.lines, self.geometry().width(), class)
+    }
+
+    /// Sets the answer of each digest that it matches. `classes` is room to work in.
+    #[inline(always)]
+    pub fn mark_present(&self, digests: &[Digest], classes: &mut [Class], answers: &mut [bool]) {
+        let (geometry, lines) = (*self.geometry(), &*self.lines);
+        let lag = digests.len().min(LAG_KEYS);
+        for step in 0..digests.len() + lag {
+            if let Some(&digest) = digests.get(step) {
+                classes[step] = geometry.class_of(digest);
+                for bucket in classes[step].buckets {
+                    prefetch(lines, geometry.width(), bucket);
+                }
+            }
+            if let Some(earlier) = step.checked_sub(lag) {
+                answers[earlier] |= holds(lines, geometry.width(), classes[earlier]);
+            }
+        }
     }
 
     /// Takes a key whose class it lacks, or returns false and changes nothing.
@@ -118,14 +134,9 @@ impl Layer {
         &self.metadata.geometry
     }
 
-    /// A bucket, or the word read from its last slot, may reach into the next line.
     #[inline(always)]
     pub fn prefetch(&self, bucket: u64) {
-        let width = u64::from(self.geometry().width());
-        let first_bit = bucket * BUCKET_SLOTS * width;
-        let last_bit = first_bit + (BUCKET_SLOTS - 1) * width + 63;
-        cpu::prefetch(&self.lines, (first_bit / LINE_BITS) as usize);
-        cpu::prefetch(&self.lines, (last_bit / LINE_BITS) as usize);
+        prefetch(&self.lines, self.geometry().width(), bucket);
     }
 
     /// The class of the fingerprint in `slot`, with that slot's bucket first.
@@ -137,27 +148,7 @@ impl Layer {
     /// A bit for each slot of `bucket` that holds `fingerprint`.
     #[inline(always)]
     pub fn slots_with(&self, bucket: u64, fingerprint: u64) -> u8 {
-        let mut found = 0;
-        for offset in 0..BUCKET_SLOTS {
-            found |= u8::from(self.get(bucket * BUCKET_SLOTS + offset) == fingerprint) << offset;
-        }
-        found
-    }
-
-    #[inline(always)]
-    fn holds(&self, bucket: u64, fingerprint: u64) -> bool {
-        let width = u64::from(self.geometry().width());
-        if width > MAX_PAIRED_BITS {
-            return self.slots_with(bucket, fingerprint) != 0;
-        }
-        // Subtracting 1 turns a field's top bit on only if the field, or one below it, is 0.
-        let ones = 1 | 1 << width;
-        let borrows = |first_bit| {
-            let difference = packed::bits_from(&self.lines, first_bit) ^ (fingerprint * ones);
-            difference.wrapping_sub(ones) & !difference
-        };
-        let first_bit = bucket * BUCKET_SLOTS * width;
-        (borrows(first_bit) | borrows(first_bit + 2 * width)) & ones << (width - 1) != 0
+        slots_with(&self.lines, self.geometry().width(), bucket, fingerprint)
     }
 
     /// Finds the whole chain of moves before making any, so that a failure evicts nothing.
@@ -215,9 +206,4 @@ impl LayerMetadata {
             && self.classes <= self.capacity
             && self.used_slots <= self.geometry.slots()
     }
-}
-
-#[inline(always)]
-pub(super) fn slots_of(bucket: u64) -> Range<u64> {
-    bucket * BUCKET_SLOTS..(bucket + 1) * BUCKET_SLOTS
 }

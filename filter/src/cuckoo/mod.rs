@@ -9,6 +9,7 @@
 //!   copy from the newest layer that matches. If that copy was another key's, the removed key's own
 //!   copy matches that key too. So removal never has to guess, and leaves nothing behind.
 
+mod bucket;
 mod geometry;
 mod layer;
 mod overflow;
@@ -26,6 +27,11 @@ use crate::shares::{first_share, next_share};
 use crate::structure::{Outcome, Request, Structure};
 use crate::{Budget, Change, Digest, NoMemory, Refusal, Settings, Summary};
 
+/// Many times a layer's prefetch distance, and still small enough for the L1 cache.
+const BLOCK_KEYS: usize = 128;
+/// A few keys should not pay for setting up a whole block.
+const FIRST_BLOCK_KEYS: usize = 4;
+
 pub(crate) struct Cuckoo {
     /// Oldest first, and never empty.
     layers: Vec<Layer>,
@@ -42,6 +48,19 @@ pub(crate) struct CuckooMetadata {
     removed: u64,
 }
 
+/// Room in which to check several keys together.
+struct Block<const KEYS: usize> {
+    digests: [Digest; KEYS],
+    classes: [Class; KEYS],
+}
+
+impl<const KEYS: usize> Block<KEYS> {
+    #[inline(always)]
+    fn new() -> Self {
+        Self { digests: [Digest::default(); KEYS], classes: [Class::default(); KEYS] }
+    }
+}
+
 impl Cuckoo {
     pub fn new(settings: &Settings, budget: &Budget) -> Result<Self, NoMemory> {
         let geometry = Geometry::first(settings.capacity, first_share(settings));
@@ -49,13 +68,40 @@ impl Cuckoo {
         Ok(Self { layers, overflow: Overflow::new(budget)?, size: 0, removed: 0 })
     }
 
-    /// The layers that match, newest first, each with the digest's class there.
+    /// The index of the newest layer that matches, and the digest's class there.
     #[inline(always)]
-    fn matches(&self, digest: Digest) -> impl Iterator<Item = (usize, Class)> {
-        self.layers.iter().enumerate().rev().filter_map(move |(index, layer)| {
+    fn newest_match(&self, digest: Digest) -> Option<(usize, Class)> {
+        for (index, layer) in self.layers.iter().enumerate().rev() {
             let class = layer.geometry().class_of(digest);
-            layer.contains(class).then_some((index, class))
-        })
+            if layer.contains(class) {
+                return Some((index, class));
+            }
+        }
+        None
+    }
+
+    /// Answers a block of digests in passes, so that each class is worked out only once. Returns
+    /// whether more may follow.
+    #[inline(always)]
+    fn check_block<const KEYS: usize>(
+        &self,
+        digests: &mut impl Iterator<Item = Digest>,
+        block: &mut Block<KEYS>,
+        answers: &mut Vec<bool>,
+    ) -> bool {
+        let mut count = 0;
+        while count < KEYS
+            && let Some(digest) = digests.next()
+        {
+            block.digests[count] = digest;
+            count += 1;
+        }
+        let first = answers.len();
+        answers.resize(first + count, false);
+        for layer in &self.layers {
+            layer.mark_present(&block.digests[..count], &mut block.classes, &mut answers[first..]);
+        }
+        count == KEYS
     }
 
     /// Adds a key that no layer matches. Room that removals left in old layers is used again.
@@ -100,24 +146,34 @@ impl Structure for Cuckoo {
 
     #[inline(always)]
     fn contains(&self, _cpu: Cpu, digest: Digest, _now_ms: u64) -> bool {
-        // No early exit: the lines are on their way, and a branch on the answer is hard to predict.
-        let mut is_present = false;
-        for layer in &self.layers {
-            is_present |= layer.contains(layer.geometry().class_of(digest));
+        self.newest_match(digest).is_some()
+    }
+
+    #[inline(always)]
+    fn check(
+        &self,
+        _cpu: Cpu,
+        mut digests: impl Iterator<Item = Digest>,
+        _now_ms: u64,
+        answers: &mut Vec<bool>,
+    ) {
+        if self.check_block(&mut digests, &mut Block::<FIRST_BLOCK_KEYS>::new(), answers) {
+            let mut block = Block::<BLOCK_KEYS>::new();
+            while self.check_block(&mut digests, &mut block, answers) {}
         }
-        is_present
     }
 
     fn count(&self, digest: Digest, _now_ms: u64) -> u64 {
-        self.matches(digest).fold(0, |count, (index, class)| {
-            let in_slots = self.layers[index].copies(class);
+        self.layers.iter().enumerate().fold(0, |count, (index, layer)| {
+            let class = layer.geometry().class_of(digest);
+            let in_slots = layer.copies(class);
             count.saturating_add(in_slots).saturating_add(self.overflow.count(index, class))
         })
     }
 
     #[inline(always)]
     fn apply(&mut self, request: &Request, digest: Digest) -> Result<Outcome, Refusal> {
-        let newest_match = self.matches(digest).next();
+        let newest_match = self.newest_match(digest);
         match (request.change, newest_match) {
             (Change::AddNew, Some(_)) | (Change::Remove, None) => {
                 return Ok(Outcome { answer: false, is_effect: false });

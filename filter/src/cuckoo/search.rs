@@ -3,8 +3,9 @@
 //! A breadth-first search needs no random choice, so a replay makes the same moves. It also loads
 //! many buckets at once, and a shortest chain never passes through a bucket twice.
 
-use super::geometry::{BUCKET_SLOTS, Class};
-use super::layer::{Layer, slots_of};
+use super::bucket::{BUCKET_SLOTS, slots_of};
+use super::geometry::Class;
+use super::layer::Layer;
 
 /// The buckets within two moves. Most searches end there, and need not set up a long one.
 pub(super) const SHORT_SEARCH: usize = 42;
