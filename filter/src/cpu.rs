@@ -45,6 +45,19 @@ impl Cpu {
         }
         multipliers.iter().fold(true, |all, &m| all & line.bit(bit_of(pattern, m)))
     }
+
+    /// Sets the bits that [`Self::has_bits`] tests. Returns the line's ones before and after.
+    #[inline(always)]
+    pub fn set_bits(self, line: &mut Line, pattern: u32, multipliers: &[u32; 8]) -> (usize, usize) {
+        #[cfg(target_arch = "x86_64")]
+        if self.avx2 {
+            // SAFETY: `avx2` is only set once the feature has been detected.
+            return unsafe { set_bits_avx2(line, pattern, multipliers) };
+        }
+        let before = line.ones();
+        let added = multipliers.iter().filter(|&&m| line.set_bit(bit_of(pattern, m))).count();
+        (before, before + added)
+    }
 }
 
 /// One of a line's 512 bits: the top nine bits of the product.
@@ -67,9 +80,56 @@ fn has_bits_avx2(line: &Line, pattern: u32, multipliers: &[u32; 8]) -> bool {
         _mm256_permutevar8x32_ps(high, word_indexes),
         _mm256_castsi256_ps(products),
     );
-    let shifts = _mm256_srli_epi32::<27>(_mm256_slli_epi32::<4>(products));
-    let wanted = _mm256_sllv_epi32(_mm256_set1_epi32(1), shifts);
-    _mm256_testc_si256(_mm256_castps_si256(words), wanted) != 0
+    // Shifts each wanted bit to the top of its word.
+    let shifts = _mm256_andnot_si256(_mm256_srli_epi32::<23>(products), _mm256_set1_epi32(31));
+    let wanted = _mm256_sllv_epi32(_mm256_castps_si256(words), shifts);
+    _mm256_movemask_ps(_mm256_castsi256_ps(wanted)) == 0xff
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+#[inline]
+fn set_bits_avx2(line: &mut Line, pattern: u32, multipliers: &[u32; 8]) -> (usize, usize) {
+    let before: [__m256i; 2] = bytemuck::cast(line.0);
+    let [mut low, mut high] = before;
+    let products =
+        _mm256_mullo_epi32(_mm256_set1_epi32(pattern as i32), bytemuck::cast(*multipliers));
+    let bits = _mm256_srli_epi32::<23>(products);
+    let low_starts = _mm256_setr_epi32(0, 32, 64, 96, 128, 160, 192, 224);
+    let high_starts = _mm256_add_epi32(low_starts, _mm256_set1_epi32(256));
+    let one = _mm256_set1_epi32(1);
+    // Every word gets to see every bit. A shift by 32 or more gives zero, so only one takes it.
+    for mut bits in [bits, _mm256_permute2x128_si256::<1>(bits, bits)] {
+        for _ in 0..4 {
+            low = _mm256_or_si256(low, _mm256_sllv_epi32(one, _mm256_xor_si256(bits, low_starts)));
+            high =
+                _mm256_or_si256(high, _mm256_sllv_epi32(one, _mm256_xor_si256(bits, high_starts)));
+            bits = _mm256_shuffle_epi32::<0b00_11_10_01>(bits);
+        }
+    }
+    line.0 = bytemuck::cast([low, high]);
+
+    // Both counts share one horizontal sum, in the two halves of a word.
+    let counts =
+        _mm256_or_si256(ones_avx2(before), _mm256_slli_epi64::<32>(ones_avx2([low, high])));
+    let counts: u64 = bytemuck::cast::<_, [u64; 4]>(counts).iter().sum();
+    (counts as u32 as usize, (counts >> 32) as usize)
+}
+
+/// Four numbers that sum to the ones of both vectors, from a table of nibbles.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+#[inline]
+fn ones_avx2(vectors: [__m256i; 2]) -> __m256i {
+    let table = bytemuck::cast([[0_u8, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4]; 2]);
+    let mut counts = _mm256_setzero_si256();
+    for vector in vectors {
+        for nibbles in [vector, _mm256_srli_epi16::<4>(vector)] {
+            let nibbles = _mm256_and_si256(nibbles, _mm256_set1_epi8(0xf));
+            counts = _mm256_add_epi8(counts, _mm256_shuffle_epi8(table, nibbles));
+        }
+    }
+    _mm256_sad_epu8(counts, _mm256_setzero_si256())
 }
 
 /// Starts loading `lines[index]` into the cache. An index out of range does no harm.
@@ -103,6 +163,13 @@ mod tests {
             let portable = Cpu::PORTABLE.has_bits(&line, pattern, &multipliers);
             assert_eq!(Cpu::run(|cpu| cpu.has_bits(&line, pattern, &multipliers)), portable);
             passed += u32::from(portable);
+
+            let [mut by_vector, mut by_portable] = [Line(line.0.map(|word| !word)); 2];
+            assert_eq!(
+                Cpu::run(|cpu| cpu.set_bits(&mut by_vector, pattern, &multipliers)),
+                Cpu::PORTABLE.set_bits(&mut by_portable, pattern, &multipliers)
+            );
+            assert_eq!(by_vector, by_portable);
         }
         assert!((30_000..40_000).contains(&passed), "(7/8)^8 of all should pass, not {passed}");
     }

@@ -81,6 +81,21 @@ impl Hasher {
     }
 }
 
+/// The digests of some keys. Unlike `Iterator::map`, it is sure to be inlined.
+pub(crate) struct Digests<I> {
+    pub keys: I,
+    pub hasher: Hasher,
+}
+
+impl<'k, I: Iterator<Item = &'k [u8]>> Iterator for Digests<I> {
+    type Item = Digest;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Digest> {
+        Some(self.hasher.digest(self.keys.next()?))
+    }
+}
+
 /// Kept out of line, so that it does not crowd the default hash's loops.
 #[inline(never)]
 fn siphash(secret: &[u8; 16], key: &[u8]) -> u128 {

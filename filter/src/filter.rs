@@ -5,9 +5,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::cpu::Cpu;
+use crate::digest::Digests;
 use crate::file::Freeze;
 use crate::kinds::{Body, with_structure};
-use crate::structure::{Lookahead, Outcome, Request, Structure};
+use crate::structure::{Outcome, Request, Structure};
 use crate::{Budget, Digest, NoMemory, Settings};
 
 /// A membership filter. Times are milliseconds on any one clock, and matter only to windows.
@@ -94,7 +95,7 @@ impl Filter {
         answers: &mut Vec<bool>,
     ) {
         let hasher = self.settings.hasher;
-        self.check_each(keys.map(|key| hasher.digest(key)), now_ms, answers);
+        self.check_each(Digests { keys: keys.fuse(), hasher }, now_ms, answers);
     }
 
     /// [`Self::check`] for keys already hashed with this filter's hasher.
@@ -121,8 +122,7 @@ impl Filter {
         answers: &mut Vec<bool>,
         effects: &mut Vec<Digest>,
     ) -> Result<(), Refusal> {
-        let hasher = self.settings.hasher;
-        let digests = keys.map(|key| hasher.digest(key));
+        let digests = Digests { keys: keys.fuse(), hasher: self.settings.hasher };
         self.apply_each(change, digests, now_ms, false, |digest, outcome| {
             answers.push(outcome.answer);
             if outcome.is_effect {
@@ -169,18 +169,14 @@ impl Filter {
         digests: impl Iterator<Item = Digest>,
         now_ms: u64,
         is_replay: bool,
-        mut report: impl FnMut(Digest, Outcome),
+        report: impl FnMut(Digest, Outcome),
     ) -> Result<(), Refusal> {
         let Self { settings, budget, body, .. } = self;
         with_structure!(body, structure => Cpu::run(
             #[inline(always)]
             |cpu| {
                 let request = Request { change, now_ms, is_replay, settings, budget, cpu };
-                let mut ahead = Lookahead::new(digests);
-                while let Some(digest) = ahead.next(structure) {
-                    report(digest, structure.apply(&request, digest)?);
-                }
-                Ok(())
+                structure.apply_each(&request, digests, report)
             }
         ))
     }

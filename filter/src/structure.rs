@@ -35,6 +35,21 @@ pub(crate) trait Structure {
     /// Applies one change, deterministically. A refusal leaves everything as it was.
     fn apply(&mut self, request: &Request, digest: Digest) -> Result<Outcome, Refusal>;
 
+    /// Applies the change to each digest in turn, up to the first refusal.
+    #[inline(always)]
+    fn apply_each(
+        &mut self,
+        request: &Request,
+        digests: impl Iterator<Item = Digest>,
+        mut report: impl FnMut(Digest, Outcome),
+    ) -> Result<(), Refusal> {
+        let mut ahead = Lookahead::new(digests);
+        while let Some(digest) = ahead.next(self) {
+            report(digest, self.apply(request, digest)?);
+        }
+        Ok(())
+    }
+
     fn release_expired(&mut self, _now_ms: u64) {}
 
     fn size(&self) -> u64;

@@ -15,7 +15,7 @@ pub(super) const MAX_PROBE_BITS: u8 = 8;
 
 /// Layers of equal geometry put a digest in the same places, whatever filter they belong to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Geometry {
+pub(super) struct Geometry {
     pub layout: Layout,
     /// Whole lines for [`Layout::Lines`], whole slices for [`Layout::Partitioned`].
     pub bits: u64,
@@ -102,24 +102,14 @@ impl Geometry {
         self.bits.div_ceil(LINE_BITS)
     }
 
-    /// The line of one probe in [`Layout::Lines`], and the pattern that picks its bits.
     #[inline(always)]
-    pub fn line_of(&self, digest: Digest, probe: u8) -> (usize, u32) {
-        let value = digest.probe(probe.into());
-        (scale(value, self.bits / LINE_BITS) as usize, value as u32)
-    }
-
-    /// The line of one probe in the other layouts, and its bit there.
-    #[inline(always)]
-    pub fn bit_of(&self, digest: Digest, probe: u8) -> (usize, usize) {
-        let value = digest.probe(probe.into());
-        let bit = if self.layout == Layout::Partitioned {
+    pub fn locator(&self) -> Locator {
+        if self.layout == Layout::Partitioned {
             let slice_bits = self.bits / u64::from(self.probes);
-            u64::from(probe) * slice_bits + scale(value, slice_bits)
+            Locator { range_bits: slice_bits, stride_bits: slice_bits }
         } else {
-            scale(value, self.bits)
-        };
-        ((bit / LINE_BITS) as usize, (bit % LINE_BITS) as usize)
+            Locator { range_bits: self.bits, stride_bits: 0 }
+        }
     }
 
     #[inline(always)]
@@ -134,6 +124,15 @@ impl Geometry {
             Layout::Lines => LINE_WEIGHTS[usize::from(self.probe_bits - 1) % 8][ones],
             Layout::Standard | Layout::Partitioned => ones as u64,
         }
+    }
+
+    /// The most that one key can add to the weight.
+    #[inline(always)]
+    pub fn greatest_step(&self) -> u64 {
+        let full = LINE_BITS as usize;
+        let step = self.line_weight(full) - self.line_weight(full - usize::from(self.probe_bits));
+        // Rounding down may have made the last step smaller by one than an earlier one.
+        u64::from(self.probes) * (step + 1)
     }
 
     /// For [`Layout::Partitioned`] this is an upper bound, reached when the slices are equally full.
@@ -160,6 +159,33 @@ impl Geometry {
     }
 }
 
+/// Places probes, by one formula for all layouts.
+#[derive(Clone, Copy)]
+pub(super) struct Locator {
+    range_bits: u64,
+    stride_bits: u64,
+}
+
+/// Where a probe falls.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Spot {
+    pub line: usize,
+    /// Picks the bits of the line in [`Layout::Lines`].
+    pub pattern: u32,
+    /// The bit of the line in the other layouts.
+    pub bit: u32,
+}
+
+impl Locator {
+    #[inline(always)]
+    pub fn spot(self, digest: Digest, probe: u8) -> Spot {
+        let value = digest.probe(probe.into());
+        let position = u64::from(probe) * self.stride_bits + scale(value, self.range_bits);
+        let (line, bit) = ((position / LINE_BITS) as usize, (position % LINE_BITS) as u32);
+        Spot { line, pattern: value as u32, bit }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -182,13 +208,11 @@ mod tests {
             let (mut coarse, mut fine) = ([0; 4096], [0; 4096]);
             for (key, probe) in (0..100_000_u64).flat_map(|key| [(key, 0), (key, 1), (key, 2)]) {
                 let digest = hasher.digest(&key.to_le_bytes());
-                let (line, bit) = if layout == Layout::Lines {
-                    let (line, pattern) = geometry.line_of(digest, probe);
-                    (line, cpu::bit_of(pattern, MULTIPLIERS[0]))
-                } else {
-                    geometry.bit_of(digest, probe)
-                };
-                let position = line as u64 * LINE_BITS + bit as u64;
+                let Spot { line, pattern, mut bit } = geometry.locator().spot(digest, probe);
+                if layout == Layout::Lines {
+                    bit = cpu::bit_of(pattern, MULTIPLIERS[0]) as u32;
+                }
+                let position = line as u64 * LINE_BITS + u64::from(bit);
                 coarse[(position / (BITS / 4096)) as usize] += 1;
                 fine[(position % 4096) as usize] += 1;
             }
@@ -202,8 +226,8 @@ mod tests {
         let [whole, half] = [48, 24].map(|lines| Geometry::new(Layout::Lines, lines * 512, 2, 7));
         for key in 0..=u8::MAX {
             let digest = hasher.digest(&[key]);
-            let (line, pattern) = whole.line_of(digest, 1);
-            assert_eq!(half.line_of(digest, 1), (line / 2, pattern));
+            let [before, after] = [whole, half].map(|each| each.locator().spot(digest, 1));
+            assert_eq!((after.line, after.pattern), (before.line / 2, before.pattern));
         }
     }
 }

@@ -2,10 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::geometry::Geometry;
+use super::geometry::{Geometry, Locator, Spot};
 use crate::cpu::{self, Cpu};
-use crate::lines::{LINE_BITS, Line, Lines};
+use crate::lines::{Line, Lines};
 use crate::{Budget, Digest, Layout, NoMemory};
+
+/// Lines prefetched back to back. Spread out, prefetches that miss the TLB do not overlap one
+/// another; in much longer bursts they do not overlap other work.
+pub(super) const BURST_LINES: usize = 16;
 
 /// What a file says about a layer. The rest is recounted from the bits.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -27,7 +31,7 @@ pub(crate) struct Layer {
 }
 
 impl Layer {
-    pub fn new(
+    pub(super) fn new(
         geometry: Geometry,
         capacity: u64,
         share: f64,
@@ -54,102 +58,155 @@ impl Layer {
     }
 
     #[inline(always)]
-    pub fn probes(&self) -> u8 {
-        self.metadata.geometry.probes
+    pub(super) fn prober(&self) -> Prober<'_> {
+        let geometry = &self.metadata.geometry;
+        let multipliers = (geometry.layout == Layout::Lines).then(|| geometry.multipliers());
+        let locator = geometry.locator();
+        Prober { lines: &self.lines, locator, multipliers, probes: geometry.probes }
     }
 
     pub fn rate(&self) -> f64 {
         self.metadata.geometry.rate(self.weight)
     }
 
-    #[inline(always)]
-    pub fn prefetch(&self, digest: Digest, probe: u8) {
-        cpu::prefetch(&self.lines, self.line_index(digest, probe));
-    }
-
-    #[inline(always)]
-    pub fn passes(&self, cpu: Cpu, digest: Digest, probe: u8) -> bool {
-        let geometry = &self.metadata.geometry;
-        if geometry.layout == Layout::Lines {
-            let (index, pattern) = geometry.line_of(digest, probe);
-            cpu.has_bits(&self.lines[index], pattern, geometry.multipliers())
-        } else {
-            let (index, bit) = geometry.bit_of(digest, probe);
-            self.lines[index].bit(bit)
-        }
-    }
-
-    #[inline(always)]
-    pub fn contains(&self, cpu: Cpu, digest: Digest) -> bool {
-        for probe in 0..self.probes() {
-            if !self.passes(cpu, digest, probe) {
-                return false;
-            }
-        }
-        true
-    }
-
     /// Whether one more key leaves the layer within both its capacity and its share.
     #[inline(always)]
     pub fn has_room_for(&self, digest: Digest) -> bool {
-        let geometry = &self.metadata.geometry;
-        let greatest_step = u64::from(geometry.probes) * geometry.line_weight(LINE_BITS as usize);
-        self.metadata.size < self.metadata.capacity
-            && (self.weight + u128::from(greatest_step) <= self.weight_limit
-                || self.weight_with(digest) <= self.weight_limit)
+        self.has_room_for_any(self.metadata.geometry.greatest_step())
+            || self.metadata.size < self.metadata.capacity
+                && self.weight_with(digest) <= self.weight_limit
     }
 
     #[inline(always)]
-    pub fn insert(&mut self, digest: Digest) {
+    fn has_room_for_any(&self, greatest_step: u64) -> bool {
+        self.metadata.size < self.metadata.capacity
+            && self.weight + u128::from(greatest_step) <= self.weight_limit
+    }
+
+    /// Adds the digests that are not marked `is_present`, and marks those that were here already.
+    /// Stops where there might be no room, and returns how many it has dealt with.
+    #[inline(always)]
+    pub fn insert_run(&mut self, cpu: Cpu, digests: &[Digest], is_present: &mut [bool]) -> usize {
         let geometry = self.metadata.geometry;
-        for probe in 0..geometry.probes {
-            let line = self.lines.line_mut(self.line_index(digest, probe));
-            let (before, after) = set_probe(&geometry, line, digest, probe);
-            self.ones += (after - before) as u64;
-            self.weight += u128::from(geometry.line_weight(after) - geometry.line_weight(before));
+        let (locator, greatest_step) = (geometry.locator(), geometry.greatest_step());
+        let burst_keys = (BURST_LINES / usize::from(geometry.probes)).max(1);
+        let mut ahead = digests.chunks(burst_keys);
+        self.prober().prefetch_burst(ahead.next().unwrap_or_default());
+        let mut done = 0;
+        for (burst, is_present) in digests.chunks(burst_keys).zip(is_present.chunks_mut(burst_keys))
+        {
+            self.prober().prefetch_burst(ahead.next().unwrap_or_default());
+            for (&digest, is_present) in burst.iter().zip(is_present) {
+                if !self.has_room_for_any(greatest_step) {
+                    return done;
+                }
+                *is_present = *is_present || !self.set_probes(cpu, &geometry, locator, digest);
+                done += 1;
+            }
         }
-        self.metadata.size += 1;
+        done
+    }
+
+    #[inline(always)]
+    pub fn insert(&mut self, cpu: Cpu, digest: Digest) {
+        let geometry = self.metadata.geometry;
+        self.set_probes(cpu, &geometry, geometry.locator(), digest);
+    }
+
+    /// Returns whether any bit was clear.
+    #[inline(always)]
+    fn set_probes(
+        &mut self,
+        cpu: Cpu,
+        geometry: &Geometry,
+        locator: Locator,
+        digest: Digest,
+    ) -> bool {
+        let (mut added_ones, mut added_weight) = (0, 0);
+        for probe in 0..geometry.probes {
+            let spot = locator.spot(digest, probe);
+            let (before, after) = set_probe(cpu, geometry, self.lines.line_mut(spot.line), spot);
+            added_ones += after - before;
+            added_weight += geometry.line_weight(after) - geometry.line_weight(before);
+        }
+        self.ones += added_ones as u64;
+        self.weight += u128::from(added_weight);
+        self.metadata.size += u64::from(added_ones > 0);
+        added_ones > 0
     }
 
     /// The weight that [`Self::insert`] would leave.
-    #[inline(always)]
+    #[cold]
     fn weight_with(&self, digest: Digest) -> u128 {
         let geometry = &self.metadata.geometry;
+        let spots = (0..geometry.probes).map(|probe| geometry.locator().spot(digest, probe));
         let mut weight = self.weight;
-        for probe in 0..geometry.probes {
-            let index = self.line_index(digest, probe);
-            let mut line = self.lines[index];
-            for earlier in (0..probe).filter(|&earlier| self.line_index(digest, earlier) == index) {
-                set_probe(geometry, &mut line, digest, earlier);
+        for (probe, spot) in spots.clone().enumerate() {
+            let mut line = self.lines[spot.line];
+            for earlier in spots.clone().take(probe).filter(|earlier| earlier.line == spot.line) {
+                set_probe(Cpu::PORTABLE, geometry, &mut line, earlier);
             }
-            let (before, after) = set_probe(geometry, &mut line, digest, probe);
+            let (before, after) = set_probe(Cpu::PORTABLE, geometry, &mut line, spot);
             weight += u128::from(geometry.line_weight(after) - geometry.line_weight(before));
         }
         weight
-    }
-
-    #[inline(always)]
-    fn line_index(&self, digest: Digest, probe: u8) -> usize {
-        let geometry = &self.metadata.geometry;
-        match geometry.layout {
-            Layout::Lines => geometry.line_of(digest, probe).0,
-            Layout::Standard | Layout::Partitioned => geometry.bit_of(digest, probe).0,
-        }
     }
 }
 
 /// Sets one probe's bits in its line. Returns the line's ones before and after.
 #[inline(always)]
-fn set_probe(geometry: &Geometry, line: &mut Line, digest: Digest, probe: u8) -> (usize, usize) {
-    let before = line.ones();
-    let mut after = before;
+fn set_probe(cpu: Cpu, geometry: &Geometry, line: &mut Line, spot: Spot) -> (usize, usize) {
     if geometry.layout == Layout::Lines {
-        let (_, pattern) = geometry.line_of(digest, probe);
-        for &multiplier in &geometry.multipliers()[..geometry.probe_bits.into()] {
-            after += usize::from(line.set_bit(cpu::bit_of(pattern, multiplier)));
-        }
+        cpu.set_bits(line, spot.pattern, geometry.multipliers())
     } else {
-        after += usize::from(line.set_bit(geometry.bit_of(digest, probe).1));
+        // Here weight is linear in the ones, so only the difference matters.
+        (0, line.set_bit(spot.bit as usize).into())
     }
-    (before, after)
+}
+
+/// What reading a layer takes, copied out so that a loop can keep it in registers.
+#[derive(Clone, Copy)]
+pub(super) struct Prober<'a> {
+    lines: &'a [Line],
+    pub locator: Locator,
+    /// Only in [`Layout::Lines`].
+    multipliers: Option<&'static [u32; 8]>,
+    pub probes: u8,
+}
+
+impl Prober<'_> {
+    #[inline(always)]
+    pub fn prefetch(&self, digest: Digest, probe: u8) -> Spot {
+        let spot = self.locator.spot(digest, probe);
+        cpu::prefetch(self.lines, spot.line);
+        spot
+    }
+
+    #[inline(always)]
+    fn prefetch_burst(&self, digests: &[Digest]) {
+        for probe in 0..self.probes {
+            for &digest in digests {
+                self.prefetch(digest, probe);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn passes(&self, cpu: Cpu, spot: Spot) -> bool {
+        let line = &self.lines[spot.line];
+        match self.multipliers {
+            Some(multipliers) => cpu.has_bits(line, spot.pattern, multipliers),
+            None => line.bit(spot.bit as usize),
+        }
+    }
+
+    #[inline(always)]
+    pub fn contains(&self, cpu: Cpu, digest: Digest) -> bool {
+        for probe in 0..self.probes {
+            if !self.passes(cpu, self.locator.spot(digest, probe)) {
+                return false;
+            }
+        }
+        true
+    }
 }

@@ -9,12 +9,14 @@ mod geometry;
 #[cfg(feature = "formats")]
 pub(crate) mod json;
 mod layer;
+pub(crate) mod sieve;
 mod sizing;
 
 use serde::{Deserialize, Serialize};
 
 use self::geometry::Geometry;
 use self::layer::{Layer, LayerMetadata};
+use self::sieve::{CHUNK_KEYS, Chunk};
 pub(crate) use self::sizing::prob_of_shape;
 use crate::cpu::Cpu;
 use crate::kinds::Metadata;
@@ -81,8 +83,19 @@ impl Bloom {
             self.make_room(&plan(), request.is_replay, request.budget)?;
         }
         let newest = self.layers.len() - 1;
-        self.layers[newest].insert(digest);
+        self.layers[newest].insert(request.cpu, digest);
         Ok(())
+    }
+
+    /// Adds the leading digests of a chunk for which there is surely room, notes which of them were
+    /// present, and returns their number.
+    fn add_run(&mut self, chunk: &mut Chunk, was_present: &mut [bool]) -> usize {
+        let Some((newest, closed)) = self.layers.split_last_mut() else { return 0 };
+        chunk.sieve(&mut closed.iter().rev(), was_present);
+        Cpu::run(
+            #[inline(always)]
+            |cpu| newest.insert_run(cpu, chunk.digests(), was_present),
+        )
     }
 
     /// Layer i gets 1/(i + 1) of what the others have left of `prob`, which comes to
@@ -140,10 +153,10 @@ impl Structure for Bloom {
     #[inline(always)]
     fn prefetch(&self, digest: Digest) {
         for layer in &self.layers {
-            layer.prefetch(digest, 0);
+            layer.prober().prefetch(digest, 0);
         }
-        let newest = self.newest();
-        for probe in 1..newest.probes() {
+        let newest = self.newest().prober();
+        for probe in 1..newest.probes {
             newest.prefetch(digest, probe);
         }
     }
@@ -151,7 +164,7 @@ impl Structure for Bloom {
     #[inline(always)]
     fn contains(&self, cpu: Cpu, digest: Digest, _now_ms: u64) -> bool {
         for layer in self.layers.iter().rev() {
-            if layer.contains(cpu, digest) {
+            if layer.prober().contains(cpu, digest) {
                 return true;
             }
         }
@@ -168,6 +181,46 @@ impl Structure for Bloom {
             self.insert(digest, request, || Plan::of(request.settings))?;
         }
         Ok(Outcome { answer: is_new, is_effect: is_new })
+    }
+
+    #[inline(always)]
+    fn check(
+        &self,
+        cpu: Cpu,
+        digests: impl Iterator<Item = Digest>,
+        _now_ms: u64,
+        answers: &mut Vec<bool>,
+    ) {
+        sieve::check(cpu, self.layers.iter().rev(), digests, answers);
+    }
+
+    #[inline(always)]
+    fn apply_each(
+        &mut self,
+        request: &Request,
+        mut digests: impl Iterator<Item = Digest>,
+        mut report: impl FnMut(Digest, Outcome),
+    ) -> Result<(), Refusal> {
+        let Some(first) = digests.next() else { return Ok(()) };
+        let Some(second) = digests.next().filter(|_| request.change != Change::Remove) else {
+            self.prefetch(first);
+            return self.apply(request, first).map(|outcome| report(first, outcome));
+        };
+        let mut chunk = Chunk::new([first, second]);
+        while chunk.fill(&mut digests, self.layers.iter().nth_back(1)) {
+            let mut was_present = [false; CHUNK_KEYS];
+            let done = self.add_run(&mut chunk, &mut was_present);
+            let (added, rest) = chunk.digests().split_at(done);
+            for (&digest, was_present) in added.iter().zip(was_present) {
+                report(digest, Outcome { answer: !was_present, is_effect: !was_present });
+            }
+            // Near a layer's end, any key may be the one that needs a new layer.
+            for &digest in rest {
+                report(digest, self.apply(request, digest)?);
+            }
+            chunk.clear();
+        }
+        Ok(())
     }
 
     fn size(&self) -> u64 {

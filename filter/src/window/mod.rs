@@ -134,6 +134,18 @@ impl Structure for Window {
     }
 
     #[inline(always)]
+    fn check(
+        &self,
+        cpu: Cpu,
+        digests: impl Iterator<Item = Digest>,
+        now_ms: u64,
+        answers: &mut Vec<bool>,
+    ) {
+        let layers = self.alive(now_ms).iter().flat_map(|generation| generation.bloom.layers());
+        bloom::sieve::check(cpu, layers.rev(), digests, answers);
+    }
+
+    #[inline(always)]
     fn apply(&mut self, request: &Request, digest: Digest) -> Result<Outcome, Refusal> {
         let Request { change, now_ms, settings, .. } = *request;
         if change == Change::Remove {

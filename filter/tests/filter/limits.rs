@@ -166,3 +166,26 @@ fn debug_output_hides_secrets() {
         assert!(!format!("{filter:?}").contains("42"));
     }
 }
+
+#[test]
+fn the_length_of_a_batch_of_adds_makes_no_difference() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let offered: Vec<_> = (0..6_000).map(|_| rng.u64(..4_000).to_le_bytes()).collect();
+    for layout in LAYOUTS {
+        for (capacity, growth) in [(3, 2), (700, 2), (2_000, 0)] {
+            let outcomes = [1, 2, 127, 128, 129, 6_000].map(|length| {
+                let mut filter = create(settings(bloom(layout), capacity, 0.01, growth));
+                let mut answers = Vec::new();
+                for batch in offered.chunks(length) {
+                    let changed = change(&mut filter, Change::Add, batch, 0);
+                    answers.extend(changed.answers);
+                    if changed.result.is_err() {
+                        break;
+                    }
+                }
+                (answers, file_of(&filter), filter.summary(0))
+            });
+            assert!(outcomes.iter().all(|each| *each == outcomes[0]), "{layout:?}, {capacity}");
+        }
+    }
+}
