@@ -77,6 +77,8 @@ pub enum ErrorCode {
     Forbidden = 17,
     /// A fault of the server's own, or a code that this version does not know.
     Internal = 18,
+    /// The filters do not go together, or the result would pass its prob.
+    Incompatible = 19,
 }
 
 impl ErrorCode {
@@ -100,6 +102,7 @@ impl ErrorCode {
             15 => Self::Overloaded,
             16 => Self::Unauthenticated,
             17 => Self::Forbidden,
+            19 => Self::Incompatible,
             _ => Self::Internal,
         }
     }

@@ -29,7 +29,7 @@ pub use options::{Hash, Kind, Layout, Options, Scheme, Seed, SyncMode};
 pub use reply::{Answer, Answers, Counters, FilterInfo, ListRow, Reply, State, Ttl};
 pub use request::{
     AfterRefusal, Expiry, ExpiryConditions, Family, IfMissing, KeyOp, KeyRequest, Request, Scan,
-    Secret,
+    Secret, WholeRequest,
 };
 
 /// The longest name that a filter may have.
@@ -40,3 +40,6 @@ pub const MAX_COALESCED_COMMANDS: usize = 1024;
 
 /// The most commands between `MULTI` and `EXEC`.
 pub const MAX_TRANSACTION_COMMANDS: usize = 100_000;
+
+/// The most bytes of an export that one reply carries.
+pub const MAX_PIECE_BYTES: usize = 1 << 20;

@@ -11,6 +11,8 @@ pub enum Reply {
     Done,
     /// An answer for each key.
     Answers(Answers),
+    /// A piece of a file.
+    Bytes(Vec<u8>),
     /// A count.
     Number(u64),
     /// A filter's description.

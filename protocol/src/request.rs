@@ -51,6 +51,8 @@ pub enum Request<'a> {
     Promote { next: &'a [u8] },
     /// Empties a filter and keeps its settings.
     Reset { name: &'a [u8] },
+    /// Merges, shrinks, compares, exports or imports.
+    Whole(WholeRequest<'a>),
     /// Answers the server's counters.
     Stats,
     /// Gives a password. The server tells the decoder the outcome with `Decoder::settle_auth`.
@@ -88,6 +90,26 @@ pub struct KeyRequest<'a> {
     pub after_refusal: AfterRefusal,
     /// The kinds of filter that the request is meant for; others give `WrongKind`.
     pub family: Option<Family>,
+}
+
+/// Work on filters as wholes.
+#[derive(Clone, Debug, PartialEq)]
+#[expect(missing_docs, reason = "each variant describes its fields")]
+pub enum WholeRequest<'a> {
+    /// Makes `destination` the union of itself, if it exists, and the sources.
+    Merge { destination: &'a [u8], sources: Keys<'a>, prob: Option<f64> },
+    /// Folds a Bloom filter as far as its prob, or the given one, allows.
+    Shrink { name: &'a [u8], prob: Option<f64> },
+    /// Answers estimates of two filters' sizes and overlap.
+    Compare { a: &'a [u8], b: &'a [u8] },
+    /// Fixes a copy of a filter's file, and answers the fields `transfer` and `bytes`.
+    Export { name: &'a [u8], even_if_loading: bool },
+    /// Answers the piece of an export that starts at `offset`.
+    ExportRead { transfer: u64, offset: u64 },
+    /// Announces a filter's file, and answers the field `transfer`.
+    Import { name: &'a [u8], size_bytes: u64, replace: bool, options: Box<Options> },
+    /// Sends the next piece of an import. The last one puts the filter in place.
+    ImportWrite { transfer: u64, offset: u64, piece: &'a [u8] },
 }
 
 /// What to do with a key.

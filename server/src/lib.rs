@@ -24,5 +24,6 @@ pub use access::{Password, PasswordSource};
 pub use config::{Config, ConfigError, SETTINGS, Setting, Sources};
 pub use executor::settings_from_options;
 pub use server::{Server, ServerError};
+pub use storage::backup::Backup;
 pub use storage::inspect::{Report, repair, verify};
 pub use storage::{Fault, StorageError};

@@ -53,6 +53,7 @@ mod tag {
     pub const INFO: u8 = 7;
     pub const LIST: u8 = 8;
     pub const TTL: u8 = 9;
+    pub const BYTES: u8 = 10;
 }
 
 /// The length at `offset`, if all of it is there.

@@ -20,6 +20,7 @@ pub(super) fn read_reply(body: &[u8]) -> Option<Reply> {
         }
         tag::ERROR => Reply::Error(body.error()?),
         tag::NUMBER => Reply::Number(body.number()?),
+        tag::BYTES => return Some(Reply::Bytes(rest.to_vec())),
         tag::TEXT => Reply::Text(body.text()?),
         tag::FIELDS => Reply::Fields(body.all(Reader::field)?),
         tag::INFO => Reply::Info(Box::new(FilterInfo::from_fields(body.all(Reader::field)?).ok()?)),

@@ -49,6 +49,10 @@ fn write_body(reply: &Reply, out: &mut Vec<u8>) {
             out.push(tag::NUMBER);
             write_numbers(&[*number], out);
         }
+        Reply::Bytes(bytes) => {
+            out.push(tag::BYTES);
+            out.extend_from_slice(bytes);
+        }
         Reply::Text(text) => {
             out.push(tag::TEXT);
             write_string(text.as_bytes(), out);

@@ -12,7 +12,7 @@ const SURPLUS: &str = "Unexpected arguments";
 
 const MAX_BLOOMD_NAME_BYTES: usize = 200;
 /// Several times as many as there are options.
-const MAX_OPTION_WORDS: usize = 64;
+pub(super) const MAX_OPTION_WORDS: usize = 64;
 
 /// Which names a command may give to a filter.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,6 +58,17 @@ impl<'a> Arguments<'a> {
             return Err(Error::bad_arguments(BAD_NAME));
         }
         checked_name(name)
+    }
+
+    /// Takes all the remaining words.
+    pub(super) fn rest(&mut self) -> Keys<'a> {
+        let taken = std::mem::replace(&mut self.taken, self.words.len());
+        self.words.slice(taken..self.words.len())
+    }
+
+    pub(super) fn number(&mut self, what: &str) -> Result<u64, Error> {
+        let number = self.next().and_then(|word| str::from_utf8(word).ok()?.parse().ok());
+        number.ok_or_else(|| Error::bad_arguments(format!("{what} must be a whole number")))
     }
 
     pub(super) fn duration(&mut self) -> Result<Duration, Error> {

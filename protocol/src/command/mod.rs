@@ -3,6 +3,7 @@
 
 mod arguments;
 mod table;
+mod whole;
 
 use self::arguments::Arguments;
 pub(crate) use self::arguments::{NameRule, is_bloomd_complaint};

@@ -184,6 +184,57 @@ pub(super) static COMMANDS: &[Command] = &[
         grammar: Grammar::Words(|words| whole(Request::Promote { next: words.name()? })),
     },
     Command {
+        name: "merge",
+        alias: None,
+        usage: "DEST SRC... [prob=P]",
+        help: "Makes DEST the union of itself, if it exists, and the sources.",
+        grammar: Grammar::Words(super::whole::merge),
+    },
+    Command {
+        name: "shrink",
+        alias: None,
+        usage: "NAME [prob=P]",
+        help: "Folds a Bloom filter in half for as long as it stays within prob.",
+        grammar: Grammar::Words(super::whole::shrink),
+    },
+    Command {
+        name: "compare",
+        alias: None,
+        usage: "A B",
+        help: "Estimates two Bloom filters' sizes and overlap from their bits.",
+        grammar: Grammar::Words(super::whole::compare),
+    },
+    Command {
+        name: "export",
+        alias: None,
+        usage: "NAME [loading=1]",
+        help: "Begins sending a filter's file, for maybed export.\n\
+            loading=1 allows a filter that is still loading.",
+        grammar: Grammar::Words(super::whole::export),
+    },
+    Command {
+        name: "export-read",
+        alias: None,
+        usage: "TRANSFER OFFSET",
+        help: "Answers a piece of that file, in the binary protocol or RESP.",
+        grammar: Grammar::Words(super::whole::export_read),
+    },
+    Command {
+        name: "import",
+        alias: None,
+        usage: "NAME BYTES [OPTION=VALUE...]",
+        help: "Begins taking a filter's file, for maybed import.\n\
+            The options are replace=1, and sync, in_memory, ttl and loading as in create.",
+        grammar: Grammar::Words(super::whole::import),
+    },
+    Command {
+        name: "import-write",
+        alias: None,
+        usage: "TRANSFER OFFSET PIECE",
+        help: "Takes a piece of that file, in the binary protocol or RESP.",
+        grammar: Grammar::Words(super::whole::import_write),
+    },
+    Command {
         name: "stats",
         alias: None,
         usage: "",

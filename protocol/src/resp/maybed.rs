@@ -21,6 +21,7 @@ fn write_reply(reply: &Reply, out: &mut Writer) {
     match reply {
         Reply::Done => out.status("OK"),
         Reply::Number(number) => out.integer(*number),
+        Reply::Bytes(bytes) => out.string(bytes),
         Reply::Text(text) => out.string(text),
         Reply::Info(info) => out.string_map(&info.to_fields()),
         Reply::Fields(fields) => out.string_map(fields),

@@ -37,6 +37,12 @@ fn write_reply(reply: &Reply, out: &mut Vec<u8>) {
         }
         Reply::Text(text) if text.contains('\n') => write_block(text.lines(), out),
         Reply::Text(line) => write_line(line, out),
+        Reply::Bytes(_) => {
+            write_error(
+                &Error::bad_arguments("text cannot carry a file: use `maybed export`"),
+                out,
+            );
+        }
         Reply::Error(_) | Reply::Page { .. } | Reply::Many(_) => write_error(&reply.failure(), out),
     }
 }

@@ -1,6 +1,6 @@
 //! What each role may ask for.
 
-use maybed_protocol::{Error, ErrorCode, IfMissing, KeyOp, KeyRequest, Request};
+use maybed_protocol::{Error, ErrorCode, IfMissing, KeyOp, KeyRequest, Request, WholeRequest};
 
 /// What a caller has proved. Each role may do all that the ones before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -45,6 +45,7 @@ fn least_role(request: &Request) -> Role {
         | Request::Scan(_)
         | Request::Info { .. }
         | Request::Ttl { .. }
+        | Request::Whole(WholeRequest::Compare { .. })
         | Request::Stats
         | Request::Nothing => Role::ReadOnly,
         Request::Keys(_)
@@ -62,6 +63,7 @@ fn least_role(request: &Request) -> Role {
         | Request::Ready { .. }
         | Request::Rebuild { .. }
         | Request::Promote { .. }
+        | Request::Whole(_)
         | Request::Reset { .. } => Role::Full,
     }
 }

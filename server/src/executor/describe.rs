@@ -193,6 +193,6 @@ impl Executor<'_> {
     }
 }
 
-fn field(name: &str, value: impl ToString) -> (String, String) {
+pub fn field(name: &str, value: impl ToString) -> (String, String) {
     (name.to_owned(), value.to_string())
 }

@@ -6,10 +6,11 @@ mod keys;
 mod names;
 mod options;
 mod stalls;
+mod whole;
 
 use std::sync::Arc;
 
-use maybed_protocol::{Error, ErrorCode, ExpiryConditions, Reply, Request};
+use maybed_protocol::{Error, ExpiryConditions, Reply, Request};
 use tokio::sync::Semaphore;
 
 pub use self::options::settings_from_options;
@@ -33,6 +34,9 @@ pub struct Shared {
     slow_requests: Semaphore,
     /// Snapshots queue here and not on `slow_requests`, where they would hold up page-ins.
     snapshot_requests: Semaphore,
+    /// One at a time, as the store requires.
+    algebra_requests: Semaphore,
+    transfer_requests: Semaphore,
 }
 
 impl Shared {
@@ -45,6 +49,8 @@ impl Shared {
             started_at_ms: store.clock.now_ms(),
             slow_requests: Semaphore::new(MAX_SLOW_REQUESTS),
             snapshot_requests: Semaphore::new(1),
+            algebra_requests: Semaphore::new(1),
+            transfer_requests: Semaphore::new(MAX_SLOW_REQUESTS / 2),
             config,
             store,
         }
@@ -132,6 +138,7 @@ impl<'a> Executor<'a> {
             }
             Request::Reset { name } => self.with_claim(&[name], |c| c.reset(name)).await.map(done),
 
+            Request::Whole(ref request) => self.whole(request).await,
             Request::Close { name } => self.close(name).await.map(done),
             Request::Flush { name } => self.flush(name).await.map(done),
             Request::FlushLater => {
@@ -164,10 +171,6 @@ impl<'a> Executor<'a> {
         &self,
         work: impl FnOnce(&Store) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        if self.claim.is_some() {
-            // It would wait for the transaction's own filters.
-            return Err(Error::new(ErrorCode::Conflict, "a transaction cannot take a snapshot"));
-        }
-        stalls::off_runtime(&self.shared.snapshot_requests, || work(&self.shared.store)).await
+        self.outside_transaction(&self.shared.snapshot_requests, |store| work(store)).await
     }
 }

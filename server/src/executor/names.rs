@@ -184,6 +184,7 @@ fn names_of<'a>(request: &Request<'a>, found: &mut impl FnMut(&'a [u8])) {
         | Request::Flush { name: None }
         | Request::FlushLater
         | Request::Stats
+        | Request::Whole(_)
         | Request::Auth { .. }
         | Request::Transaction(_)
         | Request::Nothing => {}

@@ -6,14 +6,12 @@ use maybed_protocol::Error;
 use tokio::sync::Semaphore;
 
 use super::Executor;
-use crate::store::{Claim, Pin, Room, Stop, Store, out_of_memory};
+use crate::store::{Claim, Pin, ROOM_TIMEOUT, Room, Stop, Store, out_of_memory};
 
 /// Keys' worth of work, a fraction of a millisecond, after which other connections get a turn.
 const TURN_WORK: usize = 8192;
 /// What a command that is not about keys counts for.
 pub const COMMAND_WORK: usize = 128;
-/// How long a request waits for memory that other requests are using.
-const ROOM_TIMEOUT: Duration = Duration::from_secs(10);
 const ROOM_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 /// What a request has gathered on its way past stops.

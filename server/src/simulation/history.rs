@@ -42,7 +42,7 @@ impl History {
     }
 
     pub fn perform(&mut self, process: &Process, operation: &Operation, now_ms: u64) {
-        let (reply, ticket) = process.execute(&operation.request());
+        let (reply, ticket) = process.perform(operation);
         let mut model = self.present().clone();
         model.apply(operation, &reply, now_ms);
         model.note_sizes(process);
@@ -132,9 +132,13 @@ impl History {
                 let Some(sync) = self.present().filters[name].sync else { return };
                 (self.last_change(|a, b| a.filters.get(name) == b.filters.get(name)), sync)
             }
-            (Operation::Reset(name), _) if self.present().filters[name].sync.is_some() => {
-                (self.states.len() - 1, SyncMode::Disk)
-            }
+            (
+                Operation::Reset(_)
+                | Operation::Merge(..)
+                | Operation::Shrink(_)
+                | Operation::Copy(..),
+                _,
+            ) => (self.states.len() - 1, SyncMode::Disk),
             _ => (self.last_change(Model::has_same_listings), SyncMode::Disk),
         };
         self.unsent.push(Acknowledgement { ticket, state, sync });

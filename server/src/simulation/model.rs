@@ -9,6 +9,8 @@ use super::process::{KeyList, Process};
 use crate::storage::record::Name;
 
 pub const WINDOW_MS: u64 = 1000;
+/// Leaves room for most merges and folds.
+pub const MERGED_PROB: f64 = 1e-6;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Model {
@@ -89,6 +91,20 @@ impl Model {
                 );
             }
             (Operation::Reset(name), _) => self.filter(name).keys.clear(),
+            (Operation::Merge(to, from, _), _) => {
+                let source = self.filter(from).copy();
+                let empty = Filter { keys: BTreeMap::new(), ..source.clone() };
+                let merged = self.filters.entry(to).or_insert(empty);
+                merged.prob = MERGED_PROB;
+                for (key, held) in source.keys.iter().filter(|_| to != from) {
+                    (0..held.copies).for_each(|_| merged.add(*key, now_ms));
+                }
+            }
+            (Operation::Shrink(name), _) => self.filter(name).prob = MERGED_PROB,
+            (Operation::Copy(to, from), _) => {
+                let copy = self.filter(from).copy();
+                self.filters.insert(to, copy);
+            }
             _ => panic!("{operation:?} was answered with {reply:?}"),
         }
     }
@@ -180,6 +196,12 @@ impl Filter {
             keys: BTreeMap::new(),
             size: 0,
         }
+    }
+
+    /// What travels of it.
+    fn copy(&self) -> Self {
+        let sync = Some(SyncMode::Disk);
+        Self { sync, expires_at_ms: None, partner: None, is_next: false, ..self.clone() }
     }
 
     fn add(&mut self, key: u8, now_ms: u64) {

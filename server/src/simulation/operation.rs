@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use maybed_protocol::{Expiry, Family, KeyOp, Kind, Options, Request, SyncMode};
+use maybed_protocol::{Expiry, Family, KeyOp, Kind, Options, Request, SyncMode, WholeRequest};
 
-use super::model::{Model, WINDOW_MS};
+use super::model::{MERGED_PROB, Model, WINDOW_MS};
 use super::process::KeyList;
 
 /// Enough that a snapshot of all takes the path for many files.
@@ -29,12 +29,24 @@ pub enum Operation {
     Rebuild(FilterName, FilterName, Options),
     Promote(FilterName),
     Reset(FilterName),
+    /// Into the first, from the one name in the list.
+    Merge(FilterName, FilterName, KeyList),
+    Shrink(FilterName),
+    /// An export of the second, imported over the first.
+    Copy(FilterName, FilterName),
     Transaction(Vec<Operation>),
 }
 
 impl Operation {
     /// One that keeps the caller's side of the bargain in the state `model`.
     pub fn random(rng: &mut Rng, model: &Model) -> Self {
+        let [to, from] = [(); 2].map(|()| NAMES[rng.usize(..BUSY_NAMES)]);
+        match rng.u8(..40) {
+            0..3 => return Self::Merge(to, from, KeyList::new(from.bytes())),
+            3 => return Self::Shrink(to),
+            4 | 5 => return Self::Copy(to, from),
+            _ => {}
+        }
         if rng.u8(..8) > 0 {
             return Self::single(rng, model);
         }
@@ -99,6 +111,19 @@ impl Operation {
             },
             Self::Promote(next) => Request::Promote { next: next.as_bytes() },
             Self::Reset(name) => Request::Reset { name: name.as_bytes() },
+            Self::Merge(to, _, from) => Request::Whole(WholeRequest::Merge {
+                destination: to.as_bytes(),
+                sources: from.as_keys(),
+                prob: Some(MERGED_PROB),
+            }),
+            Self::Shrink(name) => Request::Whole(WholeRequest::Shrink {
+                name: name.as_bytes(),
+                prob: Some(MERGED_PROB),
+            }),
+            Self::Copy(_, from) => Request::Whole(WholeRequest::Export {
+                name: from.as_bytes(),
+                even_if_loading: false,
+            }),
             Self::Transaction(steps) => {
                 Request::Transaction(steps.iter().map(Self::request).collect())
             }

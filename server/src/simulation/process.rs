@@ -6,9 +6,12 @@ use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll, Waker};
 
 use maybed_filter::Budget;
-use maybed_protocol::{AfterRefusal, IfMissing, KeyOp, KeyRequest, Keys, Reply, Request, Span};
+use maybed_protocol::{
+    AfterRefusal, IfMissing, KeyOp, KeyRequest, Keys, Reply, Request, Span, WholeRequest,
+};
 
 use super::disk::SimulatedDisk;
+use super::operation::Operation;
 use crate::clock::Clock;
 use crate::config::Config;
 use crate::executor::{Executor, Shared};
@@ -49,6 +52,23 @@ impl Process {
         panic!("{request:?} never finished");
     }
 
+    pub fn perform(&self, operation: &Operation) -> (Reply, Ticket) {
+        let outcome = self.execute(&operation.request());
+        let (Operation::Copy(to, _), Reply::Fields(export)) = (operation, &outcome.0) else {
+            return outcome;
+        };
+        let transfer = export[0].1.parse().unwrap();
+        let outcome =
+            self.execute(&Request::Whole(WholeRequest::ExportRead { transfer, offset: 0 }));
+        let Reply::Bytes(piece) = &outcome.0 else { return outcome };
+        let (name, size_bytes, options) = (to.as_bytes(), piece.len() as u64, Box::default());
+        let import = WholeRequest::Import { name, size_bytes, replace: true, options };
+        let outcome = self.execute(&Request::Whole(import));
+        let Reply::Fields(import) = &outcome.0 else { return outcome };
+        let transfer = import[0].1.parse().unwrap();
+        self.execute(&Request::Whole(WholeRequest::ImportWrite { transfer, offset: 0, piece }))
+    }
+
     /// Declares the loading filters ready, since they hide their keys, and returns their names.
     pub fn end_loading(&self) -> Vec<Name> {
         let (mut filters, _) = self.store().page(0, usize::MAX, None);
@@ -78,11 +98,15 @@ impl KeyList {
         Self { keys, spans }
     }
 
+    pub fn as_keys(&self) -> Keys<'_> {
+        Keys::new(&self.keys, &self.spans)
+    }
+
     pub fn request<'a>(&'a self, op: KeyOp, name: &'a str) -> Request<'a> {
         Request::Keys(KeyRequest {
             op,
             name: name.as_bytes(),
-            keys: Keys::new(&self.keys, &self.spans),
+            keys: self.as_keys(),
             if_missing: IfMissing::Fail,
             after_refusal: AfterRefusal::Stop,
             family: None,

@@ -132,7 +132,15 @@ impl Run {
             if let Some((process, mut callers)) = weak.upgrade().zip(callers.try_lock())
                 && callers.rng.u8(..4) == 0
             {
-                callers.call(&process, now_ms.load(Relaxed));
+                let Callers { history, rng } = &mut *callers;
+                let operation = Operation::random(rng, history.present());
+                // These would wait for the snapshot, which cannot go on until they return.
+                if !matches!(
+                    operation,
+                    Operation::Merge(..) | Operation::Shrink(_) | Operation::Copy(..)
+                ) {
+                    history.perform(&process, &operation, now_ms.load(Relaxed));
+                }
             }
         }));
         Ok(process)

@@ -36,10 +36,19 @@ pub trait File: Read + Write + Seek + Send {
 
 /// Durably replaces a file with `parts`, so that a crash leaves the old file or the new one.
 pub fn replace(disk: &dyn Disk, path: &str, parts: &[&[u8]]) -> io::Result<Box<dyn File>> {
+    replace_with(disk, path, |file| parts.iter().try_for_each(|part| file.write_all(part)))
+}
+
+/// Does the same with what `write` writes.
+pub fn replace_with(
+    disk: &dyn Disk,
+    path: &str,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> io::Result<Box<dyn File>> {
     let aside = aside(path);
     let attempt = || {
         let mut file = disk.create(&aside)?;
-        parts.iter().try_for_each(|part| file.write_all(part))?;
+        write(&mut file)?;
         file.sync()?;
         disk.rename(&aside, path)?;
         disk.sync_folder(path.rsplit_once('/').map_or(ROOT, |(folder, _)| folder))?;

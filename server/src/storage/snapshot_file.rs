@@ -38,6 +38,13 @@ pub struct Note {
 }
 
 impl Note {
+    pub fn decode(header: &FileHeader) -> Option<Self> {
+        let note: Self = postcard::from_bytes(header.note()).ok()?;
+        let plausible = note.id.max(note.position) <= disk::MAX_NUMBER
+            && note.name.len() <= maybed_protocol::MAX_NAME_BYTES;
+        plausible.then_some(note)
+    }
+
     pub fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::new();
         record::encode(self, &mut bytes);
@@ -59,12 +66,9 @@ impl SnapshotFile {
         let size_bytes = file.size_bytes().map_err(FileError::Io)?;
         let mut input = BufReader::new(file);
         let header = FileHeader::read(&mut input)?;
-        if header.file_bytes() != size_bytes {
-            let expected = header.file_bytes();
-            return Err(damaged(format!("the file has {size_bytes} bytes instead of {expected}")));
-        }
-        match postcard::from_bytes::<Note>(header.note()) {
-            Ok(note) if note.id == id => Ok(Self { note, header, input }),
+        require_length(&header, size_bytes)?;
+        match Note::decode(&header) {
+            Some(note) if note.id == id => Ok(Self { note, header, input }),
             _ => Err(damaged("the file belongs to another filter")),
         }
     }
@@ -106,6 +110,14 @@ impl SnapshotFile {
 
     pub fn verify(mut self) -> Result<(), FileError> {
         self.header.verify(&mut self.input)
+    }
+}
+
+/// Refuses a cut or padded file before anything is allocated for it.
+pub fn require_length(header: &FileHeader, size_bytes: u64) -> Result<(), FileError> {
+    match header.file_bytes() {
+        expected if expected == size_bytes => Ok(()),
+        expected => Err(damaged(format!("the file has {size_bytes} bytes instead of {expected}"))),
     }
 }
 

@@ -3,13 +3,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
 
 use maybed_protocol::Error;
 
 use super::entry::{Body, Presence};
 use super::snapshot::BATCH_FILES;
-use super::{Entry, POLL_INTERVAL, Pin, Room, Stop, Store, errors};
+use super::{Entry, POLL_INTERVAL, Pin, Stop, Store, errors};
 use crate::storage::catalogue::Draft;
 use crate::storage::disk;
 use crate::storage::log::segment;
@@ -18,8 +17,6 @@ use crate::storage::snapshot_file;
 
 /// Filters that are opened only to be snapshotted take about this much memory at a time.
 const OPENED_BYTES: u64 = 64 << 20;
-/// How long to wait for memory that other callers are using.
-const ROOM_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What one checkpoint leaves for the next.
 pub struct Checkpoints {
@@ -137,28 +134,15 @@ impl Store {
         let mut opened = Vec::new();
         let mut opened_bytes = 0;
         for entry in entries {
-            let deadline = Instant::now() + ROOM_TIMEOUT;
-            loop {
-                match self.open(entry) {
-                    Ok(true) => opened.push(Pin::new(entry)),
-                    Err(Stop::MakeRoom { .. }) if !opened.is_empty() => {
-                        self.save_and_unload(&mut opened)?;
-                        continue;
-                    }
-                    Err(Stop::MakeRoom { bytes, .. }) => {
-                        match self.make_room(bytes, &[], None)? {
-                            Room::Made if Instant::now() < deadline => {}
-                            Room::Later if Instant::now() < deadline => {
-                                std::thread::sleep(POLL_INTERVAL);
-                            }
-                            _ => return Err(errors::out_of_memory(bytes, &self.budget)),
-                        }
-                        continue;
-                    }
-                    Err(Stop::Fail(error)) => return Err(error),
-                    Ok(false) | Err(_) => {}
+            let open = || match self.open(entry) {
+                Err(Stop::MakeRoom { .. }) if !opened.is_empty() => {
+                    self.save_and_unload(&mut opened)?;
+                    self.open(entry)
                 }
-                break;
+                other => other,
+            };
+            if self.persist(None, open)? {
+                opened.push(Pin::new(entry));
             }
             opened_bytes += entry.state.read().summary(0).bytes;
             if opened.len() >= BATCH_FILES || opened_bytes >= OPENED_BYTES {

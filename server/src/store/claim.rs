@@ -94,6 +94,12 @@ impl Claim {
         self.needs_listings = true;
     }
 
+    /// Lets checks go on during long work that changes nothing until its last step.
+    pub(super) fn admit_checks(&mut self) {
+        self.held.values().for_each(|held| held.entry.state.write().claim_admits_checks = true);
+        self.store.progress.fire();
+    }
+
     pub(super) fn hold(&mut self, entry: Arc<Entry>) {
         entry.state.write().claim = Some(self.id);
         self.held.insert(entry.id, Held { entry, changed: false, changed_keys: false });
@@ -130,7 +136,7 @@ impl Claim {
         }
         for Held { entry, changed, changed_keys } in std::mem::take(&mut self.held).into_values() {
             let mut state = entry.state.write();
-            state.claim = None;
+            (state.claim, state.claim_admits_checks) = (None, false);
             if changed {
                 state.position = end;
             }

@@ -32,7 +32,11 @@ pub struct State {
     pub presence: Presence,
     /// While this is set, the rest may hold changes that are not in the log yet.
     pub claim: Option<ClaimId>,
+    /// Its claim has changed nothing yet, and only keeps out writes.
+    pub claim_admits_checks: bool,
     pub body: Body,
+    /// Its bits are being copied to a file.
+    pub frozen: bool,
     pub saved: Option<Saved>,
     pub snapshot_failed: bool,
     /// Where its last key record ends.
@@ -98,6 +102,8 @@ impl Entry {
             listing: row.listing,
             presence: Presence::Listed,
             claim: None,
+            claim_admits_checks: false,
+            frozen: false,
             body,
             saved: row.saved,
             snapshot_failed: false,
@@ -209,7 +215,11 @@ impl State {
         self.presence == Presence::Cleared || self.has_expired(clock)
     }
 
-    pub fn is_claimed_by_other(&self, own: Option<ClaimId>) -> bool {
+    pub fn blocks_checks(&self, own: Option<ClaimId>) -> bool {
+        self.blocks_writes(own) && !self.claim_admits_checks
+    }
+
+    pub fn blocks_writes(&self, own: Option<ClaimId>) -> bool {
         self.claim.is_some() && self.claim != own
     }
 }

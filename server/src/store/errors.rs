@@ -43,6 +43,18 @@ pub fn not_a_rebuild(name: &[u8]) -> Error {
     about(ErrorCode::Conflict, name, "is not the new filter of a rebuild")
 }
 
+pub fn still_loading(name: &[u8]) -> Error {
+    about(
+        ErrorCode::Conflict,
+        name,
+        "is still loading, so a copy would deny the keys that it lacks",
+    )
+}
+
+pub fn copy_failed(cause: impl Display) -> Error {
+    Error::new(ErrorCode::Storage, format!("the filter's file could not be copied: {cause}"))
+}
+
 pub fn writes_refused(cause: &str) -> Error {
     Error::new(ErrorCode::Storage, format!("writes are refused until the disk works: {cause}"))
 }

@@ -10,7 +10,6 @@ use std::sync::Arc;
 use maybed_filter::{Change, Digest, Refusal};
 use maybed_protocol::{Answer, Family, Keys, SyncMode};
 
-use super::claim::ClaimId;
 use super::entry::{Body, Presence, State};
 use super::{Claim, Entry, Pin, Stop, Store, errors};
 use crate::storage::log::Ticket;
@@ -114,7 +113,8 @@ impl Store {
     ) -> Result<(), Stop> {
         let (entry, bound) = self.resolve(target, claim.as_deref())?;
         let mut state = entry.state.write();
-        self.admit(target, &entry, &state, claim.as_ref().map(|claim| claim.id), bound)?;
+        let blocked = state.blocks_writes(claim.as_ref().map(|claim| claim.id));
+        self.admit(target, &entry, &state, blocked, bound)?;
         let outcome = SCRATCH.with_borrow_mut(|scratch| {
             let mut write = Write { store: self, claim, scratch, ticket: &mut target.ticket };
             if change == Change::Remove && entry.family() != Family::Cuckoo {
@@ -150,7 +150,8 @@ impl Store {
     ) -> Result<T, Stop> {
         let (entry, bound) = self.resolve(target, claim)?;
         let state = entry.state.read();
-        self.admit(target, &entry, &state, claim.map(|claim| claim.id), bound)?;
+        let blocked = state.blocks_checks(claim.map(|claim| claim.id));
+        self.admit(target, &entry, &state, blocked, bound)?;
         let outcome = look(&entry, &state);
         drop(state);
         target.entry = Some(entry);
@@ -181,13 +182,13 @@ impl Store {
         target: &mut Target,
         entry: &Arc<Entry>,
         state: &State,
-        own: Option<ClaimId>,
+        blocked: bool,
         bound: bool,
     ) -> Result<(), Stop> {
         // A lookup goes stale only through a claim, whose end fires the signal.
         let stale =
             state.presence == Presence::Dropped || !bound && *state.listing.name != *target.name;
-        if stale || state.is_claimed_by_other(own) {
+        if stale || blocked {
             target.entry = bound.then(|| entry.clone());
             Err(Stop::Wait)
         } else if state.is_hidden(&self.clock) {
@@ -204,15 +205,14 @@ impl Write<'_> {
     /// Refuses or delays a write before any of it is applied.
     fn prepare(&self, entry: &Arc<Entry>, state: &State) -> Result<(), Stop> {
         let Body::Loaded(filter) = &state.body else { return Err(entry.unavailable(state)) };
-        if !entry.is_durable() {
-            return Ok(());
+        if entry.is_durable() {
+            self.store.require_log()?;
         }
-        self.store.require_log()?;
         // A transaction is bounded, and others wait for it, so it waits for nothing.
         if self.claim.is_some() {
             return Ok(());
         }
-        if let Some(ticket) = self.store.log.backlog() {
+        if let Some(ticket) = self.store.log.backlog().filter(|_| entry.is_durable()) {
             return Err(Stop::Backlog(ticket));
         }
         let copied = filter.frozen_copy_bytes();
@@ -239,7 +239,7 @@ impl Write<'_> {
         };
         let entry = entry.ok_or(Stop::Wait)?;
         let mut state = entry.state.write();
-        if state.is_claimed_by_other(own) {
+        if state.blocks_writes(own) {
             return Err(Stop::Wait);
         }
         self.prepare(&entry, &state)?;

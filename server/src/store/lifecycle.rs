@@ -10,7 +10,7 @@ use maybed_filter::{Filter, NoMemory, Reservation};
 use maybed_protocol::{Error, ExpiryConditions, Family};
 
 use super::entry::{Body, OVERHEAD_BYTES, Presence};
-use super::{Claim, Entry, Stop, errors};
+use super::{Arrival, Claim, Entry, Stop, errors};
 use crate::storage::record::{Definition, Listing, Name, Rebuild, Record, Row};
 
 /// What a caller asks of a new filter.
@@ -51,8 +51,7 @@ impl Claim {
             }
         }
         let allocation = self.allocate(name, new.definition)?;
-        self.unlist(name);
-        self.install(allocation, new.listing(name));
+        self.install_empty(allocation, new.listing(name));
         Ok(())
     }
 
@@ -143,8 +142,7 @@ impl Claim {
             return Err(errors::in_rebuild(name).into());
         }
         let allocation = self.allocate(name, old.definition)?;
-        self.retire(&old);
-        self.install(allocation, listing);
+        self.install_empty(allocation, listing);
         Ok(())
     }
 
@@ -156,17 +154,16 @@ impl Claim {
         plan: impl FnOnce(&Definition, u64) -> Result<NewFilter, Error>,
     ) -> Result<(), Stop> {
         let live_entry = self.listed(live)?;
-        let clock = &self.store.clock;
-        if self.get(next).is_some_and(|entry| !entry.state.read().has_expired(clock)) {
+        if self.listed_if_any(next)?.is_some() {
             return Err(errors::exists(next).into());
         }
         self.require_no_rebuild(live)?;
-        let size = live_entry.state.read().summary(clock.now_ms()).size;
+        let size = live_entry.state.read().summary(self.store.clock.now_ms()).size;
         let new = plan(&live_entry.definition, size)?;
         let allocation = self.allocate(next, new.definition)?;
         self.unlist(next);
         let rebuild = Some(Rebuild::Of(live.into()));
-        self.install(allocation, Listing { loading: true, rebuild, ..new.listing(next) });
+        self.install_empty(allocation, Listing { loading: true, rebuild, ..new.listing(next) });
         self.relist(&live_entry, |listing| listing.rebuild = Some(Rebuild::Into(next.into())));
         Ok(())
     }
@@ -201,6 +198,25 @@ impl Claim {
             .ok_or_else(|| errors::no_such_filter(name))
     }
 
+    /// `None` if the name is free. A cleared filter still takes it up.
+    pub(super) fn listed_if_any(&self, name: &[u8]) -> Result<Option<Arc<Entry>>, Error> {
+        match self.get(name).filter(|entry| !entry.state.read().has_expired(&self.store.clock)) {
+            Some(entry) if entry.state.read().presence == Presence::Cleared => {
+                Err(errors::exists(name))
+            }
+            other => Ok(other),
+        }
+    }
+
+    pub(super) fn require_room_for(&self, arrival: &Arrival) -> Result<(), Error> {
+        let name = &arrival.listing.name;
+        match self.listed_if_any(name) {
+            Ok(None) => Ok(()),
+            _ if arrival.replace => self.require_no_rebuild(name),
+            _ => Err(errors::exists(name)),
+        }
+    }
+
     fn require_no_rebuild(&self, name: &[u8]) -> Result<(), Error> {
         match self.get(name) {
             Some(entry) if entry.state.read().listing.rebuild.is_some() => {
@@ -223,17 +239,27 @@ impl Claim {
         Ok(Allocation { definition, filter, overhead })
     }
 
-    fn install(&mut self, allocation: Allocation, listing: Listing) {
+    fn install_empty(&mut self, allocation: Allocation, listing: Listing) {
         let Allocation { definition, filter, overhead } = allocation;
         let id = self.store.next_id.fetch_add(1, Ordering::Relaxed);
         let summary = filter.summary(self.store.clock.now_ms());
-        let name = listing.name.clone();
         let row = Row { id, definition, listing, saved: None, summary, lost: false };
-        let record = Record::Create(Box::new(row.clone()));
-        let entry = Arc::new(Entry::new(row, Body::Loaded(filter), 0, Some(overhead)));
+        self.install(Arc::new(Entry::new(row, Body::Loaded(filter), 0, Some(overhead))));
+    }
+
+    /// Lists a new filter in place of whatever has its name. If it has the old one's part in a
+    /// rebuild, the rebuild goes on.
+    pub(super) fn install(&mut self, entry: Arc<Entry>) {
+        let row = entry.row(&entry.state.read(), self.store.clock.now_ms());
+        let name = row.listing.name.clone();
+        let same_part = |old: &Arc<Entry>| old.state.read().listing.rebuild == row.listing.rebuild;
+        match self.get(&name).filter(same_part) {
+            Some(old) => self.retire(&old),
+            None => self.unlist(&name),
+        }
         entry.touch(self.store.coarse_now_ms());
         self.hold(entry.clone());
-        self.record(id, &record);
+        self.record(entry.id, &Record::Create(Box::new(row)));
         self.bind(name, Some(entry));
     }
 
@@ -275,7 +301,7 @@ impl Claim {
 }
 
 impl NewFilter {
-    fn listing(&self, name: &[u8]) -> Listing {
+    pub fn listing(&self, name: &[u8]) -> Listing {
         Listing {
             expires_at_ms: self.expires_at_ms,
             loading: self.loading,

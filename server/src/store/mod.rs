@@ -7,8 +7,11 @@
 //! Lock order: `checkpoints`, `files`, the registry, a live filter, the filter that is being
 //! rebuilt from it, the log.
 
+mod algebra;
+mod blocking;
 mod checkpoint;
 mod claim;
+mod copies;
 mod entry;
 mod errors;
 mod keys;
@@ -19,6 +22,7 @@ mod recovery;
 mod registry;
 mod signal;
 mod snapshot;
+mod transfers;
 mod upkeep;
 
 use std::sync::Arc;
@@ -29,6 +33,7 @@ use maybed_filter::Budget;
 use maybed_protocol::{Error, SyncMode};
 use parking_lot::Mutex;
 
+pub use self::blocking::ROOM_TIMEOUT;
 pub use self::claim::Claim;
 pub use self::entry::{Entry, Pin};
 pub use self::errors::out_of_memory;
@@ -38,6 +43,7 @@ pub use self::listing::Description;
 pub use self::paging::Room;
 use self::registry::Registry;
 use self::signal::Signal;
+pub use self::transfers::Arrival;
 pub use self::upkeep::Upkeep;
 use crate::clock::Clock;
 use crate::storage::disk::Disk;
@@ -61,6 +67,7 @@ pub struct Store {
     checkpoint_status: Mutex<CheckpointStatus>,
     /// Held while filters' files are written or removed. Its holder never waits for a claim.
     files: Mutex<()>,
+    transfers: Mutex<transfers::Transfers>,
     /// Dropped filters that still have memory or a file.
     dropped: Mutex<Vec<Arc<Entry>>>,
 }

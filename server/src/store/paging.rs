@@ -120,7 +120,7 @@ impl Store {
             let bytes = state.summary(0).bytes;
             let busy = match &state.body {
                 _ if needed || !entry.is_durable() => continue,
-                Body::Loaded(_) => entry.is_pinned() || state.claim.is_some(),
+                Body::Loaded(_) => entry.is_pinned() || state.claim.is_some() || state.frozen,
                 Body::Unloaded(unloaded) if unloaded.opening => true,
                 Body::Unloaded(_) | Body::Damaged(_) => continue,
             };
@@ -138,7 +138,8 @@ impl Store {
     pub(super) fn unload(&self, entry: &Entry) -> bool {
         let mut state = entry.state.write();
         let loaded = matches!(state.body, Body::Loaded(_));
-        if !loaded || !entry.is_durable() || state.needs_snapshot() || state.claim.is_some() {
+        let in_use = state.claim.is_some() || state.frozen;
+        if !loaded || !entry.is_durable() || state.needs_snapshot() || in_use {
             return false;
         }
         let summary = state.summary(self.clock.now_ms());

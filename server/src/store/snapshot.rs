@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use maybed_protocol::escape_name;
 
-use super::entry::{Body, Presence};
+use super::entry::{Body, Presence, State};
 use super::{Entry, Store};
 use crate::storage::disk;
 use crate::storage::record::Saved;
@@ -79,31 +79,56 @@ impl Store {
         if !state.needs_snapshot() || state.claim.is_some() {
             return Ok(None);
         }
-        let note = Note {
+        let note = self.note(entry, &state);
+        let Body::Loaded(filter) = &mut state.body else { return Ok(None) };
+        filter.freeze(&note.encode());
+        state.frozen = true;
+        drop(state);
+        let whole = self.write_frozen(entry, &aside_path(entry), sync, piece)?;
+        Ok(whole.then_some(Draft { entry, note }))
+    }
+
+    pub(super) fn note(&self, entry: &Entry, state: &State) -> Note {
+        Note {
             id: entry.id,
             position: state.keys_position,
             log_end: self.log.end(),
             name: state.listing.name.clone(),
             durability: entry.definition.durability,
-        };
-        let Body::Loaded(filter) = &mut state.body else { return Ok(None) };
-        filter.freeze(&note.encode());
-        drop(state);
-
-        let finished = self.copy_frozen(entry, sync, piece);
-        if !matches!(finished, Ok(true)) {
-            if let Body::Loaded(filter) = &mut entry.state.write().body {
-                filter.thaw();
-            }
-            self.progress.fire();
-            disk::discard(&*self.disk, &aside_path(entry));
         }
-        Ok(finished?.then_some(Draft { entry, note }))
     }
 
-    /// Holds the filter's lock for one piece at a time. Returns false if it is dropped meanwhile.
-    fn copy_frozen(&self, entry: &Entry, sync: bool, piece: &mut Vec<u8>) -> io::Result<bool> {
-        let mut file = self.disk.create(&aside_path(entry))?;
+    /// Writes a frozen filter to a file and thaws it. Returns false if it is dropped meanwhile.
+    pub(super) fn write_frozen(
+        &self,
+        entry: &Entry,
+        path: &str,
+        sync: bool,
+        piece: &mut Vec<u8>,
+    ) -> io::Result<bool> {
+        let whole = self.copy_pieces(entry, path, sync, piece);
+        let mut state = entry.state.write();
+        state.frozen = false;
+        if !matches!(whole, Ok(true)) {
+            if let Body::Loaded(filter) = &mut state.body {
+                filter.thaw();
+            }
+            drop(state);
+            self.progress.fire();
+            disk::discard(&*self.disk, path);
+        }
+        whole
+    }
+
+    /// Holds the filter's lock for one piece at a time.
+    fn copy_pieces(
+        &self,
+        entry: &Entry,
+        path: &str,
+        sync: bool,
+        piece: &mut Vec<u8>,
+    ) -> io::Result<bool> {
+        let mut file = self.disk.create(path)?;
         let mut unsynced_bytes = 0;
         let mut more = true;
         while more {

@@ -60,6 +60,7 @@ impl Upkeep {
         while self.tick() {
             self.store.coarse_now_ms.store(self.store.clock.now_ms(), Ordering::Relaxed);
             self.store.free_dropped();
+            self.store.end_idle_transfers();
             if Instant::now() >= due {
                 let started = Instant::now();
                 let cold = self.sweep();

@@ -1,0 +1,74 @@
+//! The words of the commands about whole filters.
+
+use super::arguments::MAX_OPTION_WORDS;
+use super::{Arguments, Parsed, Shape};
+use crate::name::checked_name;
+use crate::{Error, Options, Request, WholeRequest};
+
+const MAX_SOURCES: usize = 10_000;
+
+pub(super) fn merge<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
+    let destination = words.new_name()?;
+    let mut sources = words.rest();
+    let last = sources.get(sources.len().saturating_sub(1)).unwrap_or_default();
+    let mut prob = None;
+    if last.get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b"prob=")) {
+        let mut options = Options::default();
+        options.set(&String::from_utf8_lossy(last))?;
+        (prob, sources) = (options.prob, sources.slice(0..sources.len() - 1));
+    }
+    if !(1..=MAX_SOURCES).contains(&sources.len()) {
+        return Err(Error::bad_arguments(format!("merge takes 1 to {MAX_SOURCES} sources")));
+    }
+    sources.iter().try_for_each(|name| checked_name(name).map(drop))?;
+    parsed(WholeRequest::Merge { destination, sources, prob })
+}
+
+pub(super) fn shrink<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
+    let (name, options) = (words.name()?, words.options()?);
+    if *options != (Options { prob: options.prob, ..Options::default() }) {
+        return Err(Error::bad_arguments("shrink takes only the option prob"));
+    }
+    parsed(WholeRequest::Shrink { name, prob: options.prob })
+}
+
+pub(super) fn compare<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
+    parsed(WholeRequest::Compare { a: words.name()?, b: words.name()? })
+}
+
+pub(super) fn export<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
+    let (name, options) = (words.name()?, words.options()?);
+    if *options != (Options { loading: options.loading, ..Options::default() }) {
+        return Err(Error::bad_arguments("export takes only the option loading"));
+    }
+    parsed(WholeRequest::Export { name, even_if_loading: options.loading == Some(true) })
+}
+
+pub(super) fn export_read<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
+    let (transfer, offset) = (words.number("TRANSFER")?, words.number("OFFSET")?);
+    parsed(WholeRequest::ExportRead { transfer, offset })
+}
+
+pub(super) fn import<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
+    let (name, size_bytes) = (words.new_name()?, words.number("BYTES")?);
+    let (mut replace, mut options) = (false, Box::<Options>::default());
+    for word in std::iter::from_fn(|| words.next()).take(MAX_OPTION_WORDS) {
+        let word = String::from_utf8_lossy(word).to_ascii_lowercase();
+        match word.strip_prefix("replace=") {
+            Some(value @ ("0" | "1")) => replace = value == "1",
+            Some(_) => return Err(Error::bad_arguments("replace must be 0 or 1")),
+            None => options.set(&word)?,
+        }
+    }
+    parsed(WholeRequest::Import { name, size_bytes, replace, options })
+}
+
+pub(super) fn import_write<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
+    let (transfer, offset) = (words.number("TRANSFER")?, words.number("OFFSET")?);
+    let piece = words.next().ok_or_else(|| Error::bad_arguments("PIECE is missing"))?;
+    parsed(WholeRequest::ImportWrite { transfer, offset, piece })
+}
+
+fn parsed(request: WholeRequest<'_>) -> Result<Parsed<'_>, Error> {
+    Ok((Request::Whole(request), Shape::Whole))
+}

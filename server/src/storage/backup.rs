@@ -1,0 +1,88 @@
+//! Makes a data directory out of a running server's exports.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::Path;
+use std::sync::Arc;
+
+use maybed_filter::{FileError, FileHeader, Summary};
+use maybed_protocol::{FilterInfo, Ttl};
+
+use super::StorageError;
+use super::catalogue::Draft;
+use super::disk::{self, Disk};
+use super::local_disk::LocalDisk;
+use super::log::{Log, Tail, segment};
+use super::record::{Definition, Durability, FilterId, Listing, Row, Saved};
+use super::snapshot_file::{self, Note};
+
+/// A backup being written. Until it is finished, no server starts on it.
+///
+/// Its filters are loading, since they lack whatever was added after their export.
+pub struct Backup {
+    disk: Arc<dyn Disk>,
+    rows: BTreeMap<FilterId, Row>,
+}
+
+impl Backup {
+    /// Begins a backup in a directory that is empty or does not exist.
+    pub fn create(directory: &Path) -> Result<Self, StorageError> {
+        if disk::if_present(directory.read_dir())?.is_some_and(|mut names| names.next().is_some()) {
+            return Err(io::Error::new(io::ErrorKind::DirectoryNotEmpty, "it is not empty").into());
+        }
+        let disk = Arc::new(LocalDisk::lock(directory, "maybed backup")?);
+        disk.create_folder(segment::FOLDER)?;
+        disk.create_folder(snapshot_file::FOLDER)?;
+        Ok(Self { disk, rows: BTreeMap::new() })
+    }
+
+    /// Stores and verifies one filter's export, as the server sent it.
+    pub fn add(
+        &mut self,
+        name: &[u8],
+        info: &FilterInfo,
+        ttl: Option<Ttl>,
+        export: &mut impl Read,
+    ) -> Result<(), FileError> {
+        const INCOMING: &str = "filters/incoming.tmp";
+
+        let mut file = self.disk.create(INCOMING).map_err(FileError::Io)?;
+        io::copy(export, &mut file).map_err(FileError::Io)?;
+        let mut input = io::BufReader::new(self.disk.open(INCOMING).map_err(FileError::Io)?);
+        let header = FileHeader::read(&mut input)?;
+        let note = Note::decode(&header).ok_or(FileError::Damaged("no server wrote it".into()))?;
+        let definition = Definition { settings: *header.settings(), durability: note.durability };
+        header.verify(&mut input)?;
+        self.disk.rename(INCOMING, &snapshot_file::path(note.id)).map_err(FileError::Io)?;
+
+        let expires_at_ms = ttl.map(|ttl| ttl.at_unix_ms);
+        let FilterInfo { size, capacity, bytes, layers, fill, rate, .. } = *info;
+        let saved = Saved { position: note.position, at_ms: crate::clock::wall_ms() };
+        let row = Row {
+            id: note.id,
+            definition,
+            listing: Listing { expires_at_ms, loading: true, ..Listing::new(name.into()) },
+            saved: (note.durability != Durability::Memory).then_some(saved),
+            summary: Summary { size, capacity, bytes, layers, fill, rate, ..Summary::default() },
+            lost: false,
+        };
+        self.rows.insert(row.id, row);
+        Ok(())
+    }
+
+    /// Makes it durable, and a directory that a server starts on.
+    pub fn finish(self) -> Result<(), StorageError> {
+        let paths: Vec<_> = self.rows.keys().copied().map(snapshot_file::path).collect();
+        self.disk.sync_files(&paths)?;
+        self.disk.sync_folder(snapshot_file::FOLDER)?;
+        self.disk.sync_folder(disk::ROOT)?;
+        let positions = self.rows.values().filter_map(|row| Some(row.saved?.position));
+        let synced = positions.max().unwrap_or(0);
+        Log::new(self.disk.clone(), Tail { synced, frames: Vec::new() }).flush(true)?;
+        let next_id = self.rows.keys().last().map_or(1, |id| id + 1);
+        let mut draft = Draft::new(synced);
+        self.rows.into_values().for_each(|row| draft.push(row));
+        draft.commit(&*self.disk, next_id)?;
+        Ok(())
+    }
+}

@@ -1,0 +1,50 @@
+//! Getting past stops on a thread that may block.
+
+use std::time::{Duration, Instant};
+
+use maybed_protocol::Error;
+
+use super::{Claim, POLL_INTERVAL, Room, Stop, Store, errors};
+
+/// How long a caller waits for memory that others are using.
+pub const ROOM_TIMEOUT: Duration = Duration::from_secs(10);
+
+impl Store {
+    /// Calls `attempt` until it succeeds or fails for good.
+    pub(super) fn persist<T>(
+        &self,
+        claim: Option<&Claim>,
+        mut attempt: impl FnMut() -> Result<T, Stop>,
+    ) -> Result<T, Error> {
+        let mut pins = Vec::new();
+        let mut room_deadline = None;
+        let mut stop = None;
+        loop {
+            stop = match stop {
+                None => match attempt() {
+                    Ok(value) => return Ok(value),
+                    Err(stop) => Some(stop),
+                },
+                Some(Stop::Fail(error)) => return Err(error),
+                Some(Stop::Wait | Stop::Backlog(_)) => {
+                    std::thread::sleep(POLL_INTERVAL);
+                    None
+                }
+                Some(Stop::Verify(entry)) => self.verify(&entry).err(),
+                Some(Stop::PageIn(pin)) => {
+                    let stop = self.page_in(&pin).err();
+                    pins.push(pin);
+                    stop
+                }
+                Some(Stop::MakeRoom { bytes, .. }) => {
+                    let deadline = *room_deadline.get_or_insert(Instant::now() + ROOM_TIMEOUT);
+                    match self.make_room(bytes, &pins, claim)? {
+                        Room::Made if Instant::now() < deadline => None,
+                        Room::Later if Instant::now() < deadline => Some(Stop::Wait),
+                        _ => return Err(errors::out_of_memory(bytes, &self.budget)),
+                    }
+                }
+            }
+        }
+    }
+}
