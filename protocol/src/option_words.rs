@@ -1,6 +1,7 @@
 //! Options and their values as words: `kind=cuckoo`, `ttl=90s`.
 
 use std::fmt::{self, Display};
+use std::num::{NonZeroU8, NonZeroU16};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -52,7 +53,7 @@ impl Options {
             "kind" => self.kind = Some(value.parse()?),
             "capacity" => self.capacity = Some(number(name, value, "a whole number from 1")?),
             "prob" => self.prob = Some(prob(value)?),
-            "grow" => self.grow = Some(number(name, value, "a whole number from 0 to 32768")?),
+            "grow" => self.grow = Some(number(name, value, "a whole number from 0 to 65535")?),
             "in_memory" => self.in_memory = Some(flag(name, value)?),
             "sync" => self.sync = Some(value.parse()?),
             "hash" => self.hash = Some(value.parse()?),
@@ -64,8 +65,13 @@ impl Options {
             "hashes" => self.hashes = Some(number(name, value, "a whole number from 1")?),
             "scheme" => self.scheme = Some(value.parse()?),
             "window" => self.window = Some(duration(name, value)?),
-            "bucket_size" => self.bucket_size = Some(number(name, value, "from 1 to 255")?),
-            "max_iterations" => self.max_iterations = Some(number(name, value, "from 1 to 65535")?),
+            "bucket_size" => {
+                self.bucket_size = Some(number::<NonZeroU8>(name, value, "from 1 to 255")?.get())
+            }
+            "max_iterations" => {
+                self.max_iterations =
+                    Some(number::<NonZeroU16>(name, value, "from 1 to 65535")?.get())
+            }
             _ => {
                 let name = excerpt(name.as_bytes());
                 let message = format!("unknown option {name}; the options are {OPTION_NAMES}");

@@ -56,9 +56,17 @@ fn options_print_as_they_were_read() {
 
 #[test]
 fn bad_options_are_refused_by_name() {
-    for word in
-        ["prob=", "prob=nan", "capacity=20000abc", "capacity=-1", "kind=x", "ttl=0", "colour=red"]
-    {
+    for word in [
+        "prob=",
+        "prob=nan",
+        "capacity=20000abc",
+        "capacity=-1",
+        "kind=x",
+        "ttl=0",
+        "bucket_size=0",
+        "max_iterations=0",
+        "colour=red",
+    ] {
         let error = word.parse::<Options>().unwrap_err();
         assert_eq!(error.code, ErrorCode::BadArguments);
         assert!(error.message.contains(word.split('=').next().unwrap()), "{error}");
