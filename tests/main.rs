@@ -4,6 +4,7 @@
 
 mod harness;
 
+mod access;
 mod bad_input;
 mod bench;
 mod crashes;
@@ -11,6 +12,8 @@ mod damage;
 mod expiry;
 mod full_disk;
 mod kinds;
+mod listeners;
+mod monitoring;
 mod paging;
 mod rebuild;
 mod redis_clients;

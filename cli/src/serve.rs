@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::{Arg, ArgMatches, Command, FromArgMatches, value_parser};
-use maybed_server::{Config, SETTINGS, Server, Sources};
+use maybed_server::{Config, Credentials, LogFormat, SETTINGS, Server, Sources};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
+use sd_notify::NotifyState;
+use tokio::signal::unix::{self, SignalKind, signal};
 
 /// A flag for each setting, made from the server's table of them.
 pub struct Args {
@@ -21,13 +22,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn serve(config: Config) -> anyhow::Result<()> {
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_max_level(config.log_level)
-        .with_target(false)
-        // The default is to panic when stderr is a full disk or a closed pipe.
-        .log_internal_errors(false)
-        .init();
+    start_logging(&config);
     raise_file_limit();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(config.workers)
@@ -37,19 +32,46 @@ fn serve(config: Config) -> anyhow::Result<()> {
         .context("cannot start the runtime")?;
     let outcome = runtime.block_on(async {
         let stop = stop_signal().context("cannot handle signals")?;
-        Ok(Server::start(config)?.run(stop).await?)
+        let hangups = signal(SignalKind::hangup()).context("cannot handle signals")?;
+        let server = Server::start(config)?;
+        tokio::spawn(reload_on(hangups, server.credentials()));
+        notify_systemd(NotifyState::Ready);
+        Ok(server.run(stop).await?)
     });
     runtime.shutdown_background();
     outcome
 }
 
+fn start_logging(config: &Config) {
+    let log = tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(config.log_level)
+        .with_target(false)
+        // The default is to panic when stderr is a full disk or a closed pipe.
+        .log_internal_errors(false);
+    match config.log_format {
+        LogFormat::Text => log.init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+}
+
+async fn reload_on(mut signals: unix::Signal, credentials: Credentials) {
+    while signals.recv().await.is_some() {
+        tokio::task::block_in_place(|| credentials.reload());
+    }
+}
+
+/// Does nothing unless systemd started the process and is waiting to hear.
+fn notify_systemd(state: NotifyState) {
+    if let Err(error) = sd_notify::notify(&[state]) {
+        tracing::warn!("could not notify systemd: {error}");
+    }
+}
+
 /// Completes on SIGTERM or SIGINT.
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
-    // Handling these keeps them from killing the process, so a file size limit fails like a full
-    // disk, and closing a terminal does nothing.
-    for kind in [SignalKind::from_raw(Signal::XFSZ.as_raw()), SignalKind::hangup()] {
-        drop(signal(kind)?);
-    }
+    // Handling this keeps it from killing the process, so a file size limit fails like a full disk.
+    drop(signal(SignalKind::from_raw(Signal::XFSZ.as_raw()))?);
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
@@ -57,6 +79,7 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
+        notify_systemd(NotifyState::Stopping);
     })
 }
 

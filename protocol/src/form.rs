@@ -29,6 +29,17 @@ impl Form {
         }
     }
 
+    /// How many commands are behind the request.
+    #[inline]
+    pub fn commands(&self) -> usize {
+        match &self.0 {
+            Wire::Text(Shape::Each(commands)) | Wire::Binary(Shape::Each(commands)) => *commands,
+            Wire::Text(_) | Wire::Binary(_) => 1,
+            Wire::BinaryGreeting { .. } => 0,
+            Wire::Resp(_, wording) => wording.commands(),
+        }
+    }
+
     /// Whether the connection ends after this reply.
     #[inline]
     pub fn closes(&self) -> bool {

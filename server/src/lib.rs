@@ -14,6 +14,10 @@ mod clock;
 mod config;
 mod connection;
 mod executor;
+mod http;
+mod listen;
+mod memory;
+mod metrics;
 mod server;
 #[cfg(test)]
 mod simulation;
@@ -21,9 +25,9 @@ mod storage;
 mod store;
 
 pub use access::{Password, PasswordSource};
-pub use config::{Config, ConfigError, SETTINGS, Setting, Sources};
+pub use config::{Config, ConfigError, LogFormat, SETTINGS, Setting, Sources};
 pub use executor::settings_from_options;
-pub use server::{Server, ServerError};
+pub use server::{Credentials, Server, ServerError};
 pub use storage::backup::Backup;
 pub use storage::inspect::{Report, repair, verify};
 pub use storage::{Fault, StorageError};

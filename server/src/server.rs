@@ -2,32 +2,27 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use maybed_filter::Budget;
-use maybed_protocol::{Error, ErrorCode};
-use socket2::{Domain, Socket, Type};
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
+use maybed_protocol::Error;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::access::Passwords;
 use crate::clock::Clock;
 use crate::config::{Config, ConfigError};
-use crate::connection;
 use crate::executor::Shared;
+use crate::http;
+use crate::listen::{Listeners, TcpPort, Tls, UnixSocket};
 use crate::storage::StorageError;
 use crate::storage::local_disk::LocalDisk;
 use crate::store::Store;
 
 const LISTEN_BACKLOG: i32 = 4096;
-const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
-/// How many surplus callers at a time are given a moment to show their protocol.
-const MAX_PATIENT_REFUSALS: usize = 16;
 /// How long callers get to take their last replies when the server stops.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -48,8 +43,8 @@ pub enum ServerError {
     /// The address cannot be listened on.
     #[error("cannot listen on {address}: {cause}")]
     Listen {
-        /// The address.
-        address: SocketAddr,
+        /// The address, or the path of a Unix socket.
+        address: String,
         /// Why not.
         cause: io::Error,
     },
@@ -64,8 +59,15 @@ pub enum ServerError {
 /// A server that has its data directory and its port, and is about to serve.
 pub struct Server {
     shared: Arc<Shared>,
-    listener: TcpListener,
-    address: SocketAddr,
+    listeners: Listeners,
+    http_port: Option<TcpPort>,
+}
+
+/// A running server's certificate and passwords.
+#[derive(Clone)]
+pub struct Credentials {
+    shared: Arc<Shared>,
+    tls: Option<Arc<Tls>>,
 }
 
 impl Server {
@@ -73,31 +75,41 @@ impl Server {
     /// called within a multi-threaded runtime.
     pub fn start(config: Config) -> Result<Self, ServerError> {
         let storage = |cause| ServerError::Storage { directory: config.data_dir.clone(), cause };
-        let listen = |cause| ServerError::Listen { address: config.listen, cause };
         config.check()?;
         let passwords = Passwords::default();
         passwords.load(&config)?;
+        let tls = Tls::load(&config)?.map(Arc::new);
         // The directory comes first: a second server with the same settings should hear of that.
         let disk = LocalDisk::lock(&config.data_dir, "maybed serve").map_err(storage)?;
-        let listener = bind(config.listen).map_err(listen)?;
-        let address = listener.local_addr().map_err(listen)?;
-        disk.name_holder(&format!("the server on {address}"));
+        let port = bind(config.listen, LISTEN_BACKLOG)?;
+        let http_port = config.http.map(|address| bind(address, http::BACKLOG)).transpose()?;
+        let unix_socket = config.unix_socket.as_deref().map(bind_unix).transpose()?;
+        disk.name_holder(&format!("the server on {}", port.address));
         let budget = Budget::new(config.max_memory_bytes);
         let store =
             Store::recover(Arc::new(disk), budget, Clock::start(), config.sync).map_err(storage)?;
         let mut shared = Shared::new(config, store);
         shared.passwords = passwords;
-        Ok(Self { shared: Arc::new(shared), listener, address })
+        Ok(Self {
+            shared: Arc::new(shared),
+            listeners: Listeners { port, tls, unix_socket },
+            http_port,
+        })
     }
 
     /// The address that it listens on.
     pub fn address(&self) -> SocketAddr {
-        self.address
+        self.listeners.port.address
+    }
+
+    /// A handle for reloading them while it runs.
+    pub fn credentials(&self) -> Credentials {
+        Credentials { shared: self.shared.clone(), tls: self.listeners.tls.clone() }
     }
 
     /// Serves until `stop` completes. Then it lets replies drain, and snapshots what has changed.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), ServerError> {
-        let Self { shared, listener, address } = self;
+        let Self { shared, listeners, http_port } = self;
         let log_thread = spawn("log", &shared, |shared| shared.store.log.run())?;
         let upkeep_threads = [
             spawn("sweeps", &shared, |shared| shared.upkeep.run_sweeps())?,
@@ -105,12 +117,23 @@ impl Server {
         ];
         let (filters, limit) = (shared.store.filter_count(), shared.connections.limit());
         tracing::info!("{filters} filters, and room for {limit} connections");
-        tracing::info!("listening on {address}");
 
         let (tasks, stopping) = (TaskTracker::new(), CancellationToken::new());
+        // It outlives the last snapshot, so that health checks do not call a stopping server dead.
+        let _http = http_port.map(|port| {
+            let scheme = if listeners.tls.is_some() { "https" } else { "http" };
+            tracing::info!("status page and metrics at {scheme}://{}/", port.address);
+            let site = http::serve(port, listeners.tls.clone(), shared.clone(), stopping.clone());
+            AbortOnDropHandle::new(tokio::spawn(site))
+        });
+        if let Some(path) = &shared.config.unix_socket {
+            tracing::info!("Unix socket at {}", path.display());
+        }
+        let with_tls = if listeners.tls.is_some() { " with TLS" } else { "" };
+        tracing::info!("listening on {}{with_tls}", listeners.port.address);
         tokio::select! {
             () = stop => {}
-            () = accept(listener, &shared, &tasks, &stopping) => {}
+            () = listeners.serve(&shared, &tasks, &stopping) => {}
         }
         tracing::info!("stopping");
         stopping.cancel();
@@ -129,52 +152,31 @@ impl Server {
     }
 }
 
-fn bind(address: SocketAddr) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    socket.set_reuse_address(true)?;
-    socket.set_nonblocking(true)?;
-    socket.bind(&address.into())?;
-    socket.listen(LISTEN_BACKLOG)?;
-    TcpListener::from_std(socket.into())
-}
-
-async fn accept(
-    listener: TcpListener,
-    shared: &Arc<Shared>,
-    tasks: &TaskTracker,
-    stopping: &CancellationToken,
-) {
-    let refusals = Arc::new(Semaphore::new(MAX_PATIENT_REFUSALS));
-    loop {
-        let stream = match listener.accept().await.and_then(|(stream, _)| tune(stream)) {
-            Ok(stream) => stream,
-            Err(error) => {
-                tracing::warn!("could not accept a connection: {error}");
-                tokio::time::sleep(ACCEPT_BACKOFF).await;
-                continue;
+impl Credentials {
+    /// Reads the password files and the certificate again, and logs the outcome. Whichever cannot
+    /// be used stays as it was. It blocks.
+    pub fn reload(&self) {
+        let config = &self.shared.config;
+        let passwords = config.password.as_ref().map(|_| self.shared.passwords.load(config));
+        let certificate = self.tls.as_deref().map(Tls::reload);
+        for (what, outcome) in [("passwords", passwords), ("certificate", certificate)] {
+            match outcome {
+                Some(Ok(())) => tracing::info!("reloaded the {what}"),
+                Some(Err(error)) => tracing::error!("keeping the old {what}: {error}"),
+                None => {}
             }
-        };
-        if let Some(seat) = shared.connections.admit() {
-            // A token of its own, since polling one takes its lock.
-            let (shared, stopping) = (shared.clone(), stopping.child_token());
-            tasks.spawn(async move { connection::serve(stream, &shared, seat, &stopping).await });
-            continue;
-        }
-        let message = format!("too many connections: the limit is {}", shared.connections.limit());
-        let error = Error::new(ErrorCode::Overloaded, message);
-        match refusals.clone().try_acquire_owned() {
-            Ok(permit) => drop(tasks.spawn(async move {
-                connection::turn_away(stream, error, true).await;
-                drop(permit);
-            })),
-            Err(_) => connection::turn_away(stream, error, false).await,
         }
     }
 }
 
-fn tune(stream: TcpStream) -> io::Result<TcpStream> {
-    stream.set_nodelay(true)?;
-    Ok(stream)
+fn bind(address: SocketAddr, backlog: i32) -> Result<TcpPort, ServerError> {
+    TcpPort::bind(address, backlog)
+        .map_err(|cause| ServerError::Listen { address: address.to_string(), cause })
+}
+
+fn bind_unix(path: &Path) -> Result<UnixSocket, ServerError> {
+    UnixSocket::bind(path, LISTEN_BACKLOG)
+        .map_err(|cause| ServerError::Listen { address: path.display().to_string(), cause })
 }
 
 fn spawn(

@@ -2,6 +2,7 @@
 
 mod adders;
 mod connection;
+mod http;
 mod keys;
 mod server;
 
@@ -9,6 +10,7 @@ use std::time::{Duration, Instant};
 
 pub use adders::Adders;
 pub use connection::Connection;
+pub use http::exchange;
 pub use keys::{key, keys};
 pub use server::{Finished, Server, Stop, maybed};
 

@@ -111,7 +111,8 @@ impl Wording {
         }
     }
 
-    fn commands(&self) -> usize {
+    #[inline]
+    pub(crate) fn commands(&self) -> usize {
         if let Self::Each(commands, _) = self { *commands } else { 1 }
     }
 }

@@ -3,11 +3,16 @@
 mod password;
 mod role;
 
+use std::time::Duration;
+
 use parking_lot::RwLock;
 
 pub use self::password::{Password, PasswordSource};
 pub use self::role::Role;
 use crate::config::{Config, ConfigError};
+
+/// Slows guessing, and keeps a guesser from using a core.
+pub const WRONG_PASSWORD_DELAY: Duration = Duration::from_millis(100);
 
 /// The passwords in force.
 #[derive(Default)]

@@ -8,12 +8,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use maybed_protocol::SyncMode;
-use sysinfo::{Process, ProcessRefreshKind, ProcessesToUpdate, System};
 use tracing::Level;
 
 pub use self::settings::{SETTINGS, Setting};
 pub use self::sources::{ConfigError, Sources, read_text};
 use crate::access::PasswordSource;
+use crate::memory::available_memory_bytes;
 
 const DEFAULT_PORT: u16 = 8673;
 /// For a system that does not tell, such as one without `/proc`.
@@ -24,6 +24,9 @@ const ASSUMED_MEMORY_BYTES: u64 = 1 << 30;
 #[expect(missing_docs, reason = "the table of settings describes them")]
 pub struct Config {
     pub listen: SocketAddr,
+    pub unix_socket: Option<PathBuf>,
+    pub http: Option<SocketAddr>,
+    pub http_hosts: Vec<String>,
     pub data_dir: PathBuf,
     pub workers: usize,
     pub max_memory_bytes: u64,
@@ -38,13 +41,30 @@ pub struct Config {
     pub password: Option<PasswordSource>,
     pub read_only_password: Option<PasswordSource>,
     pub allow_anonymous: bool,
+    pub auth_timeout: Duration,
+    pub tls_cert: Option<PathBuf>,
+    pub tls_key: Option<PathBuf>,
     pub log_level: Level,
+    pub log_format: LogFormat,
+    pub slow_request: Duration,
+}
+
+/// How log lines are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LogFormat {
+    /// For people.
+    Text,
+    /// One JSON object a line.
+    Json,
 }
 
 impl Default for Config {
     fn default() -> Self {
         Self {
             listen: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
+            unix_socket: None,
+            http: None,
+            http_hosts: Vec::new(),
             data_dir: "maybed-data".into(),
             workers: std::thread::available_parallelism().map_or(1, usize::from),
             max_memory_bytes: available_memory_bytes().unwrap_or(ASSUMED_MEMORY_BYTES) / 5 * 4,
@@ -59,7 +79,12 @@ impl Default for Config {
             password: None,
             read_only_password: None,
             allow_anonymous: false,
+            auth_timeout: Duration::from_secs(10),
+            tls_cert: None,
+            tls_key: None,
             log_level: Level::INFO,
+            log_format: LogFormat::Text,
+            slow_request: Duration::from_millis(100),
         }
     }
 }
@@ -67,13 +92,17 @@ impl Default for Config {
 impl Config {
     /// Refuses settings that are unsafe together.
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
-        let address = self.listen;
-        if self.password.is_none() && !self.allow_anonymous && !is_loopback(address) {
-            let problem = format!(
-                "anyone who can reach {address} would be served. Set a password \
-                (MAYBED_PASSWORD or --password-file), or give --allow-anonymous"
-            );
-            return Err(ConfigError::new("listen", problem));
+        if self.password.is_some() || self.allow_anonymous {
+            return Ok(());
+        }
+        for (name, address) in [("listen", Some(self.listen)), ("http", self.http)] {
+            if let Some(address) = address.filter(|address| !is_loopback(*address)) {
+                let problem = format!(
+                    "anyone who can reach {address} would be served. Set a password \
+                    (MAYBED_PASSWORD or --password-file), or give --allow-anonymous"
+                );
+                return Err(ConfigError::new(name, problem));
+            }
         }
         Ok(())
     }
@@ -81,17 +110,4 @@ impl Config {
 
 fn is_loopback(address: SocketAddr) -> bool {
     address.ip().to_canonical().is_loopback()
-}
-
-/// The memory limit of the process's container or service if it has one, and else the machine's
-/// memory.
-fn available_memory_bytes() -> Option<u64> {
-    let mut system = System::new().ok()?;
-    system.refresh_memory();
-    let process = sysinfo::get_current_pid().ok()?;
-    let only_this = ProcessesToUpdate::Some(&[process]);
-    system.refresh_processes_specifics(only_this, false, ProcessRefreshKind::nothing());
-    let limits = system.process(process).and_then(Process::cgroup_limits);
-    let limit = limits.or_else(|| system.cgroup_limits()).map_or(u64::MAX, |l| l.total_memory);
-    Some(system.total_memory().min(limit)).filter(|bytes| *bytes > 0)
 }

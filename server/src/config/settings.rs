@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use maybed_filter::{MAX_CAPACITY, MIN_PROB};
 use maybed_protocol::parse_duration;
 
-use super::Config;
+use super::{Config, LogFormat};
 use crate::access::PasswordSource;
 
 /// Keeps the records of the largest transaction within what one log frame can hold.
@@ -54,6 +54,24 @@ pub const SETTINGS: &[Setting] = &[
         value_name: "ADDR",
         help: "Address and port for all three protocols [default: 127.0.0.1:8673]",
         apply: |config, text| set(&mut config.listen, address(text)),
+    },
+    Setting {
+        name: "unix_socket",
+        value_name: "PATH",
+        help: "A Unix socket to listen on as well [default: none]",
+        apply: |config, text| set(&mut config.unix_socket, path(text).map(Some)),
+    },
+    Setting {
+        name: "http",
+        value_name: "ADDR",
+        help: "Address and port for health checks, metrics and the status page [default: none]",
+        apply: |config, text| set(&mut config.http, address(text).map(Some)),
+    },
+    Setting {
+        name: "http_hosts",
+        value_name: "NAMES",
+        help: "Host names, with commas between, that HTTP answers to when there is no password",
+        apply: |config, text| set(&mut config.http_hosts, host_names(text)),
     },
     Setting {
         name: "data_dir",
@@ -158,6 +176,28 @@ pub const SETTINGS: &[Setting] = &[
         apply: |config, text| set(&mut config.allow_anonymous, switch(text)),
     },
     Setting {
+        name: "auth_timeout",
+        value_name: "DURATION",
+        help: "Time that a new connection has for TLS and its password [default: 10s]",
+        apply: |config, text| {
+            let valid = Duration::from_millis(1)..=Duration::from_secs(3600);
+            let timeout = duration(text).ok().filter(|timeout| valid.contains(timeout));
+            set(&mut config.auth_timeout, timeout.ok_or("a duration from 1ms to 1h".into()))
+        },
+    },
+    Setting {
+        name: "tls_cert",
+        value_name: "FILE",
+        help: "A PEM certificate chain; with it, both ports speak only TLS [default: none]",
+        apply: |config, text| set(&mut config.tls_cert, path(text).map(Some)),
+    },
+    Setting {
+        name: "tls_key",
+        value_name: "FILE",
+        help: "The certificate's PEM private key [default: none]",
+        apply: |config, text| set(&mut config.tls_key, path(text).map(Some)),
+    },
+    Setting {
         name: "log_level",
         value_name: "LEVEL",
         help: "The least that is logged: error, warn, info or debug [default: info]",
@@ -168,6 +208,18 @@ pub const SETTINGS: &[Setting] = &[
             )
         },
     },
+    Setting {
+        name: "log_format",
+        value_name: "text|json",
+        help: "How log lines are written [default: text]",
+        apply: |config, text| set(&mut config.log_format, log_format(text)),
+    },
+    Setting {
+        name: "slow_request",
+        value_name: "DURATION",
+        help: "Requests that take this long are logged; 0 is never [default: 100ms]",
+        apply: |config, text| set(&mut config.slow_request, duration(text)),
+    },
 ];
 
 fn set<T>(field: &mut T, value: Result<T, String>) -> Result<(), String> {
@@ -177,6 +229,22 @@ fn set<T>(field: &mut T, value: Result<T, String>) -> Result<(), String> {
 fn address(text: &str) -> Result<SocketAddr, String> {
     let found = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
     found.ok_or_else(|| "a host and a port, such as 127.0.0.1:8673".to_owned())
+}
+
+fn host_names(text: &str) -> Result<Vec<String>, String> {
+    let is_name =
+        |name: &str| name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._".contains(&b));
+    let names = text.split(',').map(str::trim).filter(|name| !name.is_empty());
+    let names: Option<_> = names.map(|name| is_name(name).then(|| name.to_owned())).collect();
+    names.ok_or_else(|| "host names without ports, with commas between".to_owned())
+}
+
+fn log_format(text: &str) -> Result<LogFormat, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "text" => Ok(LogFormat::Text),
+        "json" => Ok(LogFormat::Json),
+        _ => Err("text or json".to_owned()),
+    }
 }
 
 fn path(text: &str) -> Result<PathBuf, String> {

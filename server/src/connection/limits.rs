@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use rustix::process::{Resource, getrlimit};
 
+use super::lobby::{Lobby, Place};
 use crate::config::Config;
+use crate::http;
 
 /// Open files that connections leave for storage and for turning callers away.
 const RESERVED_FILES: u64 = 64;
@@ -28,6 +31,7 @@ struct Account {
     open: AtomicUsize,
     buffer_bytes: AtomicUsize,
     next_id: AtomicU64,
+    lobby: Arc<Lobby>,
 }
 
 /// One connection's share, given back on drop.
@@ -35,35 +39,48 @@ pub struct Seat {
     account: Arc<Account>,
     id: u64,
     held_bytes: usize,
+    /// Dropped after the seat is given back, so that whoever waits for that finds it free.
+    place: Option<Place>,
 }
 
 impl Connections {
     pub fn new(config: &Config) -> Self {
         let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        let by_files = files.saturating_sub(RESERVED_FILES).max(files / 4);
+        let for_http = config.http.map_or(0, |_| http::MAX_CONNECTIONS as u64);
+        let by_files = files.saturating_sub(RESERVED_FILES + for_http).max(files / 4);
         let by_memory =
             usize::try_from(config.max_memory_bytes / BUFFER_SHARE).unwrap_or(usize::MAX);
+        let limit = config.max_connections.min(usize::try_from(by_files).unwrap_or(usize::MAX));
+        let buffer_limit_bytes = by_memory
+            .max(config.max_request_bytes.saturating_mul(LARGEST_REQUEST_MULTIPLE))
+            .max(16 * LARGE_BYTES);
+        Self::with_limits(limit, buffer_limit_bytes, config.auth_timeout)
+    }
+
+    pub fn with_limits(limit: usize, buffer_limit_bytes: usize, lobby_timeout: Duration) -> Self {
         Self(Arc::new(Account {
-            limit: config.max_connections.min(usize::try_from(by_files).unwrap_or(usize::MAX)),
-            buffer_limit_bytes: by_memory
-                .max(config.max_request_bytes.saturating_mul(LARGEST_REQUEST_MULTIPLE))
-                .max(16 * LARGE_BYTES),
+            limit,
+            buffer_limit_bytes,
             open: AtomicUsize::new(0),
             buffer_bytes: AtomicUsize::new(0),
             next_id: AtomicU64::new(1),
+            lobby: Lobby::new(lobby_timeout),
         }))
     }
 
-    /// `None` if the server is at its limit.
-    pub fn admit(&self) -> Option<Seat> {
+    /// `None` if every seat is taken by a caller that has proved itself. An `unproven` one stays in
+    /// the lobby until [`Seat::confirm`].
+    pub async fn admit(&self, unproven: bool) -> Option<Seat> {
         let account = &self.0;
         let one_more = |open| (open < account.limit).then_some(open + 1);
-        account.open.fetch_update(Relaxed, Relaxed, one_more).ok()?;
-        Some(Seat {
-            account: account.clone(),
-            id: account.next_id.fetch_add(1, Relaxed),
-            held_bytes: 0,
-        })
+        while account.open.fetch_update(Relaxed, Relaxed, one_more).is_err() {
+            if !account.lobby.make_way().await && self.open() >= account.limit {
+                return None;
+            }
+        }
+        let id = account.next_id.fetch_add(1, Relaxed);
+        let place = unproven.then(|| account.lobby.enter(id));
+        Some(Seat { account: account.clone(), id, held_bytes: 0, place })
     }
 
     pub fn open(&self) -> usize {
@@ -82,6 +99,25 @@ impl Connections {
 impl Seat {
     pub fn id(&self) -> u64 {
         self.id
+    }
+
+    /// Lets the connection keep its seat for good.
+    pub fn confirm(&mut self) {
+        self.place = None;
+    }
+
+    /// Completes if the connection must end for want of being confirmed in time.
+    pub fn dismissal(&self) -> impl Future<Output = ()> + use<> {
+        // Boxed, so that a confirmed connection does not carry its timer.
+        let is_dismissed = self.place.as_ref().map(|place| Box::pin(place.is_dismissed()));
+        async move {
+            if let Some(is_dismissed) = is_dismissed
+                && is_dismissed.await
+            {
+                return;
+            }
+            std::future::pending().await
+        }
     }
 
     /// Says how much memory the connection's buffers have now.

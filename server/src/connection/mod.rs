@@ -5,6 +5,7 @@
 
 mod buffer;
 mod limits;
+mod lobby;
 mod outbox;
 
 use std::future::poll_fn;
@@ -13,7 +14,7 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use maybed_protocol::{Decoder, Error, ErrorCode, Reply, Request};
+use maybed_protocol::{Decoder, Error, ErrorCode, Frame, Reply, Request};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
@@ -23,9 +24,12 @@ pub use self::limits::{Connections, Seat};
 use self::outbox::Outbox;
 use crate::access::Role;
 use crate::executor::{Executor, Shared};
+use crate::metrics::Meter;
 
 /// A caller with this much of its replies unread is no longer read from.
 const MAX_UNSENT_BYTES: usize = 4 << 20;
+/// All that a caller may send before it has given a password. This bounds its replies too.
+const MAX_STRANGER_BYTES: usize = 4096;
 /// A decoder may keep this much scratch space while its connection is idle.
 const IDLE_DECODER_BYTES: usize = 1024;
 /// How long a caller that is being sent away gets to show its protocol, or to read its last reply.
@@ -41,6 +45,8 @@ where
         shared,
         decoder: Decoder::new(seat.id(), shared.config.max_request_bytes),
         executor: Executor::new(shared),
+        meter: Meter::new(&shared.meters),
+        stranger_bytes_left: None,
         input: Buffer::default(),
         outbox: Outbox::default(),
         seat,
@@ -49,10 +55,18 @@ where
     };
     if connection.executor.role() == Role::Stranger {
         connection.decoder.await_auth();
+        connection.stranger_bytes_left = Some(MAX_STRANGER_BYTES);
+    } else {
+        connection.seat.confirm();
     }
-    match connection.run(stop).await {
-        Ok(()) => Box::pin(linger(connection.stream)).await,
-        Err(error) => tracing::debug!("a connection broke: {error}"),
+    let dismissal = connection.seat.dismissal();
+    tokio::select! {
+        biased;
+        outcome = connection.run(stop) => match outcome {
+            Ok(()) => Box::pin(linger(connection.stream)).await,
+            Err(error) => tracing::debug!("a connection broke: {error}"),
+        },
+        () = dismissal => Box::pin(connection.dismiss()).await,
     }
 }
 
@@ -84,6 +98,9 @@ struct Connection<'a, S> {
     seat: Seat,
     decoder: Decoder,
     executor: Executor<'a>,
+    meter: Meter<'a>,
+    /// `None` once the caller needs no password.
+    stranger_bytes_left: Option<usize>,
     input: Buffer,
     outbox: Outbox,
     /// False once the caller has finished or is being sent away, or the server is stopping.
@@ -101,8 +118,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                 self.execute_input().await;
             }
             self.outbox.release(log);
+            self.meter.release(log);
             if !self.reading && !self.has_unread_requests && self.outbox.is_empty() {
-                return Ok(());
+                // TLS may still hold the end of the last reply.
+                return self.stream.flush().await;
             }
             let awaited = self.outbox.awaited();
             let mut settled = pin!(awaited.map(|ticket| log.settled(ticket)));
@@ -125,33 +144,64 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
 
     async fn execute_input(&mut self) {
         let log = &self.shared.store.log;
+        self.meter.begin_turn();
         while self.has_unread_requests && self.outbox.unsent_bytes() < MAX_UNSENT_BYTES {
-            match self.decoder.decode(self.input.unread()) {
-                Ok(Some(frame)) => {
-                    let (reply, ticket) = self.executor.execute(&frame.request).await;
-                    let (consumed, closes) = (frame.consumed, frame.form.closes());
-                    let is_auth = matches!(frame.request, Request::Auth { .. });
-                    self.outbox.push(frame.form, &reply, ticket, log);
-                    if is_auth {
-                        self.decoder.settle_auth(reply == Reply::Done);
+            let unread = self.input.unread();
+            let allowed = self.stranger_bytes_left.and_then(|left| unread.get(..left));
+            match self.decoder.decode(allowed.unwrap_or(unread)) {
+                Ok(Some(Frame { consumed, request, form })) => {
+                    self.meter.begin_request();
+                    let (reply, ticket) = self.executor.execute(&request).await;
+                    let (commands, closes) = (form.commands(), form.closes());
+                    let held = self.outbox.push(form, &reply, ticket, log).then_some(ticket);
+                    self.meter.end_request(&request, commands, &reply, held);
+                    if let Some(left) = &mut self.stranger_bytes_left {
+                        *left -= consumed;
+                    }
+                    if let Request::Auth { .. } = request {
+                        self.settle_auth(reply == Reply::Done);
                     }
                     self.input.consume(consumed);
                     if closes {
                         self.close_with(&[]);
                     }
                 }
+                Ok(None) if allowed.is_some() => {
+                    let message =
+                        format!("Authentication required within {MAX_STRANGER_BYTES} bytes.");
+                    self.refuse(ErrorCode::Unauthenticated, &message);
+                }
                 Ok(None) => self.has_unread_requests = false,
                 Err(fatal) => self.close_with(&fatal.farewell),
             }
         }
+        self.meter.end_turn();
         self.outbox.request_sync(log);
         self.account();
         let held_bytes = self.input.unread().len() + self.decoder.held_bytes();
         if !self.has_unread_requests && self.seat.must_refuse(held_bytes) {
             let message = "the server's memory for unfinished requests is used up: try again later";
-            let fatal = self.decoder.fatal(None, &Error::new(ErrorCode::Overloaded, message));
-            self.close_with(&fatal.farewell);
+            self.refuse(ErrorCode::Overloaded, message);
         }
+    }
+
+    fn settle_auth(&mut self, accepted: bool) {
+        self.decoder.settle_auth(accepted);
+        if accepted {
+            self.stranger_bytes_left = None;
+            self.seat.confirm();
+        }
+    }
+
+    /// Tells a stranger why it is cut off, if that takes no waiting: another may need its seat.
+    async fn dismiss(&mut self) {
+        self.refuse(ErrorCode::Unauthenticated, "Authentication required, and none came in time.");
+        let farewell = async {
+            self.stream.write_all(self.outbox.sendable()).await?;
+            self.stream.shutdown().await
+        };
+        let mut farewell = pin!(farewell);
+        let _ = poll_fn(|context| Poll::Ready(farewell.as_mut().poll(context))).await;
     }
 
     /// Writes and reads what the socket allows. Returns whether there is something new to do.
@@ -171,9 +221,14 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         if self.has_unread_requests || !self.reading {
             return Ok(self.has_unread_requests || flushed && self.outbox.is_empty());
         }
-        match self.input.poll_fill(Pin::new(&mut self.stream), context)? {
-            Poll::Ready(0) => self.reading = false,
-            Poll::Ready(_) => self.has_unread_requests = true,
+        match self.input.poll_fill(Pin::new(&mut self.stream), context) {
+            Poll::Ready(Ok(0)) => self.reading = false,
+            Poll::Ready(Ok(_)) => self.has_unread_requests = true,
+            // Many TLS clients close without saying so. A request that was cut is never executed.
+            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                self.reading = false
+            }
+            Poll::Ready(Err(error)) => return Err(error),
             Poll::Pending => return Ok(false),
         }
         Ok(true)
@@ -197,6 +252,12 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     fn account(&mut self) {
         self.seat
             .hold(self.input.held_bytes() + self.outbox.held_bytes() + self.decoder.held_bytes());
+    }
+
+    fn refuse(&mut self, code: ErrorCode, message: &str) {
+        self.shared.meters.count_error(code);
+        let fatal = self.decoder.fatal(None, &Error::new(code, message));
+        self.close_with(&fatal.farewell);
     }
 
     fn close_with(&mut self, farewell: &[u8]) {

@@ -27,13 +27,16 @@ struct Hold {
 }
 
 impl Outbox {
-    pub fn push(&mut self, form: Form, reply: &Reply, ticket: Ticket, log: &Log) {
+    /// Returns whether the reply is held back.
+    pub fn push(&mut self, form: Form, reply: &Reply, ticket: Ticket, log: &Log) -> bool {
         let start = self.end();
         form.render(reply, self.bytes.tail());
-        if !log.honours(ticket) {
+        let is_held = !log.honours(ticket);
+        if is_held {
             self.holds.push_back(Hold { start, end: self.end(), ticket, form });
             self.unrequested.get_or_insert_default().merge(ticket);
         }
+        is_held
     }
 
     pub fn push_bytes(&mut self, bytes: &[u8]) {

@@ -1,16 +1,12 @@
 //! `auth`: a password in, a role out.
 
-use std::time::Duration;
-
 use maybed_protocol::{Error, ErrorCode};
 
 use super::Executor;
-use crate::access::Role;
+use crate::access::{Role, WRONG_PASSWORD_DELAY};
 
 /// The one user there is. Redis's clients send this name when they are given none.
 const USER: &[u8] = b"default";
-/// Slows guessing, and keeps a guesser from using a core.
-const WRONG_PASSWORD_DELAY: Duration = Duration::from_millis(100);
 
 impl Executor<'_> {
     pub fn role(&self) -> Role {

@@ -80,7 +80,7 @@ impl Executor<'_> {
         let status = store.checkpoint_status();
         let mut fields = vec![
             field("version", env!("CARGO_PKG_VERSION")),
-            field("uptime_seconds", (store.clock.now_ms() - self.shared.started_at_ms) / 1000),
+            field("uptime_seconds", self.shared.uptime_seconds()),
             field("filters", store.filter_count()),
             field("connections", connections.open()),
             field("max_connections", connections.limit()),

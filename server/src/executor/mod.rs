@@ -13,10 +13,13 @@ use std::sync::Arc;
 use maybed_protocol::{Error, ExpiryConditions, Reply, Request};
 use tokio::sync::Semaphore;
 
-pub use self::options::settings_from_options;
+pub use self::names::names_of;
+pub use self::options::{options_of, settings_from_options};
+pub use self::stalls::off_runtime;
 use crate::access::{Passwords, Role};
 use crate::config::Config;
 use crate::connection::Connections;
+use crate::metrics::Meters;
 use crate::storage::log::Ticket;
 use crate::store::{Claim, Store, Upkeep};
 
@@ -30,7 +33,8 @@ pub struct Shared {
     pub upkeep: Upkeep,
     pub connections: Connections,
     pub passwords: Passwords,
-    started_at_ms: u64,
+    pub meters: Meters,
+    pub started_at_ms: u64,
     slow_requests: Semaphore,
     /// Snapshots queue here and not on `slow_requests`, where they would hold up page-ins.
     snapshot_requests: Semaphore,
@@ -46,6 +50,7 @@ impl Shared {
             upkeep: Upkeep::new(store.clone(), config.snapshot_interval, config.cold_interval),
             connections: Connections::new(&config),
             passwords: Passwords::default(),
+            meters: Meters::new(config.slow_request),
             started_at_ms: store.clock.now_ms(),
             slow_requests: Semaphore::new(MAX_SLOW_REQUESTS),
             snapshot_requests: Semaphore::new(1),
@@ -54,6 +59,10 @@ impl Shared {
             config,
             store,
         }
+    }
+
+    pub fn uptime_seconds(&self) -> u64 {
+        (self.store.clock.now_ms() - self.started_at_ms) / 1000
     }
 }
 

@@ -154,7 +154,7 @@ impl Executor<'_> {
 }
 
 /// The names that a transaction must claim for a request.
-fn names_of<'a>(request: &Request<'a>, found: &mut impl FnMut(&'a [u8])) {
+pub fn names_of<'a>(request: &Request<'a>, found: &mut impl FnMut(&'a [u8])) {
     match *request {
         Request::Keys(ref request) => found(request.name),
         Request::Create { name, .. }

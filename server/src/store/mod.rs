@@ -56,6 +56,9 @@ pub struct Store {
     pub clock: Clock,
     /// Fires when something that returned [`Stop::Wait`] may now get through.
     pub progress: Signal,
+    /// Of all filters, dropped ones too.
+    pub page_ins: AtomicU64,
+    pub page_outs: AtomicU64,
     disk: Arc<dyn Disk>,
     registry: Registry,
     default_sync: SyncMode,

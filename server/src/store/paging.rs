@@ -39,6 +39,7 @@ impl Store {
         if self.open(entry)? {
             entry.touch(self.coarse_now_ms());
             entry.traffic.page_ins.fetch_add(1, Ordering::Relaxed);
+            self.page_ins.fetch_add(1, Ordering::Relaxed);
         }
         Ok(())
     }
@@ -70,6 +71,7 @@ impl Store {
         for entry in entries {
             if self.unload(entry) {
                 entry.traffic.page_outs.fetch_add(1, Ordering::Relaxed);
+                self.page_outs.fetch_add(1, Ordering::Relaxed);
             }
         }
         outcome.map_err(errors::snapshot_failed)

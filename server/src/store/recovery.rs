@@ -67,6 +67,8 @@ impl Store {
             coarse_now_ms: AtomicU64::new(clock.now_ms()),
             clock,
             progress: Signal::default(),
+            page_ins: 0.into(),
+            page_outs: 0.into(),
             disk,
             registry,
             default_sync,

@@ -24,6 +24,7 @@ use tokio::sync::Notify;
 use self::writer::Writer;
 use super::disk::Disk;
 use super::frame::Payload;
+use crate::metrics::Histogram;
 
 /// Writers wait while this much is queued.
 const MAX_QUEUED_BYTES: u64 = 32 << 20;
@@ -58,6 +59,7 @@ pub struct Tail {
 }
 
 pub struct Log {
+    pub sync_times: Histogram,
     queue: Mutex<Queue>,
     work: Condvar,
     writer: Mutex<Writer>,
@@ -81,6 +83,7 @@ impl Log {
     /// Carries on from `tail`. Nothing is written before the first flush.
     pub fn new(disk: Arc<dyn Disk>, tail: Tail) -> Self {
         Self {
+            sync_times: Histogram::default(),
             queue: Mutex::default(),
             work: Condvar::new(),
             end: AtomicU64::new(tail.synced + tail.frames.len() as u64),
@@ -200,7 +203,12 @@ impl Log {
         if sync && awaited {
             self.publish(writer);
         }
-        if sync { writer.sync() } else { Ok(()) }
+        if sync && writer.written() > writer.synced() {
+            let started = Instant::now();
+            writer.sync()?;
+            self.sync_times.observe(started.elapsed());
+        }
+        Ok(())
     }
 
     fn with_writer<T>(&self, work: impl FnOnce(&mut Writer) -> io::Result<T>) -> io::Result<T> {

@@ -1,0 +1,92 @@
+//! `/filters.json`: one page of the filters that match a search.
+
+use std::cmp::Ordering;
+
+use maybed_protocol::{State, escape_name};
+use serde_json::{Value, json};
+
+use crate::metrics::{Census, FilterRow};
+use crate::store::Store;
+
+const PAGE_ROWS: usize = 50;
+
+pub struct Query {
+    /// In lower case.
+    search: String,
+    state: Option<State>,
+    order: fn(&FilterRow, &FilterRow) -> Ordering,
+    page: usize,
+}
+
+impl Query {
+    /// Fails with what is wrong.
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        let mut query =
+            Self { search: String::new(), state: None, order: |_, _| Ordering::Equal, page: 0 };
+        for (name, value) in form_urlencoded::parse(text.as_bytes()) {
+            match (&*name, &*value) {
+                (_, "") | ("sort", "name") => {}
+                ("search", text) => query.search = text.to_lowercase(),
+                ("state", word) => {
+                    query.state =
+                        Some(word.parse().map_err(|_| "state is ready, loading or damaged")?);
+                }
+                ("page", number) => {
+                    query.page = number.parse().map_err(|_| "page is a whole number")?
+                }
+                ("sort", "keys") => query.order = |a, b| b.summary.size.cmp(&a.summary.size),
+                ("sort", "memory") => query.order = |a, b| b.summary.bytes.cmp(&a.summary.bytes),
+                ("sort", "rate") => {
+                    query.order =
+                        |a, b| (b.summary.rate / b.prob).total_cmp(&(a.summary.rate / a.prob));
+                }
+                ("sort", _) => return Err("sort is name, keys, rate or memory"),
+                _ => return Err("the parameters are search, state, sort and page"),
+            }
+        }
+        Ok(query)
+    }
+
+    /// It looks at every filter. A page past the end gives the last.
+    pub fn run(&self, store: &Store) -> Value {
+        let mut census = Census::take(store);
+        let (filters, loading, damaged) =
+            (census.rows.len(), census.count(State::Loading), census.count(State::Damaged));
+        census.rows.retain(|row| self.matches(row));
+        let matches = census.rows.len();
+        let page = self.page.min(matches.saturating_sub(1) / PAGE_ROWS);
+        let rows = census.first((page + 1) * PAGE_ROWS, self.order);
+        json!({
+            "filters": filters,
+            "loading": loading,
+            "damaged": damaged,
+            "matches": matches,
+            "page": page,
+            "page_rows": PAGE_ROWS,
+            "rows": rows[page * PAGE_ROWS..].iter().map(describe).collect::<Vec<_>>(),
+        })
+    }
+
+    /// A name is found by its own text, and by the escaped form that is shown.
+    fn matches(&self, row: &FilterRow) -> bool {
+        let holds = |name: &str| name.to_lowercase().contains(&self.search);
+        self.state.is_none_or(|state| state == row.state)
+            && (self.search.is_empty()
+                || holds(&String::from_utf8_lossy(&row.name))
+                || holds(&escape_name(&row.name)))
+    }
+}
+
+fn describe(row: &FilterRow) -> Value {
+    json!({
+        "name": escape_name(&row.name),
+        "kind": row.kind.to_string(),
+        "state": row.state.to_string(),
+        "in_memory": row.loaded,
+        "keys": row.summary.size,
+        "capacity": row.summary.capacity,
+        "rate": row.summary.rate,
+        "prob": row.prob,
+        "bytes": row.summary.bytes,
+    })
+}

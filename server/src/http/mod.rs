@@ -1,0 +1,176 @@
+//! The HTTP listener: health checks, metrics and the status page. Nothing here changes anything.
+
+mod filters;
+mod guard;
+mod status;
+
+use std::convert::Infallible;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::header::{self, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Method, StatusCode};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpStream;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use self::status::History;
+use crate::connection::Connections;
+use crate::executor::{Shared, off_runtime};
+use crate::listen::{TcpPort, Tls, next_caller};
+use crate::metrics::exposition;
+
+pub const BACKLOG: i32 = 128;
+pub const MAX_CONNECTIONS: usize = 64;
+const MAX_HEADER_BYTES: usize = 16 << 10;
+/// A connection carries one request, and gets this long from its start to the response's end.
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+const TEXT: &str = "text/plain; charset=utf-8";
+const JSON: &str = "application/json";
+const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; \
+    connect-src 'self'; img-src 'self'; base-uri 'none'; form-action 'none'; \
+    frame-ancestors 'none'; require-trusted-types-for 'script'";
+
+/// The status page's files: path, type and content.
+const PAGE: [(&str, &str, &str); 4] = [
+    ("/", "text/html; charset=utf-8", include_str!("page/index.html")),
+    ("/page.css", "text/css; charset=utf-8", include_str!("page/page.css")),
+    ("/page.js", "text/javascript; charset=utf-8", include_str!("page/page.js")),
+    ("/icon.svg", "image/svg+xml", include_str!("page/icon.svg")),
+];
+
+type Request = hyper::Request<hyper::body::Incoming>;
+type Response = hyper::Response<String>;
+
+struct Site {
+    shared: Arc<Shared>,
+    tls: Option<Arc<Tls>>,
+    stopping: CancellationToken,
+    history: History,
+    /// Looking at every filter takes a core, so one request at a time does it.
+    census_permit: Semaphore,
+}
+
+/// Serves until it is dropped. `stopping` only changes what `/readyz` says.
+pub async fn serve(
+    port: TcpPort,
+    tls: Option<Arc<Tls>>,
+    shared: Arc<Shared>,
+    stopping: CancellationToken,
+) {
+    let (history, census_permit) = (History::default(), Semaphore::new(1));
+    let site = Arc::new(Site { shared, tls, stopping, history, census_permit });
+    let connections = Connections::with_limits(MAX_CONNECTIONS, 0, TIMEOUT);
+    let accept = async {
+        loop {
+            let stream = next_caller(|| port.accept()).await;
+            // No connection leaves the lobby, so an idle one always gives way to a new one.
+            let Some(seat) = connections.admit(true).await else { continue };
+            let site = site.clone();
+            tokio::spawn(async move {
+                tokio::select! {
+                    outcome = site.converse(stream) => if let Err(error) = outcome {
+                        tracing::debug!("an HTTP connection broke: {error}");
+                    },
+                    () = seat.dismissal() => {}
+                }
+            });
+        }
+    };
+    tokio::join!(accept, site.history.record(&site.shared.meters));
+}
+
+impl Site {
+    async fn converse(&self, stream: TcpStream) -> io::Result<()> {
+        let stream = match &self.tls {
+            Some(tls) => tls.accept(stream).await?,
+            None => Box::new(stream),
+        };
+        let service =
+            service_fn(|request| async move { Ok::<_, Infallible>(self.respond(request).await) });
+        let connection = http1::Builder::new()
+            .keep_alive(false)
+            .half_close(true)
+            .max_buf_size(MAX_HEADER_BYTES)
+            .serve_connection(TokioIo::new(stream), service);
+        connection.await.map_err(io::Error::other)
+    }
+
+    async fn respond(&self, request: Request) -> Response {
+        if ![Method::GET, Method::HEAD].contains(request.method()) {
+            let mut response = plain(StatusCode::METHOD_NOT_ALLOWED, "this site is read-only");
+            response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
+            return response;
+        }
+        match request.uri().path() {
+            "/healthz" => plain(StatusCode::OK, "ok"),
+            "/readyz" => self.readiness(),
+            path => match guard::refusal(request.headers(), &self.shared).await {
+                Some(refusal) => refusal,
+                None => self.guarded(path, request.uri().query().unwrap_or_default()).await,
+            },
+        }
+    }
+
+    /// Anyone may ask, so it gives no detail.
+    fn readiness(&self) -> Response {
+        if self.stopping.is_cancelled() {
+            plain(StatusCode::SERVICE_UNAVAILABLE, "stopping")
+        } else if self.shared.store.log.failure().is_some() {
+            plain(StatusCode::SERVICE_UNAVAILABLE, "writes are refused")
+        } else {
+            plain(StatusCode::OK, "ready")
+        }
+    }
+
+    async fn guarded(&self, path: &str, query: &str) -> Response {
+        let shared = &*self.shared;
+        match path {
+            "/metrics" => match off_runtime(&self.census_permit, || exposition(shared)).await {
+                Ok(text) => response(StatusCode::OK, OPEN_METRICS, text),
+                Err(error) => plain(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
+            },
+            "/status.json" => json(&status::status(shared, &self.history)),
+            "/filters.json" => match filters::Query::parse(query) {
+                Ok(query) => {
+                    json(&off_runtime(&self.census_permit, || query.run(&shared.store)).await)
+                }
+                Err(problem) => plain(StatusCode::BAD_REQUEST, problem),
+            },
+            _ => match PAGE.iter().find(|(known, ..)| *known == path) {
+                Some((_, kind, text)) => response(StatusCode::OK, kind, (*text).to_owned()),
+                None => plain(StatusCode::NOT_FOUND, "not found"),
+            },
+        }
+    }
+}
+
+fn plain(status: StatusCode, line: &str) -> Response {
+    response(status, TEXT, format!("{line}\n"))
+}
+
+fn json(value: &serde_json::Value) -> Response {
+    response(StatusCode::OK, JSON, value.to_string())
+}
+
+fn response(status: StatusCode, content_type: &'static str, body: String) -> Response {
+    let mut response = Response::new(body);
+    *response.status_mut() = status;
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::CONTENT_SECURITY_POLICY, CONTENT_POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::HeaderName::from_static("cross-origin-resource-policy"), "same-origin"),
+    ];
+    response
+        .headers_mut()
+        .extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}

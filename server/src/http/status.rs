@@ -1,0 +1,70 @@
+//! `/status.json`: the server as a whole, and its recent traffic.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use crate::executor::Shared;
+use crate::metrics::{Meters, Op};
+
+const STEP: Duration = Duration::from_secs(1);
+const MAX_STEPS: usize = 300;
+
+/// The last few minutes, oldest first, so that the page has a chart as soon as it opens.
+#[derive(Default)]
+pub struct History(Mutex<VecDeque<Step>>);
+
+/// Keys and commands a second.
+#[derive(Serialize)]
+struct Step {
+    checks: u64,
+    adds: u64,
+    removes: u64,
+    commands: u64,
+}
+
+impl History {
+    /// Never ends.
+    pub async fn record(&self, meters: &Meters) {
+        let totals = || {
+            let commands = Op::ALL.into_iter().map(|op| meters.commands(op)).sum();
+            [meters.keys(Op::Check), meters.keys(Op::Add), meters.keys(Op::Remove), commands]
+        };
+        let mut before = totals();
+        loop {
+            let started = Instant::now();
+            sleep(STEP).await;
+            let (after, seconds) = (totals(), started.elapsed().as_secs_f64());
+            let [checks, adds, removes, commands] =
+                std::array::from_fn(|i| ((after[i] - before[i]) as f64 / seconds).round() as u64);
+            let mut steps = self.0.lock();
+            if steps.len() == MAX_STEPS {
+                steps.pop_front();
+            }
+            steps.push_back(Step { checks, adds, removes, commands });
+            before = after;
+        }
+    }
+}
+
+pub fn status(shared: &Shared, history: &History) -> Value {
+    let (store, snapshots) = (&shared.store, shared.store.checkpoint_status());
+    let age_seconds = |at_ms| store.clock.now_ms().saturating_sub(at_ms) / 1000;
+    json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "uptime_seconds": shared.uptime_seconds(),
+        "connections": shared.connections.open(),
+        "max_connections": shared.connections.limit(),
+        "memory_bytes": store.budget.used(),
+        "max_memory_bytes": store.budget.limit(),
+        "log_bytes": store.log_bytes(),
+        "writes_refused": store.log.failure().is_some(),
+        "snapshot_age_seconds": snapshots.succeeded_at_ms.map(age_seconds),
+        "snapshot_failing": snapshots.last_failed,
+        "traffic": *history.0.lock(),
+    })
+}

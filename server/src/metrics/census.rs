@@ -1,0 +1,68 @@
+//! A look at every filter, which pages none in.
+
+use std::cmp::Ordering;
+
+use maybed_filter::Summary;
+use maybed_protocol::{Kind, State};
+
+use crate::executor::options_of;
+use crate::storage::record::Name;
+use crate::store::Store;
+
+/// The registry is locked for this many names at a time.
+const STEP_FILTERS: usize = 1024;
+
+pub struct Census {
+    pub rows: Vec<FilterRow>,
+}
+
+pub struct FilterRow {
+    pub name: Name,
+    pub kind: Kind,
+    pub state: State,
+    pub loaded: bool,
+    pub prob: f64,
+    pub summary: Summary,
+}
+
+impl Census {
+    /// Its time grows with the number of filters, so it is not for a runtime thread.
+    pub fn take(store: &Store) -> Self {
+        let (mut rows, mut cursor) = (Vec::new(), Some(0));
+        while let Some(from) = cursor {
+            let (page, next) = store.page(from, STEP_FILTERS, None);
+            rows.extend(page.into_iter().map(|(name, entry)| {
+                let found = store.glance(&entry);
+                FilterRow {
+                    name,
+                    kind: options_of(&found.definition).kind.unwrap_or(Kind::Bloom),
+                    state: found.state,
+                    loaded: found.loaded,
+                    prob: found.definition.settings.prob,
+                    summary: found.summary,
+                }
+            }));
+            cursor = next;
+        }
+        Self { rows }
+    }
+
+    pub fn count(&self, state: State) -> usize {
+        self.rows.iter().filter(|row| row.state == state).count()
+    }
+
+    /// The first `count` rows by `order` and then by name, without sorting the rest.
+    pub fn first(
+        mut self,
+        count: usize,
+        order: impl Fn(&FilterRow, &FilterRow) -> Ordering,
+    ) -> Vec<FilterRow> {
+        let order = |a: &FilterRow, b: &FilterRow| order(a, b).then_with(|| a.name.cmp(&b.name));
+        if count < self.rows.len() {
+            self.rows.select_nth_unstable_by(count, order);
+            self.rows.truncate(count);
+        }
+        self.rows.sort_unstable_by(order);
+        self.rows
+    }
+}

@@ -1,0 +1,162 @@
+//! The text of `/metrics`. docs/monitoring.md lists every name here, and a test holds it to that.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::atomic::Ordering::Relaxed;
+
+use maybed_protocol::{State, escape_name};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+
+use super::histogram::Distribution;
+use super::{Census, FilterRow, Op};
+use crate::executor::Shared;
+use crate::memory::resident_bytes;
+
+/// How many filters have series of their own.
+const MAX_NAMED_FILTERS: usize = 100;
+
+/// The present values in the OpenMetrics text format. It looks at every filter.
+pub fn exposition(shared: &Shared) -> Result<String, fmt::Error> {
+    let mut registry = Registry::default();
+    traffic(shared, &mut registry);
+    storage(shared, &mut registry);
+    resources(shared, &mut registry);
+    filters(Census::take(&shared.store), &mut registry);
+    let mut out = String::new();
+    text::encode(&mut out, &registry).map(|()| out)
+}
+
+fn traffic(shared: &Shared, registry: &mut Registry) {
+    let meters = &shared.meters;
+    let commands = Op::ALL.map(|op| (op.label(), counter(meters.commands(op))));
+    family(registry, "maybed_commands", "Commands answered.", "op", commands);
+    let keys = [Op::Check, Op::Add, Op::Remove].map(|op| (op.label(), counter(meters.keys(op))));
+    family(registry, "maybed_keys", "Keys answered.", "op", keys);
+    let errors = meters.errors().map(|(code, count)| (format!("{code:?}"), counter(count)));
+    family(registry, "maybed_errors", "Requests that failed.", "code", errors);
+    let durations = Op::ALL.map(|op| (op.label(), meters.durations(op)));
+    let help = "Time until a reply may be sent, for a sample of requests.";
+    family(registry, "maybed_request_duration_seconds", help, "op", durations);
+    registry.register("maybed_slow_requests", "Slow requests", counter(meters.slow_log.count()));
+}
+
+fn storage(shared: &Shared, registry: &mut Registry) {
+    let (store, status) = (&shared.store, shared.store.checkpoint_status());
+    let syncs = Distribution::of([&store.log.sync_times]);
+    registry.register("maybed_sync_duration_seconds", "Time of each sync of the log", syncs);
+    let saved_at_ms = status.succeeded_at_ms.unwrap_or(shared.started_at_ms);
+    let age_seconds = store.clock.now_ms().saturating_sub(saved_at_ms) / 1000;
+    for (name, help, value) in [
+        ("maybed_log_bytes", "Log that a restart would read", store.log_bytes()),
+        (
+            "maybed_writes_refused",
+            "1 while the log cannot be written",
+            store.log.failure().is_some().into(),
+        ),
+        ("maybed_snapshot_age_seconds", "Time since the last round of snapshots", age_seconds),
+        ("maybed_snapshot_failing", "1 if the last round failed", status.last_failed.into()),
+    ] {
+        registry.register(name, help, gauge(value));
+    }
+    for (name, help, value) in [
+        ("maybed_snapshot_failures", "Rounds of snapshots that failed", status.failures),
+        ("maybed_page_ins", "Filters read into memory", store.page_ins.load(Relaxed)),
+        ("maybed_page_outs", "Filters put out of memory", store.page_outs.load(Relaxed)),
+    ] {
+        registry.register(name, help, counter(value));
+    }
+}
+
+fn resources(shared: &Shared, registry: &mut Registry) {
+    let (budget, connections) = (&shared.store.budget, &shared.connections);
+    for (name, help, value) in [
+        ("maybed_memory_bytes", "Memory that filters take", budget.used()),
+        ("maybed_max_memory_bytes", "Memory that filters may take", budget.limit()),
+        (
+            "maybed_buffer_bytes",
+            "Memory of connections' buffers",
+            connections.buffer_bytes() as u64,
+        ),
+        ("maybed_connections", "Open connections", connections.open() as u64),
+        ("maybed_max_connections", "The limit on connections", connections.limit() as u64),
+        ("maybed_uptime_seconds", "Time since the start", shared.uptime_seconds()),
+    ] {
+        registry.register(name, help, gauge(value));
+    }
+    if let Some(bytes) = resident_bytes() {
+        registry.register("process_resident_memory_bytes", "Memory of the process", gauge(bytes));
+    }
+    let version = [(env!("CARGO_PKG_VERSION"), gauge(1))];
+    family(registry, "maybed_version", "Always 1.", "version", version);
+}
+
+fn filters(census: Census, registry: &mut Registry) {
+    let states = [State::Ready, State::Loading, State::Damaged];
+    let counts = states.map(|state| (state, gauge(census.count(state) as u64)));
+    family(registry, "maybed_filters", "Filters by state.", "state", counts);
+    let loaded = census.rows.iter().filter(|row| row.loaded).count() as u64;
+    registry.register("maybed_filters_in_memory", "Filters that are paged in", gauge(loaded));
+
+    let weight = |row: &FilterRow| (row.state == State::Damaged, row.summary.bytes);
+    let rows = census.first(MAX_NAMED_FILTERS, |a, b| weight(b).cmp(&weight(a)));
+    // Doubling a name's own backslashes keeps it apart from another name's escapes.
+    let label = |row: &FilterRow| {
+        let parts: Vec<_> = row.name.split(|byte| *byte == b'\\').collect();
+        escape_name(&parts.join(br"\\".as_slice())).into_owned()
+    };
+    let rows: BTreeMap<_, _> = rows.iter().map(|row| (label(row), row)).collect();
+    let mut each = |name, help, value: fn(&FilterRow) -> f64| {
+        let series = rows.iter().map(|(label, row)| (label, ConstGauge::new(value(row))));
+        family(registry, name, help, "filter", series);
+    };
+    each("maybed_filter_keys", "Keys that it holds.", |row| row.summary.size as f64);
+    each("maybed_filter_capacity", "Keys before it next grows.", |row| row.summary.capacity as f64);
+    each("maybed_filter_bytes", "The size of its bits.", |row| row.summary.bytes as f64);
+    each("maybed_filter_rate", "Its estimated false-positive rate.", |row| row.summary.rate);
+    each("maybed_filter_prob", "The ceiling on that rate.", |row| row.prob);
+    each("maybed_filter_damaged", "1 if it is damaged.", |row| {
+        (row.state == State::Damaged).into()
+    });
+}
+
+fn counter(value: u64) -> ConstCounter {
+    ConstCounter::new(value)
+}
+
+fn gauge(value: u64) -> ConstGauge {
+    ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX))
+}
+
+/// Registers series that differ in one label.
+fn family<M: EncodeMetric + fmt::Debug + Send + Sync + 'static>(
+    registry: &mut Registry,
+    name: &'static str,
+    help: &'static str,
+    label: &'static str,
+    series: impl IntoIterator<Item = (impl ToString, M)>,
+) {
+    let series = series.into_iter().map(|(value, metric)| ([(label, value.to_string())], metric));
+    registry.register_collector(Box::new(Family { name, help, series: series.collect() }));
+}
+
+#[derive(Debug)]
+struct Family<M> {
+    name: &'static str,
+    help: &'static str,
+    series: Vec<([(&'static str, String); 1], M)>,
+}
+
+impl<M: EncodeMetric + fmt::Debug + Send + Sync + 'static> Collector for Family<M> {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let Some((_, first)) = self.series.first() else { return Ok(()) };
+        let mut encoder =
+            encoder.encode_descriptor(self.name, self.help, None, first.metric_type())?;
+        self.series
+            .iter()
+            .try_for_each(|(labels, metric)| metric.encode(encoder.encode_family(labels)?))
+    }
+}
