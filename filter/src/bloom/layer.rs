@@ -168,7 +168,7 @@ fn set_probe(cpu: Cpu, geometry: &Geometry, line: &mut Line, spot: Spot) -> (usi
 #[derive(Clone, Copy)]
 pub(super) struct Prober<'a> {
     lines: &'a [Line],
-    pub locator: Locator,
+    locator: Locator,
     /// Only in [`Layout::Lines`].
     multipliers: Option<&'static [u32; 8]>,
     pub probes: u8,
@@ -183,7 +183,7 @@ impl Prober<'_> {
     }
 
     #[inline(always)]
-    fn prefetch_burst(&self, digests: &[Digest]) {
+    pub fn prefetch_burst(&self, digests: &[Digest]) {
         for probe in 0..self.probes {
             for &digest in digests {
                 self.prefetch(digest, probe);

@@ -46,18 +46,22 @@ pub(crate) fn check<'a>(
     }
 }
 
-/// Tests every probe without branching, so that all the lines are fetched at once.
+/// Fetches every line that might be needed, so that there is only one wait for memory.
 #[inline(always)]
-fn check_one<'a>(cpu: Cpu, layers: impl Iterator<Item = &'a Layer>, digest: Digest) -> bool {
-    let mut found = false;
-    for layer in layers {
-        let (prober, mut passes) = (layer.prober(), true);
-        for probe in 0..prober.probes {
-            passes &= prober.passes(cpu, prober.locator.spot(digest, probe));
-        }
-        found |= passes;
+fn check_one<'a>(
+    cpu: Cpu,
+    layers: impl Iterator<Item = &'a Layer> + Clone,
+    digest: Digest,
+) -> bool {
+    for layer in layers.clone() {
+        layer.prober().prefetch_burst(&[digest]);
     }
-    found
+    for layer in layers {
+        if layer.prober().contains(cpu, digest) {
+            return true;
+        }
+    }
+    false
 }
 
 impl Chunk {
