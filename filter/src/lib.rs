@@ -53,7 +53,7 @@ pub use bloom::json::JsonError;
 pub use budget::{Budget, NoMemory, Reservation};
 pub use digest::{Digest, Hasher};
 #[cfg(feature = "formats")]
-pub use file::{Compressor, PlainFile};
+pub use file::{Compressor, FileFormat, PlainFile};
 pub use file::{FORMAT_VERSION, FileError, FileHeader, MAX_NOTE_BYTES};
 pub use filter::{Change, Filter, Refusal, Summary};
 pub use settings::{

@@ -10,7 +10,10 @@ const MARGIN: f64 = 1.0 - 1e-12;
 
 /// Refuses a union of `size` keys whose layers' rates sum to too much.
 pub(super) fn check_union(rate: f64, size: u64, settings: &Settings) -> Result<(), AlgebraError> {
-    let Some(cause) = excess(rate, settings) else { return Ok(()) };
+    if is_within_prob(rate, settings) {
+        return Ok(());
+    }
+    let cause = excess(rate, settings);
     let prob = enough_prob(rate).map(|prob| format!("merge with prob={prob}, or "));
     Err(refused(format!(
         "{cause}; {}create all the filters with capacity={} and prob={}",
@@ -20,13 +23,17 @@ pub(super) fn check_union(rate: f64, size: u64, settings: &Settings) -> Result<(
     )))
 }
 
-/// Refuses a folded filter whose layers' rates sum to too much.
-pub(super) fn check_folded(rate: f64, settings: &Settings) -> Result<(), AlgebraError> {
-    let Some(cause) = excess(rate, settings) else { return Ok(()) };
-    Err(refused(match enough_prob(rate) {
+/// Whether layers whose rates sum to `rate` make a filter of these settings.
+pub(crate) fn is_within_prob(rate: f64, settings: &Settings) -> bool {
+    rate <= settings.prob * if settings.growth == 0 { 1.0 } else { 1.0 - GROWTH_RESERVE }
+}
+
+pub(crate) fn too_full_to_fold(folded_rate: f64, settings: &Settings) -> AlgebraError {
+    let cause = excess(folded_rate, settings);
+    refused(match enough_prob(folded_rate) {
         Some(prob) => format!("{cause}; shrink with prob={prob} to accept that"),
         None => format!("{cause}; it is too full to shrink at any prob"),
-    }))
+    })
 }
 
 /// How much the present layers may add to `rate`. A growing filter keeps a fifth of what is left,
@@ -35,8 +42,8 @@ pub(super) fn spendable(rate: f64, settings: &Settings) -> f64 {
     (settings.prob - rate).max(0.0) * if settings.growth == 0 { 1.0 } else { 0.8 }
 }
 
-/// A share for each layer, given its rate and the share that it could use. The rates must have
-/// passed one of the checks above.
+/// A share for each layer, given its rate and the share that it could use. The rates must be
+/// within `prob`.
 pub(crate) fn allot_shares(layers: &[(f64, f64)], settings: &Settings) -> Vec<f64> {
     let lack = |&(rate, wanted): &(f64, f64)| (wanted - rate).max(0.0);
     let spendable = spendable(layers.iter().map(|(rate, _)| rate).sum(), settings);
@@ -46,12 +53,9 @@ pub(crate) fn allot_shares(layers: &[(f64, f64)], settings: &Settings) -> Vec<f6
     layers.iter().map(|layer| share(layer).max(f64::MIN_POSITIVE)).collect()
 }
 
-fn excess(rate: f64, settings: &Settings) -> Option<String> {
-    let reserve = if settings.growth == 0 { 0.0 } else { GROWTH_RESERVE };
-    (rate > settings.prob * (1.0 - reserve)).then(|| {
-        let shown = round_up(rate).min(1.0);
-        format!("the result's rate would be {shown}, which passes prob={}", settings.prob)
-    })
+fn excess(rate: f64, settings: &Settings) -> String {
+    let shown = round_up(rate).min(1.0);
+    format!("the result's rate would be {shown}, which passes prob={}", settings.prob)
 }
 
 /// A round `prob` that `rate` is within, if there is one.

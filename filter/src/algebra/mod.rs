@@ -6,7 +6,7 @@
 mod ceiling;
 mod pile;
 
-pub(crate) use self::ceiling::{allot_shares, enough_prob};
+pub(crate) use self::ceiling::{allot_shares, enough_prob, is_within_prob, too_full_to_fold};
 pub use self::pile::MAX_STACKED_LAYERS;
 pub(crate) use self::pile::{Mergeable, Pile};
 use crate::kinds::Body;
@@ -100,8 +100,8 @@ impl Union {
 }
 
 impl Filter {
-    /// Halves a Bloom filter's bits and capacity by joining neighbours, if its rate then is within
-    /// its `prob` or the one given. A layer of odd length stays as it is.
+    /// Halves a Bloom filter's bits and capacity by joining neighbours, again and again while its
+    /// rate stays within its `prob` or the one given. It is refused if not one fold is possible.
     pub fn shrink(mut self, prob: Option<f64>) -> Result<Filter, AlgebraError> {
         self.thaw();
         let size = self.size();
@@ -110,15 +110,13 @@ impl Filter {
         let Body::Bloom(bloom) = body else {
             return Err(wrong_kind(settings.kind, "bloom", "shrunk"));
         };
-        let folded = bloom::algebra::fold(bloom, &budget)?;
-        ceiling::check_folded(folded.rate(), &settings)?;
-        settings.capacity = size.clamp(settings.capacity.div_ceil(2), settings.capacity);
+        let (folded, folds) = bloom::algebra::fold(bloom, &settings, &budget)?;
+        settings.capacity = size.clamp(settings.capacity.div_ceil(1 << folds), settings.capacity);
         if let Kind::Bloom { shape: Some(shape), .. } = &mut settings.kind {
-            shape.bits = shape.bits.div_ceil(2).max(shape.hashes.into());
+            shape.bits = shape.bits.div_ceil(1 << folds).max(shape.hashes.into());
             settings.capacity = settings.capacity.min(shape.bits / u64::from(shape.hashes));
         }
-        let body = Body::Bloom(folded.finish(&settings));
-        Ok(Filter { settings, budget, body, freeze: None })
+        Ok(Filter { settings, budget, body: Body::Bloom(folded), freeze: None })
     }
 
     /// Estimates how the keys of two Bloom filters overlap. Each must have one layer, and the two

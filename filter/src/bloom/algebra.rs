@@ -3,16 +3,15 @@
 use super::Bloom;
 use super::geometry::Geometry;
 use super::layer::{Layer, LayerMetadata};
-use crate::algebra::{AlgebraError, Mergeable, Pile, allot_shares, refused};
+use crate::algebra::{
+    AlgebraError, Mergeable, Pile, allot_shares, is_within_prob, refused, too_full_to_fold,
+};
 use crate::cpu::Cpu;
 use crate::lines::{LINE_BITS, Line, Lines};
 use crate::{Budget, Layout, MAX_CAPACITY, NoMemory, Settings};
 
 /// A union of Bloom filters in the making.
 pub(crate) struct Merger(Pile<Layer>);
-
-/// Folded layers that have yet to get their shares.
-pub(crate) struct Folded(Vec<Layer>);
 
 impl Merger {
     pub fn new(first: Bloom, prob: f64) -> Self {
@@ -32,25 +31,36 @@ impl Merger {
     }
 }
 
-impl Folded {
-    pub fn rate(&self) -> f64 {
-        self.0.iter().map(Layer::rate).sum()
+/// Halves each layer, largest first, as often as its length and `prob` allow. Also returns how
+/// often the most folded layer was halved.
+pub(crate) fn fold(
+    bloom: Bloom,
+    settings: &Settings,
+    budget: &Budget,
+) -> Result<(Bloom, u32), AlgebraError> {
+    let mut layers = bloom.layers;
+    layers.sort_by_key(|layer| layer.metadata.geometry.bits);
+    let (mut most_folds, mut least_refused_rate) = (0, f64::INFINITY);
+    for index in (0..layers.len()).rev() {
+        let others = layers[..index].iter().chain(&layers[index + 1..]);
+        let (others_rate, mut folds) = (others.map(Layer::rate).sum::<f64>(), 0);
+        while let Some(half) = fold_layer(&layers[index], budget)? {
+            if !is_within_prob(others_rate + half.rate(), settings) {
+                least_refused_rate = least_refused_rate.min(others_rate + half.rate());
+                break;
+            }
+            layers[index] = half;
+            folds += 1;
+        }
+        most_folds = most_folds.max(folds);
     }
-
-    pub fn finish(self, settings: &Settings) -> Bloom {
-        stack(self.0, settings)
+    match most_folds {
+        1.. => Ok((stack(layers, settings), most_folds)),
+        0 if least_refused_rate.is_finite() => Err(too_full_to_fold(least_refused_rate, settings)),
+        0 => {
+            Err(refused("its length is odd and cannot be halved; add the keys to a smaller filter"))
+        }
     }
-}
-
-/// Halves each layer of even length.
-pub(crate) fn fold(bloom: Bloom, budget: &Budget) -> Result<Folded, AlgebraError> {
-    if bloom.layers.iter().all(|layer| halved(layer.metadata.geometry).is_none()) {
-        return Err(refused(
-            "its length is odd and cannot be halved; add the keys to a smaller filter",
-        ));
-    }
-    let layers = bloom.layers.into_iter().map(|layer| fold_layer(layer, budget));
-    Ok(Folded(layers.collect::<Result<_, _>>()?))
 }
 
 /// The keys in each of two filters, and in either.
@@ -189,8 +199,8 @@ fn halved(geometry: Geometry) -> Option<Geometry> {
 
 /// Positions come from a probe's high bits, so half the range joins neighbours: lines in
 /// [`Layout::Lines`], and bits in the others.
-fn fold_layer(layer: Layer, budget: &Budget) -> Result<Layer, NoMemory> {
-    let Some(geometry) = halved(layer.metadata.geometry) else { return Ok(layer) };
+fn fold_layer(layer: &Layer, budget: &Budget) -> Result<Option<Layer>, NoMemory> {
+    let Some(geometry) = halved(layer.metadata.geometry) else { return Ok(None) };
     let mut lines = Lines::zeroed(geometry.line_count(), budget)?;
     for (line, pair) in lines.fill().iter_mut().zip(layer.lines.chunks(2)) {
         if geometry.layout == Layout::Lines {
@@ -203,7 +213,7 @@ fn fold_layer(layer: Layer, budget: &Budget) -> Result<Layer, NoMemory> {
         }
     }
     let capacity = layer.metadata.capacity.div_ceil(2);
-    Ok(Layer::restore(LayerMetadata { geometry, capacity, ..layer.metadata }, lines))
+    Ok(Some(Layer::restore(LayerMetadata { geometry, capacity, ..layer.metadata }, lines)))
 }
 
 /// Bit `i` of the result is bit `2i` or bit `2i + 1` of `word`.

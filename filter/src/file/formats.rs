@@ -10,8 +10,20 @@ use crate::{Budget, Filter};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
+/// The forms in which a filter travels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FileFormat {
+    /// What [`Filter::write_to`] writes.
+    Plain,
+    /// That, through a [`Compressor`](crate::Compressor).
+    Compressed,
+    /// What [`Filter::write_json`] writes.
+    Json,
+}
+
 /// A filter in any format, presented as the plain file. Only JSON is held in memory whole.
 pub struct PlainFile<'a> {
+    format: FileFormat,
     header: FileHeader,
     header_bytes: Vec<u8>,
     rest: Box<dyn Read + 'a>,
@@ -21,7 +33,7 @@ impl Filter {
     /// Reads a plain file, a compressed file or a JSON document, up to the end of `input`.
     pub fn read_any(input: impl Read, budget: &Budget) -> Result<Filter, FileError> {
         match recognize(input, budget)? {
-            Contents::Plain(plain) => PlainFile::of(plain)?.load(budget),
+            Contents::Stream(format, plain) => PlainFile::of(format, plain)?.load(budget),
             Contents::Loaded(filter) => Ok(*filter),
         }
     }
@@ -30,13 +42,19 @@ impl Filter {
 impl<'a> PlainFile<'a> {
     /// Reads as far as the header. `budget` is charged only for a JSON document.
     pub fn open(input: impl Read + 'a, budget: &Budget) -> Result<Self, FileError> {
-        Self::of(match recognize(input, budget)? {
-            Contents::Plain(plain) => plain,
+        match recognize(input, budget)? {
+            Contents::Stream(format, plain) => Self::of(format, plain),
             Contents::Loaded(mut filter) => {
                 filter.freeze(b"");
-                Box::new(Pieces::new(move |piece| Ok(filter.read_frozen(piece))))
+                let pieces = Pieces::new(move |piece| Ok(filter.read_frozen(piece)));
+                Self::of(FileFormat::Json, Box::new(pieces))
             }
-        })
+        }
+    }
+
+    /// The format that it came in.
+    pub fn format(&self) -> FileFormat {
+        self.format
     }
 
     /// The header, which gives the settings and the plain file's length.
@@ -56,15 +74,15 @@ impl<'a> PlainFile<'a> {
         self.header.verify(&mut Tee { input: self.rest, out }).map_err(unwrapped)
     }
 
-    fn of(mut plain: Box<dyn Read + 'a>) -> Result<Self, FileError> {
+    fn of(format: FileFormat, mut plain: Box<dyn Read + 'a>) -> Result<Self, FileError> {
         let mut header_bytes = Vec::new();
         let header = FileHeader::read(&mut Tee { input: &mut plain, out: &mut header_bytes });
-        Ok(Self { header: header.map_err(unwrapped)?, header_bytes, rest: plain })
+        Ok(Self { format, header: header.map_err(unwrapped)?, header_bytes, rest: plain })
     }
 }
 
 enum Contents<'a> {
-    Plain(Box<dyn Read + 'a>),
+    Stream(FileFormat, Box<dyn Read + 'a>),
     Loaded(Box<Filter>),
 }
 
@@ -74,14 +92,17 @@ fn recognize<'a>(mut input: impl Read + 'a, budget: &Budget) -> Result<Contents<
     magic.read_to_end(&mut start).map_err(FileError::Io)?;
     if start == compressed::MAGIC {
         let mut blocks = Decompressor::new(input)?;
-        return Ok(Contents::Plain(Box::new(Pieces::new(move |piece| blocks.read_block(piece)))));
+        return Ok(Contents::Stream(
+            FileFormat::Compressed,
+            Box::new(Pieces::new(move |piece| blocks.read_block(piece))),
+        ));
     }
     let text = start.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&start);
     if text.first().is_some_and(|first| *first == b'{' || first.is_ascii_whitespace()) {
         let filter = json::read(BufReader::new(text.chain(input)), budget)?;
         return Ok(Contents::Loaded(Box::new(filter)));
     }
-    Ok(Contents::Plain(Box::new(Cursor::new(start).chain(input))))
+    Ok(Contents::Stream(FileFormat::Plain, Box::new(Cursor::new(start).chain(input))))
 }
 
 /// Recovers an error that had to pass through [`Read`].

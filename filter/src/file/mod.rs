@@ -19,7 +19,10 @@ use serde::{Deserialize, Serialize};
 pub use self::read::FileHeader;
 pub(crate) use self::write::Freeze;
 #[cfg(feature = "formats")]
-pub use self::{compressed::Compressor, formats::PlainFile};
+pub use self::{
+    compressed::Compressor,
+    formats::{FileFormat, PlainFile},
+};
 use crate::kinds::Metadata;
 use crate::{NoMemory, Settings};
 

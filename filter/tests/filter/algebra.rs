@@ -188,12 +188,10 @@ fn stacking_has_a_limit() {
 fn shrinking_halves_a_filter_until_its_rate_would_pass_prob() {
     for layout in LAYOUTS {
         for (kind, growth) in [(bloom(layout), 2), (shaped(layout, 6 << 16, 6), 0)] {
-            let mut filter = filled(settings(kind, 32_000, 1e-3, growth), 0..7000);
-            for _ in 0..2 {
-                let bytes = filter.summary(0).bytes;
-                filter = reload(&filter.shrink(None).unwrap());
-                assert_eq!(filter.summary(0).bytes, (bytes / 2).next_multiple_of(64), "{kind:?}");
-            }
+            let whole = filled(settings(kind, 32_000, 1e-3, growth), 0..7000);
+            let quarter_bytes = (whole.summary(0).bytes / 4).next_multiple_of(64);
+            let filter = reload(&whole.shrink(None).unwrap());
+            assert_eq!(filter.summary(0).bytes, quarter_bytes, "{kind:?}");
             let prob = advised(&cause(reload(&filter).shrink(None)), "with prob=");
             for mut filter in [reload(&filter).shrink(Some(prob)).unwrap(), filter] {
                 let more = change(&mut filter, Change::Add, &keys(7000..50_000), 0);
@@ -204,6 +202,16 @@ fn shrinking_halves_a_filter_until_its_rate_would_pass_prob() {
             }
         }
     }
+}
+
+#[test]
+fn a_grown_filter_folds_its_sparse_layer() {
+    let grown = filled(settings(BLOOM, 10_000, 1e-3, 4), 0..11_000);
+    let bytes = grown.summary(0).bytes;
+    let shrunk = reload(&grown.shrink(None).unwrap());
+    assert!(shrunk.summary(0).bytes < bytes / 3);
+    assert_eq!(hits(&shrunk, 0..11_000, 0), 11_000);
+    assert_within_prob(&shrunk, "");
 }
 
 #[test]
@@ -224,7 +232,7 @@ fn a_filter_of_any_length_is_folded_rightly_or_refused() {
             folds += 1;
         }
     }
-    assert!(folds > 200, "{folds}");
+    assert!(folds > 150, "{folds}");
 }
 
 #[test]
