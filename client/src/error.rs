@@ -13,7 +13,7 @@ pub enum Error {
     /// The server refused the call.
     #[error(transparent)]
     Server(#[from] ServerError),
-    /// The address or the TLS settings cannot be used.
+    /// The address, the TLS settings or an argument cannot be used.
     #[error("{0}")]
     Setup(String),
     /// No connection could be made.
@@ -36,6 +36,9 @@ pub enum Error {
         /// The server's `max_request`.
         limit_bytes: usize,
     },
+    /// An import or a download cannot go on. Nothing on the server has changed.
+    #[error("{0}")]
+    Transfer(String),
     /// The server sent something that does not answer the call.
     #[error("the server's reply does not fit the request")]
     UnfitReply,

@@ -14,6 +14,7 @@
 //! it does not hold.
 
 mod address;
+mod algebra;
 mod batch;
 pub mod blocking;
 mod builder;
@@ -22,6 +23,9 @@ mod connection;
 mod error;
 mod filter;
 mod guard;
+#[cfg(feature = "filter")]
+mod local_copy;
+mod transfer;
 
 pub use maybed_protocol::{
     Answer, Answers, Counters, Error as ServerError, ErrorCode, FilterInfo, Hash, Kind, Layout,
@@ -29,9 +33,13 @@ pub use maybed_protocol::{
 };
 
 pub use self::address::Address;
+pub use self::algebra::Comparison;
 pub use self::batch::Batch;
 pub use self::builder::Builder;
 pub use self::client::{Client, Stats};
 pub use self::error::{Error, Result};
 pub use self::filter::Filter;
 pub use self::guard::{Guard, GuardCounts};
+#[cfg(feature = "filter")]
+pub use self::local_copy::LocalCopy;
+pub use self::transfer::{Export, Import};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Thread;
-use crate::{FilterInfo, Options, Result, Ttl};
+use crate::{Comparison, FilterInfo, Options, Result, Ttl};
 
 /// A blocking [`crate::Filter`].
 #[derive(Clone, Debug)]
@@ -35,6 +35,14 @@ impl Filter {
         fn flush() -> ();
         fn close() -> ();
         fn clear() -> ();
+        fn merge(sources: impl IntoIterator<Item: AsRef<[u8]>>, prob: Option<f64>) -> ();
+        fn shrink(prob: Option<f64>) -> ();
+        fn compare(other: impl AsRef<[u8]>) -> Comparison;
+    }
+
+    #[cfg(feature = "filter")]
+    waiting! { Filter:
+        fn download(max_bytes: u64) -> crate::LocalCopy;
     }
 
     /// Waits for [`crate::Filter::rebuild`].

@@ -18,6 +18,7 @@ macro_rules! waiting {
 
 mod filter;
 mod guard;
+mod transfer;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +27,7 @@ use tokio::runtime::{Handle, Runtime};
 
 pub use self::filter::Filter;
 pub use self::guard::Guard;
+pub use self::transfer::{Export, Import};
 use crate::{Builder, Error, ListRow, Options, Reply, Result, Stats};
 
 /// A blocking [`crate::Client`]. Clones share one connection and the thread that serves it, and

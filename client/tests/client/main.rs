@@ -8,3 +8,4 @@ mod guard;
 mod local_server;
 mod mock;
 mod served;
+mod transfers;

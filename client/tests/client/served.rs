@@ -10,13 +10,13 @@ use tokio::task::JoinSet;
 use crate::local_server::{LocalServer, config};
 
 /// Its request limit is the smallest there is.
-fn start() -> (LocalServer, TempDir) {
+pub fn start() -> (LocalServer, TempDir) {
     let directory = tempfile::tempdir().unwrap();
     let config = Config { max_request_bytes: 1024, ..config(directory.path()) };
     (LocalServer::start(config).unwrap(), directory)
 }
 
-fn options(words: &str) -> Options {
+pub fn options(words: &str) -> Options {
     words.parse().unwrap()
 }
 
@@ -34,7 +34,7 @@ async fn batches_of_any_bytes_are_split_and_answered_in_order() {
     assert_eq!(filter.add_many(keys.iter().step_by(3)).await.unwrap(), [true; 667]);
     let expected: Vec<_> = (0..2000).map(|index| index % 3 == 0).collect();
     assert_eq!(filter.check_many(&keys).await.unwrap(), expected);
-    assert_eq!(filter.check_many([""; 0]).await.unwrap(), []);
+    assert_eq!(filter.check_many([""; 0]).await.unwrap(), [true; 0]);
 
     let longest = 1024 - 13 - filter.name().len();
     assert_eq!(filter.add(vec![0; longest]).await, Ok(true));

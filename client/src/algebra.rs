@@ -1,0 +1,64 @@
+//! Merging, shrinking and comparing on the server. Large filters may need a longer timeout.
+
+use std::str::FromStr;
+
+use crate::{Error, Filter, Options, Reply, Result};
+
+/// What two filters' bits say about their keys. All are estimates.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Comparison {
+    /// Keys in the first.
+    pub size_a: f64,
+    /// Keys in the second.
+    pub size_b: f64,
+    /// Keys in either.
+    pub union: f64,
+    /// Keys in both.
+    pub intersection: f64,
+    /// The intersection over the union.
+    pub jaccard: f64,
+}
+
+impl Filter {
+    /// Makes this filter the union of itself, if it exists, and the filters named in `sources`.
+    /// The result has `prob` if that is given.
+    pub async fn merge(
+        &self,
+        sources: impl IntoIterator<Item: AsRef<[u8]>>,
+        prob: Option<f64>,
+    ) -> Result<()> {
+        let sources: Vec<_> = sources.into_iter().collect();
+        let mut words = vec![b"merge", self.name()];
+        words.extend(sources.iter().map(AsRef::as_ref));
+        let last = sources.last().and_then(|name| name.as_ref().get(..5));
+        if prob.is_none() && last.is_some_and(|start| start.eq_ignore_ascii_case(b"prob=")) {
+            return Err(Error::Setup("the last source's name would be read as the prob".into()));
+        }
+        self.client().change_with_options(&words, &Options { prob, ..Options::default() }).await
+    }
+
+    /// Folds a Bloom filter in half for as long as its rate stays within its prob, or within
+    /// `prob`, which it then keeps.
+    pub async fn shrink(&self, prob: Option<f64>) -> Result<()> {
+        let options = Options { prob, ..Options::default() };
+        self.client().change_with_options(&[b"shrink", self.name()], &options).await
+    }
+
+    /// Estimates the overlap with another Bloom filter of the same settings. Neither may have grown.
+    pub async fn compare(&self, other: impl AsRef<[u8]>) -> Result<Comparison> {
+        let reply = self.client().query([b"compare", self.name(), other.as_ref()]).await?;
+        Ok(Comparison {
+            size_a: field(&reply, "size_a")?,
+            size_b: field(&reply, "size_b")?,
+            union: field(&reply, "union")?,
+            intersection: field(&reply, "intersection")?,
+            jaccard: field(&reply, "jaccard")?,
+        })
+    }
+}
+
+pub(crate) fn field<T: FromStr>(reply: &Reply, name: &str) -> Result<T> {
+    let Reply::Fields(fields) = reply else { return Err(Error::UnfitReply) };
+    let found = fields.iter().find(|field| field.0 == name);
+    found.and_then(|field| field.1.parse().ok()).ok_or(Error::UnfitReply)
+}

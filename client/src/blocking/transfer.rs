@@ -1,0 +1,80 @@
+//! Exports as readers and imports as writers. Their `io::Error`s wrap this crate's.
+
+use std::io::{self, Cursor, Read, Write};
+use std::sync::Arc;
+
+use super::{Filter, Thread};
+use crate::{Options, Result};
+
+/// A blocking [`crate::Export`].
+#[derive(Debug)]
+pub struct Export {
+    inner: crate::Export,
+    piece: Cursor<Vec<u8>>,
+    thread: Arc<Thread>,
+}
+
+/// A blocking [`crate::Import`].
+#[derive(Debug)]
+pub struct Import {
+    inner: crate::Import,
+    thread: Arc<Thread>,
+}
+
+impl Filter {
+    /// Waits for [`crate::Filter::export`].
+    pub fn export(&self) -> Result<Export> {
+        Ok(self.reader(self.thread.block_on(self.inner.export())?))
+    }
+
+    /// Waits for [`crate::Filter::export_even_if_loading`].
+    pub fn export_even_if_loading(&self) -> Result<Export> {
+        Ok(self.reader(self.thread.block_on(self.inner.export_even_if_loading())?))
+    }
+
+    /// Waits for [`crate::Filter::import`].
+    pub fn import(&self, size_bytes: u64, replace: bool, options: &Options) -> Result<Import> {
+        let inner = self.thread.block_on(self.inner.import(size_bytes, replace, options))?;
+        Ok(Import { inner, thread: self.thread.clone() })
+    }
+
+    fn reader(&self, inner: crate::Export) -> Export {
+        Export { inner, piece: Cursor::default(), thread: self.thread.clone() }
+    }
+}
+
+impl Export {
+    /// The length of the whole file.
+    pub fn size_bytes(&self) -> u64 {
+        self.inner.size_bytes()
+    }
+}
+
+impl Read for Export {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        if self.piece.position() == self.piece.get_ref().len() as u64 {
+            let piece = self.thread.block_on(self.inner.next_piece()).map_err(io::Error::other)?;
+            self.piece = Cursor::new(piece.unwrap_or_default());
+        }
+        self.piece.read(bytes)
+    }
+}
+
+impl Import {
+    /// Waits for [`crate::Import::finish`].
+    pub fn finish(self) -> Result<()> {
+        self.thread.block_on(self.inner.finish())
+    }
+}
+
+impl Write for Import {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.thread.block_on(self.inner.write(bytes)).map_err(io::Error::other)?;
+        Ok(bytes.len())
+    }
+
+    /// Only [`Import::finish`] has any effect on the server's filters.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
