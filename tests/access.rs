@@ -267,6 +267,7 @@ fn doubtful_passwords_stop_the_start() {
     let (full, read_only) = ("MAYBED_PASSWORD", "MAYBED_READ_ONLY_PASSWORD");
     for (variables, cause) in [
         (vec![(full, "")], "1 to 512 bytes"),
+        (vec![(full, "a ")], "spaces at its start and end"),
         (vec![(read_only, "a")], "needs a password"),
         (vec![(full, "a"), (read_only, "a")], "must differ"),
         (vec![(full, "a"), ("MAYBED_PASSWORD_FILE", "a")], "not both"),
@@ -276,7 +277,8 @@ fn doubtful_passwords_stop_the_start() {
             variables.into_iter().map(|(name, value)| (name, value.into())).collect();
         assert_mentions(&server.fail_to_launch(), &[cause]);
     }
-    for (content, cause) in [("\n", "1 to 512"), ("a\nb\n", "one line"), ("a \n", "spaces")] {
+    for (content, cause) in [("\n", "1 to 512"), ("a\nb\n", "one line"), ("a\u{A0}b\n", "no-break")]
+    {
         assert_mentions(&with_password_file(content.as_bytes()).fail_to_launch(), &[cause]);
     }
 }
@@ -284,7 +286,7 @@ fn doubtful_passwords_stop_the_start() {
 #[test]
 fn a_password_file_may_be_saved_in_any_usual_way() {
     let utf16: Vec<u8> = "\u{FEFF}sé  same\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for content in ["sé  same".as_bytes(), "\u{FEFF}sé  same\r\n\r\n".as_bytes(), &utf16] {
+    for content in ["sé  same".as_bytes(), "\u{FEFF}sé  same \r\n \r\n".as_bytes(), &utf16] {
         let mut server = with_password_file(content);
         server.launch();
         log_in(&server, "sé  same");

@@ -9,6 +9,7 @@ mod bad_input;
 mod bench;
 mod crashes;
 mod damage;
+mod deploy;
 mod expiry;
 mod full_disk;
 mod kinds;

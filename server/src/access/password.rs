@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use subtle::ConstantTimeEq;
 
-use crate::config::{ConfigError, read_text};
+use crate::config::{ConfigError, is_unusual_space, read_text};
 
 const MAX_PASSWORD_BYTES: usize = 512;
 
@@ -46,6 +46,9 @@ impl FromStr for Password {
         if text.contains([char::REPLACEMENT_CHARACTER, '\u{FEFF}']) {
             return Err("valid UTF-8, without a byte-order mark inside it".to_owned());
         }
+        if text.contains(is_unusual_space) {
+            return Err("free of no-break and other unusual spaces".to_owned());
+        }
         if text.trim() != text {
             return Err("free of spaces at its start and end".to_owned());
         }
@@ -70,11 +73,9 @@ impl PasswordSource {
     pub(super) fn read(&self) -> Result<Password, ConfigError> {
         match self {
             Self::Given(password) => Ok(password.clone()),
-            Self::File(path) => {
-                read_text(path)?.trim_matches(['\r', '\n']).parse().map_err(|valid| {
-                    ConfigError::new(path.display(), format!("the password must be {valid}"))
-                })
-            }
+            Self::File(path) => read_text(path)?.trim().parse().map_err(|valid| {
+                ConfigError::new(path.display(), format!("the password must be {valid}"))
+            }),
         }
     }
 }

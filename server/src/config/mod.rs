@@ -11,7 +11,7 @@ use maybed_protocol::SyncMode;
 use tracing::Level;
 
 pub use self::settings::{SETTINGS, Setting};
-pub use self::sources::{ConfigError, Sources, read_text};
+pub use self::sources::{ConfigError, Sources, is_unusual_space, read_text};
 use crate::access::PasswordSource;
 use crate::memory::available_memory_bytes;
 

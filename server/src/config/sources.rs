@@ -96,16 +96,25 @@ pub fn read_text(path: &Path) -> Result<String, ConfigError> {
     Ok(text.into_owned())
 }
 
+/// Whether it looks like a space and is not one, as often in text from a web page.
+pub fn is_unusual_space(character: char) -> bool {
+    character.is_whitespace() && !character.is_ascii()
+}
+
 fn from_file(path: &Path) -> Result<Vec<Assignment>, ConfigError> {
     let text = read_text(path)?;
-    let place = |offset: usize| {
-        let line = text.as_bytes().iter().take(offset).filter(|byte| **byte == b'\n').count();
-        format!("{}, line {}", path.display(), line + 1)
-    };
+    let line_index =
+        |offset: usize| text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+    let place = |offset: usize| format!("{}, line {}", path.display(), line_index(offset) + 1);
     // Only the parser's message is passed on: the line that it would quote may hold a secret.
     let table: BTreeMap<Spanned<String>, Value> = toml::from_str(&text).map_err(|error| {
-        let place = place(error.span().map_or(0, |span| span.start));
-        ConfigError { place, problem: format!("not valid TOML: {}", error.message()) }
+        let offset = error.span().map_or(0, |span| span.start);
+        let line = text.lines().nth(line_index(offset)).unwrap_or_default();
+        let cause = match line.contains(is_unusual_space) {
+            true => "the line holds a no-break or other unusual space",
+            false => error.message(),
+        };
+        ConfigError::new(place(offset), format!("not valid TOML: {cause}"))
     })?;
     // Finding a line takes a pass over the file, and any more than these include an unknown one.
     let assignments = table.iter().take(SETTINGS.len() + 1).map(|(name, value)| {

@@ -1,0 +1,77 @@
+import assert from "node:assert/strict";
+import { after, before, test } from "node:test";
+
+import { PASSWORD, startBrowser, startServer } from "./harness.js";
+
+const MARKUP = '<img/src="x"onerror="document.title=1">&amp;';
+const complaints = [];
+let server, browser, page;
+
+const shown = (id, text) => page.locator(`#${id}`).getByText(text, { exact: true }).waitFor();
+const names = () => page.locator("#rows td:first-child").allTextContents();
+
+before(async () => {
+  [server, browser] = await Promise.all([startServer(), startBrowser()]);
+  await server.send([
+    ...Array.from({ length: 99_998 }, (_, n) => `create f${`${n}`.padStart(5, "0")} capacity=10 in_memory=1`),
+    `create ${MARKUP} capacity=10 loading=1`,
+    "create users kind=cuckoo capacity=1000000 prob=0.001",
+    "bulk users a b c",
+  ]);
+  page = await browser.newPage({ httpCredentials: { username: "anyone", password: PASSWORD } });
+  page.setDefaultTimeout(60_000);
+  page.on("pageerror", (error) => complaints.push(error));
+  page.on("console", (message) => message.type() === "error" && complaints.push(message.text()));
+  page.on("request", (request) => request.url().startsWith(server.url) || complaints.push(request.url()));
+  await page.goto(server.url);
+});
+
+after(() => Promise.all([browser?.close(), server?.stop()]));
+
+test("100,000 filters are shown a page at a time", async () => {
+  await shown("range", "1–50 of 100,000");
+  await shown("filters-note", "1 loading, 0 damaged");
+  await shown("health", "healthy");
+  await page.click("#next");
+  await shown("range", "51–100 of 100,000");
+  assert.deepEqual((await names()).slice(0, 2), ["f00049", "f00050"]);
+  assert.equal((await names()).length, 50);
+});
+
+test("sorting by memory puts the largest first, with its figures", async () => {
+  await page.getByRole("button", { name: "Memory" }).click();
+  await shown("rows", "users");
+  const row = await page.locator("#rows tr:first-child td").allTextContents();
+  assert.match(row.join("|"), /^users\|cuckoo\|ready\|3 of 1[\d.]*M\|\S+ of 0\.001\|[\d.]+ MiB$/);
+});
+
+test("a search covers every filter", async () => {
+  await page.fill("#search", "F9999");
+  await shown("range", "1–8 of 8");
+  assert.equal((await names()).at(-1), "f99997");
+  await page.fill("#search", "absent");
+  await shown("range", "No filter matches");
+});
+
+test("a name that is markup is shown as text", async () => {
+  await page.fill("#search", "&amp");
+  await page.selectOption("#state", "loading");
+  await shown("range", "1–1 of 1");
+  assert.deepEqual(await names(), [MARKUP]);
+  assert.equal(await page.locator("#rows img").count(), 0);
+});
+
+test("traffic appears in the chart", async () => {
+  assert.equal(await page.getAttribute("#checks-line", "d"), "");
+  await server.send([`multi users ${"key ".repeat(5000)}`]);
+  await page.locator('#checks-line[d^="M"]').waitFor({ state: "attached" });
+});
+
+test("nothing was loaded from elsewhere, and nothing broke the content policy", () => {
+  assert.deepEqual(complaints, []);
+});
+
+test("the page says so when the server is gone", async () => {
+  await server.stop();
+  await shown("health", "unreachable");
+});
