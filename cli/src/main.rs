@@ -3,6 +3,8 @@
 mod bench;
 mod inspect;
 mod serve;
+#[allow(dead_code, reason = "no command reads key files yet")]
+mod key_file;
 
 use std::process::ExitCode;
 
