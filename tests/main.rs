@@ -7,6 +7,7 @@ mod harness;
 mod access;
 mod bad_input;
 mod bench;
+mod command_line;
 mod crashes;
 mod damage;
 mod deploy;

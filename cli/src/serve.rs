@@ -16,8 +16,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
-    let variables = std::env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).collect();
+    let variables = crate::connect::variables();
     serve(Config::load(&Sources { file: args.config, variables, flags: args.flags })?)
 }
 

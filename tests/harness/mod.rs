@@ -12,7 +12,7 @@ pub use adders::Adders;
 pub use connection::Connection;
 pub use http::exchange;
 pub use keys::{key, keys};
-pub use server::{Finished, Server, Stop, maybed};
+pub use server::{BINARY, Finished, Server, Stop, isolated, maybed};
 
 /// How long anything may take before a test gives up. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use super::{Connection, wait_until};
 
-const BINARY: &str = env!("CARGO_BIN_EXE_maybed");
+pub const BINARY: &str = env!("CARGO_BIN_EXE_maybed");
 
 /// Runs the binary to its end.
 pub fn maybed(arguments: &[&str]) -> Finished {
@@ -240,7 +240,7 @@ impl Drop for Server {
 }
 
 /// A command that the developer's own settings do not reach.
-fn isolated(program: &str) -> Command {
+pub fn isolated(program: &str) -> Command {
     let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"MAYBED_") {

@@ -65,10 +65,6 @@ impl List {
         next.is_none_or(|line| self.lines_to_vet > 0 && shape::is_suspect(line))
     }
 
-    pub(super) fn text(&self) -> &Text {
-        &self.text
-    }
-
     #[inline]
     fn is_key(&self, line: &[u8]) -> bool {
         let line = without_mark(line);

@@ -133,19 +133,6 @@ impl KeyReader {
             Layout::Table(table) => Some(table.header()),
         }
     }
-
-    /// Bytes taken from the source so far. This ends at `size_bytes`, whatever the encoding.
-    pub fn bytes_read(&self) -> u64 {
-        match &self.layout {
-            Layout::List(list) => list.text().bytes_read(),
-            Layout::Table(table) => table.text().bytes_read(),
-        }
-    }
-
-    /// The size of a regular file.
-    pub fn size_bytes(&self) -> Option<u64> {
-        self.size_bytes
-    }
 }
 
 fn is_standard_input(path: &Path) -> bool {

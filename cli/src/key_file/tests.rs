@@ -221,11 +221,10 @@ fn a_stream_gives_its_keys_before_more_arrive() {
     assert!(!reader.may_wait());
     assert_eq!(reader.next_key().unwrap(), Some(&b"second"[..]));
     assert!(reader.may_wait());
-    assert_eq!(reader.bytes_read(), pieces[0].len() as u64);
 }
 
 #[test]
-fn a_file_is_counted_and_progress_ends_at_its_size() {
+fn a_file_is_counted_and_a_pipe_is_not() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("keys.txt");
     let missing = KeyReader::count(&path, LIST).unwrap_err().to_string();
@@ -233,10 +232,6 @@ fn a_file_is_counted_and_progress_ends_at_its_size() {
     fs::write(&path, utf16("\u{feff}a\n\nb\na", u16::to_le_bytes)).unwrap();
     assert_eq!(KeyReader::count(&path, LIST).unwrap(), Some(3));
     assert_eq!(KeyReader::count(Path::new("-"), LIST).unwrap(), None);
-
-    let mut reader = KeyReader::open(&path, LIST).unwrap();
-    while reader.next_key().unwrap().is_some() {}
-    assert_eq!((reader.bytes_read(), reader.size_bytes()), (14, Some(14)));
 }
 
 #[test]

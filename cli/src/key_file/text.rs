@@ -1,8 +1,6 @@
 //! A bounded window on the decoded text of a source, which knows its line numbers.
 
 use std::io::{ErrorKind, Read};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use memchr::{memchr, memchr2};
@@ -17,7 +15,6 @@ const WINDOW_BYTES: usize = MAX_LINE_BYTES + 4;
 
 pub(super) struct Text {
     decoder: Box<dyn Read + Send>,
-    bytes_read: Arc<AtomicU64>,
     buffer: Box<[u8]>,
     /// `buffer[start..end]` is read and not yet consumed.
     start: usize,
@@ -30,13 +27,10 @@ pub(super) struct Text {
 
 impl Text {
     pub(super) fn new(source: impl Read + Send + 'static) -> Self {
-        let bytes_read = Arc::default();
-        let counted = Counted { source, bytes_read: Arc::clone(&bytes_read) };
         let decoder =
-            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(counted);
+            DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(source);
         Self {
             decoder: Box::new(decoder),
-            bytes_read,
             buffer: vec![0; WINDOW_BYTES].into(),
             start: 0,
             end: 0,
@@ -121,10 +115,6 @@ impl Text {
         self.first_line + u64::from(ends_line(self.previous_byte, first)) + u64::from(later)
     }
 
-    pub(super) fn bytes_read(&self) -> u64 {
-        self.bytes_read.load(Ordering::Relaxed)
-    }
-
     fn discard_consumed(&mut self) {
         if self.start > 0 {
             self.first_line = self.line_at(0);
@@ -157,18 +147,4 @@ pub(super) fn whole_lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     text.split_inclusive(is_line_end).filter_map(|line| {
         line.split_last().filter(|(last, _)| is_line_end(last)).map(|(_, line)| line)
     })
-}
-
-/// Counts beneath the decoder, which does not give its source back.
-struct Counted<R> {
-    source: R,
-    bytes_read: Arc<AtomicU64>,
-}
-
-impl<R: Read> Read for Counted<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        let length = self.source.read(buffer)?;
-        self.bytes_read.fetch_add(length as u64, Ordering::Relaxed);
-        Ok(length)
-    }
 }

@@ -1,4 +1,4 @@
-//! A password, which can be compared but never shown.
+//! A password, which can be compared but never printed.
 
 use std::fmt;
 use std::path::PathBuf;
@@ -27,6 +27,11 @@ pub enum PasswordSource {
 }
 
 impl Password {
+    /// Its bytes, for a client that must send them.
+    pub fn reveal(&self) -> &[u8] {
+        &self.padded[..self.length]
+    }
+
     /// `None` if `bytes` is too long to be a password.
     pub(super) fn padded(bytes: &[u8]) -> Option<Self> {
         let mut padded = Box::new([0; MAX_PASSWORD_BYTES]);
@@ -70,7 +75,8 @@ impl fmt::Debug for Password {
 }
 
 impl PasswordSource {
-    pub(super) fn read(&self) -> Result<Password, ConfigError> {
+    /// The password as it is now.
+    pub fn read(&self) -> Result<Password, ConfigError> {
         match self {
             Self::Given(password) => Ok(password.clone()),
             Self::File(path) => read_text(path)?.trim().parse().map_err(|valid| {

@@ -165,8 +165,9 @@ fn setting(name: &str) -> Option<&'static Setting> {
     SETTINGS.iter().find(|setting| setting.name == name)
 }
 
-/// The command line's own variable, and those that Kubernetes sets for services whose names start
+/// The command line's own variables, and those that Kubernetes sets for services whose names start
 /// with `maybed`.
 fn belongs_to_others(name: &str) -> bool {
-    name == "SERVER" || name.split('_').any(|word| word == "PORT" || word == "SERVICE")
+    matches!(name, "SERVER" | "TLS_CA")
+        || name.split('_').any(|word| word == "PORT" || word == "SERVICE")
 }

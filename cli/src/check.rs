@@ -1,0 +1,92 @@
+//! `maybed check`.
+
+use std::io::{self, Write};
+
+use maybed_client::State;
+
+use crate::filter_name::FilterName;
+use crate::key_input::{self, Strings};
+use crate::{connect, output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The filter
+    name: FilterName,
+
+    #[command(flatten)]
+    input: key_input::Args,
+
+    #[command(flatten)]
+    selection: Selection,
+
+    #[command(flatten)]
+    server: connect::Args,
+}
+
+#[derive(clap::Args, Clone, Copy)]
+#[group(multiple = false)]
+struct Selection {
+    /// Print only the keys that may be present
+    #[arg(long)]
+    present: bool,
+
+    /// Print only the keys that are absent
+    #[arg(long)]
+    absent: bool,
+
+    /// Print a JSON array
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let client = args.server.connect()?;
+    let filter = client.filter(&args.name);
+    if filter.info()?.state == State::Loading {
+        output::remark(format_args!("{} is still loading, so every key gets Yes", args.name));
+    }
+    let filter = filter.as_async().clone();
+    let mut printer = Printer { out: output::stdout(), selection: args.selection, begun: false };
+    args.input.batches().overlap(
+        &client,
+        move |keys| filter.check_many(keys.iter()),
+        |keys, answers| Ok(printer.print(keys, answers)?),
+    )?;
+    Ok(printer.finish()?)
+}
+
+struct Printer<W> {
+    out: W,
+    selection: Selection,
+    begun: bool,
+}
+
+impl<W: Write> Printer<W> {
+    fn print(&mut self, keys: &Strings, answers: &[bool]) -> io::Result<()> {
+        let Selection { present, absent, json } = self.selection;
+        for (key, &yes) in keys.iter().zip(answers) {
+            if json {
+                let opening = if std::mem::replace(&mut self.begun, true) { ',' } else { '[' };
+                let key = serde_json::Value::from(output::json_text(key));
+                write!(self.out, "{opening}\n  {{\"key\": {key}, \"present\": {yes}}}")?;
+                continue;
+            }
+            match (present || absent, yes) {
+                (false, true) => self.out.write_all(b"Yes\t")?,
+                (false, false) => self.out.write_all(b"No\t")?,
+                (true, _) if yes == present => {}
+                (true, _) => continue,
+            }
+            self.out.write_all(key)?;
+            self.out.write_all(b"\n")?;
+        }
+        self.out.flush()
+    }
+
+    fn finish(mut self) -> io::Result<()> {
+        if self.selection.json {
+            writeln!(self.out, "{}", if self.begun { "\n]" } else { "[]" })?;
+        }
+        self.out.flush()
+    }
+}

@@ -1,0 +1,104 @@
+//! How every command finds its server.
+
+use std::env;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use maybed_client::blocking::Client;
+use maybed_client::{Builder, ErrorCode};
+use maybed_server::{Config, PasswordSource, Sources};
+
+/// The flags of [`Args`], each of which takes a value.
+pub const FLAGS: [&str; 4] = ["--server", "--password-file", "--tls-ca", "--timeout"];
+
+const MAX_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(clap::Args, Clone)]
+#[group(id = "connect")]
+pub struct Args {
+    /// HOST:PORT, tls://HOST:PORT or unix:PATH [default: where `maybed serve` would listen]
+    #[arg(
+        help_heading = "Server",
+        long,
+        env = "MAYBED_SERVER",
+        hide_env_values = true,
+        value_name = "ADDR"
+    )]
+    server: Option<String>,
+
+    /// A file that holds the password [env: MAYBED_PASSWORD_FILE, or MAYBED_PASSWORD]
+    #[arg(help_heading = "Server", long, value_name = "FILE")]
+    password_file: Option<PathBuf>,
+
+    /// A PEM file of certificates to trust instead of the system's
+    #[arg(help_heading = "Server", long, env = "MAYBED_TLS_CA", value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+
+    /// How long to wait for each reply
+    #[arg(help_heading = "Server", long, value_name = "DURATION", default_value = "60s")]
+    #[arg(value_parser = maybed_protocol::parse_duration)]
+    timeout: Duration,
+}
+
+impl Args {
+    pub fn connect(&self) -> anyhow::Result<Client> {
+        let (mut builder, password) = match &self.server {
+            Some(address) => (maybed_client::Client::builder(address), password_variable()?),
+            None => local_server()?,
+        };
+        let password = self.password_file.clone().map(PasswordSource::File).or(password);
+        if let Some(source) = &password {
+            builder = builder.password(source.read()?.reveal());
+        }
+        if let Some(file) = &self.tls_ca {
+            builder = builder.tls_ca(file);
+        }
+        let builder = builder.connect_timeout(self.timeout.min(MAX_CONNECT_TIMEOUT));
+        builder.timeout(self.timeout).connect_blocking().map_err(|error| match error.code() {
+            Some(ErrorCode::Unauthenticated) if password.is_none() => {
+                anyhow!("the server wants a password: set MAYBED_PASSWORD, or give --password-file")
+            }
+            _ => error.into(),
+        })
+    }
+}
+
+/// The server that this environment's variables would start, so that commands in its container,
+/// the health check among them, need no settings of their own.
+fn local_server() -> anyhow::Result<(Builder, Option<PasswordSource>)> {
+    let config = Config::load(&Sources { variables: variables(), ..Sources::default() })?;
+    let address = reachable(config.listen);
+    let builder = match config.tls_cert {
+        Some(own) => maybed_client::Client::builder(format!("tls://{address}")).tls_ca(own),
+        None => maybed_client::Client::builder(address),
+    };
+    Ok((builder, config.password.or(config.read_only_password)))
+}
+
+/// The process's environment, as the server's settings take it.
+pub fn variables() -> Vec<(String, String)> {
+    let lossy = |text: std::ffi::OsString| text.to_string_lossy().into_owned();
+    env::vars_os().map(|(name, value)| (lossy(name), lossy(value))).collect()
+}
+
+fn reachable(listen: SocketAddr) -> SocketAddr {
+    match listen {
+        _ if !listen.ip().is_unspecified() => listen,
+        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, listen.port()).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, listen.port()).into(),
+    }
+}
+
+fn password_variable() -> anyhow::Result<Option<PasswordSource>> {
+    Ok(match (env::var_os("MAYBED_PASSWORD"), env::var_os("MAYBED_PASSWORD_FILE")) {
+        (Some(_), Some(_)) => bail!("set MAYBED_PASSWORD or MAYBED_PASSWORD_FILE, not both"),
+        (Some(text), None) => {
+            let password =
+                text.to_string_lossy().parse().map_err(|valid| anyhow!("must be {valid}"));
+            Some(PasswordSource::Given(password.context("MAYBED_PASSWORD")?))
+        }
+        (None, file) => file.map(|file| PasswordSource::File(file.into())),
+    })
+}

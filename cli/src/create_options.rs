@@ -1,0 +1,113 @@
+//! The options of a new filter, as flags.
+
+use std::str::FromStr;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use maybed_protocol::{Error, Hash, Kind, Layout, Options, Scheme, Seed, SyncMode, parse_duration};
+
+#[derive(clap::Args, Clone)]
+#[command(next_help_heading = "Options of a new filter")]
+pub struct CreateOptions {
+    /// How many keys it holds before it grows, such as 250000 or 1e9
+    #[arg(long, value_name = "N", value_parser = parse_count)]
+    capacity: Option<u64>,
+
+    /// The ceiling on its false-positive rate
+    #[arg(long, value_name = "P")]
+    prob: Option<f64>,
+
+    /// cuckoo and counting can remove keys; window and recent forget them
+    #[arg(long, value_parser = one_of::<Kind>(&["bloom", "cuckoo", "counting", "window", "recent"]))]
+    kind: Option<Kind>,
+
+    /// How many times larger each new layer is, or 0 to refuse keys when full
+    #[arg(long, value_name = "N")]
+    grow: Option<u16>,
+
+    /// How long a window filter remembers a key
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    window: Option<Duration>,
+
+    /// Drop the filter after this long
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    ttl: Option<Duration>,
+
+    /// Leave it in the loading state, where every check answers Yes
+    #[arg(long)]
+    pub loading: bool,
+
+    /// Never save its keys
+    #[arg(long)]
+    in_memory: bool,
+
+    /// Acknowledge writes once the disk has them, or once the kernel has them
+    #[arg(long, value_parser = one_of::<SyncMode>(&["disk", "os"]))]
+    sync: Option<SyncMode>,
+
+    /// siphash is for keys that an adversary chooses
+    #[arg(long, value_parser = one_of::<Hash>(&["xxh3", "siphash"]))]
+    hash: Option<Hash>,
+
+    /// The seed of the hash
+    #[arg(long, value_name = "N|random")]
+    seed: Option<Seed>,
+
+    /// Where a Bloom filter puts a key's bits
+    #[arg(long, value_parser = one_of::<Layout>(&["lines", "standard", "partitioned"]))]
+    layout: Option<Layout>,
+
+    /// The exact size of a fixed Bloom filter
+    #[arg(long, value_name = "N", value_parser = parse_count, requires = "hashes")]
+    bits: Option<u64>,
+
+    /// How many bits such a filter sets for a key
+    #[arg(long, value_name = "N", requires = "bits")]
+    hashes: Option<u32>,
+
+    /// The counters of a counting filter
+    #[arg(long, value_parser = one_of::<Scheme>(&["variable", "plain", "bh"]))]
+    scheme: Option<Scheme>,
+}
+
+impl CreateOptions {
+    pub fn to_options(&self) -> Options {
+        Options {
+            kind: self.kind,
+            capacity: self.capacity,
+            prob: self.prob,
+            grow: self.grow,
+            in_memory: self.in_memory.then_some(true),
+            sync: self.sync,
+            hash: self.hash,
+            seed: self.seed,
+            ttl: self.ttl,
+            loading: self.loading.then_some(true),
+            layout: self.layout,
+            bits: self.bits,
+            hashes: self.hashes,
+            scheme: self.scheme,
+            window: self.window,
+            ..Options::default()
+        }
+    }
+}
+
+/// A whole number, which may have underscores or an exponent.
+pub fn parse_count(text: &str) -> Result<u64, &'static str> {
+    const MAX_EXACT: f64 = (1u64 << 53) as f64;
+    let text = text.replace('_', "");
+    // Without an exponent a point is refused: 1.000 is a thousand in much of the world.
+    let real = text.parse().ok().filter(|_: &f64| text.contains(['e', 'E']));
+    let whole = real.filter(|real| real.fract() == 0.0 && (0.0..=MAX_EXACT).contains(real));
+    let count = text.parse().ok().or(whole.map(|whole| whole as u64));
+    count.ok_or("it must be a whole number, such as 250000, 250_000 or 2.5e5")
+}
+
+/// Lists the words in help and completions.
+fn one_of<T>(words: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: FromStr<Err = Error> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(words).try_map(|word| word.parse::<T>())
+}

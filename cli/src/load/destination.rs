@@ -1,0 +1,125 @@
+//! Which filter a load fills, and what becomes of it afterwards.
+
+use anyhow::{anyhow, ensure};
+use maybed_client::blocking::Client;
+use maybed_client::{ErrorCode, Options, State};
+
+use super::Args;
+use crate::describe::require_options;
+use crate::filter_name::FilterName;
+use crate::{output, rebuild};
+
+/// A tiny first layer would soon have many more on top of it.
+const MIN_CAPACITY: u64 = 1000;
+
+pub(super) struct Destination {
+    /// As the user knows it.
+    name: FilterName,
+    /// The filter that gets the keys.
+    pub receiver: FilterName,
+    role: Role,
+    /// Whether this run ends the loading state.
+    completes: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// It answers Yes to everything until it is ready.
+    Loading,
+    /// It was in use before, and only gains keys.
+    Ready,
+    /// It will take a live filter's place.
+    Successor,
+}
+
+impl Destination {
+    /// `expected` is the number of keys, where the input can be counted.
+    pub fn open(client: &Client, args: &Args, expected: Option<u64>) -> anyhow::Result<Self> {
+        let (name, asked) = (&args.name, args.options.to_options());
+        let to = |receiver: &FilterName, role, completes| {
+            Ok(Self { name: name.clone(), receiver: receiver.clone(), role, completes })
+        };
+        let info = match client.filter(name).info() {
+            Err(error) if error.code() == Some(ErrorCode::NoSuchFilter) => {
+                client.create(name, &Options { loading: Some(true), ..sized(&asked, expected) })?;
+                return to(name, Role::Loading, !args.options.loading);
+            }
+            info => info?,
+        };
+        if !args.replace {
+            require_options(name, &info, &asked)?;
+            let loading = info.state == State::Loading;
+            ensure!(loading || !args.options.loading, "{name} exists, and is not loading");
+            return to(name, if loading { Role::Loading } else { Role::Ready }, args.ready);
+        }
+        let next = match rebuild::successor(client, &info)? {
+            Some(next) => {
+                require_options(&next, &client.filter(&next).info()?, &asked)?;
+                next
+            }
+            None => {
+                let next = rebuild::begin(client, name, &sized(&asked, expected))?;
+                output::remark(format_args!(
+                    "replacing {name} with these keys and those added from now on. If keys may \
+                     arrive during a dump, run `maybed rebuild {name}` before it"
+                ));
+                next
+            }
+        };
+        to(&next, Role::Successor, !args.options.loading)
+    }
+
+    /// What to do if the load stops early.
+    pub fn advice(&self) -> String {
+        let Self { name, completes, .. } = self;
+        match self.role {
+            Role::Loading => format!(
+                "{name} is still loading, so it answers Yes to every check. Run the load again{}, \
+                 or remove the filter with `maybed drop {name}`.",
+                if *completes { " with --ready" } else { "" }
+            ),
+            Role::Ready => format!(
+                "{name} keeps the keys that it had, but may lack some of these. Run the load again."
+            ),
+            Role::Successor => format!(
+                "{name} is unchanged and its rebuild goes on. Run the load again, or call the \
+                 rebuild off with `maybed rebuild {name} --cancel`."
+            ),
+        }
+    }
+
+    /// `counted` says that the keys came from files, not pipes.
+    pub fn finish(&self, client: &Client, keys: u64, counted: bool) -> anyhow::Result<()> {
+        let Self { name, role, .. } = self;
+        let last_step = match role {
+            Role::Ready => return Ok(()),
+            Role::Loading => format!("maybed ready {name}"),
+            Role::Successor => format!("maybed promote {name}"),
+        };
+        if !self.completes {
+            output::remark(format_args!("when all the keys are in, run `{last_step}`"));
+            return Ok(());
+        }
+        // This is what a dump that failed looks like.
+        ensure!(
+            keys > 0 || (counted && *role == Role::Loading),
+            "the input has no keys. If that is right, run `{last_step}`.\n{}",
+            self.advice()
+        );
+        let filter = client.filter(&self.receiver);
+        let outcome = if *role == Role::Successor { filter.promote() } else { filter.ready() };
+        outcome.map_err(|error| {
+            anyhow!("{error}\nAll the keys were loaded. See `maybed list`, then run `{last_step}`.")
+        })
+    }
+}
+
+/// A filter that can grow gets a quarter more room than its keys need, so that the next add does
+/// not triple its memory.
+fn sized(asked: &Options, expected: Option<u64>) -> Options {
+    let fitting = expected.map(|keys| match asked.bits.is_some() || asked.grow == Some(0) {
+        true => keys.max(1),
+        false => (keys + keys / 4).max(MIN_CAPACITY),
+    });
+    Options { capacity: asked.capacity.or(fitting), ..asked.clone() }
+}
