@@ -44,6 +44,7 @@ mod recent;
 mod settings;
 mod shares;
 mod structure;
+pub mod token_key;
 mod window;
 
 pub use algebra::{AlgebraError, Comparison, MAX_STACKED_LAYERS, Union};
