@@ -4,6 +4,8 @@ use crate::chance::binomial_tail;
 use crate::error::{Error, check_probability};
 use crate::{Filter, HitCounts, SATURATED_RATE};
 
+/// The probability with which a group is hidden at its deniable rate.
+pub const DENIABLE_SHARE: f64 = 0.9;
 /// Deniable rates are given in thousandths.
 const RATE_STEPS: f64 = 1000.0;
 
@@ -18,8 +20,8 @@ pub struct Audit {
     pub exposed: bool,
     /// An estimate of how many of the keys the filter holds.
     pub held: f64,
-    /// The rate from which the hits to be expected, once noise is added, would not expose the
-    /// group. `None` if only a saturated filter would hide it.
+    /// The rate from which added noise hides the group in at least [`DENIABLE_SHARE`] of its
+    /// draws. `None` if only a saturated filter would hide it.
     pub deniable_rate: Option<f64>,
 }
 
@@ -42,10 +44,11 @@ pub fn audit(
     let p_value = binomial_tail(key_count, hits, rate);
     let exposed = p_value <= significance;
 
-    let is_deniable_at = |raised: &f64| {
+    let is_deniable_at = |&raised: &f64| {
         // Noise turns each remaining No into a Yes with the same probability.
-        let misses = (key_count - hits) as f64 * (1.0 - raised) / (1.0 - rate);
-        binomial_tail(key_count, key_count.saturating_sub(misses as u64), *raised) > significance
+        let noise = (raised - rate) / (1.0 - rate);
+        let spare_hits = least_exposing_hits(key_count, raised, significance).saturating_sub(hits);
+        binomial_tail(key_count - hits, spare_hits, noise) <= 1.0 - DENIABLE_SHARE
     };
     // Whole hits make the p-value jagged, so walk down to the first failure instead of bisecting.
     let steps = (1..(SATURATED_RATE * RATE_STEPS) as u32).rev();
@@ -57,4 +60,18 @@ pub fn audit(
         held: key_count as f64 * filter.held_share(hits as f64 / key_count as f64),
         deniable_rate: if exposed { raised.take_while(is_deniable_at).last() } else { Some(rate) },
     })
+}
+
+/// One more than `key_count` if even a Yes for every key would be plausible.
+fn least_exposing_hits(key_count: u64, rate: f64, significance: f64) -> u64 {
+    let (mut low, mut high) = (0, key_count.saturating_add(1));
+    while low < high {
+        let middle = low.midpoint(high);
+        if binomial_tail(key_count, middle, rate) <= significance {
+            high = middle;
+        } else {
+            low = middle + 1;
+        }
+    }
+    low
 }

@@ -14,6 +14,10 @@ pub struct Correlation {
     pub of_answers: f64,
     /// The estimated correlation of what they really hold: near 1 for the same keys at any rates.
     pub of_keys: f64,
+    /// An estimate of how many of the keys both really hold.
+    pub both_hold: f64,
+    /// That over the keys which either holds, from 0 to 1.
+    pub jaccard: f64,
 }
 
 /// Every pair's correlation.
@@ -63,7 +67,12 @@ impl Correlations {
         let covariance = shared as f64 / self.key_count as f64 - first.yes_share * second.yes_share;
         let of_answers = (covariance / (first.of_answers * second.of_answers)).clamp(-1.0, 1.0);
         let of_keys = (covariance / (first.of_keys * second.of_keys)).clamp(-1.0, 1.0);
-        Some(Correlation { shared, of_answers, of_keys: if a == b { 1.0 } else { of_keys } })
+        let of_keys = if a == b { 1.0 } else { of_keys };
+        let both = covariance / (first.clear * second.clear) + first.held * second.held;
+        let both = if a == b { first.held } else { both.clamp(0.0, first.held.min(second.held)) };
+        let either = (first.held + second.held - both).max(first.floor).max(second.floor);
+        let (both_hold, jaccard) = (both * self.key_count as f64, both / either);
+        Some(Correlation { shared, of_answers, of_keys, both_hold, jaccard })
     }
 
     /// Every pair of different filters that has a correlation, the lower position first.
@@ -81,6 +90,11 @@ fn triangle(rows: usize) -> usize {
 #[derive(Clone, Debug)]
 struct Spread {
     yes_share: f64,
+    /// The share of the keys that it holds, and the least that stands out from its noise.
+    held: f64,
+    floor: f64,
+    /// The share of absent keys that get No.
+    clear: f64,
     of_answers: f64,
     of_keys: f64,
 }
@@ -92,8 +106,10 @@ impl Spread {
         let of_answers = deviation(yes_share);
         // A held share lost in the noise would make chance agreement look like identity.
         let noise = 4.0 * deviation(filter.rate()) / (key_count as f64).sqrt();
-        let floor = (noise / (1.0 - filter.rate())).min(0.5);
-        let held = filter.held_share(yes_share).max(floor);
-        Self { yes_share, of_answers, of_keys: (1.0 - filter.rate()) * deviation(held) }
+        let clear = 1.0 - filter.rate();
+        let (held, floor) =
+            (filter.held_share(yes_share), (noise / clear).clamp(f64::EPSILON, 0.5));
+        let of_keys = clear * deviation(held.max(floor));
+        Self { yes_share, held, floor, clear, of_answers, of_keys }
     }
 }

@@ -31,7 +31,7 @@ mod related;
 
 pub use advise::{Advice, Costs, Fallback, advise};
 pub use answers::{Answers, Filter, SATURATED_RATE};
-pub use audit::{Audit, audit};
+pub use audit::{Audit, DENIABLE_SHARE, audit};
 pub use chance::{Chance, Meaning};
 pub use cluster::{Cluster, Clusters, MAX_CLUSTERS, cluster};
 pub use correlate::{Correlation, Correlations, MAX_PAIRED_FILTERS, correlate};

@@ -140,6 +140,13 @@ fn correlation_finds_shared_interests_and_sees_through_noise() {
         }
         let copy = correlations.get(0, FRIENDS).unwrap();
         assert!(copy.of_answers < 0.4 && copy.of_keys > 0.8, "seed {seed}: {copy:?}");
+
+        let pages = || community.visits[0].iter().zip(&community.visits[TOPICS]);
+        let count =
+            |holds: fn(bool, bool) -> bool| pages().filter(|(a, b)| holds(**a, **b)).count();
+        let jaccard = count(|a, b| a && b) as f64 / count(|a, b| a || b) as f64;
+        let found = correlations.get(0, TOPICS).unwrap().jaccard;
+        assert!((found - jaccard).abs() < 0.06, "seed {seed}: {found} for {jaccard}");
     }
 }
 
@@ -205,6 +212,6 @@ fn audit_flags_visited_sites_and_keeps_its_error_rate() {
         let still_exposed = exposed_share(&site, (raised - RATE) / (1.0 - RATE), raised);
         println!("seed {seed}: false alarms {false_alarms}, exposed at {raised}: {still_exposed}");
         assert!((0.015..=0.05).contains(&false_alarms), "seed {seed}");
-        assert!(still_exposed < 0.5, "seed {seed}");
+        assert!(still_exposed <= 1.0 - DENIABLE_SHARE, "seed {seed}");
     }
 }
