@@ -21,3 +21,4 @@ mod rebuild;
 mod redis_clients;
 mod settings;
 mod transcripts;
+mod which;

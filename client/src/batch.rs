@@ -10,7 +10,7 @@ use crate::connection::{Effect, Request};
 use crate::{Answer, Client, Error, Reply, Result};
 
 /// Larger requests gain nothing, and hold up the calls behind them.
-const MAX_FRAME_BYTES: usize = 1 << 20;
+pub(crate) const MAX_FRAME_BYTES: usize = 1 << 20;
 /// A frame's length, its opcode and the length of its name.
 const HEADER_BYTES: usize = 2 * LENGTH_BYTES + 1;
 

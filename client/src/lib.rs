@@ -26,10 +26,11 @@ mod guard;
 #[cfg(feature = "filter")]
 mod local_copy;
 mod transfer;
+mod which;
 
 pub use maybed_protocol::{
     Answer, Answers, Counters, Error as ServerError, ErrorCode, FilterInfo, Hash, Kind, Layout,
-    ListRow, Options, Reply, Scheme, Seed, State, SyncMode, Ttl,
+    ListRow, Options, Reply, Scheme, Seed, State, SyncMode, Ttl, WhichRow,
 };
 
 pub use self::address::Address;
@@ -43,3 +44,4 @@ pub use self::guard::{Guard, GuardCounts};
 #[cfg(feature = "filter")]
 pub use self::local_copy::LocalCopy;
 pub use self::transfer::{Export, Import};
+pub use self::which::Which;

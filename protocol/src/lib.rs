@@ -17,6 +17,7 @@ mod reply;
 mod request;
 mod resp;
 mod text;
+mod which;
 
 pub use decoder::{Decoder, Fatal, Frame};
 pub use error::{Error, ErrorCode};
@@ -31,6 +32,7 @@ pub use request::{
     AfterRefusal, Expiry, ExpiryConditions, Family, IfMissing, KeyOp, KeyRequest, Request, Scan,
     Secret, WholeRequest,
 };
+pub use which::{MAX_WHICH_ANSWERS, MAX_WHICH_KEYS, WhichRow};
 
 /// The longest name that a filter may have.
 pub const MAX_NAME_BYTES: usize = 1024;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Error, Kind, SyncMode};
+use crate::{Error, Kind, SyncMode, WhichRow};
 
 /// The outcome of one request.
 #[derive(Clone, Debug, PartialEq)]
@@ -19,6 +19,10 @@ pub enum Reply {
     Info(Box<FilterInfo>),
     /// Filters, sorted by name.
     List(Vec<ListRow>),
+    /// Names of filters, sorted.
+    Names(Vec<Vec<u8>>),
+    /// Filters and their answers for the same keys, sorted by name.
+    Which(Vec<WhichRow>),
     /// A page of a scan.
     Page {
         /// Where the next page begins, or 0 after the last.

@@ -23,6 +23,9 @@ pub enum Request<'a> {
     CountFilters,
     /// Lists the filters whose names start with `prefix`, sorted by name.
     List { prefix: &'a [u8] },
+    /// Checks the keys in every filter whose name starts with `prefix`. Answers `Reply::Which`,
+    /// or with `names_only` the `Reply::Names` of the filters that may hold the one key.
+    Which { prefix: &'a [u8], keys: Keys<'a>, names_only: bool },
     /// Lists a page of names.
     Scan(Scan<'a>),
     /// Describes a filter without loading it.

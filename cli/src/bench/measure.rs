@@ -15,7 +15,7 @@ use super::wire::Command;
 use super::workload::{
     BATCH, BATCH_KEYS, Job, PROBE, STANDARD_CAPACITY, STREAM, Setup, Shape, Task, Workload,
 };
-use super::{Args, limits};
+use super::{Args, limits, which};
 
 const LARGEST_REQUEST_BYTES: usize = 16 << 20;
 /// The most keys to encode at once while loading.
@@ -97,7 +97,7 @@ impl<'a> Loaded<'a> {
         let Args { rounds, round_time, capacity, .. } = *self.args;
         let checked_keys = checked_keys(self.args);
         let new_keys = match task {
-            Task::Check(_) | Task::ProbeBesideLargestBatch => 0,
+            Task::Check(_) | Task::Which | Task::ProbeBesideLargestBatch => 0,
             Task::Add(_) => capacity / 50,
             Task::ProbeBesideLoad => capacity / 2 / rounds,
             Task::ProbeBesideSnapshot => capacity / 2,
@@ -116,6 +116,7 @@ impl<'a> Loaded<'a> {
                     play(target, [Lane::repeating(&checks(flow), flow)], round_time)
                 }
                 Task::Add(flow) => play(target, [Lane::once(&adds(flow), flow)], round_time),
+                Task::Which => which::round(author, round_time, round),
                 Task::ProbeBesideLoad => {
                     let (probes, adds) = (checks(PROBE), adds(STREAM));
                     let lanes = [Lane::repeating(&probes, PROBE), Lane::once(&adds, STREAM)];

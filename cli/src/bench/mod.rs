@@ -16,6 +16,7 @@ mod process;
 mod report;
 mod script;
 mod target;
+mod which;
 mod wire;
 mod workload;
 

@@ -73,6 +73,16 @@ impl Author<'_> {
         script
     }
 
+    /// A batch of loaded keys, and the filter that holds each.
+    pub fn batch_from_all_filters(&self, random: &mut fastrand::Rng) -> (Vec<Vec<u8>>, Vec<usize>) {
+        let draw = |_| {
+            let (number, mut key) = (random.u64(..self.shape.loaded_keys), self.blank_keys(1));
+            write_number(number, &mut key);
+            (key, (number / BATCH_KEYS % self.shape.filters) as usize)
+        };
+        (0..BATCH_KEYS).map(draw).unzip()
+    }
+
     fn empty_script(&self, keys_per_command: usize) -> Script {
         Script { bytes: Vec::new(), command_count: 0, keys_per_command, added: Vec::new() }
     }

@@ -38,6 +38,7 @@ pub enum Job {
 pub enum Task {
     Check(Flow),
     Add(Flow),
+    Which,
     ProbeBesideLoad,
     ProbeBesideLargestBatch,
     ProbeBesideSnapshot,
@@ -100,6 +101,7 @@ static WORKLOADS: &[Workload] = {
         row("grown-batch", "harder", On(Grown, Check(BATCH)), "batch on a filter at 100 times its capacity"),
         row("grown-pipeline", "harder", On(Grown, Check(PIPELINE)), "pipeline on that filter"),
         row("many-pipeline", "harder", On(Many, Check(PIPELINE)), "pipeline that changes among 1,000 filters at every command"),
+        row("which", "which", On(Many, Which), "asks all those filters about 1,000 keys a command, always in binary"),
         row("long-batch", "harder", On(LongKeys, Check(BATCH)), "batch with 100-byte keys"),
         row("long-pipeline", "harder", On(LongKeys, Check(PIPELINE)), "pipeline with 100-byte keys"),
         row("huge-batch", "harder", On(Huge, Check(BATCH)), "batch on a 1 GiB filter that holds the standard keys"),

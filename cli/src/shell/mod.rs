@@ -102,6 +102,8 @@ fn execute(client: &Client, words: &[Vec<u8>]) -> anyhow::Result<()> {
                 format!("{name} {} {} {} {}", row.prob, row.bytes, row.capacity, row.size)
             })
             .collect(),
+        Reply::Names(names) => names.iter().map(|name| escape_name(name).into_owned()).collect(),
+        Reply::Which(rows) => rows.iter().map(ToString::to_string).collect(),
         other => vec![format!("{other:?}")],
     };
     match lines.iter().try_for_each(|line| writeln!(io::stdout(), "{line}")) {

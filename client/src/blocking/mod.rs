@@ -28,7 +28,7 @@ use tokio::runtime::{Handle, Runtime};
 pub use self::filter::Filter;
 pub use self::guard::Guard;
 pub use self::transfer::{Export, Import};
-use crate::{Builder, Error, ListRow, Options, Reply, Result, Stats};
+use crate::{Builder, Error, ListRow, Options, Reply, Result, Stats, Which};
 
 /// A blocking [`crate::Client`]. Clones share one connection and the thread that serves it, and
 /// the calls of several threads are pipelined.
@@ -67,6 +67,8 @@ impl Client {
 
     waiting! { Client:
         fn list(prefix: impl AsRef<[u8]>) -> Vec<ListRow>;
+        fn which(prefix: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Vec<Vec<u8>>;
+        fn which_many(prefix: impl AsRef<[u8]>, keys: &[impl AsRef<[u8]>]) -> Which;
         fn stats() -> Stats;
         fn ping() -> ();
         fn flush() -> ();

@@ -54,6 +54,8 @@ mod tag {
     pub const LIST: u8 = 8;
     pub const TTL: u8 = 9;
     pub const BYTES: u8 = 10;
+    pub const NAMES: u8 = 11;
+    pub const WHICH: u8 = 12;
 }
 
 /// The length at `offset`, if all of it is there.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::tag;
-use crate::{Answer, Answers, Error, ErrorCode, FilterInfo, ListRow, Reply, Ttl};
+use crate::{Answer, Answers, Error, ErrorCode, FilterInfo, ListRow, Reply, Ttl, WhichRow};
 
 /// The reply that `body` holds, or `None` if it is not exactly one.
 #[inline]
@@ -25,6 +25,8 @@ pub(super) fn read_reply(body: &[u8]) -> Option<Reply> {
         tag::FIELDS => Reply::Fields(body.all(Reader::field)?),
         tag::INFO => Reply::Info(Box::new(FilterInfo::from_fields(body.all(Reader::field)?).ok()?)),
         tag::LIST => Reply::List(body.all(Reader::row)?),
+        tag::NAMES => Reply::Names(body.all(|body| body.string().map(<[u8]>::to_vec))?),
+        tag::WHICH => Reply::Which(body.all(Reader::which_row)?),
         tag::TTL if rest.is_empty() => Reply::Ttl(None),
         tag::TTL => {
             let remaining = Duration::from_millis(body.number()?);
@@ -53,6 +55,16 @@ impl<'a> Reader<'a> {
             bytes: self.number()?,
             capacity: self.number()?,
             size: self.number()?,
+        })
+    }
+
+    fn which_row(&mut self) -> Option<WhichRow> {
+        Some(WhichRow {
+            name: self.string()?.to_vec(),
+            state: self.text()?.parse().ok()?,
+            rate: f64::from_bits(self.number()?),
+            size: self.number()?,
+            bitmap: self.string()?.to_vec(),
         })
     }
 

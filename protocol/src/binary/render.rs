@@ -66,6 +66,19 @@ fn write_body(reply: &Reply, out: &mut Vec<u8>) {
                 write_numbers(&[row.prob.to_bits(), row.bytes, row.capacity, row.size], out);
             }
         }
+        Reply::Names(names) => {
+            out.push(tag::NAMES);
+            names.iter().for_each(|name| write_string(name, out));
+        }
+        Reply::Which(rows) => {
+            out.push(tag::WHICH);
+            for row in rows {
+                write_string(&row.name, out);
+                write_string(row.state.to_string().as_bytes(), out);
+                write_numbers(&[row.rate.to_bits(), row.size], out);
+                write_string(&row.bitmap, out);
+            }
+        }
         Reply::Ttl(ttl) => {
             out.push(tag::TTL);
             if let Some(ttl) = ttl {

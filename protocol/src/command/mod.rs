@@ -3,6 +3,7 @@
 
 mod arguments;
 mod table;
+mod which;
 mod whole;
 
 use self::arguments::Arguments;

@@ -85,6 +85,21 @@ pub(super) static COMMANDS: &[Command] = &[
         }),
     },
     Command {
+        name: "which",
+        alias: None,
+        usage: "PREFIX KEY",
+        help: "Lists the filters with that prefix that may hold the key.",
+        grammar: Grammar::Words(super::which::one),
+    },
+    Command {
+        name: "which-many",
+        alias: None,
+        usage: "PREFIX KEY...",
+        help: "Asks every filter with that prefix about several keys.\n\
+            A line a filter: name, state, rate, size, and a bitmap of its answers in hexadecimal.",
+        grammar: Grammar::Words(super::which::many),
+    },
+    Command {
         name: "info",
         alias: None,
         usage: "NAME",

@@ -34,6 +34,21 @@ fn write_reply(reply: &Reply, out: &mut Writer) {
                 [row.bytes, row.capacity, row.size].into_iter().for_each(|n| out.integer(n));
             }
         }
+        Reply::Names(names) => {
+            out.array(names.len());
+            names.iter().for_each(|name| out.string(name));
+        }
+        Reply::Which(rows) => {
+            out.array(rows.len());
+            for row in rows {
+                out.array(5);
+                out.string(&row.name);
+                out.string(row.state.to_string());
+                out.string(format!("{:?}", row.rate));
+                out.integer(row.size);
+                out.string(&row.bitmap);
+            }
+        }
         Reply::Ttl(None) => out.integer(-1),
         Reply::Ttl(Some(ttl)) => out.integer(ttl.remaining.as_millis().div_ceil(1000)),
         Reply::Error(_) | Reply::Answers(_) | Reply::Page { .. } | Reply::Many(_) => {

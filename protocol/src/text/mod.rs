@@ -6,6 +6,7 @@ mod scan;
 pub(crate) use self::render::{fatal, render};
 use crate::command::{self, Grammar, NameRule};
 use crate::form::Wire;
+use crate::name::is_word;
 use crate::{Error, Fatal, Form, Frame, Keys, MAX_COALESCED_COMMANDS, MAX_NAME_BYTES, Span};
 
 /// How far into a line decoding has come.
@@ -77,6 +78,11 @@ impl Decoder {
         {
             spans.truncate(2);
             spans[1] = Span::new(spans[1].start as usize, line.len());
+        }
+        // As for `check`, the key is the rest of the line.
+        if spans.len() > 2 && Keys::new(input, spans).get(0).is_some_and(|w| is_word(w, "which")) {
+            spans.truncate(3);
+            spans[2] = Span::new(spans[1].end as usize + 1, line.len());
         }
         let (request, shape) = command::parse(Keys::new(input, spans), NameRule::Bloomd);
         Ok(Some(Frame { consumed, request, form: Form(Wire::Text(shape)) }))

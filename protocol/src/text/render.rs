@@ -1,8 +1,10 @@
 //! Replies as bloomd words them.
 
+use std::borrow::Cow;
+
 use crate::answer_words::AnswerWords;
 use crate::command::{Shape, is_bloomd_complaint};
-use crate::{Answers, Error, ErrorCode, Fatal, ListRow, Reply, escape_name};
+use crate::{Answers, Error, ErrorCode, Fatal, ListRow, Reply, WhichRow, escape_name};
 
 const ON_LINES: AnswerWords = AnswerWords::new(b"No\n", b"Yes\n");
 const ON_ONE_LINE: AnswerWords = AnswerWords::new(b"No ", b"Yes ");
@@ -31,6 +33,8 @@ fn write_reply(reply: &Reply, out: &mut Vec<u8>) {
         Reply::Info(info) => write_fields(&info.to_fields(), out),
         Reply::Fields(fields) => write_fields(fields, out),
         Reply::List(rows) => write_block(rows.iter().map(list_line), out),
+        Reply::Names(names) => write_block(names.iter().map(|name| name_line(name)), out),
+        Reply::Which(rows) => write_block(rows.iter().map(WhichRow::to_string), out),
         Reply::Ttl(None) => write_line("-1", out),
         Reply::Ttl(Some(ttl)) => {
             write_line(itoa::Buffer::new().format(ttl.remaining.as_millis().div_ceil(1000)), out);
@@ -79,6 +83,11 @@ fn write_error(error: &Error, out: &mut Vec<u8>) {
 fn list_line(row: &ListRow) -> String {
     let ListRow { name, prob, bytes, capacity, size } = row;
     format!("{} {prob:.6} {bytes} {capacity} {size}", escape_name(name))
+}
+
+/// A filter called END must not end the block.
+fn name_line(name: &[u8]) -> Cow<'_, str> {
+    if name == b"END" { r"\x45ND".into() } else { escape_name(name) }
 }
 
 /// Several of bloomd's clients fail on a line that is not exactly two words.

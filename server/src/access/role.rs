@@ -42,6 +42,7 @@ fn least_role(request: &Request) -> Role {
         Request::CountExisting { .. }
         | Request::CountFilters
         | Request::List { .. }
+        | Request::Which { .. }
         | Request::Scan(_)
         | Request::Info { .. }
         | Request::Ttl { .. }

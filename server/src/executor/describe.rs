@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use maybed_analysis::HitCounts;
 use maybed_protocol::{
-    Error, ErrorCode, FilterInfo, Keys, Kind, ListRow, Options, Reply, Scan, Ttl, escape_name,
-    format_duration, glob_matches,
+    Error, ErrorCode, FilterInfo, Keys, Kind, ListRow, Options, Reply, Scan, State, Ttl,
+    escape_name, format_duration, glob_matches,
 };
 
 use super::stalls::COMMAND_WORK;
@@ -63,6 +64,9 @@ impl Executor<'_> {
             .collect();
         details.extend(removes.then(|| field("removed", found.summary.removed)));
         details.extend(cuckoo.then(|| field("buckets", found.summary.buckets)));
+        details.extend(precision(found).map(|share| field("precision", format!("{share:.3}"))));
+        let loading_checks = Some(found.loading_checks).filter(|count| *count > 0);
+        details.extend(loading_checks.map(|count| field("loading_checks", count)));
         let ttl = found.listing.expires_at_ms.map(|at_ms| self.ttl_until(at_ms));
         details.extend(ttl.map(|ttl| field("ttl", format_duration(ttl.remaining))));
         details.extend(found.listing.rebuild.as_ref().map(|link| match link {
@@ -175,13 +179,13 @@ impl Executor<'_> {
     }
 
     /// `cheap` says that `look` spends little on each filter.
-    async fn with_page(
+    pub(super) async fn with_page<T>(
         &mut self,
         cursor: u64,
         count: usize,
         cheap: bool,
-        look: impl FnOnce(Page, Option<u64>) -> Reply,
-    ) -> Reply {
+        look: impl FnOnce(Page, Option<u64>) -> T,
+    ) -> T {
         let store = &self.shared.store;
         let filters = count.min(store.filter_count());
         self.pace(filters.min(MAX_QUICK_FILTERS) * 8).await;
@@ -191,6 +195,15 @@ impl Executor<'_> {
         };
         if cheap && filters <= MAX_QUICK_FILTERS { work() } else { self.slowly(work).await }
     }
+}
+
+/// The share of Yes answers that were true, once the ready filter has had enough checks.
+fn precision(found: &Description) -> Option<f64> {
+    let hits = found.counters.check_hits.saturating_sub(found.loading_checks);
+    let checks = hits + found.counters.check_misses;
+    HitCounts { checks, hits, rate: found.summary.rate }
+        .precision()
+        .filter(|_| found.state == State::Ready)
 }
 
 pub fn field(name: &str, value: impl ToString) -> (String, String) {

@@ -10,9 +10,9 @@ use super::stalls::Stalls;
 use crate::store::{Stop, Target};
 
 /// The most keys that are handled under one taking of a filter's lock.
-const RUN_KEYS: usize = 1024;
+pub(super) const RUN_KEYS: usize = 1024;
 /// What a run costs besides its keys, in keys.
-const RUN_WORK: usize = 8;
+pub(super) const RUN_WORK: usize = 8;
 
 impl Executor<'_> {
     pub(super) async fn keys(&mut self, request: &KeyRequest<'_>) -> Result<Reply, Error> {

@@ -6,6 +6,7 @@ mod keys;
 mod names;
 mod options;
 mod stalls;
+mod which;
 mod whole;
 
 use std::sync::Arc;
@@ -158,6 +159,9 @@ impl<'a> Executor<'a> {
             Request::Info { name } => self.info(name).await,
             Request::Ttl { name } => self.ttl(name).await,
             Request::List { prefix } => Ok(self.list(prefix).await),
+            Request::Which { prefix, keys, names_only } => {
+                self.which(prefix, keys, names_only).await
+            }
             Request::Scan(ref scan) => Ok(self.scan(scan).await),
             Request::CountFilters => Ok(self.count_filters().await),
             Request::CountExisting { names } => self.count_existing(names).await,

@@ -180,6 +180,7 @@ pub fn names_of<'a>(request: &Request<'a>, found: &mut impl FnMut(&'a [u8])) {
         Request::DropAll
         | Request::CountFilters
         | Request::List { .. }
+        | Request::Which { .. }
         | Request::Scan(_)
         | Request::Flush { name: None }
         | Request::FlushLater

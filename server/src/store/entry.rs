@@ -80,6 +80,8 @@ pub struct Damage {
 #[derive(Default)]
 pub struct Traffic {
     pub checks: Tally,
+    /// Those of the checks that got Yes only because the filter was loading.
+    pub loading_checks: AtomicU64,
     pub adds: Tally,
     pub page_ins: AtomicU64,
     pub page_outs: AtomicU64,

@@ -6,6 +6,7 @@
 use std::cell::RefCell;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use maybed_filter::{Change, Digest, Refusal};
 use maybed_protocol::{Answer, Family, Keys, SyncMode};
@@ -35,6 +36,11 @@ pub struct Target<'a> {
 impl<'a> Target<'a> {
     pub fn new(name: &'a [u8], family: Option<Family>) -> Self {
         Self { name, family, entry: None, forwarded: None, ticket: Ticket::default() }
+    }
+
+    /// A filter that has been found already. The name matters only once that is dropped.
+    pub(super) fn bound(name: &'a [u8], entry: &Arc<Entry>) -> Self {
+        Self { entry: Some(entry.clone()), ..Self::new(name, None) }
     }
 }
 
@@ -73,6 +79,7 @@ impl Store {
                 match &state.body {
                     Body::Loaded(_) | Body::Unloaded(_) if state.listing.loading => {
                         answers.resize(keys.len(), true);
+                        entry.traffic.loading_checks.fetch_add(keys.len() as u64, Relaxed);
                     }
                     Body::Loaded(filter) => {
                         filter.check(keys.iter(), entry.filter_time_ms(&self.clock), answers);

@@ -1,6 +1,7 @@
 //! Telling which filters there are and what they are like, without paging any in.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use maybed_filter::Summary;
 use maybed_protocol::{Counters, State, SyncMode};
@@ -18,6 +19,7 @@ pub struct Description {
     pub loaded: bool,
     pub sync: Option<SyncMode>,
     pub counters: Counters,
+    pub loading_checks: u64,
     pub saved: Option<Saved>,
     pub snapshot_failed: bool,
 }
@@ -79,6 +81,7 @@ impl Store {
             loaded: matches!(state.body, Body::Loaded(_)),
             sync: self.sync_mode(entry.definition.durability),
             counters: entry.traffic.counters(),
+            loading_checks: entry.traffic.loading_checks.load(Relaxed),
             saved: state.saved,
             snapshot_failed: state.snapshot_failed,
         }

@@ -24,6 +24,7 @@ mod signal;
 mod snapshot;
 mod transfers;
 mod upkeep;
+mod which;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -45,6 +46,7 @@ use self::registry::Registry;
 use self::signal::Signal;
 pub use self::transfers::Arrival;
 pub use self::upkeep::Upkeep;
+pub use self::which::KeyRun;
 use crate::clock::Clock;
 use crate::storage::disk::Disk;
 use crate::storage::log::{Log, Ticket};
