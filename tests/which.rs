@@ -123,8 +123,9 @@ fn filters_that_do_not_fit_in_memory_together_are_paged_in_once_each() {
     }
     let client = Client::connect(server.address()).unwrap();
     let rows = client.which_many("f", &Vec::from_iter((0..5000).map(key))).unwrap().rows;
-    for index in 0..10 {
-        assert!((0..5000).all(|key| rows[index].is_yes(key) == (key == index)));
+    assert_eq!(rows.len(), 10);
+    for (index, row) in rows.iter().enumerate() {
+        assert!((0..5000).all(|key| row.is_yes(key) == (key == index)));
         assert_eq!(text.info(&format!("f{index}"), "page_ins"), "1");
     }
     assert!(client.stats().unwrap().number("memory_bytes").unwrap() <= 16 << 20);

@@ -215,3 +215,21 @@ fn audit_flags_visited_sites_and_keeps_its_error_rate() {
         assert!(still_exposed <= 1.0 - DENIABLE_SHARE, "seed {seed}");
     }
 }
+
+#[test]
+fn a_few_visits_to_a_large_site_are_hidden_at_the_deniable_rate() {
+    const SITE_PAGES: u64 = 400;
+    let mut community = Community::new(0);
+    for visits in [2, 5, 12] {
+        let audit_at = |rate, hits| {
+            audit(&Filter::new("me", rate, None).unwrap(), SITE_PAGES, hits, 0.05).unwrap()
+        };
+        let raised = audit_at(0.0, visits).deniable_rate.unwrap();
+        let site: Vec<bool> = (0..SITE_PAGES).map(|page| page < visits).collect();
+        let mut hits = || community.publish(&site, raised).yes.iter().filter(|&&yes| yes).count();
+        let exposed = (0..2000).filter(|_| audit_at(raised, hits() as u64).exposed).count();
+        println!("{visits} visits: exposed at {raised} in {exposed} of 2000");
+        // One in ten, with three standard errors to spare; far fewer would mean wasted noise.
+        assert!((80..=240).contains(&exposed), "{visits} visits");
+    }
+}
