@@ -6,7 +6,7 @@ use maybed_client::State;
 
 use crate::filter_name::FilterName;
 use crate::key_input::{self, Strings};
-use crate::{connect, output};
+use crate::{filter_file, output, place};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,7 +20,7 @@ pub struct Args {
     selection: Selection,
 
     #[command(flatten)]
-    server: connect::Args,
+    place: place::Args,
 }
 
 #[derive(clap::Args, Clone, Copy)]
@@ -40,18 +40,29 @@ struct Selection {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let client = args.server.connect()?;
-    let filter = client.filter(&args.name);
-    if filter.info()?.state == State::Loading {
-        output::remark(format_args!("{} is still loading, so every key gets Yes", args.name));
+    let Args { name, input, selection, place } = args;
+    let mut printer = Printer { out: output::stdout(), selection, begun: false };
+    if place.offline {
+        let filter = filter_file::load(name.as_path(), &filter_file::budget())?;
+        for batch in input.batches() {
+            let (keys, mut answers) = (batch?.keys, Vec::new());
+            filter.check(keys.iter(), filter_file::now_ms(), &mut answers);
+            printer.print(&keys, &answers)?;
+        }
+    } else {
+        place.on_server(&name, |client| {
+            let filter = client.filter(&name);
+            if filter.info()?.state == State::Loading {
+                output::remark(format_args!("{name} is still loading, so every key gets Yes"));
+            }
+            let filter = filter.as_async().clone();
+            input.batches().overlap(
+                client,
+                move |keys| filter.check_many(keys.iter()),
+                |keys, answers| Ok(printer.print(keys, answers)?),
+            )
+        })?;
     }
-    let filter = filter.as_async().clone();
-    let mut printer = Printer { out: output::stdout(), selection: args.selection, begun: false };
-    args.input.batches().overlap(
-        &client,
-        move |keys| filter.check_many(keys.iter()),
-        |keys, answers| Ok(printer.print(keys, answers)?),
-    )?;
     Ok(printer.finish()?)
 }
 

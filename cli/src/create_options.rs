@@ -105,7 +105,7 @@ pub fn parse_count(text: &str) -> Result<u64, &'static str> {
 }
 
 /// Lists the words in help and completions.
-fn one_of<T>(words: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+pub fn one_of<T>(words: &'static [&'static str]) -> impl TypedValueParser<Value = T>
 where
     T: FromStr<Err = Error> + Clone + Send + Sync + 'static,
 {

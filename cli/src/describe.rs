@@ -1,12 +1,14 @@
 //! `maybed list`, `info` and `stats`.
 
-use anyhow::bail;
+use std::path::Path;
+
+use anyhow::{Context, bail};
 use maybed_client::blocking::Client;
 use maybed_client::{ErrorCode, FilterInfo, Options};
 
-use crate::connect;
 use crate::filter_name::FilterName;
 use crate::output::{Cell, Format};
+use crate::{connect, filter_file, place};
 
 /// How many filters are asked about in one round trip.
 const INFOS_IN_FLIGHT: usize = 1024;
@@ -26,7 +28,10 @@ pub struct InfoArgs {
     name: FilterName,
 
     #[command(flatten)]
-    common: StatsArgs,
+    format: Format,
+
+    #[command(flatten)]
+    place: place::Args,
 }
 
 #[derive(clap::Args)]
@@ -58,8 +63,34 @@ pub fn list(args: &ListArgs) -> anyhow::Result<()> {
 }
 
 pub fn info(args: &InfoArgs) -> anyhow::Result<()> {
-    let info = args.common.server.connect()?.filter(&args.name).info()?;
-    Ok(args.common.format.record(&info_fields(&args.name, &info))?)
+    if args.place.offline {
+        return file_info(args.name.as_path(), args.format);
+    }
+    let info =
+        args.place.on_server(&args.name, |client| Ok(client.filter(&args.name).info()?))?;
+    Ok(args.format.record(&info_fields(&args.name, &info))?)
+}
+
+/// It reads the whole file, and so also checks it.
+fn file_info(path: &Path, format: Format) -> anyhow::Result<()> {
+    let budget = filter_file::budget();
+    let file = filter_file::open(path, &budget)?;
+    let mut fields = vec![("format", Cell::text(format!("{:?}", file.format()).to_lowercase()))];
+    let filter = file.load(&budget).with_context(|| filter_file::shown(path))?;
+    let summary = filter.summary(filter_file::now_ms());
+    fields.extend([
+        ("size", Cell::count(summary.size)),
+        ("capacity", Cell::count(summary.capacity)),
+        ("rate", Cell::real(summary.rate)),
+        ("fill", Cell::real(summary.fill)),
+        ("bytes", Cell::bytes(summary.bytes)),
+        ("layers", Cell::count(summary.layers.into())),
+    ]);
+    let options = maybed_server::options_from_settings(filter.settings());
+    let words = Options { capacity: None, ..options }.to_words();
+    let settings = words.iter().filter_map(|word| word.split_once('='));
+    fields.extend(settings.map(|(name, word)| field(name, word)));
+    Ok(format.record(&fields)?)
 }
 
 pub fn stats(args: &StatsArgs) -> anyhow::Result<()> {

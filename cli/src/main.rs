@@ -7,13 +7,16 @@ mod connect;
 mod create_options;
 mod dedupe;
 mod describe;
+mod filter_file;
 mod filter_name;
 mod inspect;
 mod key_file;
 mod key_input;
 mod load;
 mod manage;
+mod moving;
 mod output;
+mod place;
 mod rebuild;
 mod serve;
 mod shell;
@@ -55,7 +58,7 @@ enum Command {
     /// Describe a filter
     Info(describe::InfoArgs),
     /// End a filter's loading state
-    Ready(manage::Target),
+    Ready(manage::ReadyArgs),
     /// Begin to rebuild a filter while it stays in use
     Rebuild(rebuild::Args),
     /// Replace a filter with its rebuild
@@ -74,6 +77,8 @@ enum Command {
     Flush(manage::FlushArgs),
     /// Put a filter out of memory until it is next used
     Close(manage::Target),
+    #[command(flatten)]
+    Moving(moving::Command),
     /// Show the server's counters and limits
     Stats(describe::StatsArgs),
     /// Succeed if the server answers
@@ -106,7 +111,7 @@ fn main() -> ExitCode {
         Command::Dedupe(args) => dedupe::run(args),
         Command::List(args) => describe::list(&args),
         Command::Info(args) => describe::info(&args),
-        Command::Ready(target) => target.call(Filter::ready),
+        Command::Ready(args) => manage::ready(&args),
         Command::Rebuild(args) => rebuild::rebuild(&args),
         Command::Promote(target) => rebuild::promote(&target),
         Command::Reset(target) => target.call(Filter::reset),
@@ -116,6 +121,7 @@ fn main() -> ExitCode {
         Command::Drop(target) => target.call(Filter::delete),
         Command::Flush(args) => manage::flush(&args),
         Command::Close(target) => target.call(Filter::close),
+        Command::Moving(command) => moving::run(&command),
         Command::Stats(args) => describe::stats(&args),
         Command::Ping(server) => manage::ping(&server),
         Command::Shell(server) => shell::run(&server),

@@ -1,12 +1,13 @@
-//! The commands that are one call to the server. They print nothing when they succeed.
+//! The commands that are one call to the server. Most print nothing when they succeed.
 
 use std::time::Duration;
 
+use maybed_client::State;
 use maybed_client::blocking::Filter;
 
 use crate::create_options::CreateOptions;
 use crate::filter_name::FilterName;
-use crate::{connect, output};
+use crate::{connect, describe, output};
 
 #[derive(clap::Args)]
 pub struct Target {
@@ -65,6 +66,20 @@ pub struct FlushArgs {
     server: connect::Args,
 }
 
+#[derive(clap::Args)]
+pub struct ReadyArgs {
+    /// The filter
+    #[arg(required_unless_present = "all")]
+    name: Option<FilterName>,
+
+    /// Every loading filter but the rebuilds, as after a restore. Prints their names
+    #[arg(long, conflicts_with = "name")]
+    all: bool,
+
+    #[command(flatten)]
+    server: connect::Args,
+}
+
 impl Target {
     pub fn call(
         &self,
@@ -83,6 +98,17 @@ pub fn create(args: &CreateArgs) -> anyhow::Result<()> {
         false => client.create(name, &options)?,
     };
     Ok(())
+}
+
+pub fn ready(args: &ReadyArgs) -> anyhow::Result<()> {
+    let client = args.server.connect()?;
+    if let Some(name) = &args.name {
+        return Ok(client.filter(name).ready()?);
+    }
+    let mut filters = describe::describe_all(&client, b"")?;
+    filters.retain(|(_, info)| info.state == State::Loading && info.detail("rebuild_of").is_none());
+    filters.iter().try_for_each(|(name, _)| client.filter(name).ready())?;
+    Ok(filters.iter().try_for_each(|(name, _)| output::print_line(name))?)
 }
 
 pub fn rename(args: &RenameArgs) -> anyhow::Result<()> {

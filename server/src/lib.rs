@@ -26,7 +26,7 @@ mod store;
 
 pub use access::{Password, PasswordSource};
 pub use config::{Config, ConfigError, LogFormat, SETTINGS, Setting, Sources};
-pub use executor::settings_from_options;
+pub use executor::{options_from_settings, settings_from_options};
 pub use server::{Credentials, Server, ServerError};
 pub use storage::backup::Backup;
 pub use storage::inspect::{Report, repair, verify};

@@ -4,6 +4,8 @@ mod access;
 mod filters;
 mod keys;
 mod load;
+mod moving;
+mod offline;
 
 use std::io::Write;
 use std::process::{Child, Command, Stdio};

@@ -116,7 +116,7 @@ impl Destination {
 
 /// A filter that can grow gets a quarter more room than its keys need, so that the next add does
 /// not triple its memory.
-fn sized(asked: &Options, expected: Option<u64>) -> Options {
+pub fn sized(asked: &Options, expected: Option<u64>) -> Options {
     let fitting = expected.map(|keys| match asked.bits.is_some() || asked.grow == Some(0) {
         true => keys.max(1),
         false => (keys + keys / 4).max(MIN_CAPACITY),

@@ -14,6 +14,7 @@ use maybed_client::blocking::Client;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::destination::Destination;
+pub use self::destination::sized;
 use crate::change::{Tally, count_of_keys};
 use crate::connect;
 use crate::create_options::CreateOptions;
@@ -59,11 +60,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let start = Instant::now();
     let client = args.server.connect()?;
     // Reading the files twice also finds their faults before anything is changed.
-    let mut expected = Some(0);
-    for file in &args.files {
-        let count = KeyReader::count(file, &args.reading)?;
-        expected = expected.zip(count).map(|(sum, count)| sum + count);
-    }
+    let expected = count_keys(&args.files, &args.reading)?;
     let destination = Destination::open(&client, args, expected)?;
     let progress = progress_bar(expected)?;
     let advice = destination.advice();
@@ -88,6 +85,15 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
     let keys = count_of_keys(tally.keys);
     Ok(output::print_line(format_args!("{name}: {keys}, {} new, in {seconds:.1} s", tally.yes))?)
+}
+
+/// The keys in all the files, unless one of them can be read only once.
+pub fn count_keys(files: &[PathBuf], reading: &key_file::Args) -> anyhow::Result<Option<u64>> {
+    let mut total = Some(0);
+    for file in files {
+        total = total.zip(KeyReader::count(file, reading)?).map(|(sum, count)| sum + count);
+    }
+    Ok(total)
 }
 
 fn send(

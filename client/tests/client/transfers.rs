@@ -48,7 +48,6 @@ fn an_import_counts_only_once_it_is_finished_at_its_announced_length() {
     assert_eq!(copy.check_many(["ant", "bee"]).unwrap(), [true, false]);
 }
 
-#[cfg(feature = "filter")]
 #[test]
 fn a_local_copy_answers_as_the_server_did_and_knows_its_age() {
     let (server, _directory) = start();

@@ -167,7 +167,7 @@ fn decode(body: &[u8], plain_bytes: usize) -> Option<Vec<u8>> {
     coder.is_empty().then_some(block)
 }
 
-/// No byte's chance is 0, so a block is never under a 1,500th of its plain length.
+/// The coder needs every byte's chance to be above 0, and their sum to be exact.
 fn frequencies(block: &[u8]) -> Option<Frequencies> {
     let mut counts = [0_u64; 9];
     for byte in block {

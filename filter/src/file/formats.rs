@@ -69,9 +69,15 @@ impl<'a> PlainFile<'a> {
     }
 
     /// Writes the whole plain file while checking it. After an error, discard what was written.
-    pub fn copy_to(self, out: &mut impl Write) -> Result<(), FileError> {
+    pub fn copy_to(mut self, out: &mut impl Write) -> Result<(), FileError> {
         out.write_all(&self.header_bytes).map_err(FileError::Io)?;
-        self.header.verify(&mut Tee { input: self.rest, out }).map_err(unwrapped)
+        let left_bytes = self.header.file_bytes() - self.header_bytes.len() as u64;
+        let input = self.rest.by_ref().take(left_bytes);
+        self.header.verify(&mut Tee { input, out }).map_err(unwrapped)?;
+        match self.rest.read(&mut [0]).map_err(FileError::Io).map_err(unwrapped)? {
+            0 => Ok(()),
+            _ => Err(FileError::Damaged("more follows its end".into())),
+        }
     }
 
     fn of(format: FileFormat, mut plain: Box<dyn Read + 'a>) -> Result<Self, FileError> {

@@ -59,20 +59,26 @@ pub fn new_filter(options: &Options, config: &Config, now_ms: u64) -> Result<New
     })
 }
 
-/// The options that would make such a filter again. A secret seed shows as `Random`.
+/// The options that would make such a filter again.
 pub fn options_of(definition: &Definition) -> Options {
-    let settings = &definition.settings;
+    Options {
+        in_memory: Some(definition.durability == Durability::Memory),
+        sync: match definition.durability {
+            Durability::Disk => Some(SyncMode::Disk),
+            Durability::Os => Some(SyncMode::Os),
+            Durability::ServerDefault | Durability::Memory => None,
+        },
+        ..options_from_settings(&definition.settings)
+    }
+}
+
+/// The inverse of [`settings_from_options`]. A secret seed shows as `Random`.
+pub fn options_from_settings(settings: &Settings) -> Options {
     let mut options = Options {
         capacity: Some(settings.capacity),
         prob: Some(settings.prob),
         grow: Some(settings.growth),
-        in_memory: Some(definition.durability == Durability::Memory),
         ..Options::default()
-    };
-    options.sync = match definition.durability {
-        Durability::Disk => Some(SyncMode::Disk),
-        Durability::Os => Some(SyncMode::Os),
-        Durability::ServerDefault | Durability::Memory => None,
     };
     (options.hash, options.seed) = match settings.hasher {
         Hasher::Xxh3 { seed, secret: false } => (Some(Hash::Xxh3), Some(Seed::Fixed(seed))),

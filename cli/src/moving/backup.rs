@@ -1,0 +1,60 @@
+//! `maybed backup`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use maybed_client::blocking::{Export, Filter};
+use maybed_client::{ErrorCode, FilterInfo, State, Ttl};
+use maybed_server::Backup;
+
+use crate::filter_file::shown;
+use crate::filter_name::FilterName;
+use crate::{connect, output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A directory that is empty or does not exist
+    dir: PathBuf,
+
+    #[command(flatten)]
+    server: connect::Args,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let (client, dir) = (args.server.connect()?, shown(&args.dir));
+    let rows = client.list("")?;
+    let mut backup =
+        Backup::create(&args.dir).with_context(|| format!("cannot back up to {dir}"))?;
+    let unfinished = || format!("the backup in {dir} is unfinished; remove it and try again");
+    let (mut copied, mut damaged) = (0, 0);
+    for name in rows.into_iter().map(|row| FilterName(row.name)) {
+        let (info, ttl, mut export) = match begin(&client.filter(&name)) {
+            Err(error) if error.code() == Some(ErrorCode::NoSuchFilter) => {
+                output::remark(format_args!("{name} was dropped or renamed meanwhile"));
+                continue;
+            }
+            Err(error) if error.code() == Some(ErrorCode::Damaged) => {
+                output::remark(format_args!("{name} is left out: {error}"));
+                damaged += 1;
+                continue;
+            }
+            begun => begun.context(name.to_string()).with_context(unfinished)?,
+        };
+        let added = backup.add(&name.0, &info, ttl, &mut export);
+        added.context(name.to_string()).with_context(unfinished)?;
+        copied += 1;
+        if info.state == State::Loading {
+            output::remark(format_args!("{name} was still loading, so it lacks older keys too"));
+        }
+    }
+    backup.finish().with_context(unfinished)?;
+    ensure!(damaged == 0, "the backup in {dir} has all filters but the damaged ones named above");
+    let filters = if copied == 1 { "filter" } else { "filters" };
+    Ok(output::print_line(format_args!(
+        "{dir}: {copied} {filters}, which a server will hold as loading until `maybed ready --all`"
+    ))?)
+}
+
+fn begin(filter: &Filter) -> maybed_client::Result<(FilterInfo, Option<Ttl>, Export)> {
+    Ok((filter.info()?, filter.ttl()?, filter.export_even_if_loading()?))
+}
