@@ -1,0 +1,100 @@
+/** Reads and checks the JSON document. In doubt it throws, since a wrong No is worse. */
+
+import { createCRC32 } from "hash-wasm";
+
+import { LAYOUTS, LINE_BITS, MULTIPLIERS, type Layer } from "./layer.js";
+
+const VERSION = 1;
+const HASH = "xxh3-128";
+const MAX_PROBES = 64;
+
+/** Why a document was refused. */
+export class FilterError extends Error {
+  override name = "FilterError";
+}
+
+export interface Contents {
+  seed: bigint;
+  prob: number;
+  size: number;
+  layers: Layer[];
+}
+
+export async function readDocument(source: string | object): Promise<Contents> {
+  const document = fieldsOf(typeof source === "string" ? parse(source) : source);
+  const { format, version, hash, seed, prob, layers: entries } = document;
+  expect(format === "maybed-bloom", "this is not the JSON of a maybed filter");
+  expect(version === VERSION, `this package reads only version ${VERSION} of the document`);
+  expect(hash === HASH, "this package checks only filters with hash=xxh3");
+  const layout = LAYOUTS.find((name) => name === document.layout);
+  expect(layout !== undefined, "the filter's layout is unknown");
+  expect(
+    typeof seed === "string" && /^\d{1,20}$/.test(seed) && BigInt(seed) < 1n << 64n,
+    "the filter's seed is not a 64-bit number in a string",
+  );
+  expect(typeof prob === "number", "the filter has no prob");
+  expect(Array.isArray(entries) && entries.length > 0, "the filter has no layers");
+
+  const layers = entries.map((entry) => readLayer(entry, layout));
+  const crc32 = await checksum(`${hash} ${seed} ${layout}`, layers);
+  expect(document.crc32 === crc32, "the filter fails its checksum");
+  const size = layers.reduce((sum, layer) => sum + layer.size, 0);
+  return { seed: BigInt(seed), prob, size, layers };
+}
+
+function readLayer(entry: unknown, layout: Layer["layout"]): Layer & { size: number } {
+  const { bits, hashes, probes, size, words } = fieldsOf(entry);
+  expect(
+    isCount(bits) && isCount(hashes) && isCount(probes) && isCount(size),
+    "a layer lacks its bits, hashes, probes or size",
+  );
+  const unitBits = { lines: LINE_BITS, standard: 1, partitioned: probes }[layout];
+  const mostHashes = probes * (layout === "lines" ? MULTIPLIERS.length : 1);
+  expect(
+    bits > 0 && bits % unitBits === 0 && probes <= MAX_PROBES,
+    "a layer's bits do not fit its layout",
+  );
+  expect(
+    hashes > 0 && hashes <= mostHashes && hashes % probes === 0,
+    "a layer's hashes do not fit its probes",
+  );
+  expect(
+    Array.isArray(words) && words.length === Math.ceil(bits / 32) && words.every(isWord),
+    "a layer's words do not fit its bits",
+  );
+  return { layout, bits, hashes, probes, size, words: Uint32Array.from(words) };
+}
+
+async function checksum(settings: string, layers: Layer[]): Promise<number> {
+  const crc = (await createCRC32()).init().update(settings);
+  for (const { bits, hashes, probes, words } of layers) {
+    crc.update(` ${bits} ${hashes} ${probes} `).update(words);
+  }
+  return Number.parseInt(crc.digest("hex"), 16);
+}
+
+function parse(text: string): unknown {
+  try {
+    return JSON.parse(text.replace(/^\uFEFF/, ""));
+  } catch (cause) {
+    throw new FilterError("the filter is cut short, or was not exported with --format json", {
+      cause,
+    });
+  }
+}
+
+function fieldsOf(value: unknown): Record<string, unknown> {
+  return typeof value === "object" && value !== null ? (value as Record<string, unknown>) : {};
+}
+
+function isCount(value: unknown): value is number {
+  return typeof value === "number" && Number.isSafeInteger(value) && value >= 0;
+}
+
+function isWord(value: unknown): value is number {
+  return isCount(value) && value < 2 ** 32;
+}
+
+function expect(condition: boolean, fault: string): asserts condition {
+  if (!condition) throw new FilterError(fault);
+}

@@ -1,0 +1,47 @@
+import assert from "node:assert/strict";
+import { test } from "node:test";
+
+import { Filter } from "maybed";
+
+import { addedCount, cases, keys, made } from "./cases.js";
+
+for (const { name, text, answers } of cases) {
+  test(`Node agrees with Rust: ${name}`, async () => {
+    const filter = await Filter.load(text);
+    assert.deepEqual(keys.map((key) => filter.has(key)), answers);
+    assert.ok(answers.indexOf(false) >= addedCount);
+    assert.equal(answers.includes(true, addedCount), !name.startsWith("precise"));
+    assert.equal(JSON.parse(text).layers.length > 1, /grown|merged/.test(name));
+  });
+}
+
+test("a parsed document, a byte order mark and keys as bytes work alike", async () => {
+  const { text, answers } = cases[0];
+  for (const document of [JSON.parse(text), `\uFEFF${text}`]) {
+    const filter = await Filter.load(document);
+    assert.deepEqual(keys.map((key) => filter.has(Buffer.from(key))), answers);
+  }
+});
+
+test("a cut, altered or oversized document is refused with the cause", async () => {
+  const { text } = cases[0];
+  const altered = (change) => {
+    const document = JSON.parse(text);
+    change(document, document.layers[0]);
+    return document;
+  };
+  for (const [document, message] of [
+    [text.slice(0, -20), /cut short/],
+    ["null", /not the JSON of a maybed filter/],
+    [altered((whole) => (whole.version = 2)), /only version 1/],
+    [altered((whole) => (whole.seed = "1")), /checksum/],
+    [altered((whole) => (whole.layers = [])), /no layers/],
+    [altered((_, layer) => layer.words.reverse()), /checksum/],
+    [altered((_, layer) => (layer.words[0] = -1)), /words do not fit/],
+    [altered((_, layer) => (layer.bits = 2 ** 50)), /words do not fit/],
+    [altered((_, layer) => (layer.probes = 0)), /hashes do not fit/],
+    [made("build out --from added --hash siphash --format json").text, /hash=xxh3/],
+  ]) {
+    await assert.rejects(Filter.load(document), { name: "FilterError", message });
+  }
+});
