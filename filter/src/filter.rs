@@ -44,6 +44,11 @@ pub enum Refusal {
     NoRemoval,
 }
 
+/// Digests cannot be looked up in foreign layers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("the filter has layers from bloomd or RedisBloom, which need the keys themselves")]
+pub struct NeedsKeys;
+
 /// A filter's figures, found without reading its bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
@@ -94,17 +99,34 @@ impl Filter {
         now_ms: u64,
         answers: &mut Vec<bool>,
     ) {
+        if self.has_foreign_layers() {
+            return self.check_adopted(&mut keys.fuse(), answers);
+        }
         let hasher = self.settings.hasher;
         self.check_each(Digests { keys: keys.fuse(), hasher }, now_ms, answers);
     }
 
     /// [`Self::check`] for keys already hashed with this filter's hasher.
-    pub fn check_digests(&self, digests: &[Digest], now_ms: u64, answers: &mut Vec<bool>) {
+    pub fn check_digests(
+        &self,
+        digests: &[Digest],
+        now_ms: u64,
+        answers: &mut Vec<bool>,
+    ) -> Result<(), NeedsKeys> {
+        if self.has_foreign_layers() {
+            return Err(NeedsKeys);
+        }
         self.check_each(digests.iter().copied(), now_ms, answers);
+        Ok(())
     }
 
     /// An upper bound on the copies of `key`; 0 or 1 where the kind does not count.
     pub fn count(&self, key: &[u8], now_ms: u64) -> u64 {
+        if self.has_foreign_layers() {
+            let mut answers = Vec::new();
+            self.check_adopted(&mut [key].into_iter(), &mut answers);
+            return (answers == [true]).into();
+        }
         let digest = self.settings.hasher.digest(key);
         with_structure!(&self.body, structure => structure.count(digest, now_ms))
     }
@@ -122,6 +144,9 @@ impl Filter {
         answers: &mut Vec<bool>,
         effects: &mut Vec<Digest>,
     ) -> Result<(), Refusal> {
+        if self.has_foreign_layers() && change != Change::Remove {
+            return self.add_to_adopted(&mut keys.fuse(), answers, effects);
+        }
         let digests = Digests { keys: keys.fuse(), hasher: self.settings.hasher };
         self.apply_each(change, digests, now_ms, false, |digest, outcome| {
             answers.push(outcome.answer);
@@ -151,7 +176,7 @@ impl Filter {
         with_structure!(&mut self.body, structure => structure.release_expired(now_ms));
     }
 
-    fn check_each(
+    pub(crate) fn check_each(
         &self,
         digests: impl Iterator<Item = Digest>,
         now_ms: u64,
@@ -163,7 +188,7 @@ impl Filter {
         ));
     }
 
-    fn apply_each(
+    pub(crate) fn apply_each(
         &mut self,
         change: Change,
         digests: impl Iterator<Item = Digest>,

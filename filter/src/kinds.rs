@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::adopted::{Adopted, AdoptedMetadata};
 use crate::bloom::{Bloom, BloomMetadata, Plan};
 use crate::counting::{Counting, CountingMetadata};
 use crate::cuckoo::{Cuckoo, CuckooMetadata};
@@ -17,6 +18,8 @@ pub(crate) enum Body {
     Cuckoo(Cuckoo),
     Counting(Counting),
     Recent(Recent),
+    /// A Bloom filter with foreign layers.
+    Adopted(Adopted),
 }
 
 /// Evaluates `$action` with `$structure` bound to the body's own type.
@@ -28,6 +31,7 @@ macro_rules! with_structure {
             $crate::kinds::Body::Cuckoo($structure) => $action,
             $crate::kinds::Body::Counting($structure) => $action,
             $crate::kinds::Body::Recent($structure) => $action,
+            $crate::kinds::Body::Adopted($structure) => $action,
         }
     };
 }
@@ -41,6 +45,7 @@ pub(crate) enum Metadata {
     Cuckoo(CuckooMetadata),
     Counting(CountingMetadata),
     Recent,
+    Adopted(AdoptedMetadata),
 }
 
 impl Body {
@@ -71,6 +76,9 @@ impl Metadata {
                 counting.line_counts(scheme, settings.prob)
             }
             (Self::Recent, Kind::Recent) => Ok(vec![Recent::line_count(settings)]),
+            (Self::Adopted(adopted), Kind::Bloom { shape: None, .. }) => {
+                adopted.line_counts(settings)
+            }
             _ => Err("the contents are of another kind than the settings"),
         }
     }
@@ -84,6 +92,7 @@ impl Metadata {
             Self::Cuckoo(cuckoo) => Body::Cuckoo(cuckoo.restore(arrays)),
             Self::Counting(counting) => Body::Counting(counting.restore(arrays)),
             Self::Recent => Body::Recent(Recent::restore(arrays)),
+            Self::Adopted(adopted) => Body::Adopted(adopted.restore(arrays)),
         }
     }
 }

@@ -28,6 +28,7 @@
 #[cfg(not(target_endian = "little"))]
 compile_error!("lines go to files as they lie in memory, which must be little-endian");
 
+mod adopted;
 mod algebra;
 mod bloom;
 mod budget;
@@ -38,6 +39,7 @@ mod digest;
 mod file;
 mod filter;
 mod kinds;
+mod layers;
 mod lines;
 mod packed;
 mod recent;
@@ -47,6 +49,7 @@ mod structure;
 pub mod token_key;
 mod window;
 
+pub use adopted::{ForeignFilter, ForeignHash, ForeignLayer};
 pub use algebra::{AlgebraError, Comparison, MAX_STACKED_LAYERS, Union};
 pub use bloom::deniable::Noise;
 #[cfg(feature = "formats")]
@@ -56,7 +59,8 @@ pub use digest::{Digest, Hasher};
 #[cfg(feature = "formats")]
 pub use file::{Compressor, FileFormat, PlainFile};
 pub use file::{FORMAT_VERSION, FileError, FileHeader, MAX_NOTE_BYTES};
-pub use filter::{Change, Filter, Refusal, Summary};
+pub use filter::{Change, Filter, NeedsKeys, Refusal, Summary};
+pub use layers::LayerSummary;
 pub use settings::{
     Kind, Layout, MAX_CAPACITY, MAX_HASHES, MIN_PROB, Scheme, Settings, SettingsError, Shape,
 };

@@ -58,6 +58,7 @@ pub enum AlgebraError {
 impl Union {
     /// Starts from the filter whose settings the result will have.
     pub fn new(mut first: Filter) -> Result<Union, AlgebraError> {
+        first.require_own_layers("merged")?;
         first.thaw();
         let size = first.size();
         let Filter { settings, budget, body, .. } = first;
@@ -73,6 +74,7 @@ impl Union {
 
     /// Takes in another filter. After a refusal the union may hold some of its keys.
     pub fn add(&mut self, mut other: Filter) -> Result<(), AlgebraError> {
+        other.require_own_layers("merged")?;
         check_alike(&self.settings, &other.settings)?;
         other.thaw();
         self.size = self.size.saturating_add(other.size());
@@ -103,6 +105,7 @@ impl Filter {
     /// Halves a Bloom filter's bits and capacity by joining neighbours, again and again while its
     /// rate stays within its `prob` or the one given. It is refused if not one fold is possible.
     pub fn shrink(mut self, prob: Option<f64>) -> Result<Filter, AlgebraError> {
+        self.require_own_layers("shrunk")?;
         self.thaw();
         let size = self.size();
         let Filter { settings, budget, body, .. } = self;
@@ -122,6 +125,8 @@ impl Filter {
     /// Estimates how the keys of two Bloom filters overlap. Each must have one layer, and the two
     /// must match.
     pub fn compare(&self, other: &Filter) -> Result<Comparison, AlgebraError> {
+        self.require_own_layers("compared")?;
+        other.require_own_layers("compared")?;
         check_alike(&self.settings, &other.settings)?;
         let (Body::Bloom(a), Body::Bloom(b)) = (&self.body, &other.body) else {
             return Err(wrong_kind(self.settings.kind, "bloom", "compared"));
@@ -131,6 +136,16 @@ impl Filter {
         let intersection = (size_a + size_b - union).min(size_a).min(size_b);
         let jaccard = if union > 0.0 { intersection / union } else { 1.0 };
         Ok(Comparison { size_a, size_b, union, intersection, jaccard })
+    }
+
+    pub(crate) fn require_own_layers(&self, action: &str) -> Result<(), AlgebraError> {
+        if !self.has_foreign_layers() {
+            return Ok(());
+        }
+        Err(refused(format!(
+            "a filter with layers from bloomd or RedisBloom cannot be {action}, since they hash \
+             keys in another way; rebuild it from its keys first"
+        )))
     }
 }
 

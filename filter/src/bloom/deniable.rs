@@ -55,6 +55,7 @@ impl Filter {
         if !(min_rate > 0.0 && min_rate < 1.0) {
             return Err(refused("the rate must be above 0 and below 1"));
         }
+        self.require_own_layers("made deniable")?;
         self.thaw();
         let Filter { settings, budget, body, .. } = self;
         let layers = flatten(match body {

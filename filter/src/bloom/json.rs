@@ -66,6 +66,10 @@ impl Filter {
     /// Writes a Bloom filter of up to 128 MiB as a JSON document. `out` should be buffered.
     pub fn write_json(&self, out: &mut impl Write) -> Result<(), JsonError> {
         let Settings { kind, capacity, prob, growth, hasher } = self.settings;
+        if self.has_foreign_layers() {
+            let cause = "JSON has no form for layers from bloomd or RedisBloom";
+            return Err(JsonError::Unsuitable(cause.into()));
+        }
         let (Body::Bloom(bloom), Kind::Bloom { layout, shape }) = (&self.body, kind) else {
             let cause = format!("JSON holds only bloom filters, not kind={}", kind_name(kind));
             return Err(JsonError::Unsuitable(cause));

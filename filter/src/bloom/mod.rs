@@ -23,7 +23,8 @@ use crate::kinds::Metadata;
 use crate::lines::Lines;
 use crate::structure::{Outcome, Request, Structure};
 use crate::{
-    Budget, Change, Digest, Kind, Layout, MAX_CAPACITY, NoMemory, Refusal, Settings, Shape, Summary,
+    Budget, Change, Digest, Kind, LayerSummary, Layout, MAX_CAPACITY, NoMemory, Refusal, Settings,
+    Shape, Summary,
 };
 
 /// Most filters never grow, so the first layer gets most of `prob`.
@@ -124,6 +125,15 @@ impl Bloom {
 
     pub fn layer_metadata(&self) -> BloomMetadata {
         BloomMetadata { layers: self.layers.iter().map(|layer| layer.metadata).collect() }
+    }
+
+    pub fn layer_summaries(&self) -> impl Iterator<Item = LayerSummary> {
+        self.layers.iter().map(|layer| {
+            let LayerMetadata { geometry, capacity, share, size } = layer.metadata;
+            let hashes = u32::from(geometry.probes) * u32::from(geometry.probe_bits);
+            let (bytes, bits) = (layer.lines.size_bytes(), geometry.bits);
+            LayerSummary { foreign: None, bytes, bits, hashes, capacity, size, share }
+        })
     }
 
     pub fn layers(&self) -> &[Layer] {

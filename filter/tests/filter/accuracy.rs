@@ -123,7 +123,7 @@ fn batches_of_any_length_agree_with_single_checks() {
             for length in (0..300).chain([2_000]) {
                 assert_eq!(check(&filter, &keys[..length], 0), singly[..length]);
                 let mut answers = vec![true];
-                filter.check_digests(&digests[..length], 0, &mut answers);
+                filter.check_digests(&digests[..length], 0, &mut answers).unwrap();
                 assert_eq!((answers[0], &answers[1..]), (true, &singly[..length]));
             }
         }

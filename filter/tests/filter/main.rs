@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 mod accuracy;
+mod adopted;
 mod algebra;
 mod cuckoo;
 mod deniable;

@@ -1,0 +1,180 @@
+//! A Bloom filter adopted from bloomd or RedisBloom: their layers, read-only, under ours.
+//!
+//! Foreign layers hash the key itself. So as a [`Structure`], which sees only digests, this is just
+//! our own layers, and `Filter` sends keys through `keys.rs` first. A key that a foreign layer holds
+//! is never an effect, which keeps a replay exact.
+
+mod foreign;
+mod hashing;
+mod keys;
+mod layer;
+mod redis;
+mod spooky;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::foreign::ForeignFilter;
+pub use self::hashing::ForeignHash;
+pub use self::layer::ForeignLayer;
+use self::layer::Layer;
+use crate::bloom::{Bloom, BloomMetadata, Plan};
+use crate::cpu::Cpu;
+use crate::kinds::Metadata;
+use crate::lines::Lines;
+use crate::structure::{Outcome, Request, Structure};
+use crate::{Change, Digest, LayerSummary, Refusal, Settings, Summary};
+
+/// RedisBloom halves the error of each layer, so it has none left for this many.
+const MAX_LAYERS: usize = 2048;
+/// Our own layers get at least this part of `prob`.
+const MIN_OWN_PART: f64 = 0.05;
+
+pub(crate) struct Adopted {
+    hash: ForeignHash,
+    /// Oldest first, and never empty.
+    foreign: Vec<Layer>,
+    /// What the foreign layers leave of the filter's `prob`.
+    own_prob: f64,
+    /// Made for the first new key, so that a filter which is only read costs what it did before.
+    own: Option<Box<Bloom>>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct AdoptedMetadata {
+    hash: ForeignHash,
+    foreign: Vec<ForeignLayer>,
+    own_prob: f64,
+    own: Option<BloomMetadata>,
+}
+
+impl Adopted {
+    pub fn layer_summaries(&self) -> Vec<LayerSummary> {
+        let foreign = self.foreign.iter().map(|layer| layer.summary(self.hash));
+        foreign.chain(self.own.iter().flat_map(|own| own.layer_summaries())).collect()
+    }
+
+    fn foreign_size(&self) -> u64 {
+        self.foreign.iter().map(|layer| layer.metadata.size).sum()
+    }
+
+    /// The keys that the newest foreign layer still had room for.
+    fn unused_capacity(&self) -> u64 {
+        self.foreign
+            .last()
+            .map_or(0, |last| last.metadata.capacity.saturating_sub(last.metadata.size))
+    }
+
+    #[cold]
+    fn first_own_layer(&self, own: &Settings, request: &Request) -> Result<Bloom, Refusal> {
+        let capacity = match (own.growth, self.unused_capacity()) {
+            (0, 0) if !request.is_replay => return Err(Refusal::Full),
+            (0, unused) => unused,
+            (_, unused) => unused.max(self.foreign_size() / 2),
+        };
+        let capacity = capacity.clamp(1, crate::MAX_CAPACITY);
+        Ok(Bloom::new(&Plan { capacity, ..Plan::of(own) }, request.budget)?)
+    }
+}
+
+impl Structure for Adopted {
+    #[inline(always)]
+    fn prefetch(&self, digest: Digest) {
+        if let Some(own) = &self.own {
+            own.prefetch(digest);
+        }
+    }
+
+    #[inline(always)]
+    fn contains(&self, cpu: Cpu, digest: Digest, now_ms: u64) -> bool {
+        match &self.own {
+            Some(own) => own.contains(cpu, digest, now_ms),
+            None => false,
+        }
+    }
+
+    #[inline(always)]
+    fn apply(&mut self, request: &Request, digest: Digest) -> Result<Outcome, Refusal> {
+        if request.change == Change::Remove {
+            return Err(Refusal::NoRemoval);
+        }
+        let settings = &Settings { prob: self.own_prob, ..*request.settings };
+        let own = match &mut self.own {
+            Some(own) => own,
+            None => self.own.insert(Box::new(self.first_own_layer(settings, request)?)),
+        };
+        own.apply(&Request { settings, ..*request }, digest)
+    }
+
+    fn size(&self) -> u64 {
+        self.foreign_size() + self.own.as_ref().map_or(0, |own| own.size())
+    }
+
+    fn summary(&self, settings: &Settings, now_ms: u64) -> Summary {
+        let own = self.own.as_ref().map(|own| own.summary(settings, now_ms));
+        let mut summary = own.unwrap_or_default();
+        let mut ones = summary.fill * summary.bytes as f64 * 8.0;
+        for layer in &self.foreign {
+            summary.size += layer.metadata.size;
+            summary.capacity += layer.metadata.capacity;
+            summary.bytes += layer.lines.size_bytes();
+            summary.layers += 1;
+            summary.rate = (summary.rate + layer.rate).min(1.0);
+            ones += layer.ones as f64;
+        }
+        // Our first layer has taken over that room.
+        summary.capacity -= own.map_or(0, |_| self.unused_capacity());
+        Summary { fill: ones / (summary.bytes as f64 * 8.0), ..summary }
+    }
+
+    fn metadata(&self) -> Metadata {
+        Metadata::Adopted(AdoptedMetadata {
+            hash: self.hash,
+            foreign: self.foreign.iter().map(|layer| layer.metadata).collect(),
+            own_prob: self.own_prob,
+            own: self.own.as_ref().map(|own| own.layer_metadata()),
+        })
+    }
+
+    fn arrays(&self) -> impl Iterator<Item = &Lines> {
+        let own = self.own.iter().flat_map(|own| own.arrays());
+        self.foreign.iter().map(|layer| &layer.lines).chain(own)
+    }
+
+    fn arrays_mut(&mut self) -> impl Iterator<Item = &mut Lines> {
+        let own = self.own.iter_mut().flat_map(|own| own.arrays_mut());
+        self.foreign.iter_mut().map(|layer| &mut layer.lines).chain(own)
+    }
+}
+
+impl AdoptedMetadata {
+    pub fn line_counts(&self, settings: &Settings) -> Result<Vec<u64>, &'static str> {
+        if self.foreign.is_empty() {
+            return Err("it has no foreign layers");
+        }
+        check_layers(self.hash, &self.foreign)?;
+        if !(settings.prob * MIN_OWN_PART..=settings.prob).contains(&self.own_prob) {
+            return Err("its layers' shares do not fit its prob");
+        }
+        let mut line_counts: Vec<_> = self.foreign.iter().map(ForeignLayer::line_count).collect();
+        if let Some(own) = &self.own {
+            line_counts
+                .extend(own.line_counts(&Plan { prob: self.own_prob, ..Plan::of(settings) })?);
+        }
+        Ok(line_counts)
+    }
+
+    pub fn restore(self, arrays: &mut impl Iterator<Item = Lines>) -> Adopted {
+        let Self { hash, foreign, own_prob, own } = self;
+        let parts = foreign.into_iter().zip(arrays.by_ref());
+        let foreign = parts.map(|(metadata, lines)| Layer::new(hash, metadata, lines)).collect();
+        Adopted { hash, foreign, own_prob, own: own.map(|own| Box::new(own.restore(arrays))) }
+    }
+}
+
+/// Once this has passed, no probe is out of bounds and no sum over the layers overflows.
+fn check_layers(hash: ForeignHash, layers: &[ForeignLayer]) -> Result<(), &'static str> {
+    if layers.len() > MAX_LAYERS {
+        return Err("it has too many layers");
+    }
+    layers.iter().try_for_each(|layer| layer.check(hash))
+}
