@@ -16,6 +16,7 @@ mod full_disk;
 mod kinds;
 mod listeners;
 mod monitoring;
+mod moving_in;
 mod paging;
 mod rebuild;
 mod redis_clients;

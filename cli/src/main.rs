@@ -101,7 +101,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let result = match Cli::parse_from(command_first(std::env::args_os().collect())).command {
+    let arguments = command_first(serve::implied(std::env::args_os().collect()));
+    let result = match Cli::parse_from(arguments).command {
         Command::Serve(args) => serve::run(args),
         Command::Create(args) => manage::create(&args),
         Command::Load(args) => load::run(&args),

@@ -1,5 +1,6 @@
 //! `maybed serve`: the server as a process.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -12,12 +13,23 @@ use tokio::signal::unix::{self, SignalKind, signal};
 /// A flag for each setting, made from the server's table of them.
 pub struct Args {
     config: Option<PathBuf>,
+    bloomd_file: Option<PathBuf>,
     flags: Vec<(&'static str, String)>,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let variables = crate::connect::variables();
-    serve(Config::load(&Sources { file: args.config, variables, flags: args.flags })?)
+    let Args { config: file, bloomd_file, flags } = args;
+    serve(Config::load(&Sources { bloomd_file, file, variables, flags })?)
+}
+
+/// Lets `maybed -f FILE` stand for `maybed serve -f FILE`, so that it can take bloomd's place.
+pub fn implied(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let first = arguments.get(1).and_then(|word| word.as_encoded_bytes().get(..2));
+    if matches!(first, Some(b"-f" | b"-w")) {
+        arguments.insert(1, "serve".into());
+    }
+    arguments
 }
 
 fn serve(config: Config) -> anyhow::Result<()> {
@@ -96,7 +108,19 @@ impl clap::Args for Args {
             .value_name("FILE")
             .value_parser(value_parser!(PathBuf))
             .help("A TOML file of settings. Flags beat MAYBED_* variables, which beat the file");
-        command.arg(config).args(SETTINGS.iter().map(|setting| {
+        let bloomd_file = Arg::new("bloomd_file")
+            .short('f')
+            .value_name("FILE")
+            .value_parser(value_parser!(PathBuf))
+            .help("bloomd's INI file, which all other settings beat");
+        // Alone, it would start a server where bloomd's filters are not.
+        let bloomd_workers = Arg::new("bloomd_workers")
+            .short('w')
+            .value_name("N")
+            .requires("bloomd_file")
+            .conflicts_with("workers")
+            .help("bloomd's flag for --workers");
+        command.args([config, bloomd_file, bloomd_workers]).args(SETTINGS.iter().map(|setting| {
             let flag = Arg::new(setting.name)
                 .long(setting.flag())
                 .value_name(setting.value_name)
@@ -124,8 +148,11 @@ impl FromArgMatches for Args {
             .filter_map(|setting| {
                 Some((setting.name, matches.get_one::<String>(setting.name)?.clone()))
             })
+            .chain(matches.get_one::<String>("bloomd_workers").map(|n| ("workers", n.clone())))
             .collect();
-        Ok(Self { config: matches.get_one("config").cloned(), flags })
+        let [config, bloomd_file] =
+            ["config", "bloomd_file"].map(|id| matches.get_one(id).cloned());
+        Ok(Self { config, bloomd_file, flags })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {

@@ -67,18 +67,22 @@ impl Decoder {
     /// Decodes the request at the start of `input`, or the run of single-key commands there.
     ///
     /// `Ok(None)` asks for the same bytes again with more after them; the work done so far is
-    /// kept. It is never the answer to `max_request_bytes` of input or more.
+    /// kept. It is never the answer to `max_request_bytes` of input or more, except that
+    /// `BF.LOADCHUNK` may have its name and framing on top.
     #[inline]
     pub fn decode<'a>(&'a mut self, input: &'a [u8]) -> Result<Option<Frame<'a>>, Fatal> {
         let Some(&first_byte) = input.first() else { return Ok(None) };
         let limit = self.max_request_bytes;
-        let input = &input[..input.len().min(limit)];
+        let within = |limit: usize| &input[..input.len().min(limit)];
         match self.codec.get_or_insert_with(|| {
             Codec::pick(first_byte, self.connection_id, self.starts_unauthenticated)
         }) {
-            Codec::Text(codec) => codec.decode(input, &mut self.spans, limit),
-            Codec::Binary(codec) => codec.decode(input, &mut self.spans, limit),
-            Codec::Resp(codec) => codec.decode(input, &mut self.spans, limit),
+            Codec::Text(codec) => codec.decode(within(limit), &mut self.spans, limit),
+            Codec::Binary(codec) => codec.decode(within(limit), &mut self.spans, limit),
+            Codec::Resp(codec) => {
+                let limit = limit.saturating_add(resp::allowance(input)).min(u32::MAX as usize);
+                codec.decode(within(limit), &mut self.spans, limit)
+            }
         }
     }
 

@@ -113,6 +113,12 @@ pub enum WholeRequest<'a> {
     Import { name: &'a [u8], size_bytes: u64, replace: bool, options: Box<Options> },
     /// Sends the next piece of an import. The last one puts the filter in place.
     ImportWrite { transfer: u64, offset: u64, piece: &'a [u8] },
+    /// `BF.SCANDUMP`. Answers `Reply::Many`, of the next iterator and a chunk.
+    DumpRead { name: &'a [u8], iterator: u64 },
+    /// `BF.LOADCHUNK`. The last chunk puts the filter in place.
+    DumpWrite { name: &'a [u8], iterator: u64, chunk: &'a [u8] },
+    /// `BF.DEBUG`. Answers a line with the filter's size, and one for each layer.
+    Layers { name: &'a [u8] },
 }
 
 /// What to do with a key.

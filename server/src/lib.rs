@@ -10,6 +10,7 @@
 //! request that must wait for the disk leaves the runtime while it does.
 
 mod access;
+mod bloomd;
 mod clock;
 mod config;
 mod connection;

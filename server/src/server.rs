@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::access::Passwords;
+use crate::bloomd;
 use crate::clock::Clock;
 use crate::config::{Config, ConfigError};
 use crate::executor::Shared;
@@ -76,6 +77,7 @@ impl Server {
     pub fn start(config: Config) -> Result<Self, ServerError> {
         let storage = |cause| ServerError::Storage { directory: config.data_dir.clone(), cause };
         config.check()?;
+        config.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
         let passwords = Passwords::default();
         passwords.load(&config)?;
         let tls = Tls::load(&config)?.map(Arc::new);
@@ -86,10 +88,16 @@ impl Server {
         let unix_socket = config.unix_socket.as_deref().map(bind_unix).transpose()?;
         disk.name_holder(&format!("the server on {}", port.address));
         let budget = Budget::new(config.max_memory_bytes);
+        let disk = Arc::new(disk);
         let store =
-            Store::recover(Arc::new(disk), budget, Clock::start(), config.sync).map_err(storage)?;
+            Store::recover(disk.clone(), budget, Clock::start(), config.sync).map_err(storage)?;
         let mut shared = Shared::new(config, store);
         shared.passwords = passwords;
+        let Shared { config, store, .. } = &shared;
+        bloomd::adopt(config, &*disk, store).map_err(|cause| ServerError::Storage {
+            directory: config.data_dir.clone(),
+            cause: cause.into(),
+        })?;
         Ok(Self {
             shared: Arc::new(shared),
             listeners: Listeners { port, tls, unix_socket },

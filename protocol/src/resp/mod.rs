@@ -5,6 +5,7 @@ mod bloom;
 mod call;
 mod connection;
 mod cuckoo;
+mod dump;
 mod expiry;
 mod framing;
 mod key_command;
@@ -17,6 +18,7 @@ mod wording;
 mod writer;
 
 use self::call::{Complaint, Outcome, Session};
+pub(crate) use self::dump::allowance;
 use self::framing::Framing;
 use self::table::Grammar;
 use self::transaction::Transaction;

@@ -4,7 +4,7 @@ use super::call::{Call, Complaint, Outcome, Session};
 use super::key_command::{CHECK, KeyCommand};
 use super::transaction::Step;
 use super::wording::Wording;
-use super::{bloom, connection, cuckoo, expiry, keyspace, maybed, server};
+use super::{bloom, connection, cuckoo, dump, expiry, keyspace, maybed, server};
 use crate::name::{excerpt, is_word};
 use crate::{Keys, MAX_NAME_BYTES, Request, Span};
 
@@ -48,6 +48,9 @@ pub(super) static COMMANDS: &[Command] = &[
     words("bf.reserve", 3, 6, 1, bloom::reserve),
     words("bf.info", 1, 2, 1, bloom::info),
     words("bf.card", 1, 1, 1, bloom::card),
+    words("bf.scandump", 2, 2, 1, dump::scan_dump),
+    words("bf.loadchunk", 3, 3, 1, dump::load_chunk),
+    words("bf.debug", 1, 1, 1, dump::debug),
     words("cf.insert", 3, ANY, 1, cuckoo::insert),
     words("cf.insertnx", 3, ANY, 1, cuckoo::insert_new),
     words("cf.count", 2, 2, 1, cuckoo::count),

@@ -91,7 +91,7 @@ impl Transaction {
     fn make_room(&mut self, is_listing: bool, bytes: usize, limit: usize) -> Result<(), Complaint> {
         self.commands += 1;
         self.listings += usize::from(is_listing);
-        let (most, what) = if bytes > limit - self.bytes.len() {
+        let (most, what) = if bytes > limit.saturating_sub(self.bytes.len()) {
             (limit, "bytes")
         } else if self.commands > MAX_TRANSACTION_COMMANDS {
             (MAX_TRANSACTION_COMMANDS, "commands")
@@ -148,7 +148,7 @@ impl Transaction {
 fn is_listing(command: &Command, words: Keys<'_>) -> bool {
     let second_is = |name: &[u8]| words.get(1).is_some_and(|word| word.eq_ignore_ascii_case(name));
     match command.name {
-        "keys" | "scan" | "info" | "command" | "config" => true,
+        "bf.debug" | "keys" | "scan" | "info" | "command" | "config" => true,
         "maybed" => second_is(b"list") || second_is(b"help") || second_is(b"stats"),
         _ => false,
     }

@@ -46,7 +46,7 @@ fn least_role(request: &Request) -> Role {
         | Request::Scan(_)
         | Request::Info { .. }
         | Request::Ttl { .. }
-        | Request::Whole(WholeRequest::Compare { .. })
+        | Request::Whole(WholeRequest::Compare { .. } | WholeRequest::Layers { .. })
         | Request::Stats
         | Request::Nothing => Role::ReadOnly,
         Request::Keys(_)

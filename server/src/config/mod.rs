@@ -47,6 +47,8 @@ pub struct Config {
     pub log_level: Level,
     pub log_format: LogFormat,
     pub slow_request: Duration,
+    /// Not a setting: what the start should log about how the settings were read.
+    pub remarks: Vec<String>,
 }
 
 /// How log lines are written.
@@ -85,6 +87,7 @@ impl Default for Config {
             log_level: Level::INFO,
             log_format: LogFormat::Text,
             slow_request: Duration::from_millis(100),
+            remarks: Vec::new(),
         }
     }
 }

@@ -274,6 +274,10 @@ fn size(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
+    // Here zero means never, which no option of a filter allows.
+    if matches!(text, "0" | "0ms" | "0s" | "0m" | "0h" | "0d") {
+        return Ok(Duration::ZERO);
+    }
     parse_duration(text).map_err(|_| "a duration such as 90s or 1h".to_owned())
 }
 

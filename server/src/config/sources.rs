@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use toml::{Spanned, Value};
 
 use super::{Config, SETTINGS, Setting};
+use crate::bloomd::BloomdFile;
 
 const VARIABLE_PREFIX: &str = "MAYBED_";
 const CONFIG_VARIABLE: &str = "MAYBED_CONFIG";
@@ -16,6 +17,8 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Where settings come from.
 #[derive(Default)]
 pub struct Sources {
+    /// bloomd's INI file, which every other source beats.
+    pub bloomd_file: Option<PathBuf>,
     /// A TOML file. Without one, `MAYBED_CONFIG` may name it.
     pub file: Option<PathBuf>,
     /// The process's environment.
@@ -49,13 +52,21 @@ impl Config {
     /// The defaults, changed by what the sources say.
     pub fn load(sources: &Sources) -> Result<Self, ConfigError> {
         let mut config = Self::default();
+        let bloomd = sources.bloomd_file.as_ref().map(|path| BloomdFile::apply(path, &mut config));
+        let bloomd = bloomd.transpose()?;
         let named = sources.variables.iter().find(|(variable, _)| variable == CONFIG_VARIABLE);
         if let Some(path) = sources.file.as_deref().or(named.map(|(_, path)| Path::new(path))) {
             config.apply(&from_file(path)?)?;
         }
         config.apply(&sources.variables.iter().filter_map(from_variable).collect::<Vec<_>>())?;
         config.apply(&sources.flags.iter().map(from_flag).collect::<Result<Vec<_>, _>>()?)?;
+        bloomd.map(|file| file.settle(&mut config)).transpose()?;
         Ok(config)
+    }
+
+    /// Changes one setting. Fails with what its value must be.
+    pub(crate) fn set(&mut self, name: &str, text: &str) -> Result<(), String> {
+        (setting(name).expect("callers name settings that exist").apply)(self, text)
     }
 
     /// Applies all that one source says.

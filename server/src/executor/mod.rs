@@ -2,6 +2,7 @@
 
 mod auth;
 mod describe;
+mod dumps;
 mod keys;
 mod names;
 mod options;

@@ -1,7 +1,7 @@
 //! Requests that need names to themselves: creating, dropping and expiring, and transactions.
 
 use maybed_protocol::{
-    Error, ErrorCode, Expiry, ExpiryConditions, Family, Keys, Options, Reply, Request,
+    Error, ErrorCode, Expiry, ExpiryConditions, Family, Keys, Options, Reply, Request, WholeRequest,
 };
 
 use super::stalls::COMMAND_WORK;
@@ -168,6 +168,7 @@ pub fn names_of<'a>(request: &Request<'a>, found: &mut impl FnMut(&'a [u8])) {
         | Request::Ttl { name }
         | Request::Ready { name }
         | Request::Promote { next: name }
+        | Request::Whole(WholeRequest::Layers { name })
         | Request::Reset { name } => found(name),
         Request::Rename { from: first, to: second }
         | Request::Rebuild { live: first, next: second, .. } => {

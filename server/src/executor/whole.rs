@@ -50,6 +50,11 @@ impl Executor<'_> {
             WholeRequest::ImportWrite { transfer, offset, piece } => {
                 self.commit(transfers, |store| store.write_import(transfer, offset, piece)).await
             }
+            WholeRequest::DumpRead { name, iterator } => self.read_dump(name, iterator).await,
+            WholeRequest::DumpWrite { name, iterator, chunk } => {
+                self.write_dump(name, (iterator, chunk)).await
+            }
+            WholeRequest::Layers { name } => self.layers(name).await,
         }
     }
 
@@ -64,7 +69,7 @@ impl Executor<'_> {
         Ok(Arrival { listing: new.listing(name), durability: new.definition.durability, replace })
     }
 
-    async fn commit(
+    pub(super) async fn commit(
         &mut self,
         permits: &Semaphore,
         work: impl FnOnce(&Arc<Store>) -> Result<Ticket, Error>,

@@ -8,6 +8,7 @@ mod damage;
 mod disk;
 mod history;
 mod model;
+mod moving_in;
 mod operation;
 mod process;
 mod run;

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use maybed_filter::{Change, Digest, Settings, Summary};
+use maybed_filter::{Change, Digest, Hasher, Kind, Layout, Settings, Summary};
 use serde::{Deserialize, Serialize};
 
 use super::disk::MAX_NUMBER;
@@ -22,6 +22,17 @@ pub type FilterId = u64;
 pub struct Definition {
     pub settings: Settings,
     pub durability: Durability,
+}
+
+impl Definition {
+    /// Marks the filter that holds a name while `BF.LOADCHUNK` is under way.
+    pub const PLACEHOLDER: Settings = Settings {
+        kind: Kind::Bloom { layout: Layout::Lines, shape: None },
+        capacity: 1,
+        prob: 0.5,
+        growth: 0,
+        hasher: Hasher::Xxh3 { seed: u64::from_le_bytes(*b"loadchnk"), secret: false },
+    };
 }
 
 /// When a filter's writes are acknowledged.

@@ -7,7 +7,7 @@ use std::io::{self, BufReader, Write};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use maybed_filter::{FileError, FileHeader, Filter};
+use maybed_filter::{FileError, FileHeader, Filter, Reservation};
 use maybed_protocol::{Error, ErrorCode};
 
 use super::entry::{Body, OVERHEAD_BYTES, Presence};
@@ -100,10 +100,7 @@ impl Store {
         claim: Option<&Claim>,
     ) -> Result<Staged<'_>, Error> {
         self.require_log()?;
-        let bytes = OVERHEAD_BYTES + listing.name.len() as u64;
-        let reserve =
-            || self.budget.reserve(bytes).map_err(|_| Stop::MakeRoom { bytes, growing: None });
-        let overhead = self.persist(claim, reserve)?;
+        let overhead = self.reserve(OVERHEAD_BYTES + listing.name.len() as u64, claim)?;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let now_ms = self.clock.now_ms();
         let mut saved = None;
@@ -120,6 +117,12 @@ impl Store {
             Row { id, definition, listing, saved, summary: filter.summary(now_ms), lost: false };
         let entry = Entry::new(row, Body::Loaded(Box::new(filter)), 0, Some(overhead));
         Ok(Staged { store: self, entry: Some(Arc::new(entry)) })
+    }
+
+    /// Takes part of the budget, paging filters out if need be.
+    pub(super) fn reserve(&self, bytes: u64, claim: Option<&Claim>) -> Result<Reservation, Error> {
+        let no_room = |_| Stop::MakeRoom { bytes, growing: None };
+        self.persist(claim, || self.budget.reserve(bytes).map_err(no_room))
     }
 
     /// A path that no other file has, and that the next start clears away.

@@ -130,6 +130,11 @@ impl Entry {
         }
     }
 
+    /// Whether it only holds a name for a dump, which would replace any keys that it took.
+    pub fn is_placeholder(&self) -> bool {
+        self.definition.settings == Definition::PLACEHOLDER
+    }
+
     pub fn is_durable(&self) -> bool {
         self.definition.durability != Durability::Memory
     }

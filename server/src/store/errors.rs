@@ -31,6 +31,10 @@ pub fn damaged(name: &[u8], cause: &str) -> Error {
     about(ErrorCode::Damaged, name, problem)
 }
 
+pub fn awaits_chunks(name: &[u8]) -> Error {
+    about(ErrorCode::Conflict, name, "lacks chunks of its dump: finish BF.LOADCHUNK, or drop it")
+}
+
 pub fn not_closed(name: &[u8]) -> Error {
     about(ErrorCode::NotClosed, name, "is in memory: close it first")
 }

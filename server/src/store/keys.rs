@@ -212,6 +212,9 @@ impl Write<'_> {
     /// Refuses or delays a write before any of it is applied.
     fn prepare(&self, entry: &Arc<Entry>, state: &State) -> Result<(), Stop> {
         let Body::Loaded(filter) = &state.body else { return Err(entry.unavailable(state)) };
+        if state.listing.loading && entry.is_placeholder() {
+            return Err(errors::awaits_chunks(&state.listing.name).into());
+        }
         if entry.is_durable() {
             self.store.require_log()?;
         }

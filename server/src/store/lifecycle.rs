@@ -127,6 +127,9 @@ impl Claim {
 
     pub fn ready(&mut self, name: &[u8]) -> Result<(), Error> {
         let entry = self.listed(name)?;
+        if entry.is_placeholder() {
+            return Err(errors::awaits_chunks(name));
+        }
         if entry.state.read().listing.loading {
             self.store.require_log()?;
             self.relist(&entry, |listing| listing.loading = false);

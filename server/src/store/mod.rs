@@ -4,19 +4,23 @@
 //! nothing more and returns a [`Stop`] that says what is needed; the executor sees to that and
 //! calls again. Methods that say they block are for threads outside the runtime.
 //!
-//! Lock order: `checkpoints`, `files`, the registry, a live filter, the filter that is being
-//! rebuilt from it, the log.
+//! Lock order: `checkpoints`, `files`, `loads`, the registry, a live filter, the filter that is
+//! being rebuilt from it, the log.
 
+mod adoption;
 mod algebra;
 mod blocking;
 mod checkpoint;
+mod chunks;
 mod claim;
 mod copies;
+mod dumps;
 mod entry;
 mod errors;
 mod keys;
 mod lifecycle;
 mod listing;
+mod loads;
 mod paging;
 mod recovery;
 mod registry;
@@ -34,6 +38,7 @@ use maybed_filter::Budget;
 use maybed_protocol::{Error, SyncMode};
 use parking_lot::Mutex;
 
+pub use self::adoption::Adoption;
 pub use self::blocking::ROOM_TIMEOUT;
 pub use self::claim::Claim;
 pub use self::entry::{Entry, Pin};
@@ -73,6 +78,7 @@ pub struct Store {
     /// Held while filters' files are written or removed. Its holder never waits for a claim.
     files: Mutex<()>,
     transfers: Mutex<transfers::Transfers>,
+    loads: Mutex<loads::Loads>,
     /// Dropped filters that still have memory or a file.
     dropped: Mutex<Vec<Arc<Entry>>>,
 }

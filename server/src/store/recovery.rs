@@ -80,6 +80,7 @@ impl Store {
             checkpoint_status: Mutex::new(CheckpointStatus { log_start, ..Default::default() }),
             files: Mutex::default(),
             transfers: Mutex::default(),
+            loads: Mutex::default(),
             dropped: Mutex::default(),
         })
     }

@@ -143,6 +143,12 @@ impl Store {
         Ok(claim.commit())
     }
 
+    /// The open transfer whose id is wanted, and the size of its file.
+    pub(super) fn find_export(&self, is_wanted: impl Fn(u64) -> bool) -> Option<(u64, u64)> {
+        let id = self.transfers.lock().open.keys().copied().find(|id| is_wanted(*id))?;
+        Some((id, self.transfer(id).ok()?.lock().size_bytes))
+    }
+
     /// Ends the transfers that their callers have abandoned.
     pub(super) fn end_idle_transfers(&self) {
         let open = self.transfers.lock().open.clone();

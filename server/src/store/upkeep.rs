@@ -61,6 +61,7 @@ impl Upkeep {
             self.store.coarse_now_ms.store(self.store.clock.now_ms(), Ordering::Relaxed);
             self.store.free_dropped();
             self.store.end_idle_transfers();
+            self.store.end_idle_loads();
             if Instant::now() >= due {
                 let started = Instant::now();
                 let cold = self.sweep();

@@ -1,0 +1,151 @@
+//! Starting on bloomd's settings and data directory.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::{BLOOMD, export_and_import, fixture_path, hits};
+use crate::harness::{Server, Stop, assert_mentions, maybed};
+
+/// Puts a copy of the fixture's folder into the data directory.
+fn plant(server: &Server, name: &str) -> PathBuf {
+    let folder = server.data_dir().join(format!("bloomd.{name}"));
+    fs::create_dir_all(&folder).unwrap();
+    for (name, bytes) in contents(&fixture_path("bloomd-data/bloomd.sample")) {
+        fs::write(folder.join(name), bytes).unwrap();
+    }
+    folder
+}
+
+fn contents(folder: &Path) -> BTreeMap<std::ffi::OsString, Vec<u8>> {
+    let files = fs::read_dir(folder).unwrap().map(Result::unwrap);
+    files.map(|file| (file.file_name(), fs::read(file.path()).unwrap())).collect()
+}
+
+fn edit(path: PathBuf, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(&path).unwrap();
+    change(&mut bytes);
+    fs::write(path, bytes).unwrap();
+}
+
+fn edit_config(folder: &Path, from: &str, to: &str) {
+    let text = fs::read_to_string(folder.join("config.ini")).unwrap();
+    assert!(text.contains(from));
+    fs::write(folder.join("config.ini"), text.replace(from, to)).unwrap();
+}
+
+#[test]
+fn the_fixture_answers_as_bloomd_did_and_takes_new_keys() {
+    let mut server = Server::unstarted(&["-f", "bloomd.conf", "-w", "2"]);
+    let settings = "[bloomd]\ndata_dir = maybed-data\nudp_port = 1\ninitial_capacity = 12345\n";
+    fs::write(server.folder().join("bloomd.conf"), settings).unwrap();
+    let folder = plant(&server, "sample");
+    server.launch();
+    assert_mentions(
+        &server.log(),
+        &["mean nothing here: udp_port", "only on loopback", "adopting 1"],
+    );
+    let mut client = server.connect();
+    let listed = ["probability", "capacity", "size"].map(|word| client.info("sample", word));
+    assert_eq!(listed, ["0.010000", "50005", "29974"]);
+    BLOOMD.assert_is(&server, "sample");
+    assert_eq!(client.ask("set sample k7"), "No");
+    client.done("create fresh");
+    assert_eq!(client.info("fresh", "capacity"), "12345");
+
+    server.restart(Stop::Kill);
+    BLOOMD.assert_is(&server, "sample");
+    export_and_import(&server, "sample", "copy");
+    BLOOMD.assert_is(&server, "copy");
+
+    server.connect().add("sample", 0..60_000);
+    let false_positives = hits(&server, "sample", "x", 10_000);
+    assert!(false_positives.len() <= 130, "{}", false_positives.len());
+    for stop in [Stop::Kill, Stop::Terminate] {
+        server.restart(stop).assert_holds("sample", 0..60_000);
+        BLOOMD.assert_within(&server, "sample");
+        assert_eq!(hits(&server, "sample", "x", 10_000), false_positives);
+    }
+    assert_mentions(&server.connect().refused("merge sample copy"), &["bloomd", "rebuild"]);
+    assert_eq!(contents(&folder), contents(&fixture_path("bloomd-data/bloomd.sample")));
+}
+
+#[test]
+fn a_filter_is_adopted_once_and_never_over_another() {
+    let mut server = Server::unstarted(&[]);
+    let folders = ["dropped", "reset"].map(|name| plant(&server, name));
+    server.launch();
+    let mut client = server.connect();
+    ["drop dropped", "reset reset", "create taken"].iter().for_each(|command| client.done(command));
+    plant(&server, "taken");
+    plant(&server, "late");
+    edit_config(&folders[1], "size = 29974", "size = 30000");
+
+    assert_eq!(server.restart(Stop::Kill).names(), ["late", "reset", "taken"]);
+    assert_mentions(&server.log(), &["keep it: taken", "maybed lacks those: reset"]);
+    BLOOMD.assert_is(&server, "late");
+    assert!(
+        hits(&server, "reset", "k", 100).is_empty() && hits(&server, "taken", "k", 100).is_empty()
+    );
+}
+
+#[test]
+fn a_folder_that_may_lack_keys_is_damaged_and_never_empty() {
+    type Harm = fn(&Path);
+    let harms: [(&str, Harm); 9] = [
+        ("cut", |folder| {
+            edit(folder.join("data.001.mmap"), |bytes| bytes.truncate(bytes.len() - 1))
+        }),
+        ("longer", |folder| edit(folder.join("data.000.mmap"), |bytes| bytes.push(0))),
+        ("emptied", |folder| edit(folder.join("data.000.mmap"), Vec::clear)),
+        ("zeroed", |folder| edit(folder.join("data.001.mmap"), |bytes| bytes[512..].fill(0))),
+        ("hashes", |folder| edit(folder.join("data.001.mmap"), |bytes| bytes[4] += 1)),
+        ("first", |folder| fs::remove_file(folder.join("data.000.mmap")).unwrap()),
+        ("last", |folder| fs::remove_file(folder.join("data.001.mmap")).unwrap()),
+        ("config", |folder| fs::remove_file(folder.join("config.ini")).unwrap()),
+        ("other-prob", |folder| edit_config(folder, "0.010000", "0.020000")),
+    ];
+    let mut server = Server::unstarted(&[]);
+    harms.iter().for_each(|(name, harm)| harm(&plant(&server, name)));
+    // bloomd's totals lag behind its layers until it flushes.
+    edit_config(
+        &plant(&server, "unflushed"),
+        "29974\ncapacity = 50005\nbytes = 91990",
+        "0\ncapacity = 10001\nbytes = 18486",
+    );
+    edit_config(&plant(&server, "memory"), "in_memory = 0", "in_memory = 1");
+    server.launch();
+    assert_mentions(&server.log(), &["cut is adopted as damaged: data.001.mmap has 73503 bytes"]);
+    for stop in [Stop::Kill, Stop::Terminate, Stop::Kill] {
+        let mut client = server.connect();
+        for (name, _) in harms {
+            assert_mentions(&client.refused(&format!("check {name} k1")), &["damaged"]);
+        }
+        BLOOMD.assert_is(&server, "unflushed");
+        assert_eq!(client.ask("set memory k1"), "Yes");
+        server.restart(stop);
+    }
+}
+
+#[test]
+fn more_filters_than_fit_in_memory_are_adopted_but_none_is_left_out() {
+    let mut server = Server::unstarted(&["--max-memory", "64KiB"]);
+    let names: Vec<_> = (10..50).map(|number| format!("f{number}")).collect();
+    names.iter().for_each(|name| drop(plant(&server, name)));
+    assert_mentions(&server.fail_to_launch(), &["f10", "max_memory"]);
+    server.flags[1] = "400KiB".into();
+    server.launch();
+    assert_eq!(server.connect().names(), names);
+    names.iter().for_each(|name| assert_eq!(hits(&server, name, "k", 300).len(), 300));
+}
+
+#[test]
+fn bloomds_flags_work_without_a_command() {
+    for flags in
+        [["-f", "/nowhere/bloomd.conf", "-w", "2"], ["-w", "2", "-f", "/nowhere/bloomd.conf"]]
+    {
+        let finished = maybed(&flags);
+        assert_eq!(finished.code, Some(1));
+        assert_mentions(&finished.stderr, &["/nowhere/bloomd.conf", "no such file"]);
+    }
+}
