@@ -127,6 +127,35 @@ fn a_folder_that_may_lack_keys_is_damaged_and_never_empty() {
     }
 }
 
+/// The lengths and saved values are those that bloomd gave for a probability of 1e-7 and 1.49e-6.
+#[test]
+fn a_probability_that_was_not_saved_exactly_is_no_damage() {
+    let cases = [
+        ("0.000000", 48_443, 27, "0.0000001"),
+        ("0.000100", 48_443, 27, "0.0001"),
+        ("0.000001", 41_414, 23, "0.000001"),
+    ];
+    let mut server = Server::unstarted(&[]);
+    for (saved, length, hashes, _) in cases {
+        for (name, cut) in [(saved.to_owned(), 0), (format!("{saved}-cut"), 1)] {
+            let folder = plant(&server, &name);
+            fs::remove_file(folder.join("data.001.mmap")).unwrap();
+            edit_config(&folder, "0.010000", saved);
+            edit_config(&folder, "91990", &length.to_string());
+            edit(folder.join("data.000.mmap"), |bytes| {
+                bytes.resize(length - cut, 0);
+                bytes[4] = hashes;
+            });
+        }
+    }
+    server.launch();
+    let mut client = server.connect();
+    for (saved, _, _, prob) in cases {
+        assert_eq!(["state", "prob"].map(|word| client.info(saved, word)), ["ready", prob]);
+        assert_eq!(client.info(&format!("{saved}-cut"), "state"), "damaged");
+    }
+}
+
 #[test]
 fn more_filters_than_fit_in_memory_are_adopted_but_none_is_left_out() {
     let mut server = Server::unstarted(&["--max-memory", "64KiB"]);

@@ -1,7 +1,8 @@
 //! One of bloomd's filters on disk: `config.ini`, and a file for each layer.
 //!
 //! A layer's length decides where every key's bits lie, and nothing in the layer confirms it. So
-//! each length is checked against the settings, and any doubt is damage.
+//! each length must follow from the settings. Where their rounding may hide the exact length, the
+//! saved total must confirm it. Any doubt is damage.
 
 use std::f64::consts::LN_2;
 use std::fs::File;
@@ -109,9 +110,11 @@ impl Folder {
         }
         for (index, layer) in layers.iter().enumerate() {
             let [least, exact, most] =
-                [ROUNDING, 0.0, -ROUNDING].map(|slack| self.bytes_for(index, slack));
-            let is_vouched_for = index < flushed_count && (least..=most).contains(&layer.bytes);
-            if layer.bytes != exact && !is_vouched_for {
+                [ROUNDING, 0.0, -ROUNDING].map(|slack| self.bytes_for(index, self.prob, slack));
+            // A probability that was saved as 0 becomes bloomd's default when it restarts.
+            let could_be_right = (least..=most).contains(&layer.bytes)
+                || layer.bytes >= self.bytes_for(index, 0.0, ROUNDING);
+            if layer.bytes != exact && !(index < flushed_count && could_be_right) {
                 let length = layer.bytes + HEADER_BYTES;
                 let problem = format!("has {length} bytes, which does not fit its settings");
                 return Err(damaged(&layer_name(index), problem));
@@ -151,9 +154,9 @@ impl Folder {
         self.capacity.saturating_mul(self.scale.saturating_pow(index as u32))
     }
 
-    /// The length of a layer's bits, if the settings' rounding took `slack` off its error.
-    fn bytes_for(&self, index: usize, slack: f64) -> u64 {
-        let first_error = (self.prob + slack).max(0.0) * (1.0 - self.reduction + slack);
+    /// The length of a layer's bits, if each setting was really `slack` more towards a higher error.
+    fn bytes_for(&self, index: usize, prob: f64, slack: f64) -> u64 {
+        let first_error = (prob + slack).max(0.0) * (1.0 - self.reduction + slack);
         let error = first_error * (self.reduction + slack).powf(index as f64);
         let bits = (-(self.capacity_of(index) as f64) * error.ln() / (LN_2 * LN_2)).ceil();
         (bits / 8.0).ceil() as u64
