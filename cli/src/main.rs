@@ -14,6 +14,7 @@ mod key_file;
 mod key_input;
 mod load;
 mod manage;
+mod migrate;
 mod moving;
 mod output;
 mod place;
@@ -31,7 +32,7 @@ use maybed_client::blocking::Filter;
 
 /// A daemon that serves many named membership filters
 #[derive(Parser)]
-#[command(version)]
+#[command(version, after_help = "In place of bloomd: maybed -f bloomd.conf [-w N]")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -87,6 +88,8 @@ enum Command {
     Shell(connect::Args),
     /// Show the memory that each kind of filter would need
     Size(size::Args),
+    /// Copy the Bloom filters of a running RedisBloom
+    Migrate(migrate::Args),
     /// Check every file of a data directory
     Verify(inspect::Args),
     /// Make a damaged data directory start again, marking the filters that may have lost keys
@@ -127,6 +130,7 @@ fn main() -> ExitCode {
         Command::Ping(server) => manage::ping(&server),
         Command::Shell(server) => shell::run(&server),
         Command::Size(args) => size::run(&args),
+        Command::Migrate(args) => migrate::run(&args),
         Command::Verify(args) => inspect::verify(&args),
         Command::Repair(args) => inspect::repair(&args),
         Command::Bench(args) => bench::run(args),

@@ -1,6 +1,7 @@
 //! Filters from bloomd and RedisBloom, against what those servers wrote and answered.
 
 mod bloomd;
+mod migrate;
 mod redisbloom;
 
 use std::fs;
