@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::ForeignHash;
 use crate::lines::{LINE_BITS, LINE_BYTES, Lines};
@@ -11,6 +12,10 @@ use crate::{LayerSummary, MAX_CAPACITY};
 /// More than the smallest error that a double can hold asks for.
 const MAX_HASHES: u32 = 2048;
 const MAX_BYTES: u64 = 1 << 48;
+/// The rate of a RedisBloom layer this small turns on its few keys' patterns, so it is sampled.
+const MAX_SAMPLED_BITS: u64 = 256;
+const MAX_TRIALS: u32 = 1 << 14;
+const ENOUGH_HITS: u32 = 1 << 10;
 
 /// The shape of a layer that bloomd or RedisBloom made. Stored by position.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,10 +72,11 @@ impl Layer {
             layer.ones += ones;
             layer.rate *= ones as f64 / modulus as f64;
         }
-        if hash != ForeignHash::Bloomd {
-            let fill = layer.rate;
-            layer.rate = libm::pow(fill, hashes.into()) + repeats(hash, &metadata) * fill;
-        }
+        layer.rate = match (hash, layer.rate) {
+            (ForeignHash::Bloomd, product) => product,
+            (_, fill) if fill > 0.0 && modulus <= MAX_SAMPLED_BITS => layer.sampled_rate(hash),
+            (_, fill) => libm::pow(fill, hashes.into()) + repeats(hash, &metadata) * fill,
+        };
         layer
     }
 
@@ -87,6 +93,23 @@ impl Layer {
         LayerSummary { foreign: Some(hash), bytes, bits, hashes, capacity, size, share: self.rate }
     }
 
+    /// Tries a fixed series of hashes, and adds three standard deviations.
+    fn sampled_rate(&self, hash: ForeignHash) -> f64 {
+        let shift = if hash == ForeignHash::Redis32 { 32 } else { 0 };
+        // Leaving probes out can only raise the result.
+        let probes = self.metadata.hashes.min(64).into();
+        let (mut trials, mut hits) = (0_u32, 0_u32);
+        while trials < MAX_TRIALS && hits < ENOUGH_HITS {
+            let digest = xxh3_128(&trials.to_le_bytes());
+            let words = [digest as u64 >> shift, (digest >> 64) as u64 >> shift, 0, 0];
+            let is_set = |probe| self.bit(hash, hash.bit_index(&words, probe, &self.metadata));
+            hits += u32::from((0..probes).all(is_set));
+            trials += 1;
+        }
+        let hits = f64::from(hits);
+        ((hits + 3.0 * hits.sqrt() + 3.0) / f64::from(trials)).min(1.0)
+    }
+
     fn ones_in(&self, hash: ForeignHash, bits: Range<u64>) -> u64 {
         let whole_start = bits.start.next_multiple_of(LINE_BITS).min(bits.end);
         let whole_end = (bits.end - bits.end % LINE_BITS).max(whole_start);
@@ -100,7 +123,7 @@ impl Layer {
 
 /// RedisBloom steps through a layer by the key's second hash. Some steps come back to the same few
 /// bits or follow a stored key's, which adds this much, times the fill, to a layer's rate. Sums that
-/// wrap at 64 bits break some of those patterns, and in a tiny layer one stored key can make many.
+/// wrap at 64 bits break some of those patterns, and in a small layer one stored key can make many.
 /// The factors are fitted, with a margin, to simulated layers.
 fn repeats(hash: ForeignHash, layer: &ForeignLayer) -> f64 {
     let wraps = hash == ForeignHash::Redis64 && !layer.modulus.is_power_of_two();

@@ -89,7 +89,7 @@ fn the_rate_counts_what_double_hashing_adds_to_small_layers() {
     const FILTERS: u64 = 3;
     for flags in [OLD, SCALING] {
         for (capacity, error) in
-            [(5, 1e-2), (6, 1e-3), (20, 1e-4), (50, 1e-6), (11, 1e-10), (70, 1e-9)]
+            [(5, 1e-2), (6, 1e-3), (20, 1e-4), (50, 1e-6), (11, 1e-10), (70, 1e-9), (1, 1e-12)]
         {
             let (mut estimated, mut measured) = (0.0, 0.0);
             for first in (0..FILTERS).map(|filter| filter * 1_000) {
@@ -98,6 +98,7 @@ fn the_rate_counts_what_double_hashing_adds_to_small_layers() {
                 measured += measured_rate(&filter, TRIALS, 0) / FILTERS as f64;
             }
             let most = with_sampling_error(estimated, FILTERS * TRIALS);
+            assert!(estimated < 6.0 * measured, "{flags} {capacity} {error}: {estimated}");
             assert!(measured <= most, "{flags} {capacity} {error}: {measured} over {estimated}");
         }
     }
