@@ -57,6 +57,7 @@ fn the_fixture_answers_as_bloomd_did_and_takes_new_keys() {
     BLOOMD.assert_is(&server, "sample");
     export_and_import(&server, "sample", "copy");
     BLOOMD.assert_is(&server, "copy");
+    assert_mentions(&server.connect().ask("which s k7"), &["sample"]);
 
     server.connect().add("sample", 0..60_000);
     let false_positives = hits(&server, "sample", "x", 10_000);

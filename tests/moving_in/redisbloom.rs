@@ -75,7 +75,7 @@ fn an_unfinished_load_never_answers_no_and_can_be_started_again() {
     }
     for stop in [Stop::Kill, Stop::Terminate] {
         let mut client = server.restart(stop);
-        for command in ["set f key", "ready f"] {
+        for command in ["set f key", "ready f", "rebuild f next"] {
             assert_mentions(&client.refused(command), &["BF.LOADCHUNK"]);
         }
         assert_mentions(&load_chunk(&server, "f", &dump[3]).unwrap_err(), &["header first"]);

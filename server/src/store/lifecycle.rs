@@ -161,6 +161,9 @@ impl Claim {
             return Err(errors::exists(next).into());
         }
         self.require_no_rebuild(live)?;
+        if live_entry.is_placeholder() {
+            return Err(errors::awaits_chunks(live).into());
+        }
         let size = live_entry.state.read().summary(self.store.clock.now_ms()).size;
         let new = plan(&live_entry.definition, size)?;
         let allocation = self.allocate(next, new.definition)?;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use maybed_filter::{Digest, Filter, Hasher};
+use maybed_filter::{Digest, Filter, Hasher, NeedsKeys};
 use maybed_protocol::{ErrorCode, Keys, State};
 
 use super::entry::Body;
@@ -73,7 +73,10 @@ impl<'a> KeyRun<'a> {
             self.digests.clear();
             self.digests.extend(self.keys.iter().map(|key| hasher.digest(key)));
         }
-        filter.check_digests(&self.digests, now_ms, answers);
+        if let Err(NeedsKeys) = filter.check_digests(&self.digests, now_ms, answers) {
+            filter.check(self.keys.iter(), now_ms, answers);
+            return key_bytes();
+        }
         if is_new { key_bytes() } else { 0 }
     }
 }
