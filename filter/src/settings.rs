@@ -116,8 +116,9 @@ impl Settings {
         Ok(self)
     }
 
-    /// The part of [`Self::checked`] that also applies to settings read from a file.
-    pub(crate) fn check_ranges(&self) -> Result<(), SettingsError> {
+    /// The part of [`Self::checked`] that also applies to stored settings. A merge or a shrink may
+    /// leave a `prob` that does not follow from the shape.
+    pub fn check_ranges(&self) -> Result<(), SettingsError> {
         in_range("capacity", self.capacity, 1, MAX_CAPACITY)?;
         if !(MIN_PROB..1.0).contains(&self.prob) {
             return Err(invalid("prob", format!("from {MIN_PROB:e} to below 1")));

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use maybed_filter::{Filter, Hasher, Kind, Layout, Settings, Shape};
 use maybed_protocol::{ErrorCode, Reply, Request, State};
 
 use super::disk::SimulatedDisk;
@@ -12,7 +13,9 @@ use super::run::{Plan, Run};
 use crate::storage::disk::Disk;
 use crate::storage::inspect::{repair_disk, verify_disk};
 use crate::storage::log::segment;
+use crate::storage::record::{Durability, Listing};
 use crate::storage::{StorageError, catalogue};
+use crate::store::Arrival;
 
 /// A directory with a catalogue, snapshots, and acknowledged records that only the log has.
 fn directory() -> Run {
@@ -156,4 +159,29 @@ fn a_newer_format_is_refused_by_name() {
     drop(platter);
     let error = Process::boot(&run.disk, &run.now_ms).err().unwrap().to_string();
     assert!(error.contains("catalogue has format version 2"), "{error}");
+}
+
+#[test]
+fn whatever_settings_a_filter_file_may_have_are_no_damage_in_the_log_or_the_catalogue() {
+    // A shrink or an import can bring in a shape that `create` refuses for its capacity.
+    let shape = Some(Shape { bits: 30, hashes: 30 });
+    let kind = Kind::Bloom { layout: Layout::Standard, shape };
+    let hasher = Hasher::Xxh3 { seed: 0, secret: false };
+    let settings = Settings { kind, capacity: 10, prob: 0.9, growth: 0, hasher };
+    assert!(settings.checked().is_err());
+
+    let (disk, now_ms) = (SimulatedDisk::new(0), Arc::new(1.into()));
+    let process = Process::boot(&disk, &now_ms).unwrap();
+    let store = &process.shared.store;
+    let listing = Listing::new(b"a".as_slice().into());
+    let arrival = Arrival { listing, durability: Durability::Disk, replace: false };
+    store.bring_in(Filter::new(&settings, &store.budget).unwrap(), arrival).unwrap();
+    let assert_sound = || {
+        let report = verify_disk(&disk.fork()).unwrap();
+        assert_eq!((report.filter_count, report.faults, report.damaged), (1, vec![], vec![]));
+    };
+    store.log.flush(true).unwrap();
+    assert_sound();
+    store.checkpoint().unwrap();
+    assert_sound();
 }

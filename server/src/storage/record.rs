@@ -106,7 +106,7 @@ impl Row {
         self.id <= MAX_NUMBER
             && self.saved.is_none_or(|saved| saved.position <= MAX_NUMBER)
             && self.listing.name.len() <= maybed_protocol::MAX_NAME_BYTES
-            && self.definition.settings.checked().is_ok()
+            && self.definition.settings.check_ranges().is_ok()
     }
 }
 
