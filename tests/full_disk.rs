@@ -89,3 +89,19 @@ fn a_disk_that_fills_under_load_loses_nothing() {
     server.launch();
     server.connect().assert_holds("f", acknowledged);
 }
+
+#[test]
+fn unchanged_filters_make_room_for_a_check_when_changed_ones_cannot() {
+    // Two of these fit.
+    let server = Server::start_with(&["--max-memory", "6MiB"]);
+    let mut client = server.connect();
+    for name in ["closed", "changed", "saved"] {
+        client.done(&format!("create {name} capacity=1000000"));
+        client.add(name, 0..100);
+    }
+    client.done("flush saved");
+    server.limit_file_size(Some(0));
+    for name in ["closed", "saved", "changed"] {
+        client.assert_holds(name, 0..100);
+    }
+}

@@ -1,6 +1,6 @@
 //! Filters leave memory and come back with their keys.
 
-use crate::harness::{Server, Stop, wait_until};
+use crate::harness::{Adders, Server, Stop, wait_until};
 
 #[test]
 fn filters_open_lazily_and_page_out_on_close() {
@@ -90,4 +90,32 @@ fn many_filters_need_few_open_files() {
     }
     on_each(&server, |index| format!("drop f{index}\n"), "Done\n");
     wait_until("their files are gone", || server.snapshot_files().is_empty());
+}
+
+#[test]
+fn a_filter_under_constant_adds_still_makes_way_for_another() {
+    let server = Server::start_with(&["--max-memory", "4MiB"]);
+    let mut client = server.connect();
+    client.done("create quiet capacity=1000000");
+    client.add("quiet", 0..100);
+    client.done("create busy capacity=1000000");
+    let adders = Adders::start(&server, "busy");
+    for _ in 0..3 {
+        adders.wait_for(200);
+        client.assert_holds("quiet", 0..100);
+    }
+    client.assert_holds("busy", adders.finish());
+}
+
+#[test]
+fn a_shrink_makes_room_for_its_result() {
+    // Four of these fit, which leaves no room for half of another beside a copy.
+    let server = Server::start_with(&["--max-memory", "10MiB"]);
+    let mut client = server.connect();
+    for name in ["a", "b", "c"] {
+        client.done(&format!("create {name} capacity=1000000"));
+        client.add(name, 0..100);
+    }
+    client.done("shrink c");
+    client.assert_holds("c", 0..100);
 }

@@ -38,6 +38,9 @@ impl Executor<'_> {
                 Some(change) => store.change(&mut target, claim, change, (keys, run), out),
             };
             self.ticket.merge(target.ticket);
+            if answers.values.len() > start {
+                stalls.note_progress();
+            }
             let more = match outcome {
                 Ok(()) => true,
                 Err(stop) => {

@@ -6,7 +6,7 @@ use maybed_protocol::Error;
 use tokio::sync::Semaphore;
 
 use super::Executor;
-use crate::store::{Claim, Pin, ROOM_TIMEOUT, Room, Stop, Store, out_of_memory};
+use crate::store::{Claim, Holdings, Pin, ROOM_TIMEOUT, Room, Stop, Store, out_of_memory};
 
 /// Keys' worth of work, a fraction of a millisecond, after which other connections get a turn.
 const TURN_WORK: usize = 8192;
@@ -19,6 +19,13 @@ const ROOM_POLL_INTERVAL: Duration = Duration::from_millis(2);
 pub struct Stalls {
     pins: Vec<Pin>,
     room_deadline: Option<Instant>,
+}
+
+impl Stalls {
+    /// A request that gets on may wait for room again, however long it has been running.
+    pub fn note_progress(&mut self) {
+        self.room_deadline = None;
+    }
 }
 
 /// Runs blocking work on this thread, after handing its other connections to another.
@@ -86,10 +93,9 @@ impl Executor<'_> {
         let store = &self.shared.store;
         let deadline = *stalls.room_deadline.get_or_insert_with(|| Instant::now() + ROOM_TIMEOUT);
         if bytes <= store.budget.limit() && Instant::now() < deadline {
-            match self
-                .slowly(|| store.make_room(bytes, &stalls.pins, self.claim.as_deref()))
-                .await?
-            {
+            let holdings =
+                Holdings { pins: &stalls.pins, claim: self.claim.as_deref(), copy_bytes: 0 };
+            match self.slowly(|| store.make_room(bytes, holdings)).await? {
                 Room::Made => return Ok(()),
                 Room::Later => {
                     // Two requests that each kept what they have could wait for one another.

@@ -11,6 +11,7 @@ mod model;
 mod moving_in;
 mod operation;
 mod process;
+mod races;
 mod run;
 
 use fastrand::Rng;

@@ -15,6 +15,7 @@ use super::operation::{NAMES, Operation, random_options};
 use super::process::Process;
 use crate::storage::StorageError;
 use crate::storage::inspect::verify_disk;
+use crate::store::Holdings;
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -90,7 +91,10 @@ impl Run {
             80..84 => drop(process.execute(&Request::Flush { name: Some(name) })),
             84..89 => drop(process.execute(&Request::Close { name })),
             89..91 => {
-                drop(store.make_room(store.budget.limit() - store.budget.used() + 1, &[], None))
+                // Callers would wait for the filters that go, so none may cut in.
+                let _callers = self.callers.lock();
+                let bytes = store.budget.limit() - store.budget.used() + 1;
+                drop(store.make_room(bytes, Holdings::default()));
             }
             91..95 => {
                 let now_ms = now_ms + self.rng.u64(..WINDOW_MS / 2);

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use maybed_filter::{AlgebraError, Comparison, Filter, Union};
 use maybed_protocol::{Error, ErrorCode};
 
-use super::{Claim, Entry, Store, errors};
+use super::{Claim, Entry, Stop, Store, errors};
 use crate::storage::log::Ticket;
 use crate::storage::record::{Durability, Listing, Rebuild};
 
@@ -37,9 +37,14 @@ impl Store {
             return Err(errors::no_such_filter(destination));
         };
         let refused = |error| self.refusal(error);
-        let mut union = Union::new(self.copy(first, Some(&claim))?).map_err(refused)?;
+        let first = self.copy(first, Some(&claim), 0)?;
+        // The union takes at least the memory of its largest part.
+        let mut union_bytes = first.summary(0).bytes;
+        let mut union = Union::new(first).map_err(refused)?;
         for entry in rest {
-            union.add(self.copy(entry, Some(&claim))?).map_err(refused)?;
+            let part = self.copy(entry, Some(&claim), union_bytes)?;
+            union_bytes = union_bytes.max(part.summary(0).bytes);
+            union.add(part).map_err(refused)?;
         }
         let filter = union.finish(prob).map_err(refused)?;
         let durability = existing.map_or(Durability::ServerDefault, |e| e.definition.durability);
@@ -50,13 +55,25 @@ impl Store {
         let claim = self.claim_against_writes(name)?;
         let entry = claim.listed_if_any(name)?.ok_or_else(|| errors::no_such_filter(name))?;
         let listing = entry.state.read().listing.clone();
-        let filter = self.copy(&entry, Some(&claim))?.shrink(prob).map_err(|e| self.refusal(e))?;
+        let filter = self.persist(Some(&claim), || {
+            let copy = self.copy(&entry, Some(&claim), 0)?;
+            let copy_bytes = copy.summary(0).bytes;
+            copy.shrink(prob).map_err(|error| match error {
+                // The copy is gone with the attempt.
+                AlgebraError::NoMemory(short) => {
+                    Stop::MakeRoom { bytes: copy_bytes + short.needed_bytes, growing: None }
+                }
+                error => self.refusal(error).into(),
+            })
+        })?;
         self.replace(claim, filter, entry.definition.durability, listing)
     }
 
     pub fn compare(&self, a: &[u8], b: &[u8]) -> Result<Comparison, Error> {
         let (a, b) = (self.find_complete(a, None)?, self.find_complete(b, None)?);
-        self.copy(&a, None)?.compare(&self.copy(&b, None)?).map_err(|error| self.refusal(error))
+        let a = self.copy(&a, None, 0)?;
+        let b = self.copy(&b, None, a.summary(0).bytes)?;
+        a.compare(&b).map_err(|error| self.refusal(error))
     }
 
     /// Adds to the filter wait, since its replacement would lack them.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use maybed_protocol::Error;
 
-use super::{Claim, POLL_INTERVAL, Room, Stop, Store, errors};
+use super::{Claim, Holdings, POLL_INTERVAL, Room, Stop, Store, errors};
 
 /// How long a caller waits for memory that others are using.
 pub const ROOM_TIMEOUT: Duration = Duration::from_secs(10);
@@ -14,6 +14,16 @@ impl Store {
     pub(super) fn persist<T>(
         &self,
         claim: Option<&Claim>,
+        attempt: impl FnMut() -> Result<T, Stop>,
+    ) -> Result<T, Error> {
+        self.persist_holding(claim, 0, attempt)
+    }
+
+    /// Does the same for a caller that has `copy_bytes` of filters of its own.
+    pub(super) fn persist_holding<T>(
+        &self,
+        claim: Option<&Claim>,
+        copy_bytes: u64,
         mut attempt: impl FnMut() -> Result<T, Stop>,
     ) -> Result<T, Error> {
         let mut pins = Vec::new();
@@ -38,10 +48,16 @@ impl Store {
                 }
                 Some(Stop::MakeRoom { bytes, .. }) => {
                     let deadline = *room_deadline.get_or_insert(Instant::now() + ROOM_TIMEOUT);
-                    match self.make_room(bytes, &pins, claim)? {
-                        Room::Made if Instant::now() < deadline => None,
-                        Room::Later if Instant::now() < deadline => Some(Stop::Wait),
-                        _ => return Err(errors::out_of_memory(bytes, &self.budget)),
+                    let room = match Instant::now() < deadline {
+                        true => {
+                            self.make_room(bytes, Holdings { pins: &pins, claim, copy_bytes })?
+                        }
+                        false => Room::Never,
+                    };
+                    match room {
+                        Room::Made => None,
+                        Room::Later => Some(Stop::Wait),
+                        Room::Never => return Err(errors::out_of_memory(bytes, &self.budget)),
                     }
                 }
             }

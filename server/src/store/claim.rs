@@ -55,8 +55,12 @@ impl Store {
             }
             if let btree_map::Entry::Vacant(vacant) = names.entry(name) {
                 let entry = self.registry.get(vacant.key());
-                let link = entry.as_ref().and_then(|e| e.state.read().listing.rebuild.clone());
-                wanted.extend(link.map(|link| link.partner().clone()));
+                if let Some(state) = entry.as_ref().map(|entry| entry.state.read()) {
+                    if state.leaving {
+                        return Err(Stop::Wait);
+                    }
+                    wanted.extend(state.listing.rebuild.iter().map(|link| link.partner().clone()));
+                }
                 vacant.insert(entry);
             }
         }
@@ -86,6 +90,11 @@ impl Claim {
     /// The filter that has a claimed name, even if it is cleared or has expired.
     pub(super) fn get(&self, name: &[u8]) -> Option<Arc<Entry>> {
         self.names.get(name).cloned().flatten()
+    }
+
+    /// Every filter that it holds, those that it has dropped too.
+    pub(super) fn entries(&self) -> impl Iterator<Item = &Arc<Entry>> {
+        self.held.values().map(|held| &held.entry)
     }
 
     /// Says that the reply will speak of which filters exist. "It exists" and "there was none to

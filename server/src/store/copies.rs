@@ -61,19 +61,26 @@ impl Store {
     }
 
     /// A filter of the caller's own, equal to the store's as it is now.
-    pub(super) fn copy(&self, entry: &Arc<Entry>, claim: Option<&Claim>) -> Result<Filter, Error> {
-        let file = self.persist(claim, || self.open_copy(entry))?;
-        self.load_file(file, claim)
+    /// `copy_bytes` is the size of those that it has already.
+    pub(super) fn copy(
+        &self,
+        entry: &Arc<Entry>,
+        claim: Option<&Claim>,
+        copy_bytes: u64,
+    ) -> Result<Filter, Error> {
+        let file = self.persist_holding(claim, copy_bytes, || self.open_copy(entry))?;
+        self.load_file(file, claim, copy_bytes)
     }
 
     pub(super) fn load_file(
         &self,
         file: Box<dyn File>,
         claim: Option<&Claim>,
+        copy_bytes: u64,
     ) -> Result<Filter, Error> {
         let size_bytes = file.size_bytes().map_err(errors::copy_failed)?;
         let mut input = BufReader::new(file);
-        self.persist(claim, || {
+        self.persist_holding(claim, copy_bytes, || {
             io::Seek::rewind(&mut input).map_err(errors::copy_failed)?;
             let loaded = FileHeader::read(&mut input).and_then(|header| {
                 snapshot_file::require_length(&header, size_bytes)?;

@@ -24,7 +24,7 @@ pub struct Entry {
     pub(super) traffic: Traffic,
     used_at_ms: AtomicU64,
     pins: AtomicU32,
-    _overhead: Option<Reservation>,
+    overhead: Option<Reservation>,
 }
 
 pub struct State {
@@ -37,6 +37,8 @@ pub struct State {
     pub body: Body,
     /// Its bits are being copied to a file.
     pub frozen: bool,
+    /// It is being paged out to make room, and writes and claims wait for that.
+    pub leaving: bool,
     pub saved: Option<Saved>,
     pub snapshot_failed: bool,
     /// Where its last key record ends.
@@ -106,6 +108,7 @@ impl Entry {
             claim: None,
             claim_admits_checks: false,
             frozen: false,
+            leaving: false,
             body,
             saved: row.saved,
             snapshot_failed: false,
@@ -119,7 +122,7 @@ impl Entry {
             traffic: Traffic::default(),
             used_at_ms: AtomicU64::new(0),
             pins: AtomicU32::new(0),
-            _overhead: overhead,
+            overhead,
         }
     }
 
@@ -161,6 +164,10 @@ impl Entry {
 
     pub fn is_pinned(&self) -> bool {
         self.pins.load(Relaxed) > 0
+    }
+
+    pub(super) fn overhead_bytes(&self) -> u64 {
+        self.overhead.as_ref().map_or(0, Reservation::bytes)
     }
 
     pub(super) fn row(&self, state: &State, now_ms: u64) -> Row {

@@ -225,6 +225,9 @@ impl Write<'_> {
         if let Some(ticket) = self.store.log.backlog().filter(|_| entry.is_durable()) {
             return Err(Stop::Backlog(ticket));
         }
+        if state.leaving {
+            return Err(Stop::Wait);
+        }
         let copied = filter.frozen_copy_bytes();
         if copied > MIN_COPY_BYTES && copied > filter.summary(0).bytes / COPY_SHARE {
             return Err(Stop::Wait);

@@ -71,6 +71,12 @@ impl Store {
         });
     }
 
+    /// The memory that unfinished loads have reserved.
+    pub(super) fn loads_bytes(&self) -> u64 {
+        let reserved = |load: &Load| load.chunks.as_ref().map_or(0, |(_, room)| room.bytes());
+        self.loads.lock().values().map(reserved).sum()
+    }
+
     /// A header for a placeholder starts its load again.
     fn begin_load(
         self: &Arc<Self>,

@@ -6,25 +6,11 @@ use std::sync::atomic::Ordering;
 use maybed_filter::{Digest, FileError, Filter, NoMemory};
 use maybed_protocol::{Error, escape_name};
 
-use super::claim::ClaimId;
-use super::entry::{Body, Damage, Unloaded};
-use super::{Claim, Entry, Pin, Stop, Store, errors};
+use super::entry::{Body, Damage, Presence, Unloaded};
+use super::{Entry, Stop, Store, errors};
 use crate::storage::log::reader::{Location, RecordReader};
 use crate::storage::record::{Record, Saved};
 use crate::storage::snapshot_file::{self, SnapshotFile};
-
-/// Making room frees at least this share of the budget, so that a stream of small requests does
-/// not search all filters for each one.
-const ROOM_SHARE: u64 = 16;
-
-/// What came of making room.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Room {
-    Made,
-    /// The filters that could go are in use just now.
-    Later,
-    Never,
-}
 
 /// Where an unloaded filter's keys are.
 struct Source {
@@ -68,72 +54,15 @@ impl Store {
     /// stays, as if it had been paged in again at once.
     pub fn page_out(&self, entries: &[Arc<Entry>]) -> Result<(), Error> {
         let outcome = self.snapshot(entries);
-        for entry in entries {
-            if self.unload(entry) {
-                entry.traffic.page_outs.fetch_add(1, Ordering::Relaxed);
-                self.page_outs.fetch_add(1, Ordering::Relaxed);
-            }
-        }
+        entries.iter().for_each(|entry| self.page_out_if_saved(entry));
         outcome.map_err(errors::snapshot_failed)
     }
 
-    /// Pages out the filters that have been idle longest until `bytes` are free. The caller's own
-    /// pins and claim hold filters that it needs.
-    pub fn make_room(
-        &self,
-        bytes: u64,
-        pins: &[Pin],
-        claim: Option<&Claim>,
-    ) -> Result<Room, Error> {
-        self.free_dropped();
-        let free = || self.budget.limit().saturating_sub(self.budget.used());
-        if free() >= bytes {
-            return Ok(Room::Made);
+    pub(super) fn page_out_if_saved(&self, entry: &Entry) {
+        if self.unload(entry) {
+            entry.traffic.page_outs.fetch_add(1, Ordering::Relaxed);
+            self.page_outs.fetch_add(1, Ordering::Relaxed);
         }
-        let (mut idle, busy_bytes) = self.pageable(pins, claim.map(|claim| claim.id));
-        let idle_bytes: u64 = idle.iter().map(|(_, bytes)| bytes).sum();
-        let wanted = bytes.saturating_sub(free());
-        if idle_bytes < wanted {
-            let possible = idle_bytes.saturating_add(busy_bytes) >= wanted;
-            return Ok(if possible { Room::Later } else { Room::Never });
-        }
-        idle.sort_by_cached_key(|(entry, _)| (entry.used_at_ms(), entry.id));
-        let mut wanted = wanted.max(self.budget.limit() / ROOM_SHARE);
-        let victims: Vec<_> = idle
-            .into_iter()
-            .map_while(|(entry, bytes)| {
-                let needed = wanted > 0;
-                wanted = wanted.saturating_sub(bytes);
-                needed.then_some(entry)
-            })
-            .collect();
-        let outcome = self.page_out(&victims);
-        if free() >= bytes { Ok(Room::Made) } else { outcome.map(|()| Room::Later) }
-    }
-
-    /// The filters that could be paged out now, with their sizes, and the size of those that
-    /// could once other callers are done with them.
-    fn pageable(&self, pins: &[Pin], own: Option<ClaimId>) -> (Vec<(Arc<Entry>, u64)>, u64) {
-        let (mut idle, mut busy_bytes) = (Vec::new(), 0u64);
-        for entry in self.registry.entries() {
-            let state = entry.state.read();
-            let needed = pins.iter().any(|pin| pin.id == entry.id)
-                || state.claim.is_some() && state.claim == own;
-            let bytes = state.summary(0).bytes;
-            let busy = match &state.body {
-                _ if needed || !entry.is_durable() => continue,
-                Body::Loaded(_) => entry.is_pinned() || state.claim.is_some() || state.frozen,
-                Body::Unloaded(unloaded) if unloaded.opening => true,
-                Body::Unloaded(_) | Body::Damaged(_) => continue,
-            };
-            drop(state);
-            if busy {
-                busy_bytes = busy_bytes.saturating_add(bytes);
-            } else {
-                idle.push((entry, bytes));
-            }
-        }
-        (idle, busy_bytes)
     }
 
     /// Frees a filter's memory if its file holds all its keys.
@@ -177,6 +106,8 @@ impl Store {
         unloaded.verified |= matches!(finding, Ok(Finding::Sound));
         let mut state = entry.state.write();
         let (body, outcome) = match finding {
+            // Its file and its records may be gone, which is no damage.
+            _ if state.presence == Presence::Dropped => (unloaded.into(), Ok(false)),
             Ok(Finding::Loaded(filter)) => (Body::Loaded(filter), Ok(true)),
             Ok(Finding::Sound | Finding::Plausible) => (unloaded.into(), Ok(false)),
             Err(FileError::Io(error)) => (unloaded.into(), Err(errors::read_failed(error).into())),

@@ -131,7 +131,7 @@ impl Store {
         let file = written.and_then(|()| self.disk.open(&import.path).map_err(errors::copy_failed));
         let arrival = import.arrival.clone();
         self.end_transfer(id, &mut transfer);
-        self.bring_in(self.load_file(file?, None)?, arrival)
+        self.bring_in(self.load_file(file?, None, 0)?, arrival)
     }
 
     /// Puts in place a filter whose memory is charged to the store's budget.
