@@ -21,5 +21,6 @@ mod paging;
 mod rebuild;
 mod redis_clients;
 mod settings;
+mod stress;
 mod transcripts;
 mod which;
