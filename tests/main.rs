@@ -13,6 +13,7 @@ mod damage;
 mod deploy;
 mod expiry;
 mod full_disk;
+mod golden;
 mod kinds;
 mod listeners;
 mod monitoring;
