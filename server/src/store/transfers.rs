@@ -136,6 +136,11 @@ impl Store {
 
     /// Puts in place a filter whose memory is charged to the store's budget.
     pub fn bring_in(self: &Arc<Self>, filter: Filter, arrival: Arrival) -> Result<Ticket, Error> {
+        let (rate, prob) = (filter.summary(self.clock.now_ms()).rate, filter.settings().prob);
+        if rate > prob {
+            let message = format!("the filter's rate of {rate:.3e} is above its prob of {prob:e}");
+            return Err(Error::new(ErrorCode::Incompatible, message));
+        }
         let staged = self.stage(filter, arrival.durability, arrival.listing.clone(), None)?;
         let mut claim = self.persist(None, || self.claim(&[&arrival.listing.name]))?;
         claim.require_room_for(&arrival)?;
