@@ -10,6 +10,7 @@ pub struct Budget(Arc<Account>);
 #[derive(Debug)]
 struct Account {
     limit_bytes: u64,
+    pauses: bool,
     /// Publishes no other memory, so every access is relaxed.
     used_bytes: AtomicU64,
 }
@@ -32,7 +33,19 @@ pub struct NoMemory {
 impl Budget {
     /// A budget of `limit_bytes`.
     pub fn new(limit_bytes: u64) -> Self {
-        Self(Arc::new(Account { limit_bytes, used_bytes: AtomicU64::new(0) }))
+        Self(Arc::new(Account { limit_bytes, pauses: false, used_bytes: AtomicU64::new(0) }))
+    }
+
+    /// A budget for filters that are changed under a lock. Scattered writes to a large new layer
+    /// would make the kernel zero all of it within one batch, so these filters stop with
+    /// [`Refusal::Uncommitted`](crate::Refusal::Uncommitted) first.
+    pub fn with_pauses(limit_bytes: u64) -> Self {
+        Self(Arc::new(Account { limit_bytes, pauses: true, used_bytes: AtomicU64::new(0) }))
+    }
+
+    #[inline(always)]
+    pub(crate) fn pauses(&self) -> bool {
+        self.0.pauses
     }
 
     /// A budget that only counts.

@@ -42,6 +42,9 @@ pub enum Refusal {
     /// The kind has no removal.
     #[error("this kind of filter cannot remove keys")]
     NoRemoval,
+    /// Only under [`Budget::with_pauses`]: call [`Filter::commit_step`] until it is done, and go on.
+    #[error("a new layer's memory must be committed first")]
+    Uncommitted,
 }
 
 /// Digests cannot be looked up in foreign layers.
@@ -166,8 +169,13 @@ impl Filter {
         match self.apply_each(change, effects.iter().copied(), now_ms, true, |_, _| {}) {
             Err(Refusal::NoMemory(no_memory)) => Err(no_memory),
             // A replay is never refused as full, and a removal that is skipped loses no key.
-            Ok(()) | Err(Refusal::Full | Refusal::NoRemoval) => Ok(()),
+            Ok(()) | Err(Refusal::Full | Refusal::NoRemoval | Refusal::Uncommitted) => Ok(()),
         }
+    }
+
+    /// Has the kernel supply 2 MiB more of a new layer's memory. Returns false once none is lacking.
+    pub fn commit_step(&self) -> bool {
+        with_structure!(&self.body, structure => structure.arrays().any(|array| array.commit_step()))
     }
 
     /// Frees the generations of a window that have aged out. No answer from `now_ms` on depends

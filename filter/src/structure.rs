@@ -45,9 +45,21 @@ pub(crate) trait Structure {
     ) -> Result<(), Refusal> {
         let mut ahead = Lookahead::new(digests);
         while let Some(digest) = ahead.next(self) {
+            self.require_committed(request)?;
             report(digest, self.apply(request, digest)?);
         }
         Ok(())
+    }
+
+    /// To be called before any write that may follow the making of a layer.
+    #[inline(always)]
+    fn require_committed(&self, request: &Request) -> Result<(), Refusal> {
+        let pauses = request.budget.pauses() && !request.is_replay;
+        if pauses && !self.arrays().all(Lines::is_committed) {
+            Err(Refusal::Uncommitted)
+        } else {
+            Ok(())
+        }
     }
 
     fn release_expired(&mut self, _now_ms: u64) {}

@@ -87,7 +87,7 @@ impl Server {
         let http_port = config.http.map(|address| bind(address, http::BACKLOG)).transpose()?;
         let unix_socket = config.unix_socket.as_deref().map(bind_unix).transpose()?;
         disk.name_holder(&format!("the server on {}", port.address));
-        let budget = Budget::new(config.max_memory_bytes);
+        let budget = Budget::with_pauses(config.max_memory_bytes);
         let disk = Arc::new(disk);
         let store =
             Store::recover(disk.clone(), budget, Clock::start(), config.sync).map_err(storage)?;

@@ -214,10 +214,12 @@ impl Structure for Bloom {
         let Some(first) = digests.next() else { return Ok(()) };
         let Some(second) = digests.next().filter(|_| request.change != Change::Remove) else {
             self.prefetch(first);
+            self.require_committed(request)?;
             return self.apply(request, first).map(|outcome| report(first, outcome));
         };
         let mut chunk = Chunk::new([first, second]);
         while chunk.fill(&mut digests, self.layers.iter().nth_back(1)) {
+            self.require_committed(request)?;
             let mut was_present = [false; CHUNK_KEYS];
             let done = self.add_run(&mut chunk, &mut was_present);
             let (added, rest) = chunk.digests().split_at(done);
@@ -226,6 +228,7 @@ impl Structure for Bloom {
             }
             // Near a layer's end, any key may be the one that needs a new layer.
             for &digest in rest {
+                self.require_committed(request)?;
                 report(digest, self.apply(request, digest)?);
             }
             chunk.clear();

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::ops::{Deref, DerefMut};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use memmap2::MmapMut;
 
@@ -14,6 +15,8 @@ const MIN_MAPPED_BYTES: u64 = 2 << 20;
 #[derive(Default)]
 pub(super) struct Memory {
     backing: Backing,
+    /// How much of a mapping, at its end, may still lack pages. It publishes nothing.
+    uncommitted_bytes: AtomicUsize,
     _reservation: Option<Reservation>,
 }
 
@@ -38,7 +41,37 @@ impl Memory {
             map(needed_bytes).map(Backing::Mapped)
         };
         let backing = backing.ok_or(NoMemory { needed_bytes })?;
-        Ok(Self { backing, _reservation: Some(reservation) })
+        let uncommitted_bytes = match &backing {
+            Backing::Heap(_) => 0.into(),
+            Backing::Mapped(map) => map.len().into(),
+        };
+        Ok(Self { backing, uncommitted_bytes, _reservation: Some(reservation) })
+    }
+
+    #[inline(always)]
+    pub fn is_committed(&self) -> bool {
+        self.uncommitted_bytes.load(Relaxed) == 0
+    }
+
+    /// Has the kernel supply one more huge page. Returns false if none was lacking.
+    pub fn commit_step(&self) -> bool {
+        let step = MIN_MAPPED_BYTES as usize;
+        let take = |left: usize| (left > 0).then(|| left.saturating_sub(step));
+        let Ok(_left) = self.uncommitted_bytes.fetch_update(Relaxed, Relaxed, take) else {
+            return false;
+        };
+        // Where this fails or is missing, the first write to each page does it instead.
+        #[cfg(target_os = "linux")]
+        if let Backing::Mapped(map) = &self.backing {
+            let advice = memmap2::Advice::PopulateWrite;
+            let _ = map.advise_range(advice, map.len() - _left, _left.min(step));
+        }
+        true
+    }
+
+    /// For a caller that is about to write all of it.
+    pub fn assume_committed(&mut self) {
+        *self.uncommitted_bytes.get_mut() = 0;
     }
 }
 

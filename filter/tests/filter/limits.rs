@@ -189,3 +189,29 @@ fn the_length_of_a_batch_of_adds_makes_no_difference() {
         }
     }
 }
+
+#[test]
+fn a_pausing_filter_stops_at_each_large_layer_and_ends_with_the_same_bits() {
+    let cuckoo = Kind::Cuckoo { bucket_size: 2, max_iterations: 20 };
+    for kind in [BLOOM, cuckoo] {
+        // Only the second layer is large enough to be mapped.
+        let settings = settings(kind, 1000, 1e-4, 2048);
+        let mut filter = Filter::new(&settings, &Budget::with_pauses(u64::MAX)).unwrap();
+        let stopped = change(&mut filter, Change::Add, &keys(0..5000), 0);
+        assert_eq!(stopped.result, Err(Refusal::Uncommitted));
+        assert_eq!(filter.summary(0).layers, 2);
+        let done = stopped.answers.len() as u64;
+        assert!((1001..1500).contains(&done), "{done}");
+
+        while filter.commit_step() {}
+        add(&mut filter, done..5000, 0);
+        let mut unpaused = create(settings);
+        add(&mut unpaused, 0..5000, 0);
+        let [paused_file, unpaused_file] = [filter, unpaused].map(|filter| {
+            let mut file = Vec::new();
+            filter.write_to(&[], &mut file).unwrap();
+            file
+        });
+        assert!(paused_file == unpaused_file);
+    }
+}

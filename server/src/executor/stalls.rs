@@ -71,6 +71,10 @@ impl Executor<'_> {
                     store.log.settled(ticket).await;
                     Ok(())
                 }
+                Stop::Commit(entry) => {
+                    self.slowly(|| entry.commit_memory()).await;
+                    Ok(())
+                }
                 Stop::Verify(entry) => self.slowly(|| store.verify(&entry)).await,
                 Stop::PageIn(pin) => {
                     let outcome = self.slowly(|| store.page_in(&pin)).await;

@@ -40,6 +40,10 @@ impl Store {
                     std::thread::sleep(POLL_INTERVAL);
                     None
                 }
+                Some(Stop::Commit(entry)) => {
+                    entry.commit_memory();
+                    None
+                }
                 Some(Stop::Verify(entry)) => self.verify(&entry).err(),
                 Some(Stop::PageIn(pin)) => {
                     let stop = self.page_in(&pin).err();

@@ -162,6 +162,11 @@ impl Entry {
         self.used_at_ms.load(Relaxed)
     }
 
+    /// Blocks while the kernel zeroes a new layer. Checks go on meanwhile.
+    pub fn commit_memory(&self) {
+        while matches!(&self.state.read().body, Body::Loaded(filter) if filter.commit_step()) {}
+    }
+
     pub fn is_pinned(&self) -> bool {
         self.pins.load(Relaxed) > 0
     }

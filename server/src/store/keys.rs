@@ -307,6 +307,7 @@ impl Write<'_> {
         outcome.map_err(|refusal| match refusal {
             Refusal::Full => errors::full(&state.listing.name).into(),
             Refusal::NoRemoval => errors::no_removal(&state.listing.name).into(),
+            Refusal::Uncommitted => Stop::Commit(entry.clone()),
             Refusal::NoMemory(short) => {
                 Stop::MakeRoom { bytes: short.needed_bytes, growing: Some(Pin::new(entry)) }
             }

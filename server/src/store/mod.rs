@@ -94,6 +94,8 @@ pub enum Stop {
     PageIn(Pin),
     /// Call again after `Store::verify`.
     Verify(Arc<Entry>),
+    /// Call again after `Entry::commit_memory`.
+    Commit(Arc<Entry>),
     /// Call again after `Store::make_room`, which must spare the filter that is to grow.
     MakeRoom {
         bytes: u64,
