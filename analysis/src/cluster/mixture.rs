@@ -30,7 +30,7 @@ pub(super) struct Group {
     /// The share of the group that each filter holds, or 0 where its hits could be chance.
     pub(super) held_shares: Vec<f64>,
     /// For each key, the log of the likelihood ratio of this group against chance.
-    pub(super) evidence: Vec<f64>,
+    evidence: Vec<f64>,
 }
 
 impl<'a> Mixture<'a> {
@@ -68,11 +68,20 @@ impl<'a> Mixture<'a> {
         &self.groups
     }
 
-    /// The group that the key more likely than not belongs to.
+    /// The group that the key more likely than not belongs to. Being large is not enough: the group
+    /// must also explain the key's answers better than chance does.
     pub(super) fn likeliest_group(&self, key: usize) -> Option<usize> {
         let weights = self.groups.iter().map(|group| group.size.ln() + group.evidence[key]);
         let (group, weight) = weights.enumerate().max_by(|a, b| a.1.total_cmp(&b.1))?;
-        ((weight - self.totals[key]).exp() > 0.5).then_some(group)
+        let is_likely = (weight - self.totals[key]).exp() > 0.5;
+        (is_likely && self.groups[group].evidence[key] > 0.0).then_some(group)
+    }
+
+    /// How much better the group explains the key's answers than chance or any other group.
+    pub(super) fn lead(&self, group: usize, key: usize) -> f64 {
+        let others = self.groups.iter().enumerate().filter(|(index, _)| *index != group);
+        let rival = others.map(|(_, other)| other.evidence[key]).fold(0.0, f64::max);
+        self.groups[group].evidence[key] - rival
     }
 
     fn settle(&mut self) {

@@ -50,7 +50,7 @@ pub fn cluster(answers: &Answers, count: Option<usize>) -> Result<Clusters, Erro
     let mut ungrouped = Vec::new();
     for key in 0..answers.key_count() {
         match mixture.likeliest_group(key).filter(|&group| is_distinct[group]) {
-            Some(group) => members[group].push(key),
+            Some(group) => members[group].push((key, mixture.lead(group, key))),
             None => ungrouped.push(key),
         }
     }
@@ -66,8 +66,9 @@ fn is_distinct(answers: &Answers, group: &Group) -> bool {
     shares.any(|(filter, &held)| held >= filter.rate().min(DISTINCT_SHARE))
 }
 
-fn describe(group: &Group, mut keys: Vec<usize>) -> Cluster {
-    keys.sort_by(|&a, &b| group.evidence[b].total_cmp(&group.evidence[a]));
+fn describe(group: &Group, mut leads: Vec<(usize, f64)>) -> Cluster {
+    leads.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let keys = leads.into_iter().map(|(key, _)| key).collect();
     let mut filters: Vec<(usize, f64)> = group.held_shares.iter().copied().enumerate().collect();
     filters.sort_by(|a, b| b.1.total_cmp(&a.1));
     let most = filters.first().map_or(0.0, |&(_, share)| share);

@@ -233,3 +233,25 @@ fn a_few_visits_to_a_large_site_are_hidden_at_the_deniable_rate() {
         assert!((80..=240).contains(&exposed), "{visits} visits");
     }
 }
+
+#[test]
+fn with_few_filters_a_groups_clearest_keys_are_its_own_and_keys_without_a_yes_have_no_group() {
+    const KEYS: usize = 800;
+    let circle_of = |key: usize| key / (KEYS / 2);
+    for seed in SEEDS {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut answers = Answers::new(KEYS);
+        for (index, (circle, skip)) in [(0, 2), (0, 3), (1, 2), (1, 3)].into_iter().enumerate() {
+            let yes = (0..KEYS)
+                .map(|key| circle_of(key) == circle && key % skip > 0 || random.f64() < RATE);
+            answers.push(Filter::new(index.to_string(), RATE, None).unwrap(), yes).unwrap();
+        }
+        let clusters = cluster(&answers, Some(2)).unwrap().clusters;
+        assert_eq!(clusters.len(), 2, "seed {seed}");
+        for Cluster { keys, filters } in clusters {
+            let own = keys[..5].iter().filter(|&&key| circle_of(key) == filters[0].0 / 2);
+            assert!(own.count() >= 3, "seed {seed}");
+            assert!(keys.iter().all(|&key| answers.for_key(key).any(|yes| yes)), "seed {seed}");
+        }
+    }
+}
