@@ -44,6 +44,15 @@ fn measures_every_protocol_and_touches_only_its_own_filters() {
 }
 
 #[test]
+fn measures_which_on_a_thousand_filters() {
+    let server = Server::start_with(&["--sync", "os"]);
+    let at = server.address();
+    let results = results(bench(&format!("which --target binary://{at}")));
+    assert!(results[0]["false_positive_rate"].as_f64().unwrap() < 2e-4);
+    assert!(server.connect().names().is_empty());
+}
+
+#[test]
 fn runs_the_other_workloads() {
     let server = Server::start();
     let (at, pid, disk) = (server.address(), server.pid(), server.folder().display());

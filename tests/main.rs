@@ -19,6 +19,7 @@ mod listeners;
 mod monitoring;
 mod moving_in;
 mod paging;
+mod questions;
 mod rebuild;
 mod redis_clients;
 mod settings;

@@ -18,6 +18,7 @@ mod migrate;
 mod moving;
 mod output;
 mod place;
+mod questions;
 mod rebuild;
 mod serve;
 mod shell;
@@ -86,6 +87,8 @@ enum Command {
     Ping(connect::Args),
     /// Type commands of the text protocol, with history and completion
     Shell(connect::Args),
+    #[command(flatten)]
+    Question(questions::Command),
     /// Show the memory that each kind of filter would need
     Size(size::Args),
     /// Copy the Bloom filters of a running RedisBloom
@@ -129,6 +132,7 @@ fn main() -> ExitCode {
         Command::Stats(args) => describe::stats(&args),
         Command::Ping(server) => manage::ping(&server),
         Command::Shell(server) => shell::run(&server),
+        Command::Question(command) => questions::run(command),
         Command::Size(args) => size::run(&args),
         Command::Migrate(args) => migrate::run(&args),
         Command::Verify(args) => inspect::verify(&args),

@@ -52,7 +52,7 @@ fn command(words: &str) -> Command {
 }
 
 #[track_caller]
-fn succeed(command: &mut Command, input: &str) -> String {
+pub fn succeed(command: &mut Command, input: &str) -> String {
     let finished = feed(command.spawn().unwrap(), input);
     assert_eq!(finished.code, Some(0), "{finished:?}");
     finished.stdout
@@ -67,7 +67,7 @@ fn fail(command: &mut Command, input: &str, parts: &[&str]) -> Finished {
 }
 
 /// Gives a command the rest of its input, if its input is still ours, and waits for it.
-fn feed(mut child: Child, input: &str) -> Finished {
+pub fn feed(mut child: Child, input: &str) -> Finished {
     let stdin = child.stdin.take();
     let output = std::thread::scope(|scope| {
         scope.spawn(|| stdin.map(|mut stdin| stdin.write_all(input.as_bytes())));
@@ -77,6 +77,6 @@ fn feed(mut child: Child, input: &str) -> Finished {
     Finished { code: output.status.code(), stdout, stderr }
 }
 
-fn lines(numbers: impl IntoIterator<Item = u64>) -> String {
+pub fn lines(numbers: impl IntoIterator<Item = u64>) -> String {
     numbers.into_iter().map(|number| key(number) + "\n").collect()
 }

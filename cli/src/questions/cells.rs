@@ -1,0 +1,76 @@
+//! Cells and limits that several of these commands print with.
+
+use std::num::NonZeroUsize;
+
+use maybed_protocol::escape_name;
+use serde_json::Value;
+
+use crate::output::{Cell, json_text};
+
+/// A table shows this many names in one cell. JSON has them all.
+const SHOWN_NAMES: usize = 8;
+
+#[derive(clap::Args, Clone, Copy)]
+pub struct Top {
+    /// Show the first N results
+    #[arg(long, value_name = "N", default_value = "25")]
+    top: NonZeroUsize,
+
+    /// Show every result
+    #[arg(long, conflicts_with = "top")]
+    all: bool,
+}
+
+impl Top {
+    pub fn count(self) -> usize {
+        if self.all { usize::MAX } else { self.top.get() }
+    }
+}
+
+/// Every name, for a list that is itself the answer.
+pub fn all_names(names: &[impl AsRef<[u8]>]) -> Cell {
+    Cell::new(spaced(names), json_names(names))
+}
+
+pub fn first_names(names: &[impl AsRef<[u8]>]) -> Cell {
+    Cell::new(abridged(names), json_names(names))
+}
+
+pub fn abridged(names: &[impl AsRef<[u8]>]) -> String {
+    match names.split_at_checked(SHOWN_NAMES) {
+        Some((shown, rest @ [_, ..])) => format!("{} and {} more", spaced(shown), rest.len()),
+        _ => spaced(names),
+    }
+}
+
+/// Words that someone else wrote.
+pub fn title(title: &str) -> Cell {
+    Cell::new(printable(title.as_bytes()), title)
+}
+
+/// Escaped like a name, but with its spaces.
+pub fn printable(text: &[u8]) -> String {
+    let words = text.split(|&byte| byte == b' ').filter(|word| !word.is_empty());
+    spaced(&words.collect::<Vec<_>>())
+}
+
+pub fn flag(yes: bool) -> Cell {
+    Cell::new(if yes { "yes" } else { "no" }, yes)
+}
+
+pub fn optional(value: Option<f64>) -> Cell {
+    value.map_or_else(|| Cell::new("none", Value::Null), Cell::real)
+}
+
+/// A score or an estimated count, with decimals that line up.
+pub fn decimal(value: f64) -> Cell {
+    Cell::new(format!("{value:.2}"), value)
+}
+
+fn spaced(names: &[impl AsRef<[u8]>]) -> String {
+    names.iter().map(|name| escape_name(name.as_ref())).collect::<Vec<_>>().join(" ")
+}
+
+fn json_names(names: &[impl AsRef<[u8]>]) -> Value {
+    names.iter().map(|name| json_text(name.as_ref())).collect()
+}

@@ -1,0 +1,54 @@
+//! `maybed cluster`.
+
+use maybed_analysis::{Cluster, cluster};
+
+use super::cells;
+use super::key_list::Candidates;
+use super::source::{self, Panel};
+use crate::output::{self, Cell, Format};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    candidates: Candidates,
+
+    /// How many groups to make [default: as many as stand out from noise]
+    #[arg(long, value_name = "N")]
+    clusters: Option<usize>,
+
+    /// How many keys of each group a table shows, the clearest first. JSON has them all
+    #[arg(long, value_name = "N", default_value_t = 3)]
+    show: usize,
+
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    source: source::Args,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let candidates = args.candidates.read()?;
+    let keys = candidates.keys();
+    let panel = Panel::of(args.source.open()?.ask(&keys)?)?;
+    let found = cluster(&panel.answers(0..keys.len())?, args.clusters)?;
+    if !found.ungrouped.is_empty() {
+        let (count, total) = (found.ungrouped.len(), keys.len());
+        output::remark(format_args!(
+            "{count} of {total} keys are in no group, since their answers could be chance"
+        ));
+    }
+    let shown = if args.format.json { usize::MAX } else { args.show };
+    let row = |(group, number): (&Cluster, u64)| {
+        let filters: Vec<_> = group.filters.iter().map(|&(at, _)| panel.name(at)).collect();
+        let members: Vec<_> = group.keys.iter().take(shown).map(|&at| keys[at]).collect();
+        vec![
+            Cell::count(number),
+            Cell::count(group.keys.len() as u64),
+            cells::first_names(&filters),
+            cells::all_names(&members),
+        ]
+    };
+    let rows: Vec<_> = found.clusters.iter().zip(1..).map(row).collect();
+    Ok(args.format.table(&["cluster", "size", "filters", "keys"], &rows)?)
+}
