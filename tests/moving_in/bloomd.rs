@@ -170,6 +170,21 @@ fn more_filters_than_fit_in_memory_are_adopted_but_none_is_left_out() {
 }
 
 #[test]
+fn the_memory_of_adopted_filters_is_used_again() {
+    const FILTERS: u64 = 3_000;
+    let mut server = Server::start();
+    let at_rest = server.resident_bytes();
+    let folder = plant(&server, "first");
+    for number in 1..FILTERS {
+        let link = server.data_dir().join(format!("bloomd.{number}"));
+        std::os::unix::fs::symlink(&folder, link).unwrap();
+    }
+    server.restart(Stop::Kill);
+    let each = server.resident_bytes().saturating_sub(at_rest) / FILTERS;
+    assert!(each < 3_000, "each filter, though paged out, holds {each} bytes");
+}
+
+#[test]
 fn bloomds_flags_work_without_a_command() {
     for flags in
         [["-f", "/nowhere/bloomd.conf", "-w", "2"], ["-w", "2", "-f", "/nowhere/bloomd.conf"]]

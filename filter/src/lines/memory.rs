@@ -11,6 +11,8 @@ use crate::{Budget, NoMemory, Reservation};
 
 /// One huge page. Smaller arrays use the heap, since a process may hold only about 65,000 mappings.
 const MIN_MAPPED_BYTES: u64 = 2 << 20;
+const LINE_WORDS: usize = size_of::<Line>() / size_of::<u64>();
+const SLACK_WORDS: usize = LINE_WORDS - 1;
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -21,7 +23,9 @@ pub(super) struct Memory {
 }
 
 enum Backing {
-    Heap(Box<[Line]>),
+    /// The lines, and [`SLACK_WORDS`] to align them in. glibc seldom reuses a freed aligned block
+    /// for another of its size, so asking it for those lets the heap grow far past the budget.
+    Heap(Box<[u64]>),
     Mapped(MmapMut),
 }
 
@@ -36,7 +40,8 @@ impl Memory {
         let needed_bytes = line_count.saturating_mul(LINE_BYTES);
         let reservation = budget.reserve(needed_bytes)?;
         let backing = if needed_bytes < MIN_MAPPED_BYTES {
-            bytemuck::try_zeroed_slice_box(line_count as usize).ok().map(Backing::Heap)
+            let word_count = line_count as usize * LINE_WORDS + SLACK_WORDS;
+            bytemuck::try_zeroed_slice_box(word_count).ok().map(Backing::Heap)
         } else {
             map(needed_bytes).map(Backing::Mapped)
         };
@@ -83,6 +88,11 @@ fn map(size_bytes: u64) -> Option<MmapMut> {
     Some(map)
 }
 
+#[inline(always)]
+fn line_aligned(address: usize) -> usize {
+    (address + align_of::<Line>() - 1) & !(align_of::<Line>() - 1)
+}
+
 // A checked cast here would test alignment and length again at every probe.
 impl Deref for Memory {
     type Target = [Line];
@@ -90,7 +100,12 @@ impl Deref for Memory {
     #[inline(always)]
     fn deref(&self) -> &[Line] {
         match &self.backing {
-            Backing::Heap(lines) => lines,
+            // SAFETY: aligning skips at most the slack, which the division leaves out of the length.
+            // Any bytes are a valid `Line`, and the slice borrows the words.
+            Backing::Heap(words) => unsafe {
+                let first = words.as_ptr().map_addr(line_aligned);
+                std::slice::from_raw_parts(first.cast(), words.len() / LINE_WORDS)
+            },
             // SAFETY: a mapping is page-aligned, the length is rounded down, any bytes are a valid
             // `Line`, and the slice borrows the mapping.
             Backing::Mapped(map) => unsafe {
@@ -104,7 +119,12 @@ impl DerefMut for Memory {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [Line] {
         match &mut self.backing {
-            Backing::Heap(lines) => lines,
+            // SAFETY: as in `deref`, and the borrow is exclusive.
+            Backing::Heap(words) => unsafe {
+                let line_count = words.len() / LINE_WORDS;
+                let first = words.as_mut_ptr().map_addr(line_aligned);
+                std::slice::from_raw_parts_mut(first.cast(), line_count)
+            },
             // SAFETY: as in `deref`, and the borrow is exclusive.
             Backing::Mapped(map) => unsafe {
                 let line_count = map.len() / size_of::<Line>();
