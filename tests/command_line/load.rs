@@ -84,7 +84,7 @@ fn a_load_that_loses_its_server_leaves_the_filter_loading() {
 fn an_interrupted_replacement_leaves_the_live_filter_and_can_be_resumed() {
     let server = Server::start();
     succeed(&mut server.command("load f -"), &lines(1000..1100));
-    let mut child = begin(&server, "load f - --replace", "f.next");
+    let mut child = begin(&server, "load f - --replace --no-writers --ready", "f.next");
     let _open_input = child.stdin.take();
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
     let finished = feed(child, "");
@@ -93,7 +93,7 @@ fn an_interrupted_replacement_leaves_the_live_filter_and_can_be_resumed() {
     let mut connection = server.connect();
     connection.assert_holds("f", 1000..1100);
 
-    succeed(&mut server.command("load f - --replace"), &lines(0..200));
+    succeed(&mut server.command("load f - --replace --ready"), &lines(0..200));
     assert_eq!([connection.hits("f", 0..200), connection.hits("f", 1000..1100)], [200, 0]);
     assert_eq!(connection.names(), ["f"]);
 }
@@ -116,12 +116,66 @@ fn a_rebuild_in_two_steps_keeps_the_keys_added_after_the_dump() {
 }
 
 #[test]
+fn a_dump_from_before_the_rebuild_replaces_a_filter_only_on_the_users_word() {
+    let server = Server::start();
+    let mut connection = server.connect();
+    succeed(&mut server.command("load f -"), &lines(0..100));
+    server.write_file("dump", lines(50..100));
+    connection.add("f", 100..150);
+    for words in ["load f dump --replace", "load f dump --replace --loading"] {
+        server.run_to_fail(words, &["maybed rebuild f", "--no-writers"]);
+        assert_eq!(connection.names(), ["f"]);
+    }
+    connection.assert_holds("f", 0..150);
+    server.run("load f dump --replace --no-writers");
+    assert_eq!([connection.hits("f", 0..50), connection.hits("f", 50..100)], [0, 50]);
+}
+
+#[test]
+fn a_pipe_that_may_have_been_cut_short_replaces_nothing() {
+    let server = Server::start();
+    let mut connection = server.connect();
+    succeed(&mut server.command("load f -"), &lines(0..100));
+    server.run("rebuild f");
+    for words in ["load f - --replace", "load f /dev/stdin --replace --no-writers"] {
+        fail(&mut server.command(words), &lines(0..10), &["pipe", "--loading", "--ready"]);
+    }
+    connection.assert_holds("f", 0..100);
+
+    server.write_file("dump", lines(50..100));
+    let dump = std::fs::File::open(server.folder().join("dump")).unwrap();
+    succeed(server.command("load f - --replace").stdin(dump), "");
+    assert_eq!([connection.hits("f", 0..50), connection.hits("f", 50..100)], [0, 50]);
+}
+
+#[test]
+fn a_filter_that_lost_keys_during_the_load_stays_loading() {
+    let server = Server::start();
+    let child = begin(&server, "load f -", "f");
+    server.run("reset f");
+    let finished = feed(child, &lines(100..200));
+    assert_eq!(finished.code, Some(1));
+    assert_mentions(&finished.stderr, &["lost keys", "took 200 and holds 100"]);
+    server.connect().assert_holds("f", 0..200);
+
+    server.write_file("keys", lines(0..5000).repeat(2));
+    for (name, options) in [
+        ("bloom", "--prob 0.3 --capacity 100"),
+        ("cuckoo", "--kind cuckoo --capacity 100"),
+        ("counting", "--kind counting --capacity 100"),
+        ("recent", "--kind recent --capacity 100"),
+    ] {
+        server.run(&format!("load {name} keys {options}"));
+    }
+}
+
+#[test]
 fn an_empty_dump_replaces_nothing() {
     let server = Server::start();
     server.write_file("empty", "");
     server.run("load f empty");
     server.run("add f a");
-    server.run_to_fail("load f empty --replace", &["no keys", "maybed promote f"]);
+    server.run_to_fail("load f empty --replace --no-writers", &["no keys", "maybed promote f"]);
     assert_eq!(server.run("check f a b"), "Yes\ta\nNo\tb\n");
     server.run("rebuild f --cancel");
     assert_eq!(server.connect().names(), ["f"]);

@@ -1,10 +1,14 @@
 //! Which filter a load fills, and what becomes of it afterwards.
 
-use anyhow::{anyhow, ensure};
+use std::path::Path;
+
+use anyhow::{anyhow, bail, ensure};
 use maybed_client::blocking::Client;
 use maybed_client::{ErrorCode, Options, State};
+use maybed_protocol::Kind;
 
 use super::Args;
+use crate::change::Tally;
 use crate::describe::require_options;
 use crate::filter_name::FilterName;
 use crate::{output, rebuild};
@@ -52,19 +56,24 @@ impl Destination {
             ensure!(loading || !args.options.loading, "{name} exists, and is not loading");
             return to(name, if loading { Role::Loading } else { Role::Ready }, args.ready);
         }
+        ensure!(
+            args.ready || args.options.loading || args.files.iter().all(|file| is_regular(file)),
+            "a pipe ends alike whether its writer finished or died, and half a dump must not \
+             replace {name}. Load a file; or give --loading, and run `maybed promote {name}` if \
+             the writer succeeded; or give --ready to trust the pipe"
+        );
         let next = match rebuild::successor(client, &info)? {
             Some(next) => {
                 require_options(&next, &client.filter(&next).info()?, &asked)?;
                 next
             }
-            None => {
-                let next = rebuild::begin(client, name, &sized(&asked, expected))?;
-                output::remark(format_args!(
-                    "replacing {name} with these keys and those added from now on. If keys may \
-                     arrive during a dump, run `maybed rebuild {name}` before it"
-                ));
-                next
-            }
+            None if args.no_writers => rebuild::begin(client, name, &sized(&asked, expected))?,
+            // A key that the dump is too old for looks just like one whose row was deleted.
+            None => bail!(
+                "keys added to {name} since these were dumped would be lost. Run `maybed rebuild \
+                 {name}`, then dump the keys anew and load them; or, if nothing has been added \
+                 since before the dump, give --no-writers"
+            ),
         };
         to(&next, Role::Successor, !args.options.loading)
     }
@@ -89,29 +98,45 @@ impl Destination {
     }
 
     /// `counted` says that the keys came from files, not pipes.
-    pub fn finish(&self, client: &Client, keys: u64, counted: bool) -> anyhow::Result<()> {
+    pub fn finish(&self, client: &Client, tally: Tally, counted: bool) -> anyhow::Result<()> {
         let Self { name, role, .. } = self;
         let last_step = match role {
             Role::Ready => return Ok(()),
             Role::Loading => format!("maybed ready {name}"),
             Role::Successor => format!("maybed promote {name}"),
         };
+        let filter = client.filter(&self.receiver);
+        // The client reconnects unseen, and a restart empties a filter that is only in memory.
+        let info = filter.info()?;
+        ensure!(
+            info.size >= tally.yes || matches!(info.kind, Kind::Window | Kind::Recent),
+            "{} lost keys during the load: it took {} and holds {}. Was it reset or made anew, or \
+             did the server restart?\n{}",
+            self.receiver,
+            tally.yes,
+            info.size,
+            self.advice()
+        );
         if !self.completes {
             output::remark(format_args!("when all the keys are in, run `{last_step}`"));
             return Ok(());
         }
         // This is what a dump that failed looks like.
         ensure!(
-            keys > 0 || (counted && *role == Role::Loading),
+            tally.keys > 0 || (counted && *role == Role::Loading),
             "the input has no keys. If that is right, run `{last_step}`.\n{}",
             self.advice()
         );
-        let filter = client.filter(&self.receiver);
         let outcome = if *role == Role::Successor { filter.promote() } else { filter.ready() };
         outcome.map_err(|error| {
             anyhow!("{error}\nAll the keys were loaded. See `maybed list`, then run `{last_step}`.")
         })
     }
+}
+
+/// Standard input is a file too when the shell redirects one to it.
+fn is_regular(file: &Path) -> bool {
+    if file == Path::new("-") { Path::new("/dev/stdin") } else { file }.is_file()
 }
 
 /// A filter that can grow gets a quarter more room than its keys need, so that the next add does

@@ -35,11 +35,15 @@ pub struct Args {
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 
-    /// Replace the filter's keys: load a rebuilt filter, then promote it
+    /// Replace the filter's keys: load the filter that `maybed rebuild` began, then promote it
     #[arg(long)]
     replace: bool,
 
-    /// End the loading state of an existing filter afterwards
+    /// Begin that rebuild too. Only if nothing has been added since before the keys were dumped
+    #[arg(long, requires = "replace")]
+    no_writers: bool,
+
+    /// End the loading state of an existing filter afterwards, or promote at the end of a pipe
     #[arg(long, conflicts_with = "loading")]
     ready: bool,
 
@@ -72,7 +76,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     });
     progress.finish_and_clear();
     let tally = outcome.map_err(|error| anyhow!("{error:#}\n{advice}"))?;
-    destination.finish(&client, tally.keys, expected.is_some())?;
+    destination.finish(&client, tally, expected.is_some())?;
 
     let (name, seconds) = (&args.name, start.elapsed().as_secs_f64());
     if args.format.json {
