@@ -4,6 +4,8 @@ use std::io::ErrorKind;
 use std::net::Shutdown;
 use std::time::Duration;
 
+use maybed_protocol::{Decoder, Error, ErrorCode, Form, Reply};
+
 use crate::harness::{Connection, Server, assert_mentions, keys, wait_until};
 
 /// A connection that was there before the trouble, with a filter `f` of 100 keys.
@@ -177,6 +179,51 @@ fn a_client_that_does_not_read_is_no_longer_read_from() {
     for _ in 0..40_000 {
         assert!(client.read_text().unwrap().starts_with("START\n"));
     }
+}
+
+#[test]
+fn many_unread_listings_stay_within_the_memory_for_buffers() {
+    // Buffers get 16 MiB, and a listing takes half of one.
+    let flags = ["--max-memory", "32MiB", "--max-request", "64KiB", "--sync", "os"];
+    let server = Server::start_with(&flags);
+    let mut bystander = bystander(&server);
+    let mut creator = server.connect();
+    for number in 0..500 {
+        assert_eq!(creator.call(&format!("BF.RESERVE {number:01000} 0.01 10")), "+OK\r\n");
+    }
+    let unread = |_| {
+        let mut client = server.connect();
+        client.send("list\n".repeat(100)).unwrap();
+        client.socket().peek(&mut [0]).unwrap();
+        client
+    };
+    let mut clients: Vec<_> = (0..30).map(unread).collect();
+    let buffer_bytes = server.run_json("stats")["buffer_bytes"].as_u64().unwrap();
+    assert!(buffer_bytes < 64 << 20, "{buffer_bytes}");
+    assert_mentions(&clients.last_mut().unwrap().read_text().unwrap(), &["unread replies"]);
+    assert!(bystander.ask("list f").starts_with("START\nf "));
+
+    drop(clients);
+    wait_until("the memory is free again", || bystander.ask("list").starts_with("START\n"));
+}
+
+#[test]
+fn a_transaction_that_waits_for_the_disk_keeps_none_of_its_commands() {
+    let exec_after = |echoes: usize| {
+        let mut decoder = Decoder::new(1, 1 << 20);
+        let mut form = |command: &[u8]| decoder.decode(command).unwrap().unwrap().form;
+        form(b"*1\r\n$5\r\nMULTI\r\n");
+        (0..echoes).for_each(|_| drop(form(b"*2\r\n$4\r\nECHO\r\n$1\r\na\r\n")));
+        form(b"*1\r\n$4\r\nEXEC\r\n")
+    };
+    let worded = |form: &Form| {
+        let mut out = Vec::new();
+        form.render(&Reply::Error(Error::new(ErrorCode::OutcomeUnknown, "unknown")), &mut out);
+        out
+    };
+    let kept = exec_after(100).for_errors();
+    assert_eq!(format!("{kept:?}"), format!("{:?}", exec_after(0)));
+    assert_eq!(worded(&kept), worded(&exec_after(100)));
 }
 
 #[test]

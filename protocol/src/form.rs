@@ -29,6 +29,19 @@ impl Form {
         }
     }
 
+    /// A form that words an error as this one does, and is small whatever the request was. That of
+    /// a transaction holds a wording for each command, `ECHO`'s message among them.
+    #[inline]
+    #[must_use]
+    pub fn for_errors(self) -> Self {
+        match self.0 {
+            Wire::Resp(version, resp::Wording::Many(_)) => {
+                Self(Wire::Resp(version, resp::Wording::Many(Vec::new())))
+            }
+            wire => Self(wire),
+        }
+    }
+
     /// How many commands are behind the request.
     #[inline]
     pub fn commands(&self) -> usize {

@@ -7,6 +7,7 @@ mod buffer;
 mod limits;
 mod lobby;
 mod outbox;
+mod shedding;
 
 use std::future::poll_fn;
 use std::io;
@@ -151,7 +152,8 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             match self.decoder.decode(allowed.unwrap_or(unread)) {
                 Ok(Some(Frame { consumed, request, form })) => {
                     self.meter.begin_request();
-                    let (reply, ticket) = self.executor.execute(&request).await;
+                    let (mut reply, ticket) = self.executor.execute(&request).await;
+                    shedding::shed(&request, &mut reply, &self.seat);
                     let (commands, closes) = (form.commands(), form.closes());
                     let held = self.outbox.push(form, &reply, ticket, log).then_some(ticket);
                     self.meter.end_request(&request, commands, &reply, held);

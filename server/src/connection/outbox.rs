@@ -33,6 +33,7 @@ impl Outbox {
         form.render(reply, self.bytes.tail());
         let is_held = !log.honours(ticket);
         if is_held {
+            let form = form.for_errors();
             self.holds.push_back(Hold { start, end: self.end(), ticket, form });
             self.unrequested.get_or_insert_default().merge(ticket);
         }
