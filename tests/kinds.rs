@@ -190,3 +190,30 @@ fn reset_empties_every_kind_and_keeps_its_settings() {
         assert_eq!(settings(&mut client, name), before, "{name}");
     }
 }
+
+#[test]
+fn checks_that_change_filter_at_every_command_answer_as_they_do_singly() {
+    let server = Server::start();
+    let mut client = server.connect();
+    let mut names = create_each(&mut client, &[&WITHOUT_REMOVAL[..], &WITH_REMOVAL].concat());
+    names.extend(create_each(&mut client, &["loading=1", "kind=recent", "sync=os"]));
+    names.iter().for_each(|name| _ = client.add(name, 0..400));
+    names.push("missing".to_owned());
+    let mut rng = fastrand::Rng::with_seed(1);
+    let checks = Vec::from_iter(
+        (0..1500).map(|_| format!("{} {}", rng.choice(&names).unwrap(), keys([rng.u64(..800)]))),
+    );
+    let mut redis = server.connect();
+    let singly = Vec::from_iter(checks.iter().map(|check| {
+        (client.ask(&format!("c {check}")), redis.call(&format!("BF.EXISTS {check}")))
+    }));
+    client.done("close sync=os");
+    client.send(checks.iter().map(|check| format!("c {check}\n")).collect::<String>()).unwrap();
+    for check in &checks {
+        redis.send_resp(["BF.EXISTS"].into_iter().chain(check.split(' '))).unwrap();
+    }
+    for (check, (text, resp)) in checks.iter().zip(singly) {
+        assert_eq!(client.read_text().unwrap().trim_end(), text, "{check}");
+        assert_eq!(redis.read_resp().unwrap(), resp, "{check}");
+    }
+}

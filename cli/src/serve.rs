@@ -10,6 +10,10 @@ use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{self, SignalKind, signal};
 
+/// Fewer than the 61 tasks that a worker runs between looks at the sockets. With more, its queue
+/// overflows into one that is seldom served, and some of 1,000 connections wait for 100 ms.
+const IO_EVENTS_PER_TICK: usize = 48;
+
 /// A flag for each setting, made from the server's table of them.
 pub struct Args {
     config: Option<PathBuf>,
@@ -38,6 +42,7 @@ fn serve(config: Config) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(config.workers)
         .thread_name("worker")
+        .max_io_events_per_tick(IO_EVENTS_PER_TICK)
         .enable_all()
         .build()
         .context("cannot start the runtime")?;

@@ -33,13 +33,8 @@ struct Transfer {
 impl Filter {
     /// Begins to fetch the filter's file, which holds every key acknowledged by now.
     pub async fn export(&self) -> Result<Export> {
-        self.begin_export("loading=0").await
-    }
-
-    /// [`export`](Self::export) for a filter that may be loading. The file does not record that,
-    /// and answers No for the keys that it lacks.
-    pub async fn export_even_if_loading(&self) -> Result<Export> {
-        self.begin_export("loading=1").await
+        let reply = self.client().query([b"export", self.name()]).await?;
+        Ok(Export(self.transfer(&reply, field(&reply, "bytes")?)?))
     }
 
     /// Begins to send a plain filter file of `size_bytes`, which is to take this name. Of the
@@ -55,11 +50,6 @@ impl Filter {
         let words = [b"import", self.name()].into_iter().chain(rest.iter().map(String::as_bytes));
         let reply = self.client().query(words.collect::<Vec<_>>()).await?;
         Ok(Import { transfer: self.transfer(&reply, size_bytes)?, held: Vec::new() })
-    }
-
-    async fn begin_export(&self, option: &str) -> Result<Export> {
-        let reply = self.client().query([b"export", self.name(), option.as_bytes()]).await?;
-        Ok(Export(self.transfer(&reply, field(&reply, "bytes")?)?))
     }
 
     fn transfer(&self, reply: &Reply, size_bytes: u64) -> Result<Transfer> {

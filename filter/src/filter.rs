@@ -123,6 +123,23 @@ impl Filter {
         Ok(())
     }
 
+    /// Starts fetching the memory that [`Self::contains`] will read, so that checks on several
+    /// filters wait for it together.
+    pub fn prefetch(&self, digest: Digest) {
+        with_structure!(&self.body, structure => structure.prefetch(digest));
+    }
+
+    /// [`Self::check_digests`] for one digest that has been prefetched.
+    pub fn contains(&self, digest: Digest, now_ms: u64) -> Result<bool, NeedsKeys> {
+        if self.has_foreign_layers() {
+            return Err(NeedsKeys);
+        }
+        Ok(with_structure!(&self.body, structure => Cpu::run(
+            #[inline(always)]
+            |cpu| structure.contains(cpu, digest, now_ms)
+        )))
+    }
+
     /// An upper bound on the copies of `key`; 0 or 1 where the kind does not count.
     pub fn count(&self, key: &[u8], now_ms: u64) -> u64 {
         if self.has_foreign_layers() {

@@ -16,6 +16,7 @@ mod options;
 mod reply;
 mod request;
 mod resp;
+mod spread;
 mod text;
 mod which;
 

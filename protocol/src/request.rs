@@ -8,6 +8,9 @@ use crate::{Keys, Options};
 pub enum Request<'a> {
     /// Checks, adds, removes or counts keys.
     Keys(KeyRequest<'a>),
+    /// Neighbouring single-key checks on different filters: each name is followed by its key.
+    /// Answers `Reply::Answers`, or `Reply::Many` with a reply each if any fails.
+    Checks { pairs: Keys<'a>, if_missing: IfMissing },
     /// Makes a filter. Where the name is taken by a filter outside `family`, the error is
     /// `WrongKind` instead of `Exists`.
     Create { name: &'a [u8], options: Box<Options>, family: Option<Family> },
@@ -95,6 +98,20 @@ pub struct KeyRequest<'a> {
     pub family: Option<Family>,
 }
 
+impl<'a> KeyRequest<'a> {
+    /// One of the checks of a [`Request::Checks`], on its own.
+    pub fn check_of(pairs: Keys<'a>, index: usize, if_missing: &IfMissing) -> Self {
+        Self {
+            op: KeyOp::Check,
+            name: pairs.get(2 * index).unwrap_or_default(),
+            keys: pairs.slice(2 * index + 1..2 * index + 2),
+            if_missing: if_missing.clone(),
+            after_refusal: AfterRefusal::Continue,
+            family: None,
+        }
+    }
+}
+
 /// Work on filters as wholes.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(missing_docs, reason = "each variant describes its fields")]
@@ -106,7 +123,7 @@ pub enum WholeRequest<'a> {
     /// Answers estimates of two filters' sizes and overlap.
     Compare { a: &'a [u8], b: &'a [u8] },
     /// Fixes a copy of a filter's file, and answers the fields `transfer` and `bytes`.
-    Export { name: &'a [u8], even_if_loading: bool },
+    Export { name: &'a [u8] },
     /// Answers the piece of an export that starts at `offset`.
     ExportRead { transfer: u64, offset: u64 },
     /// Announces a filter's file, and answers the field `transfer`.

@@ -10,6 +10,7 @@
 //! request that must wait for the disk leaves the runtime while it does.
 
 mod access;
+mod backup;
 mod bloomd;
 mod clock;
 mod config;
@@ -26,9 +27,9 @@ mod storage;
 mod store;
 
 pub use access::{Password, PasswordSource};
+pub use backup::Backup;
 pub use config::{Config, ConfigError, LogFormat, SETTINGS, Setting, Sources};
 pub use executor::{options_from_settings, settings_from_options};
 pub use server::{Credentials, Server, ServerError};
-pub use storage::backup::Backup;
 pub use storage::inspect::{Report, repair, verify};
 pub use storage::{Fault, StorageError};

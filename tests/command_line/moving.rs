@@ -203,14 +203,14 @@ fn a_server_starts_on_a_backup_whose_filters_are_loading_until_made_ready() {
     server.run("create half --loading");
     let mut restored = Server::unstarted(&[]);
     let backup = format!("backup {}", restored.data_dir().display());
-    assert_mentions(&server.remarks(&backup), &["half was still loading"]);
+    assert_mentions(&server.remarks(&backup), &["half is loading"]);
     server.run_to_fail(&backup, &["not empty"]);
 
     restored.launch();
     assert_eq!(restored.run("check f never"), "Yes\tnever\n");
-    restored.run("drop half");
     restored.run("rebuild c");
     assert_eq!(restored.run("ready --all"), "c\nf\n");
+    restored.run_to_fail("check half anything", &["damaged"]);
     for words in ["check f --file -", "check c --file -"] {
         let answers = |server: &Server| succeed(&mut server.command(words), &lines(0..3000));
         assert_eq!(answers(&restored), answers(&server));

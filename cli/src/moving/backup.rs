@@ -28,23 +28,24 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let unfinished = || format!("the backup in {dir} is unfinished; remove it and try again");
     let (mut copied, mut damaged) = (0, 0);
     for name in rows.into_iter().map(|row| FilterName(row.name)) {
-        let (info, ttl, mut export) = match begin(&client.filter(&name)) {
+        let (info, ttl, export) = match begin(&client.filter(&name)) {
             Err(error) if error.code() == Some(ErrorCode::NoSuchFilter) => {
                 output::remark(format_args!("{name} was dropped or renamed meanwhile"));
                 continue;
             }
-            Err(error) if error.code() == Some(ErrorCode::Damaged) => {
-                output::remark(format_args!("{name} is left out: {error}"));
-                damaged += 1;
-                continue;
-            }
             begun => begun.context(name.to_string()).with_context(unfinished)?,
         };
-        let added = backup.add(&name.0, &info, ttl, &mut export);
-        added.context(name.to_string()).with_context(unfinished)?;
-        copied += 1;
-        if info.state == State::Loading {
-            output::remark(format_args!("{name} was still loading, so it lacks older keys too"));
+        if let Some(mut export) = export {
+            let added = backup.add(&name.0, &info, ttl, &mut export);
+            added.context(name.to_string()).with_context(unfinished)?;
+            copied += 1;
+        } else {
+            output::remark(format_args!(
+                "{name} is {}, so the backup has it as damaged",
+                info.state
+            ));
+            backup.add_damaged(&name.0, &info, ttl).with_context(unfinished)?;
+            damaged += u64::from(info.state == State::Damaged);
         }
     }
     backup.finish().with_context(unfinished)?;
@@ -55,6 +56,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     ))?)
 }
 
-fn begin(filter: &Filter) -> maybed_client::Result<(FilterInfo, Option<Ttl>, Export)> {
-    Ok((filter.info()?, filter.ttl()?, filter.export_even_if_loading()?))
+/// Only a ready filter has an export.
+fn begin(filter: &Filter) -> maybed_client::Result<(FilterInfo, Option<Ttl>, Option<Export>)> {
+    let (info, ttl) = (filter.info()?, filter.ttl()?);
+    let export = (info.state == State::Ready).then(|| filter.export()).transpose()?;
+    Ok((info, ttl, export))
 }

@@ -27,11 +27,6 @@ impl Filter {
         Ok(self.reader(self.thread.block_on(self.inner.export())?))
     }
 
-    /// Waits for [`crate::Filter::export_even_if_loading`].
-    pub fn export_even_if_loading(&self) -> Result<Export> {
-        Ok(self.reader(self.thread.block_on(self.inner.export_even_if_loading())?))
-    }
-
     /// Waits for [`crate::Filter::import`].
     pub fn import(&self, size_bytes: u64, replace: bool, options: &Options) -> Result<Import> {
         let inner = self.thread.block_on(self.inner.import(size_bytes, replace, options))?;

@@ -3,6 +3,7 @@
 use super::{COMMAND_OPCODE, GREETING, LENGTH_BYTES, VERSION, greet, key_op, length_at, render};
 use crate::command::{self, NameRule, Parsed, Shape};
 use crate::form::Wire;
+use crate::spread::{self, Check};
 use crate::{
     Error, ErrorCode, Fatal, Form, Frame, KeyOp, Keys, MAX_COALESCED_COMMANDS, MAX_NAME_BYTES,
     Reply, Request, Span,
@@ -46,6 +47,10 @@ impl Decoder {
         {
             let consumed =
                 split_run(input, &input[LENGTH_BYTES..name.end as usize], consumed, spans);
+            let check_at = |start| lone_check(input, start, opcode);
+            if let Some(end) = spread::gather(op, input, (spans, 0), consumed, check_at) {
+                return Ok(Some(command::spread_frame(Keys::new(input, spans), end, Wire::Binary)));
+            }
             return Ok(Some(command::run_frame(
                 op,
                 Keys::new(input, spans),
@@ -148,6 +153,16 @@ fn lone_key(input: &[u8], offset: usize, head: &[u8]) -> Option<Span> {
     let (length, key) = body.strip_prefix(head)?.split_first_chunk()?;
     let end = body_start + body.len();
     (u32::from_le_bytes(*length) as usize == key.len()).then(|| Span::new(end - key.len(), end))
+}
+
+/// The frame at `start`, if it holds just `opcode`, a name and one key.
+#[inline]
+fn lone_check(input: &[u8], start: usize, opcode: u8) -> Option<Check> {
+    let name_start = start + HEADER_BYTES + LENGTH_BYTES;
+    let name_end = name_start.checked_add(length_at(input, start + HEADER_BYTES)?)?;
+    let head = input.get(start + LENGTH_BYTES..name_end).filter(|head| head[0] == opcode)?;
+    let key = lone_key(input, start, head)?;
+    Some(Check { name: Span::new(name_start, name_end), key, end: key.end as usize })
 }
 
 #[cold]

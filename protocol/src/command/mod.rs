@@ -114,6 +114,12 @@ pub(crate) fn run_frame(
     Frame { consumed, request, form: Form(wire(Shape::Each(keys.len()))) }
 }
 
+/// The frame for single-key checks on different filters.
+pub(crate) fn spread_frame(pairs: Keys<'_>, consumed: usize, wire: fn(Shape) -> Wire) -> Frame<'_> {
+    let (request, commands) = crate::spread::request(pairs, IfMissing::Fail);
+    Frame { consumed, request, form: Form(wire(Shape::Each(commands))) }
+}
+
 #[inline(always)]
 fn key_request<'a>(
     op: KeyOp,

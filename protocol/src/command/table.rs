@@ -222,9 +222,8 @@ pub(super) static COMMANDS: &[Command] = &[
     Command {
         name: "export",
         alias: None,
-        usage: "NAME [loading=1]",
-        help: "Begins sending a filter's file, for maybed export.\n\
-            loading=1 allows a filter that is still loading.",
+        usage: "NAME",
+        help: "Begins sending a filter's file, for maybed export.",
         grammar: Grammar::Words(super::whole::export),
     },
     Command {

@@ -37,11 +37,7 @@ pub(super) fn compare<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error
 }
 
 pub(super) fn export<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
-    let (name, options) = (words.name()?, words.options()?);
-    if *options != (Options { loading: options.loading, ..Options::default() }) {
-        return Err(Error::bad_arguments("export takes only the option loading"));
-    }
-    parsed(WholeRequest::Export { name, even_if_loading: options.loading == Some(true) })
+    parsed(WholeRequest::Export { name: words.name()? })
 }
 
 pub(super) fn export_read<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {

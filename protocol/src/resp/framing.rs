@@ -1,5 +1,6 @@
 //! Finds the words of a command: an array of bulk strings.
 
+use crate::spread::Check;
 use crate::{Error, ErrorCode, MAX_COALESCED_COMMANDS, Span};
 
 const CRLF: &[u8] = b"\r\n";
@@ -84,6 +85,23 @@ pub(super) fn split_run(input: &[u8], mut next: usize, spans: &mut Vec<Span>) ->
         next = key.end as usize + CRLF.len();
     }
     next
+}
+
+/// The command at `start`, if it is `verb`, a name and a key.
+#[inline]
+pub(super) fn lone_check(input: &[u8], verb: &[u8], start: usize) -> Option<Check> {
+    let name = input[start..]
+        .starts_with(verb)
+        .then(|| word(input, start + verb.len(), input.len()))?
+        .ok()?;
+    let key = word(input, name.end as usize + CRLF.len(), input.len()).ok()?;
+    Some(Check { name, key, end: key.end as usize + CRLF.len() })
+}
+
+/// The bytes of the command at the start of `input`, up to its first argument.
+#[inline]
+pub(super) fn verb<'a>(input: &'a [u8], spans: &[Span]) -> &'a [u8] {
+    &input[..spans[0].end as usize + CRLF.len()]
 }
 
 /// The bulk string at `offset`, which must end within `limit`.

@@ -26,7 +26,7 @@ pub(crate) use self::wording::Wording;
 pub(crate) use self::writer::Version;
 use self::writer::Writer;
 use crate::form::Wire;
-use crate::{Error, Fatal, Form, Frame, Keys, Request, Span};
+use crate::{Error, Fatal, Form, Frame, IfMissing, Keys, Request, Span, spread};
 
 /// The state of a RESP connection.
 #[derive(Debug)]
@@ -71,6 +71,17 @@ impl Decoder {
             && let Some(command) = command.and_then(|command| command.single_key(spans))
         {
             let consumed = framing::split_run(input, consumed, spans);
+            let verb = framing::verb(input, spans);
+            let check_at = |start| framing::lone_check(input, verb, start);
+            if let Some(consumed) =
+                spread::gather(command.op, input, (spans, 1), consumed, check_at)
+            {
+                let (request, commands) =
+                    spread::request(Keys::new(input, &spans[1..]), IfMissing::AnswerNo);
+                let form =
+                    Form(Wire::Resp(self.session.version, Wording::Each(commands, command.style)));
+                return Ok(Some(Frame { consumed, request, form }));
+            }
             let words = Keys::new(input, spans);
             let (request, wording) =
                 command.run(words.get(1).unwrap_or_default(), words.slice(2..words.len()));

@@ -7,6 +7,7 @@ pub(crate) use self::render::{fatal, render};
 use crate::command::{self, Grammar, NameRule};
 use crate::form::Wire;
 use crate::name::is_word;
+use crate::spread::{self, Check};
 use crate::{Error, Fatal, Form, Frame, Keys, MAX_COALESCED_COMMANDS, MAX_NAME_BYTES, Span};
 
 /// How far into a line decoding has come.
@@ -64,6 +65,12 @@ impl Decoder {
                 spans.push(Span::new(key_start, line.len()));
                 if name.len() <= MAX_NAME_BYTES {
                     let consumed = split_run(input, &input[..key_start], consumed, spans);
+                    let verb = &input[..name.start as usize];
+                    let check_at = |start| lone_check(input, verb, start);
+                    if let Some(end) = spread::gather(op, input, (spans, 1), consumed, check_at) {
+                        let pairs = Keys::new(input, &spans[1..]);
+                        return Ok(Some(command::spread_frame(pairs, end, Wire::Text)));
+                    }
                     let words = Keys::new(input, &spans[1..]);
                     return Ok(Some(command::run_frame(op, words, consumed, Wire::Text)));
                 }
@@ -123,6 +130,19 @@ fn split_run(input: &[u8], head: &[u8], mut next: usize, spans: &mut Vec<Span>) 
         next = line_feed + 1;
     }
     next
+}
+
+/// The line at `start`, if it is `verb`, a name, a space and a key.
+#[inline]
+fn lone_check(input: &[u8], verb: &[u8], start: usize) -> Option<Check> {
+    let name_start = start + verb.len();
+    let line_feed =
+        input[start..].starts_with(verb).then(|| scan::find_line_feed(input, name_start))??;
+    let rest = without_carriage_return(&input[name_start..line_feed]);
+    let name_bytes = scan::find_space(&input[name_start..], rest.len())?;
+    let key = Span::new(name_start + name_bytes + 1, name_start + rest.len());
+    let name = Span::new(name_start, name_start + name_bytes);
+    (name_bytes > 0 && key.start < key.end).then_some(Check { name, key, end: line_feed + 1 })
 }
 
 #[inline]

@@ -7,15 +7,28 @@ const LOW_BITS: u64 = u64::from_ne_bytes([0x7f; 8]);
 
 /// The first line feed at or after `from`.
 #[inline(always)]
-pub(super) fn find_line_feed(input: &[u8], mut from: usize) -> Option<usize> {
-    for word in input[from..].as_chunks().0.iter().take(4) {
-        let found = matching_bytes(word, b'\n');
+pub(super) fn find_line_feed(input: &[u8], from: usize) -> Option<usize> {
+    find(b'\n', &input[from..], usize::MAX).map(|offset| from + offset)
+}
+
+/// The first space among the first `within` bytes.
+#[inline(always)]
+pub(super) fn find_space(bytes: &[u8], within: usize) -> Option<usize> {
+    find(b' ', bytes, within).filter(|offset| *offset < within)
+}
+
+/// May look a little further than `within`.
+#[inline(always)]
+fn find(byte: u8, bytes: &[u8], within: usize) -> Option<usize> {
+    let mut from = 0;
+    for word in bytes.as_chunks().0.iter().take(4) {
+        let found = matching_bytes(word, byte);
         if found != 0 {
             return Some(from + found.trailing_zeros() as usize / 8);
         }
         from += 8;
     }
-    memchr::memchr(b'\n', &input[from..]).map(|offset| from + offset)
+    memchr::memchr(byte, bytes.get(from..within.min(bytes.len()))?).map(|offset| from + offset)
 }
 
 /// Adds the words that the spaces of `line[from..]` end, of which the first began at `word_start`.

@@ -102,6 +102,10 @@ fn execute(request: &Request, log: &mut Vec<String>) -> Reply {
     match request {
         Request::Nothing => return Reply::Done,
         Request::Keys(request) => return execute_keys(request, log),
+        Request::Checks { pairs, if_missing } => {
+            let check = |index| execute_keys(&KeyRequest::check_of(*pairs, index, if_missing), log);
+            return Reply::Many((0..pairs.len() / 2).map(check).collect());
+        }
         Request::Transaction(all) => {
             return Reply::Many(all.iter().map(|request| execute(request, log)).collect());
         }

@@ -39,7 +39,8 @@ fn least_role(request: &Request) -> Role {
         Request::Transaction(requests) => {
             requests.iter().map(least_role).fold(Role::ReadOnly, Role::max)
         }
-        Request::CountExisting { .. }
+        Request::Checks { if_missing: IfMissing::Fail | IfMissing::AnswerNo, .. }
+        | Request::CountExisting { .. }
         | Request::CountFilters
         | Request::List { .. }
         | Request::Which { .. }
@@ -50,6 +51,7 @@ fn least_role(request: &Request) -> Role {
         | Request::Stats
         | Request::Nothing => Role::ReadOnly,
         Request::Keys(_)
+        | Request::Checks { .. }
         | Request::Create { .. }
         | Request::Drop { .. }
         | Request::DropExisting { .. }

@@ -29,6 +29,8 @@ use crate::metrics::Meter;
 
 /// A caller with this much of its replies unread is no longer read from.
 const MAX_UNSENT_BYTES: usize = 4 << 20;
+/// The most that is written before other connections get a turn.
+const TURN_WRITE_BYTES: usize = 256 << 10;
 /// All that a caller may send before it has given a password. This bounds its replies too.
 const MAX_STRANGER_BYTES: usize = 4096;
 /// A decoder may keep this much scratch space while its connection is idle.
@@ -51,6 +53,7 @@ where
         input: Buffer::default(),
         outbox: Outbox::default(),
         seat,
+        moved_bytes: 0,
         reading: true,
         has_unread_requests: false,
     };
@@ -104,6 +107,8 @@ struct Connection<'a, S> {
     stranger_bytes_left: Option<usize>,
     input: Buffer,
     outbox: Outbox,
+    /// Read or written since the executor was last told.
+    moved_bytes: usize,
     /// False once the caller has finished or is being sent away, or the server is stopping.
     reading: bool,
     /// The input may hold whole requests that have not been executed.
@@ -115,6 +120,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         let log = &self.shared.store.log;
         let mut stopped = pin!(stop.cancelled());
         loop {
+            self.executor.pace_transfer(std::mem::take(&mut self.moved_bytes)).await;
             if self.has_unread_requests && !self.is_congested() {
                 self.execute_input().await;
             }
@@ -210,9 +216,17 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
     fn poll_socket(&mut self, context: &mut Context) -> io::Result<bool> {
         let mut stream = Pin::new(&mut self.stream);
         while !self.outbox.sendable().is_empty() {
-            match stream.as_mut().poll_write(context, self.outbox.sendable())? {
+            if self.moved_bytes >= TURN_WRITE_BYTES {
+                return Ok(true);
+            }
+            let sendable = self.outbox.sendable();
+            let piece = &sendable[..sendable.len().min(TURN_WRITE_BYTES)];
+            match stream.as_mut().poll_write(context, piece)? {
                 Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Poll::Ready(sent) => self.outbox.mark_sent(sent),
+                Poll::Ready(sent) => {
+                    self.outbox.mark_sent(sent);
+                    self.moved_bytes += sent;
+                }
                 Poll::Pending => break,
             }
         }
@@ -225,7 +239,10 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         }
         match self.input.poll_fill(Pin::new(&mut self.stream), context) {
             Poll::Ready(Ok(0)) => self.reading = false,
-            Poll::Ready(Ok(_)) => self.has_unread_requests = true,
+            Poll::Ready(Ok(read)) => {
+                self.has_unread_requests = true;
+                self.moved_bytes += read;
+            }
             // Many TLS clients close without saying so. A request that was cut is never executed.
             Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
                 self.reading = false

@@ -2,17 +2,20 @@
 
 use maybed_filter::Change;
 use maybed_protocol::{
-    AfterRefusal, Answer, Answers, Error, ErrorCode, IfMissing, KeyOp, KeyRequest, Options, Reply,
+    AfterRefusal, Answer, Answers, Error, ErrorCode, IfMissing, KeyOp, KeyRequest, Keys, Options,
+    Reply,
 };
 
 use super::Executor;
 use super::stalls::Stalls;
-use crate::store::{Stop, Target};
+use crate::store::{GROUP_CHECKS, Stop, Target};
 
 /// The most keys that are handled under one taking of a filter's lock.
 pub(super) const RUN_KEYS: usize = 1024;
 /// What a run costs besides its keys, in keys.
 pub(super) const RUN_WORK: usize = 8;
+/// What changing a key costs, in checks. During a snapshot it is more still.
+const CHANGE_WORK: usize = 8;
 
 impl Executor<'_> {
     pub(super) async fn keys(&mut self, request: &KeyRequest<'_>) -> Result<Reply, Error> {
@@ -48,11 +51,44 @@ impl Executor<'_> {
                         .await?
                 }
             };
-            self.pace(answers.values.len() - start + RUN_WORK).await;
+            let key_work = if change.is_some() { CHANGE_WORK } else { 1 };
+            self.pace((answers.values.len() - start) * key_work + RUN_WORK).await;
             if !more || answers.values.len() == keys.len() {
                 return Ok(Reply::Answers(answers));
             }
         }
+    }
+
+    /// Checks on different filters. Any that the store cannot answer in a group is done singly.
+    pub(super) async fn checks(&mut self, pairs: Keys<'_>, if_missing: &IfMissing) -> Reply {
+        let count = pairs.len() / 2;
+        let (mut values, mut failures) = (Vec::with_capacity(count), Vec::new());
+        while values.len() < count {
+            let group = values.len()..count.min(values.len() + GROUP_CHECKS);
+            self.shared
+                .store
+                .check_spread(pairs.slice(2 * group.start..2 * group.end), &mut values);
+            self.pace((values.len() - group.start) * RUN_WORK / 2).await;
+            if values.len() < group.end {
+                match self.keys(&KeyRequest::check_of(pairs, values.len(), if_missing)).await {
+                    Ok(Reply::Answers(answers)) => values.extend(answers.values),
+                    failure => {
+                        failures.push(failure.unwrap_or_else(Reply::Error));
+                        values.push(Answer::Refused);
+                    }
+                }
+            }
+        }
+        let answered = |values| Reply::Answers(Answers { values, refusal: None });
+        if failures.is_empty() {
+            return answered(values);
+        }
+        let mut failures = failures.into_iter();
+        let reply = |answer| {
+            let failure = (answer == Answer::Refused).then(|| failures.next()).flatten();
+            failure.unwrap_or_else(|| answered(vec![answer]))
+        };
+        Reply::Many(values.into_iter().map(reply).collect())
     }
 
     /// Returns whether to go on with the keys that have no answer yet.

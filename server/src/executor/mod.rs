@@ -114,6 +114,7 @@ impl<'a> Executor<'a> {
         let done = |()| Reply::Done;
         match *request {
             Request::Keys(ref request) => self.keys(request).await,
+            Request::Checks { pairs, ref if_missing } => Ok(self.checks(pairs, if_missing).await),
             Request::Nothing => Ok(Reply::Done),
             Request::Auth { user, password } => self.auth(user, password.0).await.map(done),
             Request::Transaction(ref requests) => self.transaction(requests).await,

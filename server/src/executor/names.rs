@@ -157,6 +157,7 @@ impl Executor<'_> {
 pub fn names_of<'a>(request: &Request<'a>, found: &mut impl FnMut(&'a [u8])) {
     match *request {
         Request::Keys(ref request) => found(request.name),
+        Request::Checks { pairs, .. } => pairs.iter().step_by(2).for_each(found),
         Request::Create { name, .. }
         | Request::Drop { name }
         | Request::Info { name }

@@ -10,6 +10,8 @@ use crate::store::{Claim, Holdings, Pin, ROOM_TIMEOUT, Room, Stop, Store, out_of
 
 /// Keys' worth of work, a fraction of a millisecond, after which other connections get a turn.
 const TURN_WORK: usize = 8192;
+/// Moving this many bytes through a socket counts for one key.
+const BYTES_PER_WORK: usize = 32;
 /// What a command that is not about keys counts for.
 pub const COMMAND_WORK: usize = 128;
 const ROOM_POLL_INTERVAL: Duration = Duration::from_millis(2);
@@ -115,6 +117,11 @@ impl Executor<'_> {
 
     pub(super) async fn slowly<T>(&self, work: impl FnOnce() -> T) -> T {
         off_runtime(&self.shared.slow_requests, work).await
+    }
+
+    /// Counts as work the bytes that the connection has read or written.
+    pub async fn pace_transfer(&mut self, bytes: usize) {
+        self.pace(bytes / BYTES_PER_WORK).await;
     }
 
     /// Counts work done, and lets other connections run when there has been enough.

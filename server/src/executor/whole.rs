@@ -32,8 +32,8 @@ impl Executor<'_> {
                     field("jaccard", format_args!("{:.4}", found.jaccard)),
                 ]))
             }
-            WholeRequest::Export { name, even_if_loading } => {
-                let begin = |store: &Arc<Store>| store.begin_export(name, even_if_loading);
+            WholeRequest::Export { name } => {
+                let begin = |store: &Arc<Store>| store.begin_export(name);
                 let (transfer, bytes) = self.outside_transaction(transfers, begin).await?;
                 Ok(Reply::Fields(vec![field("transfer", transfer), field("bytes", bytes)]))
             }

@@ -129,6 +129,9 @@ impl<'a> Meter<'a> {
                 answers.refusal.iter().for_each(|error| self.meters.count_error(error.code));
             }
             (Request::Keys(_), _) => self.keys[Op::of(request) as usize] += 1,
+            (Request::Checks { .. }, Reply::Many(replies)) => {
+                replies.iter().for_each(|reply| self.count_outcome(request, reply));
+            }
             (Request::Transaction(requests), Reply::Many(replies)) => {
                 for (request, reply) in requests.iter().zip(replies) {
                     self.count_outcome(request, reply);

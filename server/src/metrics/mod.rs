@@ -56,7 +56,11 @@ impl Op {
 
     #[inline]
     fn of(request: &Request) -> Self {
-        let Request::Keys(request) = request else { return Self::Other };
+        let request = match request {
+            Request::Keys(request) => request,
+            Request::Checks { .. } => return Self::Check,
+            _ => return Self::Other,
+        };
         match request.op {
             KeyOp::Check | KeyOp::Count => Self::Check,
             KeyOp::Add | KeyOp::AddNew => Self::Add,

@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use maybed_protocol::{Request, escape_name};
+use maybed_protocol::{KeyOp, Request, escape_name};
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -63,6 +63,7 @@ impl SlowLog {
         }
         let (command, keys) = match request {
             Request::Keys(request) => (first_word(&request.op), Some(request.keys.len())),
+            Request::Checks { pairs, .. } => (first_word(&KeyOp::Check), Some(pairs.len() / 2)),
             other => (first_word(other), None),
         };
         let mut name = None;

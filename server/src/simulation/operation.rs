@@ -120,10 +120,7 @@ impl Operation {
                 name: name.as_bytes(),
                 prob: Some(MERGED_PROB),
             }),
-            Self::Copy(_, from) => Request::Whole(WholeRequest::Export {
-                name: from.as_bytes(),
-                even_if_loading: false,
-            }),
+            Self::Copy(_, from) => Request::Whole(WholeRequest::Export { name: from.as_bytes() }),
             Self::Transaction(steps) => {
                 Request::Transaction(steps.iter().map(Self::request).collect())
             }

@@ -57,6 +57,12 @@ pub fn replace_with(
     attempt().inspect_err(|_| discard(disk, &aside))
 }
 
+/// For between the pieces of a long write. A worker that shares the core would otherwise wait for
+/// the end of this thread's time slice, which is milliseconds.
+pub fn give_way() {
+    std::thread::yield_now();
+}
+
 /// Where a file is written before it takes its place.
 pub fn aside(path: &str) -> String {
     format!("{path}{ASIDE_SUFFIX}")

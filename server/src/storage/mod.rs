@@ -4,7 +4,6 @@
 //! key record of that filter before it. The log holds everything after. `docs/storage.md`
 //! describes the formats.
 
-pub(crate) mod backup;
 pub(crate) mod catalogue;
 pub(crate) mod disk;
 mod frame;

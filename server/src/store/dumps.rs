@@ -34,7 +34,7 @@ impl Store {
             0 => return self.require_dumpable(name).map(|()| (AFTER_HEADER, HEADER.to_vec())),
             AFTER_HEADER => {
                 self.require_dumpable(name)?;
-                (self.begin_export(name, false)?, 0)
+                (self.begin_export(name)?, 0)
             }
             AFTER_LAST_PIECE => return Ok((0, Vec::new())),
             _ => {

@@ -11,6 +11,7 @@ use parking_lot::RwLock;
 use super::claim::ClaimId;
 use super::{Stop, errors};
 use crate::clock::Clock;
+use crate::storage::disk;
 use crate::storage::log::reader::Location;
 use crate::storage::record::{Definition, Durability, FilterId, Listing, Row, Saved};
 
@@ -164,7 +165,9 @@ impl Entry {
 
     /// Blocks while the kernel zeroes a new layer. Checks go on meanwhile.
     pub fn commit_memory(&self) {
-        while matches!(&self.state.read().body, Body::Loaded(filter) if filter.commit_step()) {}
+        while matches!(&self.state.read().body, Body::Loaded(filter) if filter.commit_step()) {
+            disk::give_way();
+        }
     }
 
     pub fn is_pinned(&self) -> bool {

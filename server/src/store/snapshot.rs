@@ -18,8 +18,9 @@ use crate::storage::snapshot_file::{self, Note};
 pub const BATCH_FILES: usize = 1024;
 /// Up to this many files are cheaper to sync singly than with the whole file system.
 const FEW_FILES: usize = 8;
-/// A large file is synced as it goes, since a sync of the log may have to wait for all of it.
-const SYNC_STEP_BYTES: usize = 16 << 20;
+/// A large file is synced as it goes: a sync of the log may have to wait for all that is unsynced,
+/// and the kernel keeps the core while it submits that.
+const SYNC_STEP_BYTES: usize = 2 << 20;
 
 /// A file that has been written aside.
 struct Draft<'a> {
@@ -143,6 +144,7 @@ impl Store {
                 self.progress.fire();
             }
             file.write_all(piece)?;
+            disk::give_way();
             unsynced_bytes += piece.len();
             if unsynced_bytes >= SYNC_STEP_BYTES || sync && !more {
                 file.sync()?;

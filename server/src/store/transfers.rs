@@ -51,9 +51,9 @@ pub struct Arrival {
 
 impl Store {
     /// Returns the transfer and the size of the file.
-    pub fn begin_export(&self, name: &[u8], even_if_loading: bool) -> Result<(u64, u64), Error> {
+    pub fn begin_export(&self, name: &[u8]) -> Result<(u64, u64), Error> {
         let (entry, listing) = self.persist(None, || self.find(name, None))?;
-        if listing.loading && !even_if_loading {
+        if listing.loading {
             return Err(errors::still_loading(name));
         }
         self.begin_transfer(|transfer| {

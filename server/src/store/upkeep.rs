@@ -15,7 +15,7 @@ const TICK: Duration = Duration::from_millis(100);
 /// the time.
 const SWEEP_SHARE: u32 = 100;
 /// A log smaller than this replays too quickly to be worth a snapshot before its time.
-const MIN_OUTGROWN_LOG_BYTES: u64 = 128 << 20;
+const MIN_OUTGROWN_LOG_BYTES: u64 = 256 << 20;
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The store's background work. Sweeping and checkpointing each need a thread, so that a long

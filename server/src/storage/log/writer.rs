@@ -9,6 +9,7 @@ use crate::storage::preamble;
 
 /// Buffers that a burst has grown past this are given back.
 const KEPT_BUFFER_BYTES: usize = 4 << 20;
+const PIECE_BYTES: usize = 256 << 10;
 
 pub struct Writer {
     disk: Arc<dyn Disk>,
@@ -57,7 +58,12 @@ impl Writer {
     /// Hands every frame taken to the kernel.
     pub fn write(&mut self) -> io::Result<()> {
         let Some(files) = &mut self.files else { return self.begin_segment() };
-        files.segment.write_all(&self.unsynced[self.written_bytes..])?;
+        for piece in self.unsynced[self.written_bytes..].chunks(PIECE_BYTES) {
+            files.segment.write_all(piece)?;
+            if piece.len() == PIECE_BYTES {
+                disk::give_way();
+            }
+        }
         self.written_bytes = self.unsynced.len();
         Ok(())
     }

@@ -6,15 +6,16 @@ use std::path::Path;
 use std::sync::Arc;
 
 use maybed_filter::{FileError, FileHeader, Summary};
-use maybed_protocol::{FilterInfo, Ttl};
+use maybed_protocol::{Error, FilterInfo, Options, Ttl};
 
-use super::StorageError;
-use super::catalogue::Draft;
-use super::disk::{self, Disk};
-use super::local_disk::LocalDisk;
-use super::log::{Log, Tail, segment};
-use super::record::{Definition, Durability, FilterId, Listing, Row, Saved};
-use super::snapshot_file::{self, Note};
+use crate::storage::StorageError;
+use crate::storage::catalogue::Draft;
+use crate::storage::disk::{self, Disk};
+use crate::storage::local_disk::LocalDisk;
+use crate::storage::log::{Log, Tail, segment};
+use crate::storage::record::{Definition, Durability, FilterId, Listing, Row, Saved};
+use crate::storage::snapshot_file::{self, Note};
+use crate::{Config, settings_from_options};
 
 /// A backup being written. Until it is finished, no server starts on it.
 ///
@@ -22,6 +23,8 @@ use super::snapshot_file::{self, Note};
 pub struct Backup {
     disk: Arc<dyn Disk>,
     rows: BTreeMap<FilterId, Row>,
+    /// These get their ids last, since the others bring their own.
+    damaged: Vec<Row>,
 }
 
 impl Backup {
@@ -33,7 +36,7 @@ impl Backup {
         let disk = Arc::new(LocalDisk::lock(directory, "maybed backup")?);
         disk.create_folder(segment::FOLDER)?;
         disk.create_folder(snapshot_file::FOLDER)?;
-        Ok(Self { disk, rows: BTreeMap::new() })
+        Ok(Self { disk, rows: BTreeMap::new(), damaged: Vec::new() })
     }
 
     /// Stores and verifies one filter's export, as the server sent it.
@@ -55,24 +58,41 @@ impl Backup {
         header.verify(&mut input)?;
         self.disk.rename(INCOMING, &snapshot_file::path(note.id)).map_err(FileError::Io)?;
 
-        let expires_at_ms = ttl.map(|ttl| ttl.at_unix_ms);
-        let FilterInfo { size, capacity, bytes, layers, fill, rate, .. } = *info;
         let saved = Saved { position: note.position, at_ms: crate::clock::wall_ms() };
-        let row = Row {
-            id: note.id,
-            definition,
-            listing: Listing { expires_at_ms, loading: true, ..Listing::new(name.into()) },
-            saved: (note.durability != Durability::Memory).then_some(saved),
-            summary: Summary { size, capacity, bytes, layers, fill, rate, ..Summary::default() },
-            lost: false,
-        };
-        self.rows.insert(row.id, row);
+        let saved = (note.durability != Durability::Memory).then_some(saved);
+        self.rows.insert(note.id, Row { id: note.id, saved, ..row(name, definition, info, ttl) });
+        Ok(())
+    }
+
+    /// Records a filter that lacks keys already. Left out, it would read as empty to a Redis
+    /// client; as loading, it would be made ready with the others.
+    pub fn add_damaged(
+        &mut self,
+        name: &[u8],
+        info: &FilterInfo,
+        ttl: Option<Ttl>,
+    ) -> Result<(), Error> {
+        let (kind, capacity, grow) = (Some(info.kind), Some(info.capacity), Some(info.grow));
+        let mut options =
+            Options { kind, capacity, grow, prob: Some(info.prob), ..Options::default() };
+        for option in ["hash", "seed", "layout", "scheme", "window"] {
+            info.detail(option)
+                .map_or(Ok(()), |value| options.set(&format!("{option}={value}")))?;
+        }
+        let settings = settings_from_options(&options, &Config::default())?;
+        let definition = Definition { settings, durability: Durability::ServerDefault };
+        let mut row = Row { lost: true, ..row(name, definition, info, ttl) };
+        row.listing.loading = false;
+        self.damaged.push(row);
         Ok(())
     }
 
     /// Makes it durable, and a directory that a server starts on.
-    pub fn finish(self) -> Result<(), StorageError> {
+    pub fn finish(mut self) -> Result<(), StorageError> {
         let paths: Vec<_> = self.rows.keys().copied().map(snapshot_file::path).collect();
+        let first_free_id = self.rows.keys().last().map_or(1, |id| id + 1);
+        let damaged = (first_free_id..).zip(self.damaged).map(|(id, row)| (id, Row { id, ..row }));
+        self.rows.extend(damaged);
         self.disk.sync_files(&paths)?;
         self.disk.sync_folder(snapshot_file::FOLDER)?;
         self.disk.sync_folder(disk::ROOT)?;
@@ -84,5 +104,18 @@ impl Backup {
         self.rows.into_values().for_each(|row| draft.push(row));
         draft.commit(&*self.disk, next_id)?;
         Ok(())
+    }
+}
+
+fn row(name: &[u8], definition: Definition, info: &FilterInfo, ttl: Option<Ttl>) -> Row {
+    let FilterInfo { size, capacity, bytes, layers, fill, rate, .. } = *info;
+    let expires_at_ms = ttl.map(|ttl| ttl.at_unix_ms);
+    Row {
+        id: 0,
+        definition,
+        listing: Listing { expires_at_ms, loading: true, ..Listing::new(name.into()) },
+        saved: None,
+        summary: Summary { size, capacity, bytes, layers, fill, rate, ..Summary::default() },
+        lost: false,
     }
 }
