@@ -84,7 +84,7 @@ fn a_load_that_loses_its_server_leaves_the_filter_loading() {
 fn an_interrupted_replacement_leaves_the_live_filter_and_can_be_resumed() {
     let server = Server::start();
     succeed(&mut server.command("load f -"), &lines(1000..1100));
-    let mut child = begin(&server, "load f - --replace --no-writers --ready", "f.next");
+    let mut child = begin(&server, "load f - --replace --ready", "f.next");
     let _open_input = child.stdin.take();
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
     let finished = feed(child, "");
@@ -116,18 +116,13 @@ fn a_rebuild_in_two_steps_keeps_the_keys_added_after_the_dump() {
 }
 
 #[test]
-fn a_dump_from_before_the_rebuild_replaces_a_filter_only_on_the_users_word() {
+fn a_replacement_in_one_step_holds_just_the_dump() {
     let server = Server::start();
     let mut connection = server.connect();
     succeed(&mut server.command("load f -"), &lines(0..100));
     server.write_file("dump", lines(50..100));
-    connection.add("f", 100..150);
-    for words in ["load f dump --replace", "load f dump --replace --loading"] {
-        server.run_to_fail(words, &["maybed rebuild f", "--no-writers"]);
-        assert_eq!(connection.names(), ["f"]);
-    }
-    connection.assert_holds("f", 0..150);
-    server.run("load f dump --replace --no-writers");
+    server.run("load f dump --replace");
+    assert_eq!(connection.names(), ["f"]);
     assert_eq!([connection.hits("f", 0..50), connection.hits("f", 50..100)], [0, 50]);
 }
 
@@ -137,7 +132,7 @@ fn a_pipe_that_may_have_been_cut_short_replaces_nothing() {
     let mut connection = server.connect();
     succeed(&mut server.command("load f -"), &lines(0..100));
     server.run("rebuild f");
-    for words in ["load f - --replace", "load f /dev/stdin --replace --no-writers"] {
+    for words in ["load f - --replace", "load f /dev/stdin --replace"] {
         fail(&mut server.command(words), &lines(0..10), &["pipe", "--loading", "--ready"]);
     }
     connection.assert_holds("f", 0..100);
@@ -175,7 +170,7 @@ fn an_empty_dump_replaces_nothing() {
     server.write_file("empty", "");
     server.run("load f empty");
     server.run("add f a");
-    server.run_to_fail("load f empty --replace --no-writers", &["no keys", "maybed promote f"]);
+    server.run_to_fail("load f empty --replace", &["no keys", "maybed promote f"]);
     assert_eq!(server.run("check f a b"), "Yes\ta\nNo\tb\n");
     server.run("rebuild f --cancel");
     assert_eq!(server.connect().names(), ["f"]);

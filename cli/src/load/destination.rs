@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{anyhow, bail, ensure};
+use anyhow::{anyhow, ensure};
 use maybed_client::blocking::Client;
 use maybed_client::{ErrorCode, Options, State};
 use maybed_protocol::Kind;
@@ -67,13 +67,14 @@ impl Destination {
                 require_options(&next, &client.filter(&next).info()?, &asked)?;
                 next
             }
-            None if args.no_writers => rebuild::begin(client, name, &sized(&asked, expected))?,
             // A key that the dump is too old for looks just like one whose row was deleted.
-            None => bail!(
-                "keys added to {name} since these were dumped would be lost. Run `maybed rebuild \
-                 {name}`, then dump the keys anew and load them; or, if nothing has been added \
-                 since before the dump, give --no-writers"
-            ),
+            None => {
+                output::remark(format_args!(
+                    "{name} will hold these keys and those added from now on. If others add to \
+                     it, run `maybed rebuild {name}` before you dump its keys"
+                ));
+                rebuild::begin(client, name, &sized(&asked, expected))?
+            }
         };
         to(&next, Role::Successor, !args.options.loading)
     }

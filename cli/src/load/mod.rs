@@ -35,13 +35,9 @@ pub struct Args {
     #[arg(value_name = "FILE", required = true)]
     files: Vec<PathBuf>,
 
-    /// Replace the filter's keys: load the filter that `maybed rebuild` began, then promote it
+    /// Replace the filter's keys: load a rebuild, begun now or by `maybed rebuild`, and promote it
     #[arg(long)]
     replace: bool,
-
-    /// Begin that rebuild too. Only if nothing has been added since before the keys were dumped
-    #[arg(long, requires = "replace")]
-    no_writers: bool,
 
     /// End the loading state of an existing filter afterwards, or promote at the end of a pipe
     #[arg(long, conflicts_with = "loading")]
