@@ -27,7 +27,9 @@ fn the_examples_print_what_it_shows() {
         .output()
         .unwrap();
     assert!(output.status.success(), "{output:?}");
-    assert_eq!(Vec::from_iter(String::from_utf8_lossy(&output.stdout).lines()), shown);
+    let untimed = |line: &str| line.split(", in ").next().unwrap().to_owned();
+    let printed = Vec::from_iter(String::from_utf8_lossy(&output.stdout).lines().map(untimed));
+    assert_eq!(printed, Vec::from_iter(shown.into_iter().map(untimed)));
 
     let mut client = server.connect();
     let (typed, shown) = example("text\n", "> ");
