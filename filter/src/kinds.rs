@@ -1,4 +1,4 @@
-//! The list of kinds. Every choice between them is made here.
+//! The list of kinds, and the choice of the structure that serves each.
 
 use serde::{Deserialize, Serialize};
 

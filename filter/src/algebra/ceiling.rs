@@ -1,6 +1,7 @@
 //! How much of `prob` a result may use, and how its layers divide the rest.
 
 use super::{AlgebraError, refused};
+use crate::shares::first_share;
 use crate::{MIN_PROB, Settings};
 
 /// A growing filter keeps this much of `prob` at the least, for the layers to come.
@@ -39,7 +40,7 @@ pub(crate) fn too_full_to_fold(folded_rate: f64, settings: &Settings) -> Algebra
 /// How much the present layers may add to `rate`. A growing filter keeps a fifth of what is left,
 /// as a new one does.
 pub(super) fn spendable(rate: f64, settings: &Settings) -> f64 {
-    (settings.prob - rate).max(0.0) * if settings.growth == 0 { 1.0 } else { 0.8 }
+    first_share((settings.prob - rate).max(0.0), settings.growth)
 }
 
 /// A share for each layer, given its rate and the share that it could use. The rates must be

@@ -21,14 +21,13 @@ pub(crate) use self::sizing::prob_of_shape;
 use crate::cpu::Cpu;
 use crate::kinds::Metadata;
 use crate::lines::Lines;
+use crate::shares::{first_share, next_share};
 use crate::structure::{Outcome, Request, Structure};
 use crate::{
     Budget, Change, Digest, Kind, LayerSummary, Layout, MAX_CAPACITY, NoMemory, Refusal, Settings,
     Shape, Summary,
 };
 
-/// Most filters never grow, so the first layer gets most of `prob`.
-const FIRST_SHARE: f64 = 0.8;
 /// Far more than doubling can reach.
 const MAX_LAYERS: usize = 1024;
 
@@ -64,7 +63,7 @@ impl Plan {
 
 impl Bloom {
     pub fn new(plan: &Plan, budget: &Budget) -> Result<Self, NoMemory> {
-        let share = if plan.growth == 0 { plan.prob } else { plan.prob * FIRST_SHARE };
+        let share = first_share(plan.prob, plan.growth);
         let geometry = match plan.shape {
             Some(shape) => Geometry::of_shape(plan.layout, shape),
             None => sizing::geometry(plan.layout, plan.capacity, share),
@@ -99,12 +98,9 @@ impl Bloom {
         )
     }
 
-    /// Layer i gets 1/(i + 1) of what the others have left of `prob`, which comes to
-    /// 0.2/(i(i + 1)) of the whole. Halving instead would cost every layer 1.44 more bits a key.
     #[cold]
     fn make_room(&mut self, plan: &Plan, is_replay: bool, budget: &Budget) -> Result<(), Refusal> {
-        let spent: f64 = self.layers.iter().map(|layer| layer.metadata.share).sum();
-        let share = (plan.prob - spent) / (self.layers.len() + 1) as f64;
+        let share = next_share(plan.prob, self.layers.iter().map(|layer| layer.metadata.share));
         if plan.growth == 0 || share <= 0.0 || self.layers.len() == MAX_LAYERS {
             // An acknowledged key matters more than the rate.
             return if is_replay { Ok(()) } else { Err(Refusal::Full) };

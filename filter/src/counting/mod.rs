@@ -40,7 +40,8 @@ pub(crate) struct CountingMetadata {
 
 impl Counting {
     pub fn new(scheme: Scheme, settings: &Settings, budget: &Budget) -> Result<Self, NoMemory> {
-        let metadata = sizing::layer(scheme, settings.capacity, first_share(settings));
+        let metadata =
+            sizing::layer(scheme, settings.capacity, first_share(settings.prob, settings.growth));
         Ok(Self { layers: vec![Layer::new(metadata, budget)?], removed: 0 })
     }
 

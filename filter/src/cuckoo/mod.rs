@@ -63,7 +63,8 @@ impl<const KEYS: usize> Block<KEYS> {
 
 impl Cuckoo {
     pub fn new(settings: &Settings, budget: &Budget) -> Result<Self, NoMemory> {
-        let geometry = Geometry::first(settings.capacity, first_share(settings));
+        let geometry =
+            Geometry::first(settings.capacity, first_share(settings.prob, settings.growth));
         let layers = vec![Layer::new(geometry, settings.capacity, budget)?];
         Ok(Self { layers, overflow: Overflow::new(budget)?, size: 0, removed: 0 })
     }
