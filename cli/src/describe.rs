@@ -8,6 +8,7 @@ use maybed_client::{ErrorCode, FilterInfo, Options};
 
 use crate::filter_name::FilterName;
 use crate::output::{Cell, Format};
+use crate::paths::shown;
 use crate::{connect, filter_file, place};
 
 /// How many filters are asked about in one round trip.
@@ -76,7 +77,7 @@ fn file_info(path: &Path, format: Format) -> anyhow::Result<()> {
     let budget = filter_file::budget();
     let file = filter_file::open(path, &budget)?;
     let mut fields = vec![("format", Cell::text(format!("{:?}", file.format()).to_lowercase()))];
-    let filter = file.load(&budget).with_context(|| filter_file::shown(path))?;
+    let filter = file.load(&budget).with_context(|| shown(path))?;
     let summary = filter.summary(filter_file::now_ms());
     fields.extend([
         ("size", Cell::count(summary.size)),

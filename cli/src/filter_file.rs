@@ -1,7 +1,7 @@
 //! Filters in files: reading any format, and writing a file whole or not at all.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, IsTerminal, Read, Write};
+use std::fs::Permissions;
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -9,12 +9,10 @@ use std::time::SystemTime;
 use anyhow::{Context, ensure};
 use maybed_filter::{Budget, Compressor, FileFormat, Filter, PlainFile};
 use maybed_server::Config;
-use tempfile::NamedTempFile;
 
 use crate::output;
+use crate::paths::{is_stream, reader, replace, shown};
 
-/// Standard input or output.
-const STREAM: &str = "-";
 const PRIVATE: u32 = 0o600;
 
 /// The format of a file to write.
@@ -49,24 +47,14 @@ pub fn now_ms() -> u64 {
 
 /// Reads a file's header. `-` is standard input.
 pub fn open(path: &Path, budget: &Budget) -> anyhow::Result<PlainFile<'static>> {
-    PlainFile::open(reader(path)?, budget).with_context(|| shown(path))
+    let source = reader(path).with_context(|| shown(path))?;
+    PlainFile::open(source, budget).with_context(|| shown(path))
 }
 
 /// Reads a whole filter. `-` is standard input.
 pub fn load(path: &Path, budget: &Budget) -> anyhow::Result<Filter> {
-    Filter::read_any(reader(path)?, budget).with_context(|| shown(path))
-}
-
-/// A path that cannot drive a terminal.
-pub fn shown(path: &Path) -> String {
-    path.to_string_lossy().replace(char::is_control, "\u{fffd}")
-}
-
-fn reader(path: &Path) -> anyhow::Result<Box<dyn Read>> {
-    if path == STREAM {
-        return Ok(Box::new(io::stdin()));
-    }
-    Ok(Box::new(File::open(path).with_context(|| shown(path))?))
+    let source = reader(path).with_context(|| shown(path))?;
+    Filter::read_any(source, budget).with_context(|| shown(path))
 }
 
 impl FormatArgs {
@@ -114,7 +102,7 @@ impl Destination {
         let is_json = path.extension().is_some_and(|extension| extension == "json");
         let format = if is_json { FileFormat::Json } else { FileFormat::Plain };
         let mut this = Self { path: path.to_owned(), format, permissions: None };
-        if path != STREAM && path.try_exists().with_context(|| shown(path))? {
+        if !is_stream(path) && path.try_exists().with_context(|| shown(path))? {
             let found = path.metadata()?;
             ensure!(found.is_file(), "{} is not a regular file; - is standard output", shown(path));
             if found.len() > 0 {
@@ -128,7 +116,7 @@ impl Destination {
         }
         this.format = args.chosen().unwrap_or(this.format);
         let is_printable = this.format == FileFormat::Json || !io::stdout().is_terminal();
-        ensure!(path != STREAM || is_printable, "a filter file is not for a terminal");
+        ensure!(!is_stream(path) || is_printable, "a filter file is not for a terminal");
         Ok(this)
     }
 
@@ -137,7 +125,7 @@ impl Destination {
         is_secret: bool,
         write: impl FnOnce(&mut dyn Write) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let name = if self.path.as_path() == STREAM {
+        let name = if is_stream(&self.path) {
             self.encode(io::stdout().lock(), write)?;
             "the output".to_owned()
         } else {
@@ -172,28 +160,4 @@ impl Destination {
         }
         Ok(out.flush()?)
     }
-}
-
-/// Writes a file beside `path`, syncs it and renames it. Without `permissions`, the umask decides.
-pub fn replace(
-    path: &Path,
-    permissions: Option<Permissions>,
-    write: impl FnOnce(&NamedTempFile) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
-    let folder = folder_of(path);
-    let attempt = || {
-        let mut builder = tempfile::Builder::new();
-        builder.permissions(permissions.clone().unwrap_or(Permissions::from_mode(0o666)));
-        let aside = builder.prefix(".maybed-").tempfile_in(folder)?;
-        write(&aside)?;
-        permissions.map(|exact| fs::set_permissions(&aside, exact)).transpose()?;
-        aside.as_file().sync_all()?;
-        anyhow::Ok(aside.persist(path).map_err(|failure| failure.error)?)
-    };
-    attempt().with_context(|| format!("{} was not written", shown(path)))?;
-    File::open(folder).and_then(|folder| folder.sync_all()).with_context(|| shown(folder))
-}
-
-pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }

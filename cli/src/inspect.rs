@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
+use crate::paths::shown;
 use anyhow::{Context, bail};
 use maybed_server::Report;
 
@@ -32,7 +33,7 @@ pub fn repair(args: &Args) -> anyhow::Result<()> {
 
 impl Args {
     fn place(&self) -> String {
-        format!("data directory {}", self.directory.display())
+        format!("data directory {}", shown(&self.directory))
     }
 }
 

@@ -17,6 +17,7 @@ mod manage;
 mod migrate;
 mod moving;
 mod output;
+mod paths;
 mod place;
 mod questions;
 mod rebuild;

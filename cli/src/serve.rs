@@ -100,8 +100,8 @@ fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
 }
 
 /// The usual soft limit of 1,024 is for programs that use `select`. If it cannot be raised, the
-/// server takes fewer connections and says so.
-fn raise_file_limit() {
+/// server takes fewer connections and says so, and the benchmark fails to connect.
+pub fn raise_file_limit() {
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
 }

@@ -12,6 +12,7 @@ use super::report::{Figures, Report};
 use super::script::Author;
 use super::workload::{BATCH, PIPELINE, SINGLE, STREAM, Setup};
 use super::{Args, echo, filters, interrupt, measure};
+use crate::paths::shown;
 
 const LINE_BYTES: usize = 64;
 const LINES_AHEAD: usize = 64;
@@ -27,7 +28,7 @@ pub fn run(args: &Args, report: &mut Report) -> Result<()> {
     loopback(args, report)?;
     for (label, digests) in [("1 key", 1), ("64k keys", 1 << 16)] {
         let figures = synced_writes(args, label, digests)
-            .with_context(|| format!("cannot write in {}", args.disk_dir.display()))?;
+            .with_context(|| format!("cannot write in {}", shown(&args.disk_dir)))?;
         report.add("disk-sync", vec![figures])?;
     }
     Ok(())

@@ -1,11 +1,10 @@
-//! What the benchmark asks of the operating system: a core, open files, and a server's memory.
+//! What the benchmark asks of the operating system: a core, and a server's memory.
 
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(10);
@@ -26,12 +25,6 @@ pub fn pin_thread(core: Option<usize>) -> Result<()> {
 pub fn pin_thread(core: Option<usize>) -> Result<()> {
     anyhow::ensure!(core.is_none(), "choosing a core needs Linux");
     Ok(())
-}
-
-/// Allows as many connections as the system does. If that is too few, connecting will say so.
-pub fn raise_file_limit() {
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
 }
 
 /// A server's resident memory during a round.

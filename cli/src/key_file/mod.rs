@@ -22,6 +22,8 @@ use list::List;
 use table::Table;
 use text::Text;
 
+use crate::paths::{is_stream, shown};
+
 /// The longest line of a list, or row of a table.
 pub const MAX_LINE_BYTES: usize = 1 << 20;
 
@@ -62,17 +64,17 @@ enum Layout {
 impl KeyReader {
     /// Opens a file, or standard input for `-`.
     pub fn open(path: &Path, args: &Args) -> Result<Self, Error> {
-        if is_standard_input(path) {
+        if is_stream(path) {
             return Self::new("standard input", io::stdin(), None, args);
         }
-        let name = path.display().to_string();
+        let name = shown(path);
         let file = File::open(path).map_err(|cause| Problem::Io(cause).in_file(&name))?;
         Self::new(&name, file, regular_file_size(path), args)
     }
 
     /// Counts a file's keys, repeats included. `None` for input that can be read only once.
     pub fn count(path: &Path, args: &Args) -> Result<Option<u64>, Error> {
-        if is_standard_input(path) || (path.exists() && regular_file_size(path).is_none()) {
+        if is_stream(path) || (path.exists() && regular_file_size(path).is_none()) {
             return Ok(None);
         }
         let mut reader = Self::open(path, args)?;
@@ -133,10 +135,6 @@ impl KeyReader {
             Layout::Table(table) => Some(table.header()),
         }
     }
-}
-
-fn is_standard_input(path: &Path) -> bool {
-    path == Path::new("-")
 }
 
 fn regular_file_size(path: &Path) -> Option<u64> {

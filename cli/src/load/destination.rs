@@ -11,6 +11,7 @@ use super::Args;
 use crate::change::Tally;
 use crate::describe::require_options;
 use crate::filter_name::FilterName;
+use crate::paths::is_stream;
 use crate::{output, rebuild};
 
 /// A tiny first layer would soon have many more on top of it.
@@ -137,7 +138,7 @@ impl Destination {
 
 /// Standard input is a file too when the shell redirects one to it.
 fn is_regular(file: &Path) -> bool {
-    if file == Path::new("-") { Path::new("/dev/stdin") } else { file }.is_file()
+    if is_stream(file) { Path::new("/dev/stdin") } else { file }.is_file()
 }
 
 /// A filter that can grow gets a quarter more room than its keys need, so that the next add does

@@ -7,9 +7,10 @@ use maybed_client::Comparison;
 use maybed_filter::Union;
 use maybed_protocol::Options;
 
-use crate::filter_file::{self, Destination, FormatArgs, shown};
+use crate::filter_file::{self, Destination, FormatArgs};
 use crate::filter_name::FilterName;
 use crate::output::{Cell, Format};
+use crate::paths::shown;
 use crate::place;
 
 #[derive(clap::Args)]

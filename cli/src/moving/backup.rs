@@ -7,8 +7,8 @@ use maybed_client::blocking::{Export, Filter};
 use maybed_client::{ErrorCode, FilterInfo, State, Ttl};
 use maybed_server::Backup;
 
-use crate::filter_file::shown;
 use crate::filter_name::FilterName;
+use crate::paths::shown;
 use crate::{connect, output};
 
 #[derive(clap::Args)]

@@ -9,6 +9,7 @@ use maybed_client::{ErrorCode, Options, SyncMode};
 use crate::create_options::one_of;
 use crate::filter_file;
 use crate::manage::Target;
+use crate::paths::shown;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,7 +57,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         }
         begun => Ok(begun?),
     }?;
-    let not_imported = || format!("{} was not imported", filter_file::shown(&args.file));
+    let not_imported = || format!("{} was not imported", shown(&args.file));
     source.copy_to(&mut import).with_context(not_imported)?;
     Ok(import.finish()?)
 }

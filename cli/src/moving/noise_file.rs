@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use maybed_filter::Noise;
 
-use crate::filter_file::{folder_of, replace, shown};
 use crate::output;
+use crate::paths::{folder_of, replace, shown};
 
 /// Runs `work` with the noise in the file, which is made if need be. Returns once what `work`
 /// changed is stored.

@@ -7,8 +7,8 @@ use indexmap::IndexMap;
 use url::Url;
 
 use super::links;
-use crate::filter_file::shown;
 use crate::key_file::{self, KeyReader};
+use crate::paths::shown;
 
 const MAX_KEYS: usize = 1_000_000;
 const MAX_MIB: usize = 256;

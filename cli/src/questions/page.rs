@@ -8,8 +8,8 @@ use html_escape::{encode_double_quoted_attribute, encode_text};
 use url::Url;
 
 use super::{cells, links};
-use crate::filter_file::shown;
 use crate::output;
+use crate::paths::{is_stream, shown};
 
 const HEAD: &str = include_str!("page_head.html");
 
@@ -26,7 +26,7 @@ pub fn write<'a>(
     entries: impl Iterator<Item = Entry<'a>>,
     path: Option<&Path>,
 ) -> anyhow::Result<()> {
-    let Some(path) = path.filter(|path| *path != Path::new("-")) else {
+    let Some(path) = path.filter(|path| !is_stream(path)) else {
         return Ok(render(entries, &mut output::stdout())?);
     };
     let mut page = Vec::new();

@@ -3,16 +3,15 @@
 mod feed;
 mod html;
 
-use std::fs::File;
-use std::io::{self, Read};
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::ensure;
 use url::{ParseError, Url};
 
 use super::key_list::KeyList;
-use crate::filter_file::shown;
 use crate::output;
+use crate::paths::{reader, shown};
 
 const MAX_FILE_MIB: u64 = 64;
 /// Each relative link copies the base, so this bounds the work for each byte of the file.
@@ -21,10 +20,8 @@ const MAX_TITLE_CHARS: usize = 200;
 
 /// Reads a file, or standard input for `-`. `address` is where it came from, if that is known.
 pub fn read(path: &Path, address: Option<Url>) -> anyhow::Result<KeyList> {
-    let source: Box<dyn Read> =
-        if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
     let mut bytes = Vec::new();
-    source.take((MAX_FILE_MIB << 20) + 1).read_to_end(&mut bytes)?;
+    reader(path)?.take((MAX_FILE_MIB << 20) + 1).read_to_end(&mut bytes)?;
     ensure!(
         bytes.len() as u64 <= MAX_FILE_MIB << 20,
         "a page or feed may have up to {MAX_FILE_MIB} MiB"

@@ -1,0 +1,48 @@
+//! Paths that are given as arguments: reading them, replacing their files and naming them.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use anyhow::Context;
+use tempfile::NamedTempFile;
+
+/// Whether it stands for standard input or output.
+pub fn is_stream(path: &Path) -> bool {
+    path == "-"
+}
+
+/// Opens a file, or standard input for `-`.
+pub fn reader(path: &Path) -> io::Result<Box<dyn Read>> {
+    Ok(if is_stream(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
+}
+
+/// A path that cannot drive a terminal.
+pub fn shown(path: &Path) -> String {
+    path.to_string_lossy().replace(char::is_control, "\u{fffd}")
+}
+
+/// Writes a file beside `path`, syncs it and renames it. Without `permissions`, the umask decides.
+pub fn replace(
+    path: &Path,
+    permissions: Option<Permissions>,
+    write: impl FnOnce(&NamedTempFile) -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
+    let folder = folder_of(path);
+    let attempt = || {
+        let mut builder = tempfile::Builder::new();
+        builder.permissions(permissions.clone().unwrap_or(Permissions::from_mode(0o666)));
+        let aside = builder.prefix(".maybed-").tempfile_in(folder)?;
+        write(&aside)?;
+        permissions.map(|exact| fs::set_permissions(&aside, exact)).transpose()?;
+        aside.as_file().sync_all()?;
+        anyhow::Ok(aside.persist(path).map_err(|failure| failure.error)?)
+    };
+    attempt().with_context(|| format!("{} was not written", shown(path)))?;
+    File::open(folder).and_then(|folder| folder.sync_all()).with_context(|| shown(folder))
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
