@@ -2,8 +2,7 @@
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
 
-use super::{command, fail, succeed};
-use crate::harness::{Server, Stop};
+use crate::harness::{Server, Stop, command, fail, lines, succeed};
 
 #[test]
 fn the_server_flag_stands_on_either_side_of_the_command() {
@@ -68,7 +67,7 @@ fn a_tls_server_is_trusted_by_its_ca_or_by_its_own_certificate() {
     server.write_file("key.pem", key.serialize_pem());
     server.write_file("ca.pem", ca.pem());
     server.write_file("stranger.pem", stranger.pem());
-    server.write_file("keys", super::lines(0..50_000));
+    server.write_file("keys", lines(0..50_000));
     server.launch();
 
     let port = server.address().port();

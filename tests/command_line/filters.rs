@@ -2,8 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{command, fail, succeed};
-use crate::harness::{Server, assert_mentions};
+use crate::harness::{Server, assert_mentions, command, fail, succeed};
 
 #[test]
 fn a_filter_is_managed_from_creation_to_drop() {

@@ -4,8 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 
 use serde_json::json;
 
-use super::{fail, feed, lines, succeed};
-use crate::harness::{Server, wait_until};
+use crate::harness::{Server, fail, feed, lines, succeed, wait_until};
 
 #[test]
 fn keys_are_added_checked_and_removed() {

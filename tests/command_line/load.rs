@@ -6,8 +6,7 @@ use std::process::Child;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::json;
 
-use super::{fail, feed, lines, succeed};
-use crate::harness::{Server, Stop, assert_mentions, wait_until};
+use crate::harness::{Server, Stop, assert_mentions, fail, feed, lines, succeed, wait_until};
 
 /// Starts a load from a pipe, and returns once `receiver` has its first hundred keys.
 fn begin(server: &Server, words: &str, receiver: &str) -> Child {

@@ -3,8 +3,7 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use super::{fail, feed, lines, succeed};
-use crate::harness::{Server, Stop, assert_mentions};
+use crate::harness::{Server, Stop, assert_mentions, fail, feed, lines, succeed};
 
 /// A server with the filter `f`, which holds the first half of the file `keys`.
 fn with_filter(options: &str) -> Server {

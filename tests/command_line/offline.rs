@@ -1,7 +1,6 @@
 //! Building, merging, shrinking and comparing, on files and on a server.
 
-use super::{fail, lines, succeed};
-use crate::harness::{BINARY, Server, isolated};
+use crate::harness::{Server, code_blocks, fail, lines, succeed};
 
 /// Overlapping filters `a` and `b`, each both on the server and in a file.
 fn with_two_filters(options: &str) -> Server {
@@ -85,22 +84,9 @@ fn build_sizes_a_filter_for_its_keys_and_writes_no_incomplete_one() {
 #[test]
 fn the_recipes_print_what_their_page_says() {
     let page = include_str!("../../docs/recipes.md");
-    let blocks: Vec<_> = page.split("```").skip(1).step_by(2).collect();
-    assert_eq!(blocks.len(), 6);
-    let folder = std::path::Path::new(BINARY).parent().unwrap().display();
-    for pair in blocks.chunks(2) {
-        let server = Server::start();
-        let output = isolated("bash")
-            .args(["-euo", "pipefail", "-c", pair[0].strip_prefix("sh\n").unwrap()])
-            .env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()))
-            .env("MAYBED_SERVER", server.address().to_string())
-            .current_dir(server.folder())
-            .output()
-            .unwrap();
-        assert!(output.status.success(), "{output:?}");
-        assert_eq!(
-            String::from_utf8_lossy(&output.stdout),
-            pair[1].strip_prefix("text\n").unwrap()
-        );
+    let (scripts, outputs) = (code_blocks(page, "sh"), code_blocks(page, "text"));
+    assert_eq!((scripts.len(), outputs.len()), (3, 3));
+    for (script, shown) in scripts.into_iter().zip(outputs) {
+        assert_eq!(Server::start().run_script(script), shown);
     }
 }

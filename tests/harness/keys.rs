@@ -13,6 +13,11 @@ pub fn keys(numbers: impl IntoIterator<Item = u64>) -> String {
     numbers.into_iter().map(key).collect::<Vec<_>>().join(" ")
 }
 
+/// The keys with these numbers, as a key file.
+pub fn lines(numbers: impl IntoIterator<Item = u64>) -> String {
+    numbers.into_iter().map(|number| key(number) + "\n").collect()
+}
+
 impl Connection {
     /// Adds the keys, and returns how many were new.
     #[track_caller]

@@ -1,6 +1,7 @@
 //! What the tests share: a server in a temporary folder, connections to it, and numbered keys.
 
 mod adders;
+mod commands;
 mod connection;
 mod http;
 mod keys;
@@ -9,10 +10,11 @@ mod server;
 use std::time::{Duration, Instant};
 
 pub use adders::Adders;
+pub use commands::{BINARY, Finished, code_blocks, command, fail, feed, isolated, maybed, succeed};
 pub use connection::Connection;
 pub use http::exchange;
-pub use keys::{key, keys};
-pub use server::{BINARY, Finished, Server, Stop, isolated, maybed};
+pub use keys::{key, keys, lines};
+pub use server::{Server, Stop};
 
 /// How long anything may take before a test gives up. Only a failing test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);

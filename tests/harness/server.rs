@@ -4,32 +4,14 @@ use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
 use tempfile::TempDir;
 
-use super::{Connection, wait_until};
-
-pub const BINARY: &str = env!("CARGO_BIN_EXE_maybed");
-
-/// Runs the binary to its end.
-pub fn maybed(arguments: &[&str]) -> Finished {
-    let output = isolated(BINARY).args(arguments).output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
-    Finished { code: output.status.code(), stdout, stderr }
-}
-
-/// What a process left behind.
-#[derive(Debug)]
-pub struct Finished {
-    /// `None` if a signal ended it.
-    pub code: Option<i32>,
-    pub stdout: String,
-    pub stderr: String,
-}
+use super::{BINARY, Connection, Finished, isolated, maybed, wait_until};
 
 /// The ways in which a server ends.
 #[derive(Clone, Copy, Debug)]
@@ -237,16 +219,4 @@ impl Drop for Server {
             eprintln!("The server's log:\n{}", self.log());
         }
     }
-}
-
-/// A command that the developer's own settings do not reach.
-pub fn isolated(program: &str) -> Command {
-    let mut command = Command::new(program);
-    for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"MAYBED_") {
-            command.env_remove(name);
-        }
-    }
-    command.stdin(Stdio::null());
-    command
 }

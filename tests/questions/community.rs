@@ -2,13 +2,11 @@
 
 use std::collections::HashSet;
 use std::fs;
-use std::path::Path;
 
 use serde_json::Value;
 
 use super::{assert_near, column};
-use crate::command_line::lines;
-use crate::harness::{BINARY, Server, isolated, key};
+use crate::harness::{Server, code_blocks, key, lines};
 
 const TOPICS: u64 = 3;
 const FRIENDS: u64 = 12;
@@ -133,23 +131,9 @@ fn correlate_uses_bits_where_they_match_and_keys_elsewhere() {
 #[test]
 fn the_manuals_commands_lead_to_the_ranked_page() {
     let manual = include_str!("../../docs/analysis.md");
-    let blocks =
-        |language| manual.split("```").filter_map(move |block| block.strip_prefix(language));
     let server = Server::start();
-    let folder = Path::new(BINARY).parent().unwrap().display();
-    let output = isolated("sh")
-        .args(["-ec", &blocks("sh\n").collect::<String>()])
-        .env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()))
-        .env("MAYBED_SERVER", server.address().to_string())
-        .env("HOME", server.folder())
-        .env_remove("XDG_STATE_HOME")
-        .current_dir(server.folder())
-        .output()
-        .unwrap();
-    let printed = String::from_utf8(output.stdout).unwrap();
-    println!("{printed}{}", String::from_utf8_lossy(&output.stderr));
-    assert!(output.status.success());
-    assert!(blocks("text\n").all(|shown| printed.contains(shown)));
+    let printed = server.run_script(&code_blocks(manual, "sh").concat());
+    assert!(code_blocks(manual, "text").iter().all(|shown| printed.contains(shown)), "{printed}");
     assert!(printed.contains("gives this group away"));
 
     let page = fs::read_to_string(server.folder().join("next.html")).unwrap();

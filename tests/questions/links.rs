@@ -1,8 +1,7 @@
 //! Candidates from pages and feeds, and other people's text on the way back out.
 
 use super::column;
-use crate::command_line::{lines, succeed};
-use crate::harness::{Server, assert_mentions};
+use crate::harness::{Server, assert_mentions, lines, succeed};
 
 /// A filter that holds most of the history, so that any candidates can be ranked.
 fn server() -> Server {

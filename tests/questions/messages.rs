@@ -4,8 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::command_line::{feed, lines};
-use crate::harness::{Server, Stop, assert_mentions, keys};
+use crate::harness::{Server, Stop, assert_mentions, feed, keys, lines};
 
 const COMMANDS: [&str; 5] = [
     "which key-1",

@@ -3,8 +3,7 @@
 use serde_json::json;
 
 use super::assert_near;
-use crate::command_line::lines;
-use crate::harness::Server;
+use crate::harness::{Server, lines};
 
 #[test]
 fn which_weighs_the_count_by_the_rates_of_the_ready_filters() {

@@ -1,5 +1,5 @@
 //! The statistics against known figures, a simulated community, and input with nothing in it.
-#![allow(clippy::unwrap_used, reason = "helpers fail the test that calls them")]
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod community;
 mod degenerate;

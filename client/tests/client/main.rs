@@ -1,6 +1,6 @@
 //! The client against the real server, and against servers that misbehave.
 
-#![allow(clippy::unwrap_used, reason = "helpers of tests may panic too")]
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod faults;
 mod guard;

@@ -1,5 +1,5 @@
 //! The codecs, driven through their public API against a stand-in for the server.
-#![allow(clippy::unwrap_used, reason = "helpers of tests")]
+#![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod binary;
 mod harness;
