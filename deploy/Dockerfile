@@ -1,6 +1,6 @@
 # From the top of the repository: docker build -f deploy/Dockerfile -t maybed .
 
-FROM docker.io/library/rust:1.95-bookworm AS build
+FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
 # Naming the target keeps the flag away from build scripts and macros, which cannot be static.

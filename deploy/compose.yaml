@@ -22,7 +22,7 @@ services:
     stop_grace_period: 2m
 
   prometheus:
-    image: docker.io/prom/prometheus:v3.5.0
+    image: prom/prometheus:v3.5.0
     secrets: [read_only_password]
     ports: ["127.0.0.1:9090:9090"]
     volumes:
