@@ -6,8 +6,7 @@
 //!              └── reply waits ──── log → disk ← snapshots
 //! ```
 //!
-//! Runtime threads serve connections. One thread writes the log, one does the upkeep, and a
-//! request that must wait for the disk leaves the runtime while it does.
+//! `docs/architecture.md` follows a request through these, and describes the threads.
 
 mod access;
 mod backup;
