@@ -53,14 +53,28 @@ impl Backup {
         io::copy(export, &mut file).map_err(FileError::Io)?;
         let mut input = io::BufReader::new(self.disk.open(INCOMING).map_err(FileError::Io)?);
         let header = FileHeader::read(&mut input)?;
-        let note = Note::decode(&header).ok_or(FileError::Damaged("no server wrote it".into()))?;
-        let definition = Definition { settings: *header.settings(), durability: note.durability };
+        let (note, definition) = identify(&header)?;
         header.verify(&mut input)?;
         self.disk.rename(INCOMING, &snapshot_file::path(note.id)).map_err(FileError::Io)?;
 
-        let saved = Saved { position: note.position, at_ms: crate::clock::wall_ms() };
-        let saved = (note.durability != Durability::Memory).then_some(saved);
+        let saved = Some(Saved { position: note.position, at_ms: crate::clock::wall_ms() });
         self.rows.insert(note.id, Row { id: note.id, saved, ..row(name, definition, info, ttl) });
+        Ok(())
+    }
+
+    /// Takes only the settings from the export of a filter whose keys are never saved.
+    pub fn add_in_memory(
+        &mut self,
+        name: &[u8],
+        info: &FilterInfo,
+        ttl: Option<Ttl>,
+        export: &mut impl Read,
+    ) -> Result<(), FileError> {
+        let header = FileHeader::read(export)?;
+        let (note, definition) = identify(&header)?;
+        // The server keeps a transfer open until its last piece is read.
+        header.verify(export)?;
+        self.rows.insert(note.id, Row { id: note.id, ..row(name, definition, info, ttl) });
         Ok(())
     }
 
@@ -80,7 +94,8 @@ impl Backup {
                 .map_or(Ok(()), |value| options.set(&format!("{option}={value}")))?;
         }
         let settings = settings_from_options(&options, &Config::default())?;
-        let definition = Definition { settings, durability: Durability::ServerDefault };
+        let durability = info.sync.map_or(Durability::Memory, |_| Durability::ServerDefault);
+        let definition = Definition { settings, durability };
         let mut row = Row { lost: true, ..row(name, definition, info, ttl) };
         row.listing.loading = false;
         self.damaged.push(row);
@@ -105,6 +120,12 @@ impl Backup {
         draft.commit(&*self.disk, next_id)?;
         Ok(())
     }
+}
+
+fn identify(header: &FileHeader) -> Result<(Note, Definition), FileError> {
+    let note = Note::decode(header).ok_or(FileError::Damaged("no server wrote it".into()))?;
+    let definition = Definition { settings: *header.settings(), durability: note.durability };
+    Ok((note, definition))
 }
 
 fn row(name: &[u8], definition: Definition, info: &FilterInfo, ttl: Option<Ttl>) -> Row {

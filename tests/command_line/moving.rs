@@ -216,3 +216,21 @@ fn a_server_starts_on_a_backup_whose_filters_are_loading_until_made_ready() {
     }
     assert!(restored.run("info f").contains("ttl"));
 }
+
+#[test]
+fn a_backup_names_in_memory_filters_and_saves_none_of_their_keys() {
+    let server = with_filter("--in-memory");
+    server.run("create half --loading --in-memory");
+    let mut restored = Server::unstarted(&[]);
+    let remarks = server.remarks(&format!("backup {}", restored.data_dir().display()));
+    assert_mentions(&remarks, &["f has in_memory=1", "none of its keys"]);
+    assert!(restored.snapshot_files().is_empty());
+
+    restored.launch();
+    assert_eq!(restored.run("check f never"), "Yes\tnever\n");
+    restored.run_to_fail("check half anything", &["damaged"]);
+    for words in ["reset half", "add half secret", "add f secret", "flush"] {
+        restored.run(words);
+    }
+    assert!(restored.snapshot_files().is_empty());
+}

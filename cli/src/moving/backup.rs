@@ -36,9 +36,16 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             begun => begun.context(name.to_string()).with_context(unfinished)?,
         };
         if let Some(mut export) = export {
-            let added = backup.add(&name.0, &info, ttl, &mut export);
+            let added = if info.sync.is_some() {
+                copied += 1;
+                backup.add(&name.0, &info, ttl, &mut export)
+            } else {
+                output::remark(format_args!(
+                    "{name} has in_memory=1, so the backup has none of its keys; export saves them"
+                ));
+                backup.add_in_memory(&name.0, &info, ttl, &mut export)
+            };
             added.context(name.to_string()).with_context(unfinished)?;
-            copied += 1;
         } else {
             output::remark(format_args!(
                 "{name} is {}, so the backup has it as damaged",
