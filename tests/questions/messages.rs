@@ -86,6 +86,8 @@ fn missing_filters_and_empty_files_are_named() {
         (COMMANDS[1], "no filter holds more of the history than chance"),
         (COMMANDS[2], "no filter answers Yes"),
         (COMMANDS[3], "2 to 1000 filters"),
+        ("recommend --history history --candidates keys --html ./history", "overwrite history"),
+        ("recommend --history history --links keys --html keys", "overwrite keys"),
         ("which f", "no key"),
         ("audit nobody --keys keys", "does not exist"),
         ("audit f --keys blank", "blank has no keys"),

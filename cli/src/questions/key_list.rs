@@ -106,6 +106,10 @@ impl Candidates {
         }
     }
 
+    pub fn path(&self) -> Option<&PathBuf> {
+        self.links.as_ref().or(self.candidates.as_ref())
+    }
+
     pub fn have_titles(&self) -> bool {
         self.links.is_some()
     }

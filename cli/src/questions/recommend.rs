@@ -1,5 +1,6 @@
 //! `maybed recommend`.
 
+use std::fs;
 use std::path::PathBuf;
 
 use anyhow::ensure;
@@ -9,6 +10,7 @@ use super::cells::{self, Top};
 use super::key_list::{Candidates, KeyList};
 use super::page::{self, Entry};
 use super::source::{self, Panel};
+use crate::filter_file::shown;
 use crate::key_file;
 use crate::output::{Cell, Format};
 
@@ -48,6 +50,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
+    protect_inputs(args)?;
     let (history, candidates) = read_keys(args)?;
     let keys = [candidates.keys(), history.keys()].concat();
     let panel = Panel::of(args.source.open()?.ask(&keys)?)?;
@@ -67,6 +70,17 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         Some(destination) => page::write(entries, destination.as_deref()),
         None => print_ranking(entries, args),
     }
+}
+
+fn protect_inputs(args: &Args) -> anyhow::Result<()> {
+    let Some(Ok(page)) = args.html.iter().flatten().next().map(fs::canonicalize) else {
+        return Ok(());
+    };
+    for input in args.source.filters.iter().chain(args.candidates.path()).chain([&args.history]) {
+        let is_page = input.canonicalize().is_ok_and(|input| input == page);
+        ensure!(!is_page, "--html would overwrite {}, which is an input", shown(input));
+    }
+    Ok(())
 }
 
 /// The history, and the candidates that are not in it.
