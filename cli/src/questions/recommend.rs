@@ -10,9 +10,9 @@ use super::cells::{self, Top};
 use super::key_list::{Candidates, KeyList};
 use super::page::{self, Entry};
 use super::source::{self, Panel};
-use crate::filter_file::shown;
 use crate::key_file;
 use crate::output::{Cell, Format};
+use crate::paths::shown;
 
 #[derive(clap::Args)]
 pub struct Args {
