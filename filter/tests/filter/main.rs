@@ -13,6 +13,7 @@ mod golden;
 mod limits;
 mod recent;
 mod removal;
+mod sizing;
 mod snapshots;
 mod support;
 mod window;

@@ -32,7 +32,7 @@ pub struct SimulatedDisk(Arc<Mutex<Platter>>);
 
 #[derive(Clone, Default)]
 pub struct Platter {
-    rng: Rng,
+    pub rng: Rng,
     inodes: Vec<Inode>,
     names: BTreeMap<String, Node>,
     durable_names: BTreeMap<String, Node>,

@@ -7,12 +7,15 @@
 mod damage;
 mod disk;
 mod history;
+mod log;
 mod model;
 mod moving_in;
 mod operation;
 mod process;
 mod races;
+mod recovery;
 mod run;
+mod scan;
 
 use fastrand::Rng;
 
