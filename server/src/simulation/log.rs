@@ -198,9 +198,13 @@ fn the_thread_syncs_the_log_and_the_mark_unasked() {
 #[test]
 fn the_thread_does_what_a_ticket_asks_and_no_more() {
     let (disk, log) = open_log();
+    // What is synced already must not count towards a sync that nobody asked for.
+    log.append(&vec![0; 8 << 20]);
+    log.flush(true).unwrap();
     with_thread(&log, || {
         let cost = |ticket: fn(u64) -> Ticket| {
             let one_ticket = || {
+                log.request(synced(log.synced()));
                 let ticket = ticket(log.append(b"one"));
                 log.request(ticket);
                 wait_until("the ticket is honoured", || log.honours(ticket));
