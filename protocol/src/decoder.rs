@@ -1,6 +1,6 @@
 //! Turns a connection's bytes into requests, in whichever protocol its first byte picks.
 
-use crate::{Error, Form, Request, Span, binary, resp, text};
+use crate::{Error, Form, MAX_COALESCED_COMMANDS, Request, Span, binary, resp, text};
 
 /// The decoding state of one connection.
 #[derive(Debug)]
@@ -72,6 +72,10 @@ impl Decoder {
     #[inline]
     pub fn decode<'a>(&'a mut self, input: &'a [u8]) -> Result<Option<Frame<'a>>, Fatal> {
         let Some(&first_byte) = input.first() else { return Ok(None) };
+        if self.spans.capacity() == 0 {
+            // One allocation for a batch, where growing would take nine.
+            self.spans.reserve((input.len() / 8).min(MAX_COALESCED_COMMANDS + 2));
+        }
         let limit = self.max_request_bytes;
         let within = |limit: usize| &input[..input.len().min(limit)];
         match self.codec.get_or_insert_with(|| {

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use maybed_filter::{Change, Digest, Refusal};
 use maybed_protocol::{Answer, Family, Keys, SyncMode};
+use parking_lot::RwLockWriteGuard;
 
 use super::entry::{Body, Presence, State};
 use super::{Claim, Entry, Pin, Stop, Store, errors};
@@ -20,6 +21,9 @@ use crate::storage::record::{FilterId, KeysRecord, Rebuild, Record};
 const COPY_SHARE: u64 = 10;
 /// ...or this, for a small filter.
 const MIN_COPY_BYTES: u64 = 8 << 20;
+/// After a change this long, the lock is handed to whoever waits. Otherwise a bulk load takes it
+/// again before a sleeping check has woken.
+const LONG_CHANGE_KEYS: usize = 128;
 
 /// The filter that a request is aimed at, over all its runs.
 pub struct Target<'a> {
@@ -143,7 +147,11 @@ impl Store {
             out.extend(write.scratch.answers.iter().copied().map(Answer::from));
             outcome.and(forwarding)
         });
-        drop(state);
+        if keys.len() >= LONG_CHANGE_KEYS {
+            RwLockWriteGuard::unlock_fair(state);
+        } else {
+            drop(state);
+        }
         target.entry = Some(entry);
         outcome
     }
