@@ -1,12 +1,12 @@
 //! Getting a request past whatever stopped it, without holding up other connections.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use maybed_protocol::Error;
 use tokio::sync::Semaphore;
 
 use super::Executor;
-use crate::store::{Claim, Holdings, Pin, ROOM_TIMEOUT, Room, Stop, Store, out_of_memory};
+use crate::store::{Claim, Holdings, Pin, Room, RoomWait, Stop, Store, out_of_memory};
 
 /// Keys' worth of work, a fraction of a millisecond, after which other connections get a turn.
 const TURN_WORK: usize = 8192;
@@ -20,13 +20,13 @@ const ROOM_POLL_INTERVAL: Duration = Duration::from_millis(2);
 #[derive(Default)]
 pub struct Stalls {
     pins: Vec<Pin>,
-    room_deadline: Option<Instant>,
+    room: RoomWait,
 }
 
 impl Stalls {
     /// A request that gets on may wait for room again, however long it has been running.
     pub fn note_progress(&mut self) {
-        self.room_deadline = None;
+        self.room = RoomWait::default();
     }
 }
 
@@ -97,11 +97,11 @@ impl Executor<'_> {
 
     async fn make_room(&self, bytes: u64, stalls: &mut Stalls) -> Result<(), Error> {
         let store = &self.shared.store;
-        let deadline = *stalls.room_deadline.get_or_insert_with(|| Instant::now() + ROOM_TIMEOUT);
-        if bytes <= store.budget.limit() && Instant::now() < deadline {
+        if bytes <= store.budget.limit() && stalls.room.has_time() {
             let holdings =
                 Holdings { pins: &stalls.pins, claim: self.claim.as_deref(), copy_bytes: 0 };
-            match self.slowly(|| store.make_room(bytes, holdings)).await? {
+            let room = self.slowly(|| store.make_room(bytes, holdings)).await?;
+            match stalls.room.judge(room) {
                 Room::Made => return Ok(()),
                 Room::Later => {
                     // Two requests that each kept what they have could wait for one another.

@@ -1,13 +1,8 @@
 //! Getting past stops on a thread that may block.
 
-use std::time::{Duration, Instant};
-
 use maybed_protocol::Error;
 
-use super::{Claim, Holdings, POLL_INTERVAL, Room, Stop, Store, errors};
-
-/// How long a caller waits for memory that others are using.
-pub const ROOM_TIMEOUT: Duration = Duration::from_secs(10);
+use super::{Claim, Holdings, POLL_INTERVAL, Room, RoomWait, Stop, Store, errors};
 
 impl Store {
     /// Calls `attempt` until it succeeds or fails for good.
@@ -27,7 +22,7 @@ impl Store {
         mut attempt: impl FnMut() -> Result<T, Stop>,
     ) -> Result<T, Error> {
         let mut pins = Vec::new();
-        let mut room_deadline = None;
+        let mut wait = RoomWait::default();
         let mut stop = None;
         loop {
             stop = match stop {
@@ -51,11 +46,9 @@ impl Store {
                     stop
                 }
                 Some(Stop::MakeRoom { bytes, .. }) => {
-                    let deadline = *room_deadline.get_or_insert(Instant::now() + ROOM_TIMEOUT);
-                    let room = match Instant::now() < deadline {
-                        true => {
-                            self.make_room(bytes, Holdings { pins: &pins, claim, copy_bytes })?
-                        }
+                    let holdings = Holdings { pins: &pins, claim, copy_bytes };
+                    let room = match wait.has_time() {
+                        true => wait.judge(self.make_room(bytes, holdings)?),
                         false => Room::Never,
                     };
                     match room {

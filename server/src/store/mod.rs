@@ -41,7 +41,6 @@ use maybed_protocol::{Error, SyncMode};
 use parking_lot::Mutex;
 
 pub use self::adoption::Adoption;
-pub use self::blocking::ROOM_TIMEOUT;
 pub use self::claim::Claim;
 pub use self::entry::{Entry, Pin};
 pub use self::errors::out_of_memory;
@@ -49,7 +48,7 @@ pub use self::keys::Target;
 pub use self::lifecycle::NewFilter;
 pub use self::listing::Description;
 use self::registry::Registry;
-pub use self::room::{Holdings, Room};
+pub use self::room::{Holdings, Room, RoomWait};
 use self::signal::Signal;
 pub use self::spread::GROUP_CHECKS;
 pub use self::transfers::Arrival;

@@ -1,6 +1,7 @@
 //! Paging filters out when the memory budget is spent. Everything here blocks.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use maybed_protocol::Error;
 
@@ -10,6 +11,8 @@ use super::{Claim, Entry, Pin, Store};
 /// Making room frees at least this share of the budget, so that a stream of small requests does
 /// not search all filters for each one.
 const ROOM_SHARE: u64 = 16;
+/// How long a caller waits for memory that others are using.
+const ROOM_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What came of making room.
 #[derive(Debug, PartialEq, Eq)]
@@ -18,6 +21,26 @@ pub enum Room {
     /// The memory that could be freed is in use just now.
     Later,
     Never,
+}
+
+/// A request's wait for room.
+#[derive(Default)]
+pub struct RoomWait {
+    deadline: Option<Instant>,
+    was_refused: bool,
+}
+
+impl RoomWait {
+    pub fn has_time(&mut self) -> bool {
+        Instant::now() < *self.deadline.get_or_insert_with(|| Instant::now() + ROOM_TIMEOUT)
+    }
+
+    /// Only a second `Never` in a row is believed. Another caller may just have paged in or grown
+    /// the very filter that the room was for, which then counts twice.
+    pub fn judge(&mut self, room: Room) -> Room {
+        let was_refused = std::mem::replace(&mut self.was_refused, room == Room::Never);
+        if room == Room::Never && !was_refused { Room::Made } else { room }
+    }
 }
 
 /// The memory that a caller has and still needs.
