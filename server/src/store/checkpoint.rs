@@ -58,7 +58,7 @@ impl Store {
     pub fn flush(&self, entry: &Arc<Entry>) -> Result<(), Error> {
         let log_end = self.log.end();
         self.log.sync_through(log_end).map_err(errors::snapshot_failed)?;
-        self.save_through(log_end, vec![entry.clone()])?;
+        self.save_through(log_end, std::slice::from_ref(entry))?;
         let state = entry.state.read();
         match &state.body {
             Body::Damaged(damage) => Err(errors::damaged(&state.listing.name, &damage.cause)),
@@ -70,7 +70,7 @@ impl Store {
         let cut = self.log.roll().map_err(errors::snapshot_failed)?;
         let mut entries = self.registry.entries();
         entries.sort_unstable_by_key(|entry| entry.id);
-        self.save_through(cut, entries.clone())?;
+        self.save_through(cut, &entries)?;
 
         let mut draft = Draft::new(cut);
         let now_ms = self.clock.now_ms();
@@ -102,10 +102,10 @@ impl Store {
     }
 
     /// Gets every key record before `position` into the files of the filters, opened or not.
-    fn save_through(&self, position: u64, mut entries: Vec<Arc<Entry>>) -> Result<(), Error> {
+    fn save_through(&self, position: u64, entries: &[Arc<Entry>]) -> Result<(), Error> {
         let saved_position = |entry: &Entry| entry.state.read().saved.map(|saved| saved.position);
         let mut owing: Vec<_> = entries
-            .drain(..)
+            .iter()
             .filter(|entry| entry.state.read().needs_snapshot())
             .map(|entry| (entry.state.read().keys_position.min(position), entry.clone()))
             .collect();
