@@ -1,39 +1,90 @@
 //! The time by which keys and filters age.
+//!
+//! It starts at the wall clock and then counts the time that really passes, so a step of the wall
+//! clock ages nothing. The step only changes the wall clock's *lead*. Stored times are on this
+//! clock, and callers and exported files have theirs on the wall clock.
 
+#[cfg(test)]
+use std::sync::Arc;
+#[cfg(test)]
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
-/// Differences from the wall clock below this are drift and rounding, not a step.
-const MIN_STEP_MS: i64 = 1000;
+/// Changes of the lead up to this are drift and rounding. Time daemons slew such errors away.
+const MAX_DRIFT_MS: i64 = 50;
 
-/// Milliseconds since the Unix epoch, as the wall clock said at start-up plus the time that has
-/// really passed. So a step of the wall clock ages nothing while the server runs.
-#[derive(Clone)]
-pub enum Clock {
-    Running {
-        start: Instant,
-        start_ms: u64,
-    },
+pub struct Clock {
+    source: Source,
+    /// What this clock adds to the source's steady time.
+    origin_ms: u64,
+    lead_ms: AtomicI64,
+}
+
+/// A steady time, and a wall clock that may step.
+pub enum Source {
+    System(Instant),
     #[cfg(test)]
-    Manual(std::sync::Arc<std::sync::atomic::AtomicU64>),
+    Manual {
+        steady_ms: Arc<AtomicU64>,
+        step_ms: Arc<AtomicI64>,
+    },
 }
 
 impl Clock {
-    pub fn start() -> Self {
-        Self::Running { start: Instant::now(), start_ms: wall_ms() }
+    /// Starts as far behind the wall clock as the last run ended.
+    pub fn start(source: Source, lead_ms: u64) -> Self {
+        let (steady_ms, wall_ms) = (source.steady_ms(), source.wall_ms());
+        let lead_ms = lead_ms.min(wall_ms);
+        let origin_ms = (wall_ms - lead_ms).wrapping_sub(steady_ms);
+        Self { source, origin_ms, lead_ms: lead_ms.cast_signed().into() }
     }
 
+    /// Milliseconds since the Unix epoch, less the wall clock's lead.
     pub fn now_ms(&self) -> u64 {
+        self.origin_ms.wrapping_add(self.source.steady_ms())
+    }
+
+    /// How far the wall clock has stepped ahead of this one. It stays the same between steps.
+    pub fn wall_lead_ms(&self) -> i64 {
+        // This clock is read on both sides, so that a pause of the thread is not taken for a step.
+        let [before_ms, wall_ms, after_ms] =
+            [self.now_ms(), self.source.wall_ms(), self.now_ms()].map(u64::cast_signed);
+        let (least_ms, most_ms) = (wall_ms - after_ms, wall_ms - before_ms);
+        if !(least_ms - MAX_DRIFT_MS..=most_ms + MAX_DRIFT_MS).contains(&self.lead_ms.load(Relaxed))
+        {
+            self.lead_ms.store(most_ms, Relaxed);
+        }
+        self.lead_ms.load(Relaxed)
+    }
+
+    /// What the wall clock calls a moment of this one.
+    pub fn on_wall(&self, at_ms: u64) -> u64 {
+        at_ms.saturating_add_signed(self.wall_lead_ms())
+    }
+}
+
+impl Source {
+    pub fn system() -> Self {
+        Self::System(Instant::now())
+    }
+
+    fn steady_ms(&self) -> u64 {
         match self {
-            Self::Running { start, start_ms } => start_ms + millis(start.elapsed()),
+            Self::System(start) => millis(start.elapsed()),
             #[cfg(test)]
-            Self::Manual(now_ms) => now_ms.load(std::sync::atomic::Ordering::Relaxed),
+            Self::Manual { steady_ms, .. } => steady_ms.load(Relaxed),
         }
     }
 
-    /// How far the wall clock, in which callers name moments, has stepped ahead of this one.
-    pub fn wall_lead_ms(&self) -> i64 {
-        let lead_ms = wall_ms().cast_signed() - self.now_ms().cast_signed();
-        if lead_ms.abs() < MIN_STEP_MS { 0 } else { lead_ms }
+    fn wall_ms(&self) -> u64 {
+        match self {
+            Self::System(_) => wall_ms(),
+            #[cfg(test)]
+            Self::Manual { step_ms, .. } => {
+                self.steady_ms().saturating_add_signed(step_ms.load(Relaxed))
+            }
+        }
     }
 }
 

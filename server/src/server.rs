@@ -14,7 +14,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::access::Passwords;
 use crate::bloomd;
-use crate::clock::Clock;
+use crate::clock::Source;
 use crate::config::{Config, ConfigError};
 use crate::executor::Shared;
 use crate::http;
@@ -90,7 +90,7 @@ impl Server {
         let budget = Budget::with_pauses(config.max_memory_bytes);
         let disk = Arc::new(disk);
         let store =
-            Store::recover(disk.clone(), budget, Clock::start(), config.sync).map_err(storage)?;
+            Store::recover(disk.clone(), budget, Source::system(), config.sync).map_err(storage)?;
         let mut shared = Shared::new(config, store);
         shared.passwords = passwords;
         let Shared { config, store, .. } = &shared;

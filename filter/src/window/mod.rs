@@ -8,6 +8,7 @@
 //! any moment without a replay noticing.
 
 mod flatten;
+mod shift;
 
 use serde::{Deserialize, Serialize};
 

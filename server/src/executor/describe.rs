@@ -102,7 +102,8 @@ impl Executor<'_> {
 
     fn snapshot_fields(&self, at_ms: Option<u64>, failed: bool) -> [(String, String); 3] {
         let time = at_ms.map_or("never".to_owned(), |at_ms| {
-            let time = SystemTime::UNIX_EPOCH + Duration::from_millis(at_ms.min(MAX_TIME_MS));
+            let at_ms = self.shared.store.clock.on_wall(at_ms).min(MAX_TIME_MS);
+            let time = SystemTime::UNIX_EPOCH + Duration::from_millis(at_ms);
             humantime::format_rfc3339_seconds(time).to_string()
         });
         let result = if failed { "failed" } else { at_ms.map_or("none", |_| "ok") };
@@ -122,7 +123,7 @@ impl Executor<'_> {
         let clock = &self.shared.store.clock;
         Ttl {
             remaining: Duration::from_millis(at_ms.saturating_sub(clock.now_ms())),
-            at_unix_ms: at_ms.saturating_add_signed(clock.wall_lead_ms()),
+            at_unix_ms: clock.on_wall(at_ms),
         }
     }
 

@@ -7,12 +7,12 @@ use std::task::{Context, Poll, Waker};
 
 use maybed_filter::Budget;
 use maybed_protocol::{
-    AfterRefusal, IfMissing, KeyOp, KeyRequest, Keys, Reply, Request, Span, WholeRequest,
+    AfterRefusal, Answer, IfMissing, KeyOp, KeyRequest, Keys, Reply, Request, Span, WholeRequest,
 };
 
 use super::disk::SimulatedDisk;
 use super::operation::Operation;
-use crate::clock::Clock;
+use crate::clock::Source;
 use crate::config::Config;
 use crate::executor::{Executor, Shared};
 use crate::storage::StorageError;
@@ -29,10 +29,19 @@ pub struct Process {
 
 impl Process {
     pub fn boot(disk: &SimulatedDisk, now_ms: &Arc<AtomicU64>) -> Result<Self, StorageError> {
+        let source = Source::Manual { steady_ms: now_ms.clone(), step_ms: Arc::default() };
+        Self::boot_with(disk, source, 1 << 30)
+    }
+
+    pub fn boot_with(
+        disk: &SimulatedDisk,
+        time: Source,
+        budget_bytes: u64,
+    ) -> Result<Self, StorageError> {
         static CONFIG: LazyLock<Config> = LazyLock::new(Config::default);
 
-        let (clock, budget) = (Clock::Manual(now_ms.clone()), Budget::new(1 << 30));
-        let store = Store::recover(Arc::new(disk.clone()), budget, clock, CONFIG.sync)?;
+        let budget = Budget::new(budget_bytes);
+        let store = Store::recover(Arc::new(disk.clone()), budget, time, CONFIG.sync)?;
         Ok(Self { shared: Shared::new(CONFIG.clone(), store) })
     }
 
@@ -81,6 +90,12 @@ impl Process {
 
     pub fn keys(&self, op: KeyOp, name: &str, keys: &KeyList) -> Reply {
         self.execute(&keys.request(op, name)).0
+    }
+
+    /// Whether a check gets Yes.
+    pub fn holds(&self, name: &str, key: u8) -> bool {
+        let reply = self.keys(KeyOp::Check, name, &KeyList::new([key]));
+        matches!(reply, Reply::Answers(answers) if answers.values == [Answer::Yes])
     }
 }
 

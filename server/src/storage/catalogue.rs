@@ -22,6 +22,10 @@ enum Item {
     End {
         next_id: FilterId,
     },
+    /// As [`Record::WallLead`](super::record::Record::WallLead). Without one, the lead is 0.
+    WallLead {
+        ms: u64,
+    },
 }
 
 /// A catalogue being put together.
@@ -37,6 +41,12 @@ impl Draft {
 
     pub fn push(&mut self, row: Row) {
         self.push_item(&Item::Row(Box::new(row)));
+    }
+
+    pub fn push_wall_lead(&mut self, ms: u64) {
+        if ms > 0 {
+            self.push_item(&Item::WallLead { ms });
+        }
     }
 
     /// Durably replaces the catalogue, and returns its size.
@@ -58,6 +68,7 @@ impl Draft {
 pub struct Catalogue {
     pub log_position: Option<u64>,
     pub next_id: FilterId,
+    pub wall_lead_ms: u64,
     pub rows: Vec<Row>,
 }
 
@@ -80,6 +91,7 @@ pub fn read(disk: &dyn Disk, faults: &mut Faults) -> Result<Option<Catalogue>, S
                 catalogue.next_id = next_id;
                 ended = true;
             }
+            Some(Ok(Item::WallLead { ms })) => catalogue.wall_lead_ms = ms,
             Some(_) => faults.note(PATH, offset, "a row makes no sense"),
             None => {
                 faults.note(PATH, offset, "a row is cut short or fails its checksum");

@@ -123,6 +123,10 @@ pub enum Record {
     },
     /// The digests follow it.
     Keys(KeysRecord),
+    /// The wall clock has stepped, and is now this far ahead of the stored times.
+    WallLead {
+        ms: u64,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

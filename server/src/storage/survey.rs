@@ -27,6 +27,8 @@ impl Found {
 pub struct Survey {
     pub filters: BTreeMap<FilterId, Found>,
     pub next_id: FilterId,
+    /// How far the wall clock is ahead of the stored times.
+    pub wall_lead_ms: u64,
     /// The log position from which the catalogue carries on.
     pub log_start: u64,
     pub log: Scan,
@@ -70,9 +72,12 @@ impl Opening {
         let found = |row: Row| (row.id, Found { row, pending: Vec::new() });
         let mut filters: BTreeMap<_, _> = catalogue.rows.into_iter().map(found).collect();
         let mut last_id = filters.keys().last().max(file_ids.last()).copied().unwrap_or(0);
+        let mut wall_lead_ms = catalogue.wall_lead_ms;
         let mut visit = |record: Record, location| {
-            if let Record::Create(row) = &record {
-                last_id = last_id.max(row.id);
+            match &record {
+                Record::Create(row) => last_id = last_id.max(row.id),
+                Record::WallLead { ms } => wall_lead_ms = *ms,
+                _ => {}
             }
             apply(&mut filters, record, location);
         };
@@ -80,7 +85,7 @@ impl Opening {
         call_off_broken_rebuilds(&mut filters);
         let orphans = file_ids.into_iter().filter(|id| !filters.contains_key(id)).collect();
         let next_id = catalogue.next_id.max(last_id + 1);
-        Ok(Survey { filters, next_id, log_start, log, orphans, faults })
+        Ok(Survey { filters, next_id, wall_lead_ms, log_start, log, orphans, faults })
     }
 }
 
@@ -102,6 +107,7 @@ fn apply(filters: &mut BTreeMap<FilterId, Found>, record: Record, location: Loca
             }
         }
         Record::Drop { id } => drop(filters.remove(&id)),
+        Record::WallLead { .. } => {}
         Record::Keys(keys) => {
             let Some(found) = filters.get_mut(&keys.id) else { return };
             if found.row.saved.is_none_or(|saved| saved.position < location.frame_end) {

@@ -30,6 +30,7 @@ impl Store {
     /// Does nothing if nothing has changed since the last one.
     pub fn checkpoint(&self) -> Result<(), Error> {
         let mut checkpoints = self.checkpoints.lock();
+        self.log_clock_step();
         if !checkpoints.owed && self.log_bytes() == 0 {
             return Ok(());
         }
@@ -73,6 +74,7 @@ impl Store {
         self.save_through(cut, &entries)?;
 
         let mut draft = Draft::new(cut);
+        draft.push_wall_lead(*self.logged_lead_ms.lock());
         let now_ms = self.clock.now_ms();
         for entry in entries {
             // A claimed filter may show changes that are not in the log.

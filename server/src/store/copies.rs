@@ -23,7 +23,8 @@ pub struct Staged<'a> {
 }
 
 impl Store {
-    /// A file with the filter as it is now. It has no name, so later snapshots leave it alone.
+    /// A file with the filter as it is now, and its times on the wall clock. It has no name, so
+    /// later snapshots leave it alone.
     pub(super) fn open_copy(&self, entry: &Arc<Entry>) -> Result<Box<dyn File>, Stop> {
         let _files = self.files.lock();
         let mut state = entry.state.write();
@@ -35,7 +36,8 @@ impl Store {
             return Err(Stop::Wait);
         }
         let note = self.note(entry, &state).encode();
-        let has_whole_file = state.saved.is_some() && !state.needs_snapshot();
+        let lead_ms = if entry.is_window() { self.clock.wall_lead_ms() } else { 0 };
+        let has_whole_file = state.saved.is_some() && !state.needs_snapshot() && lead_ms == 0;
         let file = match &mut state.body {
             Body::Unloaded(unloaded) if has_whole_file && !unloaded.verified => {
                 return Err(entry.unverified(&state));
@@ -45,7 +47,9 @@ impl Store {
                 self.disk.open(&snapshot_file::path(entry.id))
             }
             Body::Loaded(filter) => {
+                let shifted_ms = filter.shift_times(lead_ms);
                 filter.freeze(&note);
+                filter.shift_times(-shifted_ms);
                 state.frozen = true;
                 drop(state);
                 let path = self.scratch_path();
@@ -98,10 +102,10 @@ impl Store {
         })
     }
 
-    /// Gives a filter that was built outside the store its file.
+    /// Gives a filter that was built outside the store, by the wall clock, its file.
     pub(super) fn stage(
         &self,
-        filter: Filter,
+        mut filter: Filter,
         durability: Durability,
         listing: Listing,
         claim: Option<&Claim>,
@@ -110,6 +114,7 @@ impl Store {
         let overhead = self.reserve(OVERHEAD_BYTES + listing.name.len() as u64, claim)?;
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
         let now_ms = self.clock.now_ms();
+        filter.shift_times(-self.clock.wall_lead_ms());
         let mut saved = None;
         if durability != Durability::Memory {
             let name = listing.name.clone();

@@ -145,11 +145,11 @@ impl Entry {
 
     /// The time to give the filter. Only a window looks at it, so the rest are spared the clock.
     pub fn filter_time_ms(&self, clock: &Clock) -> u64 {
-        if matches!(self.definition.settings.kind, Kind::Window { .. }) {
-            clock.now_ms()
-        } else {
-            0
-        }
+        if self.is_window() { clock.now_ms() } else { 0 }
+    }
+
+    pub fn is_window(&self) -> bool {
+        matches!(self.definition.settings.kind, Kind::Window { .. })
     }
 
     pub fn touch(&self, now_ms: u64) {

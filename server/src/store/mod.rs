@@ -5,7 +5,7 @@
 //! calls again. Methods that say they block are for threads outside the runtime.
 //!
 //! Lock order: `checkpoints`, `files`, `loads`, the registry, a live filter, the filter that is
-//! being rebuilt from it, the log.
+//! being rebuilt from it, `logged_lead_ms`, the log.
 
 mod adoption;
 mod algebra;
@@ -57,7 +57,7 @@ pub use self::which::KeyRun;
 use crate::clock::Clock;
 use crate::storage::disk::Disk;
 use crate::storage::log::{Log, Ticket};
-use crate::storage::record::Durability;
+use crate::storage::record::{Durability, Record};
 
 pub struct Store {
     pub log: Log,
@@ -74,6 +74,8 @@ pub struct Store {
     next_id: AtomicU64,
     /// The time of the last upkeep: enough for choosing idle filters, and cheaper than the clock.
     coarse_now_ms: AtomicU64,
+    /// The wall clock's lead as the next start will find it.
+    logged_lead_ms: Mutex<u64>,
     /// Held through a checkpoint.
     checkpoints: Mutex<checkpoint::Checkpoints>,
     checkpoint_status: Mutex<CheckpointStatus>,
@@ -155,6 +157,19 @@ impl Store {
 
     fn coarse_now_ms(&self) -> u64 {
         self.coarse_now_ms.load(Ordering::Relaxed)
+    }
+
+    /// Logs any step of the wall clock, which the next start would otherwise take for downtime.
+    fn log_clock_step(&self) {
+        let mut logged_ms = self.logged_lead_ms.lock();
+        // A lag is not kept: a reboot often undoes a step back, and that would age everything.
+        let ms = self.clock.wall_lead_ms().max(0).cast_unsigned();
+        if std::mem::replace(&mut *logged_ms, ms) != ms {
+            let mut record = Vec::new();
+            Record::WallLead { ms }.encode(&[], &mut record);
+            let end = self.log.append(&record);
+            self.log.request(Ticket { written: end, synced: end });
+        }
     }
 
     /// Refuses a write before it is applied, if its record could not be stored.

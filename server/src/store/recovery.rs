@@ -13,7 +13,7 @@ use super::entry::{Body, Damage, OVERHEAD_BYTES, Unloaded};
 use super::registry::Registry;
 use super::signal::Signal;
 use super::{CheckpointStatus, Entry, Store};
-use crate::clock::Clock;
+use crate::clock::{Clock, Source};
 use crate::storage::catalogue::Draft;
 use crate::storage::disk::{self, Disk};
 use crate::storage::inspect::LOST_RECORDS;
@@ -27,7 +27,7 @@ impl Store {
     pub fn recover(
         disk: Arc<dyn Disk>,
         budget: Budget,
-        clock: Clock,
+        time: Source,
         default_sync: SyncMode,
     ) -> Result<Self, StorageError> {
         let opening = match Opening::read(&*disk)? {
@@ -37,7 +37,7 @@ impl Store {
                 Opening::read(&*disk)?.ok_or_else(|| io::Error::other("the catalogue vanished"))?
             }
         };
-        let Survey { filters, next_id, log_start, log, orphans, faults } =
+        let Survey { filters, next_id, wall_lead_ms, log_start, log, orphans, faults } =
             opening.survey(&*disk)?;
         if let Some(fault) = faults.as_slice().first() {
             return Err(StorageError::Damaged(fault.clone()));
@@ -61,11 +61,13 @@ impl Store {
             registry.bind(&mut table, name, Some(Arc::new(entry(found, log.end(), &budget))));
         }
         drop(table);
+        let clock = Clock::start(time, wall_lead_ms);
         Ok(Self {
             log,
             budget,
             coarse_now_ms: AtomicU64::new(clock.now_ms()),
             clock,
+            logged_lead_ms: Mutex::new(wall_lead_ms),
             progress: Signal::default(),
             page_ins: 0.into(),
             page_outs: 0.into(),

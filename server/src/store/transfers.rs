@@ -136,7 +136,8 @@ impl Store {
 
     /// Puts in place a filter whose memory is charged to the store's budget.
     pub fn bring_in(self: &Arc<Self>, filter: Filter, arrival: Arrival) -> Result<Ticket, Error> {
-        let (rate, prob) = (filter.summary(self.clock.now_ms()).rate, filter.settings().prob);
+        let wall_ms = self.clock.on_wall(self.clock.now_ms());
+        let (rate, prob) = (filter.summary(wall_ms).rate, filter.settings().prob);
         if rate > prob {
             let message = format!("the filter's rate of {rate:.3e} is above its prob of {prob:e}");
             return Err(Error::new(ErrorCode::Incompatible, message));

@@ -59,6 +59,7 @@ impl Upkeep {
         let mut due = Instant::now();
         while self.tick() {
             self.store.coarse_now_ms.store(self.store.clock.now_ms(), Ordering::Relaxed);
+            self.store.log_clock_step();
             self.store.free_dropped();
             self.store.end_idle_transfers();
             self.store.end_idle_loads();

@@ -1,0 +1,177 @@
+//! Steps of the wall clock while the server runs, and what becomes of them afterwards.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use maybed_filter::{Budget, FileHeader, Filter};
+use maybed_protocol::{KeyOp, Kind, Options, Reply, Request};
+
+use super::disk::SimulatedDisk;
+use super::operation::Operation;
+use super::process::{KeyList, Process};
+use crate::clock::Source;
+use crate::storage::catalogue;
+use crate::storage::disk::Disk;
+use crate::storage::inspect::repair_disk;
+use crate::storage::record::{Durability, Listing};
+use crate::store::Arrival;
+
+const START_MS: u64 = 1_000_000_000;
+const SPAN_MS: u64 = 60_000;
+const HOUR_MS: i64 = 3_600_000;
+
+struct Machine {
+    disk: SimulatedDisk,
+    steady_ms: Arc<AtomicU64>,
+    step_ms: Arc<AtomicI64>,
+}
+
+impl Machine {
+    /// With the key 1 in the window `w`, and in `e`, which expires when that window is over.
+    fn with_keys() -> (Self, Process) {
+        let steady_ms = Arc::new(START_MS.into());
+        let machine = Self { disk: SimulatedDisk::new(0), steady_ms, step_ms: Arc::default() };
+        let process = machine.boot();
+        let span = Some(Duration::from_millis(SPAN_MS));
+        let small = Options { capacity: Some(10), ..Options::default() };
+        let window = Options { kind: Some(Kind::Window), window: span, ..small.clone() };
+        for (name, options) in [("w", window), ("e", Options { ttl: span, ..small })] {
+            process.perform(&Operation::Create(name, options));
+            process.perform(&Operation::Add(name, KeyList::new([1])));
+        }
+        (machine, process)
+    }
+
+    fn boot(&self) -> Process {
+        let (steady_ms, step_ms) = (self.steady_ms.clone(), self.step_ms.clone());
+        Process::boot_with(&self.disk, Source::Manual { steady_ms, step_ms }, 1 << 30).unwrap()
+    }
+
+    fn pass(&self, ms: u64) {
+        self.steady_ms.fetch_add(ms, Relaxed);
+    }
+
+    fn step(&self, ms: i64) {
+        self.step_ms.fetch_add(ms, Relaxed);
+    }
+
+    fn wall_ms(&self) -> u64 {
+        self.steady_ms.load(Relaxed).saturating_add_signed(self.step_ms.load(Relaxed))
+    }
+
+    /// Lets the sweeping thread make one round, which shows in an expired filter going.
+    fn sweep_and_cut_power(&self, process: Process) {
+        let (upkeep, store) = (&process.shared.upkeep, process.store());
+        let filters = store.filter_count();
+        process.perform(&Operation::Create("gone", Options::default()));
+        process.perform(&Operation::Expire("gone", 1));
+        self.pass(1);
+        std::thread::scope(|scope| {
+            scope.spawn(|| upkeep.run_sweeps());
+            while store.filter_count() > filters {
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            upkeep.stop();
+        });
+        store.log.flush(true).unwrap();
+        self.disk.platter().cut_power();
+    }
+
+    fn assert_keys_last_their_time(&self, process: &Process, names: &[&str]) {
+        for (age_ms, held) in [(SPAN_MS - 1, true), (SPAN_MS * 5 / 4, false)] {
+            self.steady_ms.store(START_MS + age_ms, Relaxed);
+            for name in names {
+                assert_eq!(process.holds(name, 1), held, "{name} at {age_ms} ms");
+            }
+        }
+    }
+}
+
+fn export(process: &Process, name: &str) -> Filter {
+    let (transfer, _) = process.store().begin_export(name.as_bytes()).unwrap();
+    let file = process.store().read_export(transfer, 0).unwrap();
+    let mut input = &file[..];
+    FileHeader::read(&mut input).unwrap().load(&mut input, &Budget::unlimited()).unwrap()
+}
+
+fn import(process: &Process, name: &str, filter: Filter) {
+    let listing = Listing::new(name.as_bytes().into());
+    let arrival = Arrival { listing, durability: Durability::Disk, replace: false };
+    process.shared.store.bring_in(filter, arrival).unwrap();
+}
+
+#[test]
+fn a_step_forward_ages_nothing_after_a_crash() {
+    for step_ms in [200, HOUR_MS] {
+        let (machine, process) = Machine::with_keys();
+        machine.step(step_ms);
+        machine.sweep_and_cut_power(process);
+        machine.assert_keys_last_their_time(&machine.boot(), &["w", "e"]);
+    }
+}
+
+#[test]
+fn steps_add_up_over_clean_restarts_and_downtime_still_counts() {
+    let (machine, mut process) = Machine::with_keys();
+    for step_ms in [HOUR_MS, 0, HOUR_MS, -HOUR_MS, -HOUR_MS, HOUR_MS] {
+        process.store().checkpoint().unwrap();
+        machine.step(step_ms);
+        process.store().checkpoint().unwrap();
+        machine.pass(1000);
+        process = machine.boot();
+        assert!(process.holds("w", 1));
+    }
+    let Reply::Ttl(Some(ttl)) = process.execute(&Request::Ttl { name: b"e" }).0 else { panic!() };
+    assert_eq!(ttl.at_unix_ms, machine.wall_ms() + SPAN_MS - 6000);
+    machine.assert_keys_last_their_time(&process, &["w", "e"]);
+}
+
+#[test]
+fn a_step_back_that_a_reboot_undoes_ages_nothing() {
+    let (machine, process) = Machine::with_keys();
+    machine.step(-HOUR_MS);
+    process.store().checkpoint().unwrap();
+    machine.step(HOUR_MS);
+    machine.assert_keys_last_their_time(&machine.boot(), &["w", "e"]);
+}
+
+#[test]
+fn a_repair_keeps_the_step() {
+    let (machine, process) = Machine::with_keys();
+    machine.step(HOUR_MS);
+    process.store().checkpoint().unwrap();
+    machine.disk.platter().contents(catalogue::PATH).pop();
+    repair_disk(&(Arc::new(machine.disk.clone()) as Arc<dyn Disk>)).unwrap();
+    machine.assert_keys_last_their_time(&machine.boot(), &["w", "e"]);
+}
+
+#[test]
+fn files_have_their_times_on_the_wall_clock() {
+    for (step_ms, closed) in [(HOUR_MS, false), (HOUR_MS, true), (-HOUR_MS, false)] {
+        let (machine, process) = Machine::with_keys();
+        machine.step(step_ms);
+        if closed {
+            process.execute(&Request::Close { name: b"w" });
+        }
+        let file = export(&process, "w");
+        let counts =
+            [SPAN_MS - 1, SPAN_MS * 5 / 4].map(|ms| file.count(&[1], machine.wall_ms() + ms));
+        assert_eq!(counts, [1, 0], "after a step of {step_ms} ms");
+        import(&process, "copy", file);
+        machine.assert_keys_last_their_time(&process, &["w", "copy"]);
+    }
+}
+
+#[test]
+fn a_file_from_before_the_clocks_zero_is_no_damage() {
+    let (machine, process) = Machine::with_keys();
+    machine.pass(SPAN_MS / 2);
+    process.perform(&Operation::Add("w", KeyList::new([2])));
+    let file = export(&process, "w");
+    machine.step(START_MS.cast_signed() + HOUR_MS);
+    import(&process, "copy", file);
+    process.execute(&Request::Close { name: b"copy" });
+    let reply = process.keys(KeyOp::Check, "copy", &KeyList::new([1]));
+    assert!(matches!(reply, Reply::Answers(_)), "{reply:?}");
+}
