@@ -8,6 +8,7 @@ mod clock_steps;
 mod damage;
 mod disk;
 mod history;
+mod kept_records;
 mod log;
 mod model;
 mod moving_in;

@@ -160,6 +160,6 @@ fn a_located_record_is_fetched_only_as_it_was_seen() {
     };
     assert_eq!(fetch(&[0, 2, 4, 5]), [0, 2, 4, 5].map(|id| Some(record(id))));
     *disk.platter().contents(&segment::path(SECOND_START)).last_mut().unwrap() ^= 1;
-    segment::trim(&disk, SECOND_START).unwrap();
+    segment::trim(&disk, SECOND_START, []).unwrap();
     assert_eq!(fetch(&[2, 3, 5]), [None, Some(record(3)), None]);
 }

@@ -3,17 +3,24 @@
 //! Its rows may be newer than its position. Records set rows to absolute values, so replaying the
 //! log over them ends in the same state.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use serde::{Deserialize, Serialize};
 
 use super::disk::{self, Disk, MAX_NUMBER};
 use super::frame::{FrameReader, Payload};
+use super::log::reader::Location;
 use super::record::{self, FilterId, Row};
 use super::{Faults, StorageError, preamble};
 
 pub const PATH: &str = "catalogue";
 const MAGIC: &preamble::Magic = b"maybeCAT";
+/// The locations of this many records still fit in one frame with their row.
+pub const MAX_KEPT_RECORDS: usize = 1 << 27;
+
+/// The key records from before the catalogue's position that filters' files lack.
+pub type Kept = BTreeMap<FilterId, Vec<Location>>;
 
 #[derive(Serialize, Deserialize)]
 enum Item {
@@ -26,6 +33,8 @@ enum Item {
     WallLead {
         ms: u64,
     },
+    /// In one frame, so that damage cannot leave a row without the records that it needs.
+    RowWithKept(Box<Row>, Vec<Location>),
 }
 
 /// A catalogue being put together.
@@ -41,6 +50,15 @@ impl Draft {
 
     pub fn push(&mut self, row: Row) {
         self.push_item(&Item::Row(Box::new(row)));
+    }
+
+    /// `kept` are its key records before the catalogue's position that its file lacks.
+    pub fn push_with(&mut self, row: Row, kept: &[Location]) {
+        if kept.is_empty() {
+            self.push(row);
+        } else {
+            self.push_item(&Item::RowWithKept(Box::new(row), kept.to_vec()));
+        }
     }
 
     pub fn push_wall_lead(&mut self, ms: u64) {
@@ -70,6 +88,7 @@ pub struct Catalogue {
     pub next_id: FilterId,
     pub wall_lead_ms: u64,
     pub rows: Vec<Row>,
+    pub kept: Kept,
 }
 
 /// Reads every row that is intact. `None` means that there is no file.
@@ -87,6 +106,12 @@ pub fn read(disk: &dyn Disk, faults: &mut Faults) -> Result<Option<Catalogue>, S
         let offset = frames.position();
         match frames.read()?.map(postcard::from_bytes) {
             Some(Ok(Item::Row(row))) if row.is_plausible() => catalogue.rows.push(*row),
+            Some(Ok(Item::RowWithKept(row, kept)))
+                if row.is_plausible() && kept.iter().all(Location::is_plausible) =>
+            {
+                catalogue.kept.insert(row.id, kept);
+                catalogue.rows.push(*row);
+            }
             Some(Ok(Item::End { next_id })) if next_id <= MAX_NUMBER => {
                 catalogue.next_id = next_id;
                 ended = true;

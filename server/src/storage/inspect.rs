@@ -10,6 +10,7 @@ use maybed_protocol::escape_name;
 use super::catalogue::{self, Draft};
 use super::disk::{Disk, ROOT};
 use super::local_disk::LocalDisk;
+use super::log::reader::RecordReader;
 use super::log::{Log, Tail, segment};
 use super::record::{Durability, FilterId, Listing, Row, Saved};
 use super::snapshot_file::{self, SnapshotFile};
@@ -56,7 +57,7 @@ pub(crate) fn verify_disk(disk: &dyn Disk) -> Result<Report, StorageError> {
     let survey = opening.survey(disk)?;
     let mut damaged = Vec::new();
     for found in survey.filters.values() {
-        if let Some(cause) = find_damage(disk, found)? {
+        if let Some(cause) = find_damage(disk, found, survey.log_start)? {
             damaged.push((escape_name(&found.row.listing.name).into_owned(), cause));
         }
     }
@@ -64,10 +65,22 @@ pub(crate) fn verify_disk(disk: &dyn Disk) -> Result<Report, StorageError> {
     Ok(Report { filter_count: survey.filters.len(), faults, damaged, remarks: survey.log.remarks })
 }
 
-fn find_damage(disk: &dyn Disk, found: &Found) -> Result<Option<String>, StorageError> {
+fn find_damage(
+    disk: &dyn Disk,
+    found: &Found,
+    log_start: u64,
+) -> Result<Option<String>, StorageError> {
     let row = &found.row;
     if row.lost {
         return Ok(Some(LOST_RECORDS.to_owned()));
+    }
+    if let kept @ [_, ..] = found.kept(log_start) {
+        let mut log = RecordReader::new(disk)?;
+        for location in kept {
+            if log.read(*location)?.is_none() {
+                return Ok(Some(LOST_RECORDS.to_owned()));
+            }
+        }
     }
     let Some(saved) = row.saved else { return Ok(None) };
     let positions = (saved.position, found.keys_position());
@@ -103,13 +116,14 @@ pub(crate) fn repair_disk(shared: &Arc<dyn Disk>) -> Result<Report, StorageError
     draft.push_wall_lead(survey.wall_lead_ms);
     let mut names = HashSet::new();
     // Newest first: where two filters claim a name, the record that dropped the older is lost.
-    for Found { mut row, .. } in survey.filters.into_values().rev() {
+    for found in survey.filters.values().rev() {
+        let mut row = found.row.clone();
         while !names.insert(row.listing.name.clone()) {
             row.listing =
                 Listing::new(format!("lost-{}-{}", row.id, names.len()).as_bytes().into());
             row.lost = true;
         }
-        draft.push(row);
+        draft.push_with(row, found.kept(survey.log_start));
     }
     draft.commit(disk, survey.next_id)?;
     let mut report = verify_disk(disk)?;
@@ -144,6 +158,7 @@ fn leave_the_log_behind(
             None => found.row.lost = true,
         }
         start = start.max(found.keys_position());
+        found.pending.clear();
     }
     // One further, so that a crash before the new catalogue still leaves a gap to be noticed.
     survey.log_start = start + 1;

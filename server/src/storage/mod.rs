@@ -1,8 +1,8 @@
 //! The files of a data directory: the log, the catalogue and the filters' snapshots.
 //!
 //! The catalogue lists the filters as of one log position, and each filter's file holds every
-//! key record of that filter before it. The log holds everything after. `docs/storage.md`
-//! describes the formats.
+//! key record of that filter before it, but for those that the catalogue says are kept in the log.
+//! The log holds everything after. `docs/storage-format.md` describes the formats.
 
 pub(crate) mod catalogue;
 pub(crate) mod disk;

@@ -22,6 +22,11 @@ impl Found {
         let saved = self.row.saved.map_or(0, |saved| saved.position);
         self.pending.last().map_or(saved, |location| location.frame_end)
     }
+
+    /// Those of its pending records that a scan from `log_start` does not meet.
+    pub fn kept(&self, log_start: u64) -> &[Location] {
+        &self.pending[..self.pending.partition_point(|at| at.frame_end <= log_start)]
+    }
 }
 
 pub struct Survey {
@@ -63,13 +68,22 @@ impl Opening {
 
     /// Replays the log over the catalogue.
     pub fn survey(self, disk: &dyn Disk) -> Result<Survey, StorageError> {
-        let Self { catalogue, file_ids, mut faults } = self;
+        let Self { mut catalogue, file_ids, mut faults } = self;
         let log_start = match catalogue.log_position {
             Some(position) => position,
-            None => segment::starts(disk)?.first().copied().unwrap_or(0),
+            None => {
+                // Kept records must not be met a second time.
+                let kept = catalogue.kept.values().flatten();
+                let kept_end = kept.map(|at| at.frame_end).max().unwrap_or(0);
+                segment::starts(disk)?.into_iter().find(|at| *at >= kept_end).unwrap_or(kept_end)
+            }
         };
         let saved = catalogue.rows.iter().filter_map(|row| Some(row.saved?.position)).max();
-        let found = |row: Row| (row.id, Found { row, pending: Vec::new() });
+        let found = |row: Row| {
+            let mut pending = catalogue.kept.remove(&row.id).unwrap_or_default();
+            pending.retain(|at| row.saved.is_none_or(|saved| saved.position < at.frame_end));
+            (row.id, Found { row, pending })
+        };
         let mut filters: BTreeMap<_, _> = catalogue.rows.into_iter().map(found).collect();
         let mut last_id = filters.keys().last().max(file_ids.last()).copied().unwrap_or(0);
         let mut wall_lead_ms = catalogue.wall_lead_ms;

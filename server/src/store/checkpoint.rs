@@ -1,15 +1,19 @@
 //! A checkpoint: snapshots of every changed filter and a new catalogue, after which the log
 //! before it is removed. Everything here blocks.
+//!
+//! A filter from before this start may not open, as when the memory budget has been lowered. Its
+//! records are then *kept*: the catalogue says where they are, and only their segments stay.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use maybed_protocol::Error;
+use maybed_protocol::{Error, escape_name};
 
 use super::entry::{Body, Presence};
 use super::snapshot::BATCH_FILES;
 use super::{Entry, POLL_INTERVAL, Pin, Stop, Store, errors};
-use crate::storage::catalogue::Draft;
+use crate::storage::catalogue::{Draft, Kept, MAX_KEPT_RECORDS};
 use crate::storage::disk;
 use crate::storage::log::segment;
 use crate::storage::record::FilterId;
@@ -17,6 +21,9 @@ use crate::storage::snapshot_file;
 
 /// Filters that are opened only to be snapshotted take about this much memory at a time.
 const OPENED_BYTES: u64 = 64 << 20;
+
+/// Told why a filter did not open, it says whether to go on without it or to try it again.
+type Excuse<'a> = &'a mut dyn FnMut(&Entry, Error) -> Result<bool, Error>;
 
 /// What one checkpoint leaves for the next.
 pub struct Checkpoints {
@@ -35,7 +42,8 @@ impl Store {
             return Ok(());
         }
         let outcome = self.write_checkpoint();
-        checkpoints.owed = outcome.is_err();
+        checkpoints.owed = !outcome.as_ref().is_ok_and(Kept::is_empty);
+        let outcome = outcome.map(drop);
         let mut status = self.checkpoint_status.lock();
         match &outcome {
             Ok(()) => status.succeeded_at_ms = Some(self.clock.now_ms()),
@@ -59,7 +67,7 @@ impl Store {
     pub fn flush(&self, entry: &Arc<Entry>) -> Result<(), Error> {
         let log_end = self.log.end();
         self.log.sync_through(log_end).map_err(errors::snapshot_failed)?;
-        self.save_through(log_end, std::slice::from_ref(entry))?;
+        self.save_through(log_end, std::slice::from_ref(entry), &mut |_, error| Err(error))?;
         let state = entry.state.read();
         match &state.body {
             Body::Damaged(damage) => Err(errors::damaged(&state.listing.name, &damage.cause)),
@@ -67,11 +75,14 @@ impl Store {
         }
     }
 
-    fn write_checkpoint(&self) -> Result<(), Error> {
+    fn write_checkpoint(&self) -> Result<Kept, Error> {
         let cut = self.log.roll().map_err(errors::snapshot_failed)?;
         let mut entries = self.registry.entries();
         entries.sort_unstable_by_key(|entry| entry.id);
-        self.save_through(cut, &entries)?;
+        let mut kept = Kept::new();
+        self.save_through(cut, &entries, &mut |entry, error| {
+            keep_records(entry, error, &mut kept)
+        })?;
 
         let mut draft = Draft::new(cut);
         draft.push_wall_lead(*self.logged_lead_ms.lock());
@@ -87,7 +98,8 @@ impl Store {
                 std::thread::sleep(POLL_INTERVAL);
             };
             if state.presence != Presence::Dropped {
-                draft.push(entry.row(&state, now_ms));
+                let kept = kept.get(&entry.id).map_or(&[][..], Vec::as_slice);
+                draft.push_with(entry.row(&state, now_ms), kept);
             }
         }
         let commit = || {
@@ -98,13 +110,19 @@ impl Store {
             let mut status = self.checkpoint_status.lock();
             (status.log_start, status.catalogue_bytes) = (cut, catalogue_bytes);
             drop(status);
-            segment::trim(&*self.disk, cut)
+            segment::trim(&*self.disk, cut, kept.values().flatten())
         };
-        commit().map_err(errors::snapshot_failed)
+        commit().map_err(errors::snapshot_failed)?;
+        Ok(kept)
     }
 
     /// Gets every key record before `position` into the files of the filters, opened or not.
-    fn save_through(&self, position: u64, entries: &[Arc<Entry>]) -> Result<(), Error> {
+    fn save_through(
+        &self,
+        position: u64,
+        entries: &[Arc<Entry>],
+        excuse: Excuse,
+    ) -> Result<(), Error> {
         let saved_position = |entry: &Entry| entry.state.read().saved.map(|saved| saved.position);
         let mut owing: Vec<_> = entries
             .iter()
@@ -123,7 +141,8 @@ impl Store {
                 .map(|(_, entry)| entry.clone())
                 .partition(|entry| matches!(entry.state.read().body, Body::Loaded(_)));
             self.snapshot(&loaded).map_err(errors::snapshot_failed)?;
-            self.save_unopened(&unopened)?;
+            let excused = self.save_unopened(&unopened, excuse)?;
+            owing.retain(|(_, entry)| !excused.contains(&entry.id));
             // Only claimed filters, and those that another caller is opening, are left.
             if owing.iter().any(|(due, entry)| saved_position(entry) < Some(*due)) {
                 std::thread::sleep(POLL_INTERVAL);
@@ -131,9 +150,14 @@ impl Store {
         }
     }
 
-    /// Opens, snapshots and closes filters whose records are from before this start.
-    fn save_unopened(&self, entries: &[Arc<Entry>]) -> Result<(), Error> {
-        let mut opened = Vec::new();
+    /// Opens, snapshots and closes filters whose records are from before this start. Returns
+    /// those that did not open and were excused.
+    fn save_unopened(
+        &self,
+        entries: &[Arc<Entry>],
+        excuse: Excuse,
+    ) -> Result<HashSet<FilterId>, Error> {
+        let (mut opened, mut excused) = (Vec::new(), HashSet::new());
         let mut opened_bytes = 0;
         for entry in entries {
             let open = || match self.open(entry) {
@@ -143,8 +167,10 @@ impl Store {
                 }
                 other => other,
             };
-            if self.persist(None, open)? {
-                opened.push(Pin::new(entry));
+            match self.persist(None, open) {
+                Ok(true) => opened.push(Pin::new(entry)),
+                Ok(false) => {}
+                Err(error) => excused.extend(excuse(entry, error)?.then_some(entry.id)),
             }
             opened_bytes += entry.state.read().summary(0).bytes;
             if opened.len() >= BATCH_FILES || opened_bytes >= OPENED_BYTES {
@@ -152,7 +178,8 @@ impl Store {
                 opened_bytes = 0;
             }
         }
-        self.save_and_unload(&mut opened)
+        self.save_and_unload(&mut opened)?;
+        Ok(excused)
     }
 
     fn save_and_unload(&self, opened: &mut Vec<Pin>) -> Result<(), Error> {
@@ -163,4 +190,21 @@ impl Store {
         }
         Ok(())
     }
+}
+
+/// Returns false if another caller has begun to open the filter, and so has taken its records.
+fn keep_records(entry: &Entry, error: Error, kept: &mut Kept) -> Result<bool, Error> {
+    let mut state = entry.state.write();
+    match &state.body {
+        Body::Unloaded(unloaded) if unloaded.pending.len() > MAX_KEPT_RECORDS => return Err(error),
+        Body::Unloaded(unloaded) if !unloaded.opening => {
+            kept.insert(entry.id, unloaded.pending.clone());
+        }
+        _ => return Ok(false),
+    }
+    if !std::mem::replace(&mut state.snapshot_failed, true) {
+        let name = escape_name(&state.listing.name);
+        tracing::warn!("filter {name} cannot be opened, so its records stay in the log: {error}");
+    }
+    Ok(true)
 }

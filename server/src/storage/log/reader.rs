@@ -2,20 +2,33 @@
 
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 
+use serde::{Deserialize, Serialize};
+
 use super::{Tail, segment};
 use crate::storage::disk::{self, Disk, File};
 use crate::storage::frame::{self, FrameReader, Payload};
 use crate::storage::record::Record;
 use crate::storage::{Faults, StorageError, preamble};
 
-/// Where a record is, so that it need not be held in memory.
-#[derive(Clone, Copy, Debug)]
+/// Where a record is, so that it need not be held in memory. The catalogue may store this.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Location {
     start: u64,
     length: u32,
     checksum: u32,
     /// The position after the record's frame, which is when it took effect.
     pub frame_end: u64,
+}
+
+impl Location {
+    pub fn is_plausible(&self) -> bool {
+        self.start < self.frame_end && self.frame_end <= disk::MAX_NUMBER
+    }
+
+    /// The start of the segment that holds it, given those of all segments in order.
+    pub fn segment(&self, starts: &[u64]) -> Option<u64> {
+        starts[..starts.partition_point(|start| *start <= self.start)].last().copied()
+    }
 }
 
 /// What a scan found.
@@ -168,10 +181,7 @@ impl<'a> RecordReader<'a> {
 
     /// The record's bytes, or `None` if they are no longer what the scan saw.
     pub fn read(&mut self, location: Location) -> io::Result<Option<&[u8]>> {
-        let Some(start) = self.starts.iter().copied().rfind(|start| *start <= location.start)
-        else {
-            return Ok(None);
-        };
+        let Some(start) = location.segment(&self.starts) else { return Ok(None) };
         let open = match &mut self.open {
             Some(open) if open.start == start => open,
             other => {

@@ -1,8 +1,10 @@
 //! The log's files: segments, each named for the position at which it starts, and the mark that
 //! says how far the log is known to be synced.
 
+use std::collections::HashSet;
 use std::io;
 
+use super::reader::Location;
 use crate::storage::disk::{self, Disk};
 use crate::storage::preamble::{self, Magic};
 
@@ -29,8 +31,16 @@ pub fn starts(disk: &dyn Disk) -> io::Result<Vec<u64>> {
     disk::numbered_files(disk, FOLDER, EXTENSION)
 }
 
-/// Removes the segments before `position`, which a durable catalogue must name.
-pub fn trim(disk: &dyn Disk, position: u64) -> io::Result<()> {
-    let mut old = starts(disk)?.into_iter().take_while(|start| *start < position);
+/// Removes the segments before `position`, which a durable catalogue must name, except those
+/// with records that it still refers to.
+pub fn trim<'a>(
+    disk: &dyn Disk,
+    position: u64,
+    kept: impl IntoIterator<Item = &'a Location>,
+) -> io::Result<()> {
+    let starts = starts(disk)?;
+    let spared: HashSet<u64> =
+        kept.into_iter().filter_map(|record| record.segment(&starts)).collect();
+    let mut old = starts.into_iter().filter(|start| *start < position && !spared.contains(start));
     old.try_for_each(|start| disk.remove(&path(start)))
 }
