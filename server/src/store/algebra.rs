@@ -7,7 +7,7 @@ use std::sync::Arc;
 use maybed_filter::{AlgebraError, Comparison, Filter, Union};
 use maybed_protocol::{Error, ErrorCode};
 
-use super::{Claim, Entry, Stop, Store, errors};
+use super::{Claim, Stop, Store, errors};
 use crate::storage::log::Ticket;
 use crate::storage::record::{Durability, Listing, Rebuild};
 
@@ -28,21 +28,26 @@ impl Store {
         if matches!(listing.rebuild, Some(Rebuild::Into(_))) {
             return Err(errors::in_rebuild(destination));
         }
-        let others = sources.iter().filter(|name| **name != destination || existing.is_none());
-        let mut entries: Vec<_> = existing.iter().cloned().collect();
-        for name in others {
-            entries.push(self.find_complete(name, Some(&claim))?);
+        let mut others = sources.iter().filter(|name| **name != destination || existing.is_none());
+        // A wrong name is refused before any work is done.
+        for name in others.clone() {
+            self.persist(Some(&claim), || self.find_complete(name, Some(&claim)))?;
         }
-        let Some((first, rest)) = entries.split_first() else {
-            return Err(errors::no_such_filter(destination));
+        let copy_source = |name: &[u8], copy_bytes| {
+            self.copy(Some(&claim), copy_bytes, || self.open_named(name, Some(&claim)))
+        };
+        let first = match &existing {
+            Some(entry) => self.copy(Some(&claim), 0, || self.open_copy(entry))?,
+            None => {
+                copy_source(others.next().ok_or_else(|| errors::no_such_filter(destination))?, 0)?
+            }
         };
         let refused = |error| self.refusal(error);
-        let first = self.copy(first, Some(&claim), 0)?;
         // The union takes at least the memory of its largest part.
         let mut union_bytes = first.summary(0).bytes;
         let mut union = Union::new(first).map_err(refused)?;
-        for entry in rest {
-            let part = self.copy(entry, Some(&claim), union_bytes)?;
+        for name in others {
+            let part = copy_source(name, union_bytes)?;
             union_bytes = union_bytes.max(part.summary(0).bytes);
             union.add(part).map_err(refused)?;
         }
@@ -56,7 +61,7 @@ impl Store {
         let entry = claim.listed_if_any(name)?.ok_or_else(|| errors::no_such_filter(name))?;
         let listing = entry.state.read().listing.clone();
         let filter = self.persist(Some(&claim), || {
-            let copy = self.copy(&entry, Some(&claim), 0)?;
+            let copy = self.copy(Some(&claim), 0, || self.open_copy(&entry))?;
             let copy_bytes = copy.summary(0).bytes;
             copy.shrink(prob).map_err(|error| match error {
                 // The copy is gone with the attempt.
@@ -70,9 +75,8 @@ impl Store {
     }
 
     pub fn compare(&self, a: &[u8], b: &[u8]) -> Result<Comparison, Error> {
-        let (a, b) = (self.find_complete(a, None)?, self.find_complete(b, None)?);
-        let a = self.copy(&a, None, 0)?;
-        let b = self.copy(&b, None, a.summary(0).bytes)?;
+        let a = self.copy(None, 0, || self.open_named(a, None))?;
+        let b = self.copy(None, a.summary(0).bytes, || self.open_named(b, None))?;
         a.compare(&b).map_err(|error| self.refusal(error))
     }
 
@@ -81,13 +85,6 @@ impl Store {
         let mut claim = self.persist(None, || self.claim(&[name]))?;
         claim.admit_checks();
         Ok(claim)
-    }
-
-    /// What is made from a loading filter would say No to the keys that it still lacks.
-    fn find_complete(&self, name: &[u8], claim: Option<&Claim>) -> Result<Arc<Entry>, Error> {
-        let claim = claim.filter(|claim| claim.names.contains_key(name));
-        let (entry, listing) = self.persist(claim, || self.find(name, claim))?;
-        if listing.loading { Err(errors::still_loading(name)) } else { Ok(entry) }
     }
 
     fn replace(

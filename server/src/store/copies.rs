@@ -23,16 +23,33 @@ pub struct Staged<'a> {
 }
 
 impl Store {
+    /// A copy of the filter that has the name at the moment of copying. A loading one is refused.
+    pub(super) fn open_named(
+        &self,
+        name: &[u8],
+        claim: Option<&Claim>,
+    ) -> Result<Box<dyn File>, Stop> {
+        self.open_copy(&self.find_complete(name, claim)?)
+    }
+
+    /// What is made from a loading filter would say No to the keys that it still lacks.
+    pub(super) fn find_complete(
+        &self,
+        name: &[u8],
+        claim: Option<&Claim>,
+    ) -> Result<Arc<Entry>, Stop> {
+        let (entry, listing) =
+            self.find(name, claim.filter(|claim| claim.names.contains_key(name)))?;
+        if listing.loading { Err(errors::still_loading(name).into()) } else { Ok(entry) }
+    }
+
     /// A file with the filter as it is now, and its times on the wall clock. It has no name, so
-    /// later snapshots leave it alone.
+    /// later snapshots leave it alone. The caller has claimed the filter, or finds it anew after a
+    /// stop.
     pub(super) fn open_copy(&self, entry: &Arc<Entry>) -> Result<Box<dyn File>, Stop> {
         let _files = self.files.lock();
         let mut state = entry.state.write();
-        if state.presence == Presence::Dropped {
-            let message = "the filter was dropped or replaced meanwhile: try again";
-            return Err(Error::new(ErrorCode::Conflict, message).into());
-        }
-        if state.blocks_checks(None) {
+        if state.presence == Presence::Dropped || state.blocks_checks(None) {
             return Err(Stop::Wait);
         }
         let note = self.note(entry, &state).encode();
@@ -64,15 +81,15 @@ impl Store {
         Ok(file.map_err(errors::copy_failed)?)
     }
 
-    /// A filter of the caller's own, equal to the store's as it is now.
+    /// A filter of the caller's own, from the file that `open` gives.
     /// `copy_bytes` is the size of those that it has already.
     pub(super) fn copy(
         &self,
-        entry: &Arc<Entry>,
         claim: Option<&Claim>,
         copy_bytes: u64,
+        open: impl FnMut() -> Result<Box<dyn File>, Stop>,
     ) -> Result<Filter, Error> {
-        let file = self.persist_holding(claim, copy_bytes, || self.open_copy(entry))?;
+        let file = self.persist_holding(claim, copy_bytes, open)?;
         self.load_file(file, claim, copy_bytes)
     }
 

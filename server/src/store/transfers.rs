@@ -52,12 +52,8 @@ pub struct Arrival {
 impl Store {
     /// Returns the transfer and the size of the file.
     pub fn begin_export(&self, name: &[u8]) -> Result<(u64, u64), Error> {
-        let (entry, listing) = self.persist(None, || self.find(name, None))?;
-        if listing.loading {
-            return Err(errors::still_loading(name));
-        }
         self.begin_transfer(|transfer| {
-            let file = self.persist(None, || self.open_copy(&entry))?;
+            let file = self.persist(None, || self.open_named(name, None))?;
             transfer.size_bytes = file.size_bytes().map_err(errors::copy_failed)?;
             transfer.file = Some(file);
             Ok(())
