@@ -8,6 +8,7 @@ mod clock_steps;
 mod damage;
 mod disk;
 mod history;
+mod idle;
 mod kept_records;
 mod log;
 mod model;
