@@ -18,7 +18,7 @@ const PRIVATE: u32 = 0o600;
 /// The format of a file to write.
 #[derive(clap::Args)]
 pub struct FormatArgs {
-    /// json is for Bloom filters, and the default for a file named *.json
+    /// json is for Bloom filters, and is implied by a file named *.json
     #[arg(long, value_parser = ["plain", "json"], conflicts_with = "compress", value_name = "FORMAT")]
     format: Option<String>,
 
@@ -100,6 +100,12 @@ impl Destination {
 
     fn find(path: &Path, args: &FormatArgs, keeps_format: bool) -> anyhow::Result<Self> {
         let is_json = path.extension().is_some_and(|extension| extension == "json");
+        ensure!(
+            !is_json || args.chosen().is_none_or(|format| format == FileFormat::Json),
+            "{} is named as JSON, but --compress and --format plain write a binary file: leave \
+             out the flag, or choose another name",
+            shown(path)
+        );
         let format = if is_json { FileFormat::Json } else { FileFormat::Plain };
         let mut this = Self { path: path.to_owned(), format, permissions: None };
         if !is_stream(path) && path.try_exists().with_context(|| shown(path))? {

@@ -234,3 +234,15 @@ fn a_backup_names_in_memory_filters_and_saves_none_of_their_keys() {
     }
     assert!(restored.snapshot_files().is_empty());
 }
+
+#[test]
+fn a_file_named_json_gets_no_binary_format() {
+    let server = with_filter("--capacity 2000");
+    server.run("export f plain");
+    for command in ["export f x.json", "build x.json --from keys", "merge --offline x.json plain"] {
+        for flag in ["--compress", "--format plain"] {
+            server.run_to_fail(&format!("{command} {flag}"), &["x.json", "binary"]);
+        }
+    }
+    assert!(!server.folder().join("x.json").exists());
+}
