@@ -1,6 +1,6 @@
 /** Reads and checks the JSON document. In doubt it throws, since a wrong No is worse. */
 
-import { createCRC32 } from "hash-wasm";
+import { crc32, createCRC32 } from "hash-wasm";
 
 import { LAYOUTS, LINE_BITS, MULTIPLIERS, type Layer } from "./layer.js";
 
@@ -36,8 +36,13 @@ export async function readDocument(source: string | object): Promise<Contents> {
   expect(Array.isArray(entries) && entries.length > 0, "the filter has no layers");
 
   const layers = entries.map((entry) => readLayer(entry, layout));
-  const crc32 = await checksum(`${hash} ${seed} ${layout}`, layers);
-  expect(document.crc32 === crc32, "the filter fails its checksum");
+  const crc = await checksum(`${hash} ${seed} ${layout}`, layers);
+  expect(document.crc32 === crc, "the filter fails its checksum");
+  expect(
+    document.figures_crc32 === undefined ||
+      document.figures_crc32 === (await figuresChecksum(document, entries)),
+    "the filter's figures fail their checksum",
+  );
   const size = layers.reduce((sum, layer) => sum + layer.size, 0);
   return { seed: BigInt(seed), prob, size, layers };
 }
@@ -71,6 +76,19 @@ async function checksum(settings: string, layers: Layer[]): Promise<number> {
     crc.update(` ${bits} ${hashes} ${probes} `).update(words);
   }
   return Number.parseInt(crc.digest("hex"), 16);
+}
+
+async function figuresChecksum(
+  document: Record<string, unknown>,
+  layers: unknown[],
+): Promise<number> {
+  const { bits = 0, hashes = 0 } = fieldsOf(document.shape);
+  const figures = [
+    ...[document.secret_seed, document.capacity, document.prob, document.growth, bits, hashes],
+    ...layers.map(fieldsOf).flatMap(({ capacity, share, size }) => [capacity, share, size]),
+  ];
+  const bytes = new Uint8Array(Float64Array.from(figures, Number).buffer);
+  return Number.parseInt(await crc32(bytes), 16);
 }
 
 function parse(text: string): unknown {

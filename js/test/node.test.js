@@ -23,6 +23,11 @@ test("a parsed document, a byte order mark and keys as bytes work alike", async 
   }
 });
 
+test("a document may lack the checksum of its figures", async () => {
+  const filter = await Filter.load({ ...JSON.parse(cases[0].text), figures_crc32: undefined });
+  assert.ok(filter.has(keys[0]));
+});
+
 test("a cut, altered or oversized document is refused with the cause", async () => {
   const { text } = cases[0];
   const altered = (change) => {
@@ -35,6 +40,8 @@ test("a cut, altered or oversized document is refused with the cause", async () 
     ["null", /not the JSON of a maybed filter/],
     [altered((whole) => (whole.version = 2)), /only version 1/],
     [altered((whole) => (whole.seed = "1")), /checksum/],
+    [altered((whole) => (whole.prob = 0.5)), /checksum/],
+    [altered((_, layer) => (layer.size += 1)), /checksum/],
     [altered((whole) => (whole.layers = [])), /no layers/],
     [altered((_, layer) => layer.words.reverse()), /checksum/],
     [altered((_, layer) => (layer.words[0] = -1)), /words do not fit/],

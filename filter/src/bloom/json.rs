@@ -49,6 +49,8 @@ struct Document<'a> {
     shape: Option<Shape>,
     layers: Vec<DocumentLayer<'a>>,
     crc32: u32,
+    /// A document may lack it.
+    figures_crc32: Option<u32>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -94,8 +96,10 @@ impl Filter {
             shape,
             layers: bloom.layers.iter().map(DocumentLayer::of).collect(),
             crc32: 0,
+            figures_crc32: None,
         };
         document.crc32 = document.checksum();
+        document.figures_crc32 = Some(document.figures_checksum());
         serde_json::to_writer(&mut *out, &document).map_err(io::Error::from)?;
         Ok(out.write_all(b"\n")?)
     }
@@ -118,7 +122,9 @@ pub(crate) fn read(input: impl BufRead, budget: &Budget) -> Result<Filter, FileE
     if document.version > VERSION {
         return Err(FileError::NewerVersion { found: document.version, supported: VERSION });
     }
-    if document.crc32 != document.checksum() {
+    if document.crc32 != document.checksum()
+        || document.figures_crc32.is_some_and(|crc| crc != document.figures_checksum())
+    {
         return Err(damaged("its JSON fails its checksum"));
     }
     let settings =
@@ -150,6 +156,20 @@ impl Document<'_> {
             crc.update(bytemuck::cast_slice(&layer.words));
         }
         crc.finalize()
+    }
+
+    /// Covers the rest, on which the ceiling of later layers and the secrecy of the seed depend.
+    /// Each is taken as an `f64`, the one number that every reader of JSON has.
+    fn figures_checksum(&self) -> u32 {
+        let (bits, hashes) = self.shape.map_or((0, 0), |shape| (shape.bits, shape.hashes));
+        let (secret, capacity) = (u8::from(self.secret_seed).into(), self.capacity as f64);
+        let settings =
+            [secret, capacity, self.prob, self.growth.into(), bits as f64, hashes.into()];
+        let layers =
+            self.layers.iter().flat_map(|it| [it.capacity as f64, it.share, it.size as f64]);
+        let bytes: Vec<u8> =
+            settings.into_iter().chain(layers).flat_map(f64::to_le_bytes).collect();
+        crc32fast::hash(&bytes)
     }
 
     fn settings(&self) -> Option<Settings> {

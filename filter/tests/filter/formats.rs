@@ -116,12 +116,41 @@ fn a_cut_altered_or_lengthened_file_is_refused() {
             assert!(is_refused(&file[..at]), "cut at {at}");
             let mut altered = file.to_vec();
             altered[at] ^= 1;
-            // JSON's checksum leaves out the figures on which no answer depends.
+            // JSON may lack some fields, so their names can change to no effect.
             let is_harmless =
-                || file != compressed && hits(&read(&altered).unwrap(), 0..30, 0) == 30;
+                || file != compressed && plain(&read(&altered).unwrap()) == plain(&small());
             assert!(is_refused(&altered) || is_harmless(), "altered at {at}");
         }
     }
+}
+
+#[test]
+fn json_with_an_altered_setting_or_figure_is_refused() {
+    let hasher = Hasher::Xxh3 { seed: 1, secret: true };
+    let mut growing = create(Settings { hasher, ..settings(BLOOM, 300, 1e-3, 2) });
+    add(&mut growing, 0..300, 0);
+    let fixed = create(settings(shaped(Layout::Standard, 1001, 3), 50, 0.1, 0));
+    let mut accepted = Vec::new();
+    for (filter, old, new) in [
+        (&growing, r#""secret_seed":true"#, r#""secret_seed":false"#),
+        (&growing, r#""capacity":300,"prob""#, r#""capacity":30,"prob""#),
+        (&growing, r#""prob":0.001"#, r#""prob":0.01"#),
+        (&growing, r#""growth":2"#, r#""growth":0"#),
+        (&growing, r#""capacity":300,"share""#, r#""capacity":30,"share""#),
+        // Later layers would spend again what this one has spent.
+        (&growing, r#""share":0.0008"#, r#""share":0.0001"#),
+        (&growing, r#""size":"#, r#""size":1"#),
+        (&fixed, r#"{"bits":1001,"hashes":3}"#, r#"{"bits":1000,"hashes":3}"#),
+        (&fixed, r#"{"bits":1001,"hashes":3}"#, r#"{"bits":1001,"hashes":2}"#),
+    ] {
+        let text = String::from_utf8(json(filter)).unwrap();
+        assert!(text.contains(old), "{old}");
+        match read(text.replacen(old, new, 1).as_bytes()) {
+            Ok(_) => accepted.push(new),
+            Err(error) => assert!(error.to_string().contains("checksum"), "{new}: {error}"),
+        }
+    }
+    assert_eq!(accepted, [""; 0]);
 }
 
 #[test]
