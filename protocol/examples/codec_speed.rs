@@ -16,16 +16,17 @@ fn main() {
     let keys: Vec<_> = (0..KEYS).map(|i| format!("key:{i:011}")).collect();
     let protocols: [(_, &[u8], Encode); 3] =
         [("text", b"", text), ("binary", &GREETING, binary), ("RESP", b"", resp)];
-    println!("ns a key  {:>8} {:>9} {:>8}", "batch", "coalesced", "lone");
+    println!("ns a key  {:>8} {:>9} {:>8}", "batch", "coalesced", "spread");
     for (protocol, greeting, encode) in protocols {
-        let [batch, coalesced, lone] = [(1000, 1), (1, 1), (1, 2)].map(|(per_command, filters)| {
-            let commands = keys.chunks(per_command).enumerate();
-            let input: Vec<_> = commands
-                .flat_map(|(i, keys)| encode(&format!("users{}", i % filters), keys))
-                .collect();
-            best_ns_a_key(greeting, &input)
-        });
-        println!("{protocol:<9} {batch:>8.1} {coalesced:>9.1} {lone:>8.1}");
+        let [batch, coalesced, spread] =
+            [(1000, 1), (1, 1), (1, 2)].map(|(per_command, filters)| {
+                let commands = keys.chunks(per_command).enumerate();
+                let input: Vec<_> = commands
+                    .flat_map(|(i, keys)| encode(&format!("users{}", i % filters), keys))
+                    .collect();
+                best_ns_a_key(greeting, &input)
+            });
+        println!("{protocol:<9} {batch:>8.1} {coalesced:>9.1} {spread:>8.1}");
     }
 }
 
@@ -38,9 +39,13 @@ fn best_ns_a_key(greeting: &[u8], input: &[u8]) -> f64 {
         let (started, mut rest, mut unused) = (Instant::now(), input, &answers[..]);
         out.clear();
         while let Ok(Some(frame)) = &decoder.decode(black_box(rest)) {
-            if let (Request::Keys(request), Reply::Answers(reply)) = (&frame.request, &mut reply) {
+            let key_count = match &frame.request {
+                Request::Keys(request) => request.keys.len(),
+                _ => frame.form.commands(),
+            };
+            if let Reply::Answers(reply) = &mut reply {
                 reply.values.clear();
-                reply.values.extend(unused.split_off(..request.keys.len()).unwrap_or_default());
+                reply.values.extend(unused.split_off(..key_count).unwrap_or_default());
             }
             black_box(frame).form.render(&reply, &mut out);
             rest = &rest[frame.consumed..];
