@@ -30,11 +30,18 @@ impl AnswerWords {
         } else {
             out.resize(end + values.len() * self.lengths[0].max(self.lengths[1]) + PADDED_BYTES, 0);
             let room = out.as_mut_slice();
-            for value in values {
-                let word = usize::from(*value != Answer::No);
-                room[end..end + PADDED_BYTES].copy_from_slice(&self.padded[word]);
-                end += self.lengths[word];
+            let [no_bytes, yes_bytes] = self.lengths;
+            let mut put = |yes: bool| {
+                room[end..end + PADDED_BYTES].copy_from_slice(&self.padded[usize::from(yes)]);
+                end += std::hint::select_unpredictable(yes, yes_bytes, no_bytes);
+            };
+            // Eight at one load, since a load may have to wait for the places of earlier stores.
+            let (octets, rest) = values.as_chunks::<8>();
+            for octet in octets {
+                let bits = u64::from_le_bytes(octet.map(|value| value as u8));
+                (0..8).for_each(|place| put(bits >> (8 * place) & 1 == 1));
             }
+            rest.iter().for_each(|&value| put(value == Answer::Yes));
         }
         out.truncate(end);
     }

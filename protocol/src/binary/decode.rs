@@ -3,6 +3,7 @@
 use super::{COMMAND_OPCODE, GREETING, LENGTH_BYTES, VERSION, greet, key_op, length_at, render};
 use crate::command::{self, NameRule, Parsed, Shape};
 use crate::form::Wire;
+use crate::keys::extend_alike;
 use crate::spread::{self, Check};
 use crate::{
     Error, ErrorCode, Fatal, Form, Frame, KeyOp, Keys, MAX_COALESCED_COMMANDS, MAX_NAME_BYTES,
@@ -11,6 +12,8 @@ use crate::{
 
 /// A frame's length and opcode.
 const HEADER_BYTES: usize = LENGTH_BYTES + 1;
+/// Less of a frame than this is not worth searching for keys of one length.
+const MIN_SKIM_BYTES: usize = 128;
 
 /// How far into a frame decoding has come.
 #[derive(Debug, Default)]
@@ -98,6 +101,7 @@ impl Decoder {
         }
         let frame = &input[..frame_bytes.min(input.len())];
         let mut next = self.next_string.max(HEADER_BYTES);
+        let mut may_skim = frame.len().saturating_sub(next) > MIN_SKIM_BYTES;
         while let Some(length) = length_at(frame, next) {
             let start = next + LENGTH_BYTES;
             if length > frame_bytes - start {
@@ -105,6 +109,11 @@ impl Decoder {
             }
             next = start + length;
             spans.push(Span::new(start, next));
+            if may_skim && spans.len() > 1 {
+                may_skim = false;
+                next +=
+                    extend_alike(frame, LENGTH_BYTES, usize::MAX, spans) * (LENGTH_BYTES + length);
+            }
         }
         if frame.len() < frame_bytes {
             self.next_string = next;

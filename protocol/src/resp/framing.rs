@@ -1,11 +1,14 @@
 //! Finds the words of a command: an array of bulk strings.
 
+use crate::keys::extend_alike;
 use crate::spread::Check;
 use crate::{Error, ErrorCode, MAX_COALESCED_COMMANDS, Span};
 
 const CRLF: &[u8] = b"\r\n";
 /// An empty bulk string.
 const MIN_WORD_BYTES: usize = b"$0\r\n\r\n".len();
+/// Fewer words than this are not worth searching for keys of one length.
+const MIN_SKIM_WORDS: usize = 8;
 
 /// How far into a command decoding has come.
 #[derive(Debug, Default)]
@@ -58,13 +61,24 @@ impl Framing {
                 _ => return Err(Stop::Malformed("expected '*'; inline commands are not served")),
             };
         }
+        let mut may_skim = left >= MIN_SKIM_WORDS;
         while left > 0 {
-            let span = word(input, next, limit).inspect_err(|_| {
+            let mut span = word(input, next, limit).inspect_err(|_| {
                 (self.next_word, self.words_left) = (next, left);
             })?;
             spans.push(span);
-            next = span.end as usize + CRLF.len();
             left -= 1;
+            if may_skim && spans.len() > 2 {
+                may_skim = false;
+                let gap_bytes = CRLF.len() + span.start as usize - next;
+                // The last of them is read again, since its line end has not been seen.
+                if let added @ 1.. = extend_alike(input, gap_bytes, left, spans) {
+                    spans.pop();
+                    left -= added - 1;
+                    span = spans[spans.len() - 1];
+                }
+            }
+            next = span.end as usize + CRLF.len();
         }
         self.next_word = 0;
         Ok(next)

@@ -1,9 +1,9 @@
-//! Finds spaces and line feeds eight bytes at a time. Keys are short, so that beats a call to
+//! Finds spaces and line feeds sixteen bytes at a time. Keys are short, so that beats a call to
 //! `memchr` for each.
 
-use crate::Span;
+use wide::u8x16;
 
-const LOW_BITS: u64 = u64::from_ne_bytes([0x7f; 8]);
+use crate::Span;
 
 /// The first line feed at or after `from`.
 #[inline(always)]
@@ -21,12 +21,12 @@ pub(super) fn find_space(bytes: &[u8], within: usize) -> Option<usize> {
 #[inline(always)]
 fn find(byte: u8, bytes: &[u8], within: usize) -> Option<usize> {
     let mut from = 0;
-    for word in bytes.as_chunks().0.iter().take(4) {
-        let found = matching_bytes(word, byte);
+    if let Some(block) = bytes.first_chunk::<32>() {
+        let found = matches(block, byte);
         if found != 0 {
-            return Some(from + found.trailing_zeros() as usize / 8);
+            return Some(found.trailing_zeros() as usize);
         }
-        from += 8;
+        from = block.len();
     }
     memchr::memchr(byte, bytes.get(from..within.min(bytes.len()))?).map(|offset| from + offset)
 }
@@ -40,43 +40,35 @@ pub(super) fn split_words(
     mut word_start: usize,
     spans: &mut Vec<Span>,
 ) -> usize {
+    // A vector behind a reference has its length stored and loaded again at every push.
+    let mut words = std::mem::take(spans);
     let mut end_words = |mut spaces: u64, offset: usize| {
         while spaces != 0 {
             let space = offset + spaces.trailing_zeros() as usize;
             if space > word_start {
-                spans.push(Span::new(word_start, space));
+                words.push(Span::new(word_start, space));
             }
             word_start = space + 1;
             spaces &= spaces - 1;
         }
     };
-    // One loop over a whole block's spaces costs fewer mispredictions than one for each word.
+    // One loop over a whole block's spaces costs fewer mispredictions than one for each vector.
     let (blocks, rest) = line[from..].as_chunks::<64>();
     for block in blocks {
-        end_words(space_bits(block), from);
+        end_words(matches(block, b' '), from);
         from += 64;
     }
-    end_words(space_bits(rest), from);
+    let mut last = [0; 64];
+    last[..rest.len()].copy_from_slice(rest);
+    end_words(matches(&last, b' '), from);
+    *spans = words;
     word_start
 }
 
-/// A bit for each space in at most 64 bytes.
-#[inline]
-fn space_bits(bytes: &[u8]) -> u64 {
-    // The product gathers the top bit of every byte in the top byte.
-    let of_word = |word| matching_bytes(word, b' ').wrapping_mul(0x0002_0408_1020_4081) >> 56;
-    let Some(last) = bytes.last_chunk() else {
-        return bytes.iter().rev().fold(0, |bits, &byte| bits << 1 | u64::from(byte == b' '));
-    };
-    let words = bytes.as_chunks().0.iter().enumerate();
-    // The last eight bytes may overlap the last whole word, which does no harm.
-    words
-        .fold(of_word(last) << (bytes.len() - 8), |bits, (i, word)| bits | of_word(word) << (8 * i))
-}
-
-/// The top bit of each byte that equals `byte`. No carry passes between bytes.
-#[inline]
-fn matching_bytes(word: &[u8; 8], byte: u8) -> u64 {
-    let difference = u64::from_le_bytes(*word) ^ u64::from_ne_bytes([byte; 8]);
-    !(((difference & LOW_BITS) + LOW_BITS) | difference | LOW_BITS)
+/// A bit for each of at most 64 bytes, which is set where it equals `byte`.
+#[inline(always)]
+fn matches<const N: usize>(block: &[u8; N], byte: u8) -> u64 {
+    block.as_chunks().0.iter().rev().fold(0, |bits, &vector| {
+        bits << 16 | u64::from(u8x16::from_array(vector).simd_eq(u8x16::splat(byte)).to_bitmask())
+    })
 }

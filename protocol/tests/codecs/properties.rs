@@ -96,6 +96,41 @@ fn keys_arrive_as_sent_whether_coalesced_or_not() {
 }
 
 #[test]
+fn keys_of_one_length_arrive_as_sent_whatever_interrupts_them() {
+    for (protocol, seed) in PROTOCOLS.into_iter().flat_map(|p| (0..150).map(move |seed| (p, seed)))
+    {
+        let mut random = Rng::with_seed(seed);
+        let length = [1, 2, 3, 4, 9, 10, 15, 99, 100, 1000][random.usize(..10)];
+        let mut keys = vec![vec![b'k'; length]; random.usize(8..40)];
+        keys.iter_mut().for_each(|key| key[length - 1] = random.u8(b'a'..=b'z'));
+        for _ in 0..random.usize(..3) {
+            keys.insert(random.usize(..=keys.len()), protocol.random_key(&mut random));
+        }
+        let input = [protocol.greeting(), protocol.check("f", &keys).repeat(2)].concat();
+        let requests = check_any_input(&input, LIMIT).requests;
+        assert_eq!(requests.len(), 2 * keys.len(), "{protocol:?}, seed {seed}");
+        for (request, key) in requests.iter().zip(keys.iter().cycle()) {
+            let sent = format!("Check f [{}] ", key.escape_ascii());
+            assert!(request.starts_with(&sent), "{protocol:?}, seed {seed}: {request}");
+        }
+    }
+}
+
+#[test]
+fn no_damaged_byte_among_keys_of_one_length_is_passed_over() {
+    for protocol in [Protocol::Binary, Protocol::Resp] {
+        let check = protocol.check("f", &vec![b"0123456789".to_vec(); 12]);
+        let input = [protocol.greeting(), check].concat();
+        let whole = check_any_input(&input, LIMIT);
+        for at in input.len() - 150..input.len() {
+            let mut damaged = input.clone();
+            damaged[at] ^= 1;
+            assert_ne!(check_any_input(&damaged, LIMIT), whole, "{protocol:?}, byte {at}");
+        }
+    }
+}
+
+#[test]
 fn input_may_be_split_at_any_byte() {
     for protocol in PROTOCOLS {
         let (mut input, _) = protocol.random_checks(&mut Rng::with_seed(1));
