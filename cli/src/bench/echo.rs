@@ -2,11 +2,13 @@
 //! generator that cannot outrun a real one against it would be the bottleneck.
 
 use std::io::{Read, Write};
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
 
 use super::driver::{Flow, Lane};
 use super::report::Figures;
@@ -38,7 +40,7 @@ pub fn play(
         socket.write_all(&greeting)?;
 
         let (mut input, mut unanswered_bytes) = (vec![0; 256 << 10], 0);
-        while let length @ 1.. = socket.read(&mut input)? {
+        while let length @ 1.. = read_without_sleeping(&socket, &mut input)? {
             unanswered_bytes += length;
             socket.write_all(&replies[..unanswered_bytes / command_bytes * reply.len()])?;
             unanswered_bytes %= command_bytes;
@@ -50,4 +52,14 @@ pub fn play(
         server.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
     }
     figures
+}
+
+/// A server that polls would outrun an echo that had to be woken.
+fn read_without_sleeping(socket: &TcpStream, input: &mut [u8]) -> Result<usize> {
+    loop {
+        match recv(socket, &mut *input, RecvFlags::DONTWAIT) {
+            Err(Errno::AGAIN | Errno::INTR) => {}
+            outcome => return Ok(outcome?.0),
+        }
+    }
 }

@@ -86,6 +86,12 @@ pub const SETTINGS: &[Setting] = &[
         apply: |config, text| set(&mut config.workers, number(text, 1..=1024)),
     },
     Setting {
+        name: "busy_poll",
+        value_name: SWITCH,
+        help: "Stay awake for up to 50 µs between the requests of a lone, quick caller [default: true]",
+        apply: |config, text| set(&mut config.busy_poll, switch(text)),
+    },
+    Setting {
         name: "max_memory",
         value_name: "SIZE",
         help: "Memory for filters [default: 80% of the container's or machine's]",

@@ -4,10 +4,14 @@
 
 use std::cell::RefCell;
 use std::io;
+use std::os::fd::BorrowedFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
 use bytes::BufMut;
+use rustix::buffer::spare_capacity;
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
 use tokio::io::AsyncRead;
 
 /// Also the most that one read takes in, which bounds the work of one turn.
@@ -60,9 +64,21 @@ impl Buffer {
         stream: Pin<&mut impl AsyncRead>,
         context: &mut Context,
     ) -> Poll<io::Result<usize>> {
-        let bytes = self.tail();
-        bytes.reserve(SPARE_BYTES / 4);
-        tokio_util::io::poll_read_buf(stream, context, &mut bytes.limit(SPARE_BYTES))
+        tokio_util::io::poll_read_buf(stream, context, &mut self.room().limit(SPARE_BYTES))
+    }
+
+    /// Reads once without asking the runtime, and arranges no wake-up. It takes in all that there
+    /// is room for, so it is not for a buffer that [`Self::has_grown`].
+    pub fn try_fill(&mut self, socket: BorrowedFd) -> Poll<io::Result<usize>> {
+        match recv(socket, spare_capacity(self.room()), RecvFlags::DONTWAIT) {
+            Ok((read, _)) => Poll::Ready(Ok(read)),
+            Err(Errno::AGAIN | Errno::INTR) => Poll::Pending,
+            Err(error) => Poll::Ready(Err(error.into())),
+        }
+    }
+
+    pub fn has_grown(&self) -> bool {
+        self.bytes.capacity() > SPARE_BYTES
     }
 
     /// Keeps only what is unread, unless there is so much that copying it would cost too much.
@@ -70,6 +86,12 @@ impl Buffer {
         if self.bytes.capacity() >= SPARE_BYTES && self.unread().len() <= SPARE_BYTES / 4 {
             self.move_to(Vec::with_capacity(self.unread().len()));
         }
+    }
+
+    fn room(&mut self) -> &mut Vec<u8> {
+        let bytes = self.tail();
+        bytes.reserve(SPARE_BYTES / 4);
+        bytes
     }
 
     fn move_to(&mut self, mut other: Vec<u8>) {
@@ -84,5 +106,29 @@ impl Buffer {
                 }
             });
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+    use std::os::fd::AsFd;
+    use std::os::unix::net::UnixStream;
+
+    use super::*;
+
+    #[test]
+    fn a_direct_read_appends_what_has_arrived_and_never_waits() {
+        let (mut caller, socket) = UnixStream::pair().unwrap();
+        let mut buffer = Buffer::default();
+        let mut try_fill = || buffer.try_fill(socket.as_fd()).map(Result::unwrap);
+        for piece in ["check f", " key\n"] {
+            assert_eq!(try_fill(), Poll::Pending);
+            caller.write_all(piece.as_bytes()).unwrap();
+            assert_eq!(try_fill(), Poll::Ready(piece.len()));
+        }
+        drop(caller);
+        assert_eq!(try_fill(), Poll::Ready(0));
+        assert_eq!(buffer.unread(), b"check f key\n");
     }
 }

@@ -4,10 +4,12 @@
 //! back the replies behind it.
 
 mod buffer;
+mod busy_poll;
 mod limits;
 mod lobby;
 mod outbox;
 mod shedding;
+mod stream;
 
 use std::future::poll_fn;
 use std::io;
@@ -16,13 +18,14 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use maybed_protocol::{Decoder, Error, ErrorCode, Frame, Reply, Request};
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use self::buffer::Buffer;
 pub use self::limits::{Connections, Seat};
 use self::outbox::Outbox;
+pub use self::stream::Stream;
 use crate::access::Role;
 use crate::executor::{Executor, Shared};
 use crate::metrics::Meter;
@@ -39,10 +42,7 @@ const IDLE_DECODER_BYTES: usize = 1024;
 const FAREWELL_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Serves a connection until it closes, or until `stop` is cancelled and its replies are out.
-pub async fn serve<S>(stream: S, shared: &Shared, seat: Seat, stop: &CancellationToken)
-where
-    S: AsyncRead + AsyncWrite + Unpin,
-{
+pub async fn serve(stream: impl Stream, shared: &Shared, seat: Seat, stop: &CancellationToken) {
     let mut connection = Connection {
         stream,
         shared,
@@ -75,10 +75,7 @@ where
 }
 
 /// Tells a caller, in its own protocol if it speaks soon, why it is not served.
-pub async fn turn_away<S>(mut stream: S, error: Error, patient: bool)
-where
-    S: AsyncRead + AsyncWrite + Unpin,
-{
+pub async fn turn_away(mut stream: impl Stream, error: Error, patient: bool) {
     let wait = if patient { FAREWELL_TIMEOUT } else { Duration::ZERO };
     let first_byte = timeout(wait, stream.read_u8()).await.ok().and_then(Result::ok);
     let farewell = Decoder::new(0, 1).fatal(first_byte, &error).farewell;
@@ -88,7 +85,7 @@ where
 }
 
 /// Closing with input unread resets the connection, which can destroy the last reply in transit.
-async fn linger(mut stream: impl AsyncRead + AsyncWrite + Unpin) {
+async fn linger(mut stream: impl Stream) {
     let drain = async {
         stream.shutdown().await?;
         tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
@@ -115,7 +112,7 @@ struct Connection<'a, S> {
     has_unread_requests: bool,
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
+impl<S: Stream> Connection<'_, S> {
     async fn run(&mut self, stop: &CancellationToken) -> io::Result<()> {
         let log = &self.shared.store.log;
         let mut stopped = pin!(stop.cancelled());
@@ -151,6 +148,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
 
     async fn execute_input(&mut self) {
         let log = &self.shared.store.log;
+        busy_poll::note_turn(self.seat.id());
         self.meter.begin_turn();
         while self.has_unread_requests && self.outbox.unsent_bytes() < MAX_UNSENT_BYTES {
             let unread = self.input.unread();
@@ -237,7 +235,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
         if self.has_unread_requests || !self.reading {
             return Ok(self.has_unread_requests || flushed && self.outbox.is_empty());
         }
-        match self.input.poll_fill(Pin::new(&mut self.stream), context) {
+        match self.poll_read(context) {
             Poll::Ready(Ok(0)) => self.reading = false,
             Poll::Ready(Ok(read)) => {
                 self.has_unread_requests = true;
@@ -251,6 +249,20 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             Poll::Pending => return Ok(false),
         }
         Ok(true)
+    }
+
+    fn poll_read(&mut self, context: &mut Context) -> Poll<io::Result<usize>> {
+        let read = self.input.poll_fill(Pin::new(&mut self.stream), context);
+        // A caller who is owed a reply may be waiting for it, and the log may need this core.
+        if read.is_pending()
+            && self.shared.config.busy_poll
+            && self.outbox.is_empty()
+            && !self.input.has_grown()
+            && let Some(socket) = self.stream.plain_socket()
+        {
+            return busy_poll::watch(self.seat.id(), || self.input.try_fill(socket));
+        }
+        read
     }
 
     fn is_congested(&self) -> bool {

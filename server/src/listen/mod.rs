@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use maybed_protocol::{Error, ErrorCode};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::time::timeout;
@@ -20,7 +19,7 @@ pub use self::tcp::TcpPort;
 pub use self::tls::Tls;
 pub use self::unix::UnixSocket;
 use crate::access::Role;
-use crate::connection::{self, Seat};
+use crate::connection::{self, Seat, Stream};
 use crate::executor::Shared;
 
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
@@ -37,10 +36,6 @@ pub struct Listeners {
     pub tls: Option<Arc<Tls>>,
     pub unix_socket: Option<UnixSocket>,
 }
-
-/// Any connection. Plain TCP keeps its own type, and the rest share one copy of the request path.
-pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
-impl<S: AsyncRead + AsyncWrite + Unpin + Send> Stream for S {}
 
 enum Caller {
     Plain(TcpStream),

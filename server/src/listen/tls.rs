@@ -11,8 +11,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
-use super::Stream;
 use crate::config::{Config, ConfigError, read_text};
+use crate::connection::Stream;
 
 pub struct Tls {
     cert: PathBuf,

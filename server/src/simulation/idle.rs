@@ -1,11 +1,12 @@
 //! The memory of a connection that waits for its next request.
 
+use std::os::fd::BorrowedFd;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use maybed_protocol::Options;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio_util::sync::CancellationToken;
 
 use super::disk::SimulatedDisk;
@@ -33,6 +34,12 @@ fn requests() -> [Vec<u8>; 3] {
     let body = [&b"\x01\x01\0\0\0f"[..], &b"\x01\0\0\0k".repeat(KEYS)].concat();
     let binary = [&[0xBF, 1][..], &(body.len() as u32).to_le_bytes(), &body].concat();
     [text.into(), (resp + &"$1\r\nk\r\n".repeat(KEYS)).into(), binary]
+}
+
+impl connection::Stream for DuplexStream {
+    fn plain_socket(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
 }
 
 #[test]

@@ -1,0 +1,138 @@
+//! Watching for a caller's next request instead of sleeping.
+//!
+//! Waking a thread takes about a third of a round trip on one machine. So a thread that serves
+//! only one caller, who answers at once, keeps reading for a moment after each reply.
+
+use std::cell::Cell;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+/// How long a request is watched for. A caller across a network takes longer.
+const WINDOW: Duration = Duration::from_micros(50);
+/// The turns in a row that earn a watch. A watch in vain starts the count again, so a slow caller
+/// costs under a microsecond a turn.
+const MIN_STREAK_TURNS: u32 = 64;
+/// A watching thread sees no other socket, so it goes back to the runtime this often.
+const MAX_STRETCH: Duration = Duration::from_micros(250);
+
+thread_local! {
+    static STREAK: Cell<Streak> = Cell::default();
+}
+
+/// A thread's latest turns, all of one connection.
+#[derive(Clone, Copy, Default)]
+struct Streak {
+    connection_id: u64,
+    turns: u32,
+    watching_since: Option<Instant>,
+}
+
+/// Notes that this thread is executing a connection's requests.
+pub fn note_turn(connection_id: u64) {
+    STREAK.set(STREAK.get().extended_by(connection_id));
+}
+
+/// Calls `read` again and again, if the connection has earned that, until it is ready or the
+/// window has passed.
+pub fn watch<T>(connection_id: u64, read: impl FnMut() -> Poll<T>) -> Poll<T> {
+    let mut streak = STREAK.get();
+    let outcome = streak.watch(connection_id, Instant::now, read);
+    STREAK.set(streak);
+    outcome
+}
+
+impl Streak {
+    fn extended_by(self, connection_id: u64) -> Self {
+        if connection_id == self.connection_id {
+            Self { turns: self.turns.saturating_add(1), ..self }
+        } else {
+            Self { connection_id, turns: 1, watching_since: None }
+        }
+    }
+
+    fn watch<T>(
+        &mut self,
+        connection_id: u64,
+        now: impl Fn() -> Instant,
+        mut read: impl FnMut() -> Poll<T>,
+    ) -> Poll<T> {
+        if connection_id != self.connection_id || self.turns < MIN_STREAK_TURNS {
+            return Poll::Pending;
+        }
+        let start = now();
+        if start - *self.watching_since.get_or_insert(start) >= MAX_STRETCH {
+            self.watching_since = None;
+            return Poll::Pending;
+        }
+        while now() - start < WINDOW {
+            if let ready @ Poll::Ready(_) = read() {
+                return ready;
+            }
+        }
+        *self = Self::default();
+        Poll::Pending
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What a thread did, in microseconds of a made-up clock on which a read takes one.
+    #[derive(Debug, Default, PartialEq)]
+    struct Account {
+        caught: u32,
+        watched_us: u32,
+        longest_awake_us: u32,
+    }
+
+    /// Gives a turn to each of `callers`, whose next request comes `gap_us` after its reply.
+    fn serve(callers: impl Iterator<Item = u64>, gap_us: u32) -> Account {
+        let (epoch, clock_us) = (Instant::now(), Cell::new(0));
+        let now = || epoch + Duration::from_micros(u64::from(clock_us.get()));
+        let (mut streak, mut account, mut woke_us) = (Streak::default(), Account::default(), 0);
+        for caller in callers {
+            streak = streak.extended_by(caller);
+            let replied_us = clock_us.get();
+            let read = || {
+                clock_us.update(|us| us + 1);
+                if clock_us.get() < replied_us + gap_us { Poll::Pending } else { Poll::Ready(()) }
+            };
+            let caught = streak.watch(caller, now, read).is_ready();
+            account.caught += u32::from(caught);
+            account.watched_us += clock_us.get() - replied_us;
+            account.longest_awake_us = account.longest_awake_us.max(clock_us.get() - woke_us);
+            if !caught {
+                woke_us = replied_us + gap_us;
+                clock_us.set(woke_us);
+            }
+        }
+        account
+    }
+
+    #[test]
+    fn a_quick_lone_caller_is_watched_for_in_short_stretches() {
+        let account = serve(std::iter::repeat_n(7, 10_000), 10);
+        assert!(account.caught > 9_500 && account.longest_awake_us <= 300, "{account:?}");
+    }
+
+    #[test]
+    fn a_slow_caller_costs_under_a_microsecond_a_turn() {
+        let account = serve(std::iter::repeat_n(7, 10_000), 200);
+        assert!(account.caught == 0 && account.watched_us < 10_000, "{account:?}");
+    }
+
+    #[test]
+    fn a_thread_with_other_callers_never_watches() {
+        let callers = (0..10_000).map(|turn| if turn % 50 == 0 { 8 } else { 7 });
+        assert_eq!(serve(callers, 10), Account::default());
+    }
+
+    #[test]
+    fn one_callers_streak_earns_nothing_for_another() {
+        let mut streak = (0..100).fold(Streak::default(), |streak, _| streak.extended_by(7));
+        let now = Instant::now();
+        assert!(streak.watch(8, || now, || Poll::Ready(())).is_pending());
+        assert!(streak.watch(7, || now, || Poll::Ready(())).is_ready());
+    }
+}
