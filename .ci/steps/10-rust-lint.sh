@@ -5,3 +5,4 @@ source .ci/common.sh
 cargo fmt --all --check
 cargo fmt --manifest-path fuzz/Cargo.toml --check
 cargo clippy --locked --workspace --all-targets -- -D warnings
+cargo clippy --locked --manifest-path fuzz/Cargo.toml -- -D warnings
