@@ -144,3 +144,15 @@ fn bits_fit(geometry: &Geometry, capacity: f64, prob: f64) -> bool {
     }
     bits / f64::from(geometry.probes) * series >= capacity
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The smallest terms show only in layers that are too large for a test to allocate.
+    #[test]
+    fn huge_layers_keep_their_sizes() {
+        let lines = |prob| geometry(Layout::Lines, 10_000_000_000, prob).line_count();
+        assert_eq!([1e-2, 1e-4, 1e-9].map(lines), [194_693_424, 387_451_984, 879_038_896]);
+    }
+}

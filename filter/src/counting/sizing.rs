@@ -86,3 +86,17 @@ fn pass_chances(scheme: Scheme) -> &'static PassChances {
         })
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn crowded_counters_count_in_full() {
+        // If every used counter passes, the chance is that of a counter being used.
+        for load in [0.5, MAX_LOAD, CROWDED as f64] {
+            let chance = pass_chance(&[1.0; CROWDED], load);
+            assert!((chance - (1.0 - libm::exp(-load))).abs() < 1e-12, "{chance} at {load}");
+        }
+    }
+}

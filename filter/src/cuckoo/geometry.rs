@@ -141,3 +141,48 @@ pub(super) fn mix(value: u64) -> u64 {
     let product = value.wrapping_mul(0x9e37_79b9_7f4a_7c15);
     (product ^ (product >> 32)).wrapping_mul(0xd6e8_feb8_6659_fd93)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BASE: Geometry = Geometry { base_pairs: 5, base_bits: 10, doublings: 2, extra_bits: 3 };
+
+    #[test]
+    fn a_geometry_from_a_file_is_valid_up_to_each_limit_and_no_further() {
+        let either_side = [
+            [8, 7].map(|base_bits| Geometry { base_bits, ..BASE }),
+            [56, 57].map(|base_bits| Geometry { base_bits, extra_bits: 0, ..BASE }),
+            [46, 47].map(|extra_bits| Geometry { extra_bits, ..BASE }),
+            [50, 51].map(|doublings| Geometry { doublings, base_pairs: 1, ..BASE }),
+            [48, 52].map(|doublings| Geometry { doublings, ..BASE }),
+            [1, 0].map(|base_pairs| Geometry { base_pairs, ..BASE }),
+            [(1 << 49) - 1, 1 << 49].map(|base_pairs| Geometry { base_pairs, ..BASE }),
+        ];
+        for [within, beyond] in either_side {
+            assert!(within.is_valid() && !beyond.is_valid(), "{within:?}, {beyond:?}");
+        }
+    }
+
+    #[test]
+    fn a_layer_refines_only_a_smaller_one_of_the_same_base_with_no_wider_fingerprints() {
+        let larger = Geometry { doublings: 3, ..BASE };
+        assert!(larger.refines(&BASE));
+        for other in [
+            BASE,
+            Geometry { base_pairs: 6, ..larger },
+            Geometry { base_bits: 11, ..larger },
+            Geometry { extra_bits: 2, ..larger },
+        ] {
+            assert!(!other.refines(&BASE), "{other:?}");
+        }
+    }
+
+    #[test]
+    fn fingerprints_widen_until_the_share_is_met_or_they_are_widest() {
+        let (first, next) = (Geometry::first(1000, 1e-4), BASE.next(2, 1e-6).unwrap());
+        assert_eq!(Geometry::first(1000, first.rate(1000)).width(), first.width());
+        assert_eq!(BASE.next(2, next.rate(next.capacity())).unwrap().width(), next.width());
+        assert_eq!(BASE.next(2, 1e-30).unwrap().width(), MAX_FINGERPRINT_BITS);
+    }
+}

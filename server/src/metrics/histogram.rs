@@ -59,12 +59,20 @@ impl Distribution {
         }
         sum
     }
+
+    pub fn count(&self) -> u64 {
+        self.buckets.iter().map(|(_, count)| count).sum()
+    }
 }
 
 impl EncodeMetric for Distribution {
     fn encode(&self, mut encoder: MetricEncoder) -> fmt::Result {
-        let count = self.buckets.iter().map(|(_, count)| count).sum();
-        encoder.encode_histogram::<NoLabelSet>(self.total_seconds, count, &self.buckets, None)
+        encoder.encode_histogram::<NoLabelSet>(
+            self.total_seconds,
+            self.count(),
+            &self.buckets,
+            None,
+        )
     }
 
     fn metric_type(&self) -> MetricType {

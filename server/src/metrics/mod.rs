@@ -16,8 +16,7 @@ use maybed_protocol::{ErrorCode, KeyOp, Request};
 
 pub use self::census::{Census, FilterRow};
 pub use self::exposition::exposition;
-use self::histogram::Distribution;
-pub use self::histogram::Histogram;
+pub use self::histogram::{Distribution, Histogram};
 pub use self::meter::Meter;
 use self::slow_log::SlowLog;
 

@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::disk::{Mishap, SimulatedDisk};
+use crate::metrics::Distribution;
 use crate::storage::disk::{Disk, ROOT};
 use crate::storage::log::{Log, Tail, Ticket, segment};
 
@@ -110,6 +111,7 @@ fn the_disk_is_left_alone_when_nothing_needs_it() {
         log.sync_through(cut).unwrap();
     });
     assert_eq!((operations, segment::starts(&disk).unwrap()), (0, vec![0, cut]));
+    assert_eq!(Distribution::of([&log.sync_times]).count(), 1, "only real syncs are timed");
 }
 
 #[test]
@@ -190,6 +192,18 @@ fn the_thread_syncs_the_log_and_the_mark_unasked() {
         let end = log.append(b"one");
         wait_until("the mark is synced", || mark_is_durable(&disk, end));
         wait_until("the log says so", || log.synced() == end);
+    });
+}
+
+#[test]
+fn the_thread_sleeps_until_it_is_asked_or_a_sync_is_due() {
+    let (_, log) = open_log();
+    with_thread(&log, || {
+        let end = log.append(b"one");
+        wait_until("the frame is written", || log.honours(written(end)));
+        // This only waits for the thread to finish what it is doing.
+        log.flush(false).unwrap();
+        assert_eq!(log.synced(), end, "the thread woke before the sync");
     });
 }
 

@@ -1,9 +1,12 @@
 //! What a scan makes of a log, sound or damaged: the records, the faults and how far doubt goes.
 
+use std::io::Read;
+
 use super::disk::SimulatedDisk;
 use super::log::open_log;
 use crate::storage::Faults;
 use crate::storage::disk::Disk;
+use crate::storage::frame::FrameReader;
 use crate::storage::log::reader::{self, Location, RecordReader, Scan};
 use crate::storage::log::segment;
 use crate::storage::record::{FilterId, Record};
@@ -108,6 +111,10 @@ fn a_header_with_no_payload_is_no_frame() {
     let found = scan(&disk, 0, 0);
     assert_eq!((found.ids, found.scan.doubtful_until), (vec![1], Some(end)));
     assert_eq!(found.faults, [(segment::path(0), PREAMBLE_BYTES)]);
+
+    let mut file = disk.open(&segment::path(0)).unwrap();
+    file.read_exact(&mut [0; PREAMBLE_BYTES as usize]).unwrap();
+    assert_eq!(FrameReader::new(file, 0, end).read().unwrap(), None);
 }
 
 #[test]

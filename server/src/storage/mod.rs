@@ -6,7 +6,7 @@
 
 pub(crate) mod catalogue;
 pub(crate) mod disk;
-mod frame;
+pub(crate) mod frame;
 pub(crate) mod inspect;
 pub(crate) mod local_disk;
 pub(crate) mod log;
