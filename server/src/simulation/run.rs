@@ -13,6 +13,7 @@ use super::history::History;
 use super::model::WINDOW_MS;
 use super::operation::{NAMES, Operation, random_options};
 use super::process::Process;
+use crate::clock::Source;
 use crate::storage::StorageError;
 use crate::storage::inspect::verify_disk;
 use crate::store::Holdings;
@@ -122,6 +123,13 @@ impl Run {
 
     /// Starts the server, again and again if the disk fails or crashes under it.
     fn boot(&mut self) -> Result<Arc<Process>, String> {
+        // Sometimes it first runs with no memory, so that the catalogue keeps the log's records.
+        let time = Source::Manual { steady_ms: self.now_ms.clone(), step_ms: Arc::default() };
+        if self.rng.u8(..3) == 0
+            && let Ok(process) = Process::boot_with(&self.disk, time, 0)
+        {
+            drop(process.store().checkpoint());
+        }
         let process = loop {
             match Process::boot(&self.disk, &self.now_ms) {
                 Ok(process) if !self.disk.platter().crashed => break Arc::new(process),
