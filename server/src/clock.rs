@@ -9,10 +9,19 @@ use std::sync::Arc;
 #[cfg(test)]
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
+
+use rustix::time::{ClockId, clock_gettime};
 
 /// Changes of the lead up to this are drift and rounding. Time daemons slew such errors away.
 const MAX_DRIFT_MS: i64 = 50;
+/// The last moment that RFC 3339 can write.
+pub const MAX_TIME_MS: u64 = 253_402_300_799_000;
+/// Linux's monotonic clock stands still while the machine sleeps, so a sleep would pass for a step.
+#[cfg(target_os = "linux")]
+const STEADY_CLOCK: ClockId = ClockId::Boottime;
+#[cfg(not(target_os = "linux"))]
+const STEADY_CLOCK: ClockId = ClockId::Monotonic;
 
 pub struct Clock {
     source: Source,
@@ -23,7 +32,7 @@ pub struct Clock {
 
 /// A steady time, and a wall clock that may step.
 pub enum Source {
-    System(Instant),
+    System,
     #[cfg(test)]
     Manual {
         steady_ms: Arc<AtomicU64>,
@@ -32,11 +41,13 @@ pub enum Source {
 }
 
 impl Clock {
-    /// Starts as far behind the wall clock as the last run ended.
-    pub fn start(source: Source, lead_ms: u64) -> Self {
+    /// Starts as far behind the wall clock as the last run ended, but not before the time that it
+    /// had reached: a machine may boot in 1970, and the step that mends that only changes the lead.
+    pub fn start(source: Source, lead_ms: u64, reached_ms: u64) -> Self {
         let (steady_ms, wall_ms) = (source.steady_ms(), source.wall_ms());
         let lead_ms = lead_ms.min(wall_ms);
-        let origin_ms = (wall_ms - lead_ms).wrapping_sub(steady_ms);
+        let now_ms = (wall_ms - lead_ms).max(reached_ms.min(MAX_TIME_MS));
+        let origin_ms = now_ms.wrapping_sub(steady_ms);
         Self { source, origin_ms, lead_ms: lead_ms.cast_signed().into() }
     }
 
@@ -65,13 +76,9 @@ impl Clock {
 }
 
 impl Source {
-    pub fn system() -> Self {
-        Self::System(Instant::now())
-    }
-
     fn steady_ms(&self) -> u64 {
         match self {
-            Self::System(start) => millis(start.elapsed()),
+            Self::System => millis(clock_gettime(STEADY_CLOCK).try_into().unwrap_or_default()),
             #[cfg(test)]
             Self::Manual { steady_ms, .. } => steady_ms.load(Relaxed),
         }
@@ -79,7 +86,7 @@ impl Source {
 
     fn wall_ms(&self) -> u64 {
         match self {
-            Self::System(_) => wall_ms(),
+            Self::System => wall_ms(),
             #[cfg(test)]
             Self::Manual { step_ms, .. } => {
                 self.steady_ms().saturating_add_signed(step_ms.load(Relaxed))

@@ -90,7 +90,7 @@ impl Server {
         let budget = Budget::with_pauses(config.max_memory_bytes);
         let disk = Arc::new(disk);
         let store =
-            Store::recover(disk.clone(), budget, Source::system(), config.sync).map_err(storage)?;
+            Store::recover(disk.clone(), budget, Source::System, config.sync).map_err(storage)?;
         let mut shared = Shared::new(config, store);
         shared.passwords = passwords;
         let Shared { config, store, .. } = &shared;

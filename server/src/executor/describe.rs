@@ -11,13 +11,12 @@ use maybed_protocol::{
 
 use super::stalls::COMMAND_WORK;
 use super::{Executor, options};
+use crate::clock::MAX_TIME_MS;
 use crate::storage::record::{Name, Rebuild};
 use crate::store::{Description, Entry};
 
 /// Looking at more filters than this takes too long for a runtime thread.
 const MAX_QUICK_FILTERS: usize = 512;
-/// The last moment that RFC 3339 can write.
-const MAX_TIME_MS: u64 = 253_402_300_799_000;
 
 type Page = Vec<(Name, Arc<Entry>)>;
 

@@ -10,8 +10,8 @@ use maybed_protocol::{KeyOp, Kind, Options, Reply, Request};
 use super::disk::SimulatedDisk;
 use super::operation::Operation;
 use super::process::{KeyList, Process};
-use crate::clock::Source;
-use crate::storage::catalogue;
+use crate::clock::{MAX_TIME_MS, Source};
+use crate::storage::catalogue::{self, Draft};
 use crate::storage::disk::Disk;
 use crate::storage::inspect::repair_disk;
 use crate::storage::record::{Durability, Listing};
@@ -134,6 +134,45 @@ fn a_step_back_that_a_reboot_undoes_ages_nothing() {
     process.store().checkpoint().unwrap();
     machine.step(HOUR_MS);
     machine.assert_keys_last_their_time(&machine.boot(), &["w", "e"]);
+}
+
+#[test]
+fn a_start_before_the_wall_clock_is_set_makes_nothing_last_for_ever() {
+    for has_snapshot in [true, false] {
+        let (machine, process) = Machine::with_keys();
+        process.store().log.flush(true).unwrap();
+        if has_snapshot {
+            process.store().checkpoint().unwrap();
+        }
+        machine.step(-START_MS.cast_signed());
+        let process = machine.boot();
+        machine.step(START_MS.cast_signed());
+        process.store().checkpoint().unwrap();
+        machine.assert_keys_last_their_time(&machine.boot(), &["w", "e"]);
+    }
+}
+
+#[test]
+fn a_step_back_prolongs_nothing_after_a_restart_or_a_repair() {
+    let (machine, process) = Machine::with_keys();
+    machine.step(-HOUR_MS);
+    process.store().checkpoint().unwrap();
+    machine.disk.platter().contents(catalogue::PATH).pop();
+    repair_disk(&(Arc::new(machine.disk.clone()) as Arc<dyn Disk>)).unwrap();
+    machine.assert_keys_last_their_time(&machine.boot(), &["w", "e"]);
+}
+
+#[test]
+fn stored_times_out_of_range_do_not_stop_the_clock() {
+    let (machine, process) = Machine::with_keys();
+    let mut draft = Draft::new(process.store().log.roll().unwrap());
+    draft.push_clock(u64::MAX, u64::MAX);
+    draft.commit(&machine.disk, 3).unwrap();
+    let process = machine.boot();
+    let clock = &process.store().clock;
+    machine.pass(1);
+    assert_eq!(clock.now_ms(), MAX_TIME_MS + 1);
+    assert_eq!(clock.on_wall(clock.now_ms()), machine.wall_ms());
 }
 
 #[test]

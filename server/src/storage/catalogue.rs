@@ -35,6 +35,10 @@ enum Item {
     },
     /// In one frame, so that damage cannot leave a row without the records that it needs.
     RowWithKept(Box<Row>, Vec<Location>),
+    /// The time that the server's clock had reached. The next start does not go back before it.
+    Reached {
+        ms: u64,
+    },
 }
 
 /// A catalogue being put together.
@@ -61,10 +65,11 @@ impl Draft {
         }
     }
 
-    pub fn push_wall_lead(&mut self, ms: u64) {
-        if ms > 0 {
-            self.push_item(&Item::WallLead { ms });
+    pub fn push_clock(&mut self, wall_lead_ms: u64, reached_ms: u64) {
+        if wall_lead_ms > 0 {
+            self.push_item(&Item::WallLead { ms: wall_lead_ms });
         }
+        self.push_item(&Item::Reached { ms: reached_ms });
     }
 
     /// Durably replaces the catalogue, and returns its size.
@@ -87,6 +92,7 @@ pub struct Catalogue {
     pub log_position: Option<u64>,
     pub next_id: FilterId,
     pub wall_lead_ms: u64,
+    pub reached_ms: u64,
     pub rows: Vec<Row>,
     pub kept: Kept,
 }
@@ -117,6 +123,7 @@ pub fn read(disk: &dyn Disk, faults: &mut Faults) -> Result<Option<Catalogue>, S
                 ended = true;
             }
             Some(Ok(Item::WallLead { ms })) => catalogue.wall_lead_ms = ms,
+            Some(Ok(Item::Reached { ms })) => catalogue.reached_ms = ms,
             Some(_) => faults.note(PATH, offset, "a row makes no sense"),
             None => {
                 faults.note(PATH, offset, "a row is cut short or fails its checksum");

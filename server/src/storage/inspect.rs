@@ -113,7 +113,7 @@ pub(crate) fn repair_disk(shared: &Arc<dyn Disk>) -> Result<Report, StorageError
         leave_the_log_behind(shared, &mut survey, doubtful_until)?;
     }
     let mut draft = Draft::new(survey.log_start);
-    draft.push_wall_lead(survey.wall_lead_ms);
+    draft.push_clock(survey.wall_lead_ms, survey.reached_ms);
     let mut names = HashSet::new();
     // Newest first: where two filters claim a name, the record that dropped the older is lost.
     for found in survey.filters.values().rev() {

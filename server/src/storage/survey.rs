@@ -34,6 +34,8 @@ pub struct Survey {
     pub next_id: FilterId,
     /// How far the wall clock is ahead of the stored times.
     pub wall_lead_ms: u64,
+    /// The latest time that the server's clock is known to have reached.
+    pub reached_ms: u64,
     /// The log position from which the catalogue carries on.
     pub log_start: u64,
     pub log: Scan,
@@ -86,12 +88,13 @@ impl Opening {
         };
         let mut filters: BTreeMap<_, _> = catalogue.rows.into_iter().map(found).collect();
         let mut last_id = filters.keys().last().max(file_ids.last()).copied().unwrap_or(0);
-        let mut wall_lead_ms = catalogue.wall_lead_ms;
+        let (mut wall_lead_ms, mut reached_ms) = (catalogue.wall_lead_ms, catalogue.reached_ms);
         let mut visit = |record: Record, location| {
             match &record {
                 Record::Create(row) => last_id = last_id.max(row.id),
                 Record::WallLead { ms } => wall_lead_ms = *ms,
-                _ => {}
+                Record::Keys(keys) => reached_ms = reached_ms.max(keys.now_ms),
+                Record::Relist { .. } | Record::Drop { .. } => {}
             }
             apply(&mut filters, record, location);
         };
@@ -99,7 +102,7 @@ impl Opening {
         call_off_broken_rebuilds(&mut filters);
         let orphans = file_ids.into_iter().filter(|id| !filters.contains_key(id)).collect();
         let next_id = catalogue.next_id.max(last_id + 1);
-        Ok(Survey { filters, next_id, wall_lead_ms, log_start, log, orphans, faults })
+        Ok(Survey { filters, next_id, wall_lead_ms, reached_ms, log_start, log, orphans, faults })
     }
 }
 

@@ -85,8 +85,8 @@ impl Store {
         })?;
 
         let mut draft = Draft::new(cut);
-        draft.push_wall_lead(*self.logged_lead_ms.lock());
         let now_ms = self.clock.now_ms();
+        draft.push_clock(*self.logged_lead_ms.lock(), now_ms);
         for entry in entries {
             // A claimed filter may show changes that are not in the log.
             let state = loop {

@@ -37,7 +37,7 @@ impl Store {
                 Opening::read(&*disk)?.ok_or_else(|| io::Error::other("the catalogue vanished"))?
             }
         };
-        let Survey { filters, next_id, wall_lead_ms, log_start, log, orphans, faults } =
+        let Survey { filters, next_id, wall_lead_ms, reached_ms, log_start, log, orphans, faults } =
             opening.survey(&*disk)?;
         if let Some(fault) = faults.as_slice().first() {
             return Err(StorageError::Damaged(fault.clone()));
@@ -61,7 +61,7 @@ impl Store {
             registry.bind(&mut table, name, Some(Arc::new(entry(found, log.end(), &budget))));
         }
         drop(table);
-        let clock = Clock::start(time, wall_lead_ms);
+        let clock = Clock::start(time, wall_lead_ms, reached_ms);
         Ok(Self {
             log,
             budget,
