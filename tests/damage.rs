@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use crate::harness::{Connection, Server, Stop, assert_mentions};
+use crate::harness::{Connection, Server, Stop, assert_mentions, wait_until};
 
 #[derive(Clone, Copy, Debug)]
 enum Damage {
@@ -59,6 +59,7 @@ fn stopped_server(how: Stop) -> Server {
         client.add("b", first..first + 100);
     }
     server.stop(how);
+    assert_eq!(server.log_files().len(), 1, "a snapshot was under way");
     server
 }
 
@@ -141,6 +142,14 @@ fn damage_while_a_filter_is_paged_out_is_noticed() {
     client.done("close a");
     Damage::FlippedMiddle.inflict(&server.snapshot_files()[0]);
     assert_damaged(&server, "a");
+}
+
+#[test]
+fn a_start_after_a_kill_soon_snapshots_what_was_in_the_log() {
+    let mut server = stopped_server(Stop::Kill);
+    server.launch();
+    let mut client = server.connect();
+    wait_until("the log is trimmed", || client.info("a", "log_bytes") == "0");
 }
 
 #[test]

@@ -62,6 +62,11 @@ impl Store {
         outcome
     }
 
+    /// Whether the last run, or this one so far, has left work for a checkpoint.
+    pub(super) fn needs_checkpoint(&self) -> bool {
+        self.checkpoints.lock().owed || self.log_bytes() > 0
+    }
+
     /// Snapshots one filter. The catalogue and the log stay as they are, so that this costs the
     /// same however many filters there are.
     pub fn flush(&self, entry: &Arc<Entry>) -> Result<(), Error> {

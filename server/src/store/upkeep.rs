@@ -35,12 +35,12 @@ pub struct Upkeep {
 impl Upkeep {
     pub fn new(store: Arc<Store>, snapshot_interval: Duration, cold_interval: Duration) -> Self {
         Self {
+            // The first one trims what the last run left in the log.
+            checkpoint_requested: AtomicBool::new(store.needs_checkpoint()),
             store,
             snapshot_interval,
             cold_interval,
             changed_bytes: Mutex::new(0),
-            // The first one trims what the last run left in the log.
-            checkpoint_requested: AtomicBool::new(true),
             stopping: Mutex::new(false),
             wake: Condvar::new(),
         }
