@@ -18,7 +18,7 @@ pub struct CreateOptions {
     prob: Option<f64>,
 
     /// cuckoo and counting can remove keys; window and recent forget them
-    #[arg(long, value_parser = one_of::<Kind>(&["bloom", "cuckoo", "counting", "window", "recent"]))]
+    #[arg(long, value_parser = one_of::<Kind>(Kind::WORDS))]
     kind: Option<Kind>,
 
     /// How many times larger each new layer is, or 0 to refuse keys when full
@@ -42,11 +42,11 @@ pub struct CreateOptions {
     in_memory: bool,
 
     /// Acknowledge writes once the disk has them, or once the kernel has them
-    #[arg(long, value_parser = one_of::<SyncMode>(&["disk", "os"]))]
+    #[arg(long, value_parser = one_of::<SyncMode>(SyncMode::WORDS))]
     sync: Option<SyncMode>,
 
     /// siphash is for keys that an adversary chooses
-    #[arg(long, value_parser = one_of::<Hash>(&["xxh3", "siphash"]))]
+    #[arg(long, value_parser = one_of::<Hash>(Hash::WORDS))]
     hash: Option<Hash>,
 
     /// The seed of the hash
@@ -54,7 +54,7 @@ pub struct CreateOptions {
     seed: Option<Seed>,
 
     /// Where a Bloom filter puts a key's bits
-    #[arg(long, value_parser = one_of::<Layout>(&["lines", "standard", "partitioned"]))]
+    #[arg(long, value_parser = one_of::<Layout>(Layout::WORDS))]
     layout: Option<Layout>,
 
     /// The exact size of a fixed Bloom filter
@@ -66,7 +66,7 @@ pub struct CreateOptions {
     hashes: Option<u32>,
 
     /// The counters of a counting filter
-    #[arg(long, value_parser = one_of::<Scheme>(&["variable", "plain", "bh"]))]
+    #[arg(long, value_parser = one_of::<Scheme>(Scheme::WORDS))]
     scheme: Option<Scheme>,
 }
 

@@ -8,9 +8,14 @@ use std::time::Duration;
 use crate::name::excerpt;
 use crate::{Error, Hash, Kind, Layout, Options, Scheme, Seed, State, SyncMode};
 
-/// Implements `Display` and `FromStr`, in any letter case, from one list of words.
+/// Implements `WORDS`, `Display` and `FromStr`, in any letter case, from one list of words.
 macro_rules! words {
     ($type:ident, $what:literal: $($variant:ident = $word:literal),+) => {
+        impl $type {
+            /// The word for each value.
+            pub const WORDS: &[&str] = &[$($word),+];
+        }
+
         impl Display for $type {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
                 f.pad(match self { $(Self::$variant => $word),+ })
@@ -22,7 +27,7 @@ macro_rules! words {
 
             fn from_str(word: &str) -> Result<Self, Error> {
                 $(if word.eq_ignore_ascii_case($word) { return Ok(Self::$variant); })+
-                Err(must_be($what, &format!("one of {}", [$($word),+].join(", "))))
+                Err(must_be($what, &format!("one of {}", Self::WORDS.join(", "))))
             }
         }
     };

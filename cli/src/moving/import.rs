@@ -36,7 +36,7 @@ pub struct Args {
     in_memory: bool,
 
     /// Acknowledge writes once the disk has them, or once the kernel has them
-    #[arg(long, value_parser = one_of::<SyncMode>(&["disk", "os"]))]
+    #[arg(long, value_parser = one_of::<SyncMode>(SyncMode::WORDS))]
     sync: Option<SyncMode>,
 }
 
