@@ -225,6 +225,7 @@ fn a_backup_names_in_memory_filters_and_saves_none_of_their_keys() {
     let remarks = server.remarks(&format!("backup {}", restored.data_dir().display()));
     assert_mentions(&remarks, &["f has in_memory=1", "none of its keys"]);
     assert!(restored.snapshot_files().is_empty());
+    assert_mentions(&server.run("backup counted"), &["1 filter, which"]);
 
     restored.launch();
     assert_eq!(restored.run("check f never"), "Yes\tnever\n");

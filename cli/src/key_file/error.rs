@@ -36,8 +36,8 @@ pub(super) enum Problem {
     LongRow { line: u64 },
 
     #[error(
-        "line {line} ({start:?}) looks like a row of a table {shape}; pass --column NAME to read \
-         one column, or --whole-lines if each line is one key"
+        "line {line} ({start:?}) looks like the top of a table {shape}; pass --column NAME to \
+         read one column, or --whole-lines if each line is one key"
     )]
     TableWithoutColumn { line: u64, start: String, shape: &'static str },
 

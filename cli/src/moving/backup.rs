@@ -36,8 +36,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             begun => begun.context(name.to_string()).with_context(unfinished)?,
         };
         if let Some(mut export) = export {
+            copied += 1;
             let added = if info.sync.is_some() {
-                copied += 1;
                 backup.add(&name.0, &info, ttl, &mut export)
             } else {
                 output::remark(format_args!(
