@@ -1,5 +1,6 @@
 //! The keys of a request, left where they are in the read buffer.
 
+use std::fmt;
 use std::ops::Range;
 
 /// Where one key lies in a buffer.
@@ -52,7 +53,7 @@ pub(crate) fn extend_alike(
 }
 
 /// A borrowed list of keys.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Keys<'a> {
     bytes: &'a [u8],
     spans: &'a [Span],
@@ -91,6 +92,13 @@ impl<'a> Keys<'a> {
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &'a [u8]> + Clone + use<'a> {
         let bytes = self.bytes;
         self.spans.iter().map(move |span| &bytes[span.start as usize..span.end as usize])
+    }
+}
+
+/// Only the keys: the rest of the buffer holds other commands, perhaps with a password.
+impl fmt::Debug for Keys<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.iter()).finish()
     }
 }
 

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use maybed_protocol::{
     AfterRefusal, Answer, Answers, Counters, Decoder, Error, ErrorCode, FilterInfo, Form,
-    IfMissing, KeyOp, KeyRequest, Kind, ListRow, Reply, Request, State, SyncMode, Ttl,
+    IfMissing, KeyOp, KeyRequest, Kind, ListRow, MAX_NAME_BYTES, Reply, Request, State, SyncMode,
+    Ttl,
 };
 
 /// All that can be observed of a connection, apart from how its commands were coalesced.
@@ -29,6 +30,8 @@ pub fn converse(
     let (mut decoder, mut transcript) = (Decoder::new(7, limit), Transcript::default());
     let (mut start, mut end) = (0, 0_usize);
     while !transcript.closed {
+        let is_chunk = input.get(start + 9..start + 21).is_some_and(is_load_chunk);
+        let limit = if is_chunk { limit + MAX_NAME_BYTES + 128 } else { limit };
         match decoder.decode(&input[start..end]) {
             Ok(Some(frame)) => {
                 assert!((1..=limit.min(end - start)).contains(&frame.consumed));
@@ -53,6 +56,11 @@ pub fn converse(
         }
     }
     transcript
+}
+
+/// Its name and framing do not count towards the limit.
+fn is_load_chunk(word: &[u8]) -> bool {
+    word.eq_ignore_ascii_case(b"bf.loadchunk")
 }
 
 /// Checks what must hold for any bytes at all: the outcome does not depend on how they arrive,
