@@ -136,3 +136,23 @@ pub fn read(disk: &dyn Disk, faults: &mut Faults) -> Result<Option<Catalogue>, S
     }
     Ok(Some(catalogue))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::record::Record;
+
+    /// The golden directory was written without a step of the clock and without kept records.
+    #[test]
+    fn the_clock_and_kept_records_keep_their_stored_forms() {
+        let stored = |item| postcard::to_stdvec(&item).unwrap();
+        assert_eq!(stored(Item::WallLead { ms: 300 }), [2, 0xac, 2]);
+        assert_eq!(stored(Item::Reached { ms: 300 }), [4, 0xac, 2]);
+        assert_eq!(postcard::to_stdvec(&Record::WallLead { ms: 300 }).unwrap(), [4, 0xac, 2]);
+        let location: Location = postcard::from_bytes(&[1, 2, 3, 9]).unwrap();
+        assert_eq!(
+            format!("{location:?}"),
+            "Location { start: 1, length: 2, checksum: 3, frame_end: 9 }"
+        );
+    }
+}
