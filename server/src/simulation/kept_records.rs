@@ -11,6 +11,7 @@ use crate::clock::Source;
 use crate::storage::disk::Disk;
 use crate::storage::inspect::{repair_disk, verify_disk};
 use crate::storage::log::segment;
+use crate::storage::survey::Opening;
 use crate::storage::{StorageError, catalogue};
 
 const LOW_BYTES: u64 = 16 << 10;
@@ -48,6 +49,10 @@ fn squeezed_server() -> (SimulatedDisk, Process) {
         process.store().checkpoint().unwrap();
     }
     (disk, process)
+}
+
+fn read_catalogue(disk: &SimulatedDisk) -> catalogue::Catalogue {
+    Opening::read(disk).unwrap().unwrap().catalogue
 }
 
 fn log_files(disk: &SimulatedDisk) -> usize {
@@ -131,5 +136,37 @@ fn a_repair_of_the_catalogue_neither_loses_nor_repeats_its_records() {
         disk.platter().contents(catalogue::PATH)[offset] ^= 1;
         repair_disk(&(Arc::new(disk.clone()) as Arc<dyn Disk>)).unwrap();
         assert_is_whole_with_ample_memory(&disk);
+    }
+}
+
+#[test]
+fn records_that_were_saved_while_the_catalogue_listed_them_are_not_repeated() {
+    let (disk, _) = squeezed_server();
+    let listed = read_catalogue(&disk).kept;
+    boot(&disk, AMPLE_BYTES).unwrap().store().checkpoint().unwrap();
+    let mut saved = read_catalogue(&disk);
+    let mut draft = catalogue::Draft::new(saved.log_position.unwrap());
+    let mut big = saved.rows.remove(0);
+    let kept = &listed[&big.id];
+    // The least position that holds them all.
+    big.saved.as_mut().unwrap().position = kept.last().unwrap().frame_end;
+    let id = big.id;
+    draft.push_with(big, kept);
+    draft.commit(&disk, saved.next_id).unwrap();
+    let survey = Opening::read(&disk).unwrap().unwrap().survey(&disk).unwrap();
+    assert!(survey.filters[&id].pending.is_empty());
+}
+
+#[test]
+fn a_kept_record_at_an_impossible_place_is_damage() {
+    let (disk, _) = squeezed_server();
+    let sound = read_catalogue(&disk);
+    for (start, frame_end, faults) in [(5_u64, 6, 0), (5, 5, 1), (5, u64::MAX, 1)] {
+        let stored = postcard::to_stdvec(&(start, 1_u32, 0_u32, frame_end)).unwrap();
+        let mut draft = catalogue::Draft::new(0);
+        draft.push_with(sound.rows[0].clone(), &[postcard::from_bytes(&stored).unwrap()]);
+        draft.commit(&disk, sound.next_id).unwrap();
+        let found = Opening::read(&disk).unwrap().unwrap().faults;
+        assert_eq!(found.as_slice().len(), faults, "{start} to {frame_end}");
     }
 }

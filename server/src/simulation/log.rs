@@ -216,6 +216,8 @@ fn the_thread_does_what_a_ticket_asks_and_no_more() {
     log.append(&vec![0; 8 << 20]);
     log.flush(true).unwrap();
     with_thread(&log, || {
+        let end = log.append(b"one");
+        wait_until("a periodic sync has passed", || log.synced() == end);
         let cost = |ticket: fn(u64) -> Ticket| {
             let one_ticket = || {
                 log.request(synced(log.synced()));

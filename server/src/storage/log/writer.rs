@@ -70,9 +70,7 @@ impl Writer {
 
     /// Syncs what [`Writer::write`] has just written.
     pub fn sync(&mut self) -> io::Result<()> {
-        let Some(files) = self.files.as_mut().filter(|_| self.written_bytes > 0) else {
-            return Ok(());
-        };
+        let Some(files) = &mut self.files else { return Ok(()) };
         files.segment.sync()?;
         // The mark is true once the frames are synced. It needs no sync of its own before they
         // are acknowledged: one that lags only makes recovery less suspicious.
