@@ -208,6 +208,18 @@ fn many_unread_listings_stay_within_the_memory_for_buffers() {
 }
 
 #[test]
+fn the_buffers_of_a_large_request_are_given_back_though_small_ones_follow() {
+    let server = Server::start();
+    let mut client = server.connect();
+    client.done("create f");
+    assert_eq!(client.ask(&format!("check f {}", "k".repeat(4 << 20))), "No");
+    wait_until("the memory is free again", || {
+        assert_eq!(client.ask("check f k"), "No");
+        server.run_json("stats")["buffer_bytes"].as_u64().unwrap() < 1 << 20
+    });
+}
+
+#[test]
 fn a_transaction_that_waits_for_the_disk_keeps_none_of_its_commands() {
     let exec_after = |echoes: usize| {
         let mut decoder = Decoder::new(1, 1 << 20);

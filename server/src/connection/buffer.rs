@@ -88,9 +88,10 @@ impl Buffer {
         }
     }
 
+    /// Grows only when full: doubling for the last bytes of a large request would copy all of it.
     fn room(&mut self) -> &mut Vec<u8> {
         let bytes = self.tail();
-        bytes.reserve(SPARE_BYTES / 4);
+        bytes.reserve(1);
         bytes
     }
 
@@ -116,6 +117,19 @@ mod tests {
     use std::os::unix::net::UnixStream;
 
     use super::*;
+
+    #[test]
+    fn a_request_that_just_fits_does_not_double_the_buffer() {
+        let request = vec![0; 4 * SPARE_BYTES];
+        let mut buffer = Buffer::default();
+        let mut context = Context::from_waker(std::task::Waker::noop());
+        for mut piece in request.chunks(1000) {
+            while !piece.is_empty() {
+                assert!(buffer.poll_fill(Pin::new(&mut piece), &mut context).is_ready());
+            }
+        }
+        assert_eq!((buffer.unread().len(), buffer.held_bytes()), (request.len(), request.len()));
+    }
 
     #[test]
     fn a_direct_read_appends_what_has_arrived_and_never_waits() {

@@ -128,6 +128,11 @@ impl Seat {
         }
     }
 
+    /// Whether memory is so ample that a waiting connection may keep what it does not need yet.
+    pub fn may_keep(&self) -> bool {
+        self.account.buffer_bytes.load(Relaxed) <= self.account.buffer_limit_bytes / 8
+    }
+
     /// Whether memory is too short for the connection to go on gathering beyond `bytes`.
     pub fn must_refuse(&self, bytes: usize) -> bool {
         let limit = self.account.buffer_limit_bytes;

@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use maybed_protocol::{Decoder, Error, ErrorCode, Frame, Reply, Request};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::timeout;
+use tokio::time::{Sleep, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::buffer::Buffer;
@@ -38,6 +38,10 @@ const TURN_WRITE_BYTES: usize = 256 << 10;
 const MAX_STRANGER_BYTES: usize = 4096;
 /// A decoder may keep this much scratch space while its connection is idle.
 const IDLE_DECODER_BYTES: usize = 1024;
+/// After a request this large, its buffers are kept for a moment in case another follows. Growing
+/// them again means page faults, which hold up the thread's other connections for milliseconds.
+const LARGE_REQUEST_BYTES: usize = 1 << 20;
+const KEEP_TIME: Duration = Duration::from_millis(200);
 /// How long a caller that is being sent away gets to show its protocol, or to read its last reply.
 const FAREWELL_TIMEOUT: Duration = Duration::from_millis(500);
 
@@ -53,6 +57,7 @@ pub async fn serve(stream: impl Stream, shared: &Shared, seat: Seat, stop: &Canc
         input: Buffer::default(),
         outbox: Outbox::default(),
         seat,
+        keeping: None,
         moved_bytes: 0,
         reading: true,
         has_unread_requests: false,
@@ -104,6 +109,8 @@ struct Connection<'a, S> {
     stranger_bytes_left: Option<usize>,
     input: Buffer,
     outbox: Outbox,
+    /// Runs while the buffers of a large request are kept.
+    keeping: Option<Pin<Box<Sleep>>>,
     /// Read or written since the executor was last told.
     moved_bytes: usize,
     /// False once the caller has finished or is being sent away, or the server is stopping.
@@ -139,7 +146,7 @@ impl<S: Stream> Connection<'_, S> {
                 if moved || settled == Some(Poll::Ready(())) {
                     return Poll::Ready(Ok::<_, io::Error>(()));
                 }
-                self.rest();
+                self.rest(context);
                 Poll::Pending
             })
             .await?;
@@ -168,6 +175,9 @@ impl<S: Stream> Connection<'_, S> {
                         self.settle_auth(reply == Reply::Done);
                     }
                     self.input.consume(consumed);
+                    if consumed >= LARGE_REQUEST_BYTES {
+                        self.keeping = Some(Box::pin(sleep(KEEP_TIME)));
+                    }
                     if closes {
                         self.close_with(&[]);
                     }
@@ -271,11 +281,15 @@ impl<S: Stream> Connection<'_, S> {
     }
 
     /// Gives back the memory that a waiting connection does not need.
-    fn rest(&mut self) {
-        self.input.rest();
-        self.outbox.rest();
-        if self.decoder.held_bytes() > IDLE_DECODER_BYTES {
-            self.decoder.shrink();
+    fn rest(&mut self, context: &mut Context) {
+        self.keeping
+            .take_if(|timer| !self.seat.may_keep() || timer.as_mut().poll(context).is_ready());
+        if self.keeping.is_none() {
+            self.input.rest();
+            self.outbox.rest();
+            if self.decoder.held_bytes() > IDLE_DECODER_BYTES {
+                self.decoder.shrink();
+            }
         }
         self.account();
     }
