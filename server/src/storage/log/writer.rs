@@ -9,6 +9,8 @@ use crate::storage::preamble;
 
 /// Buffers that a burst has grown past this are given back.
 const KEPT_BUFFER_BYTES: usize = 4 << 20;
+/// The log gives way after each piece. Larger ones speed up a bulk load on the same core, and
+/// lengthen the tail of the checks beside it: see `docs/performance.md`.
 const PIECE_BYTES: usize = 256 << 10;
 
 pub struct Writer {
