@@ -1,11 +1,11 @@
 //! The server's side: replies into frames.
 
 use super::{GREETING, LENGTH_BYTES, tag};
-use crate::answer_words::AnswerWords;
+use crate::answer_words::{AnswerWords, yes_bits};
 use crate::command::Shape;
 use crate::{Answer, Answers, Error, ErrorCode, Reply};
 
-const LONE_ANSWERS: AnswerWords = AnswerWords::new(
+static LONE_ANSWERS: AnswerWords = AnswerWords::new(
     &[6, 0, 0, 0, tag::ANSWERS, 1, 0, 0, 0, 0],
     &[6, 0, 0, 0, tag::ANSWERS, 1, 0, 0, 0, 1],
 );
@@ -109,11 +109,7 @@ fn write_refused(before: &[Answer], error: &Error, out: &mut Vec<u8>) {
 fn write_bitmap(values: &[Answer], out: &mut Vec<u8>) {
     write_length(values.len(), out);
     let (octets, rest) = values.as_chunks::<8>();
-    // The product gathers the lowest bit of every byte in the top byte.
-    let pack = |octet: [u8; 8]| {
-        (u64::from_le_bytes(octet).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8
-    };
-    out.extend(octets.iter().map(|octet| pack(octet.map(|value| value as u8))));
+    out.extend(octets.iter().map(yes_bits));
     if !rest.is_empty() {
         out.push(rest.iter().rev().fold(0, |bits, &value| bits << 1 | value as u8));
     }

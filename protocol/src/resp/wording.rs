@@ -7,10 +7,10 @@ use super::writer::{Version, Writer};
 use crate::answer_words::AnswerWords;
 use crate::{Error, ErrorCode, Reply};
 
-const INTEGERS: AnswerWords = AnswerWords::new(b":0\r\n", b":1\r\n");
-const BOOLEANS: AnswerWords = AnswerWords::new(b"#f\r\n", b"#t\r\n");
-const ALWAYS_ONE: AnswerWords = AnswerWords::new(b":1\r\n", b":1\r\n");
-const ALWAYS_TRUE: AnswerWords = AnswerWords::new(b"#t\r\n", b"#t\r\n");
+static INTEGERS: AnswerWords = AnswerWords::new(b":0\r\n", b":1\r\n");
+static BOOLEANS: AnswerWords = AnswerWords::new(b"#f\r\n", b"#t\r\n");
+static ALWAYS_ONE: AnswerWords = AnswerWords::new(b":1\r\n", b":1\r\n");
+static ALWAYS_TRUE: AnswerWords = AnswerWords::new(b"#t\r\n", b"#t\r\n");
 
 #[derive(Clone, Debug)]
 pub(crate) enum Wording {

@@ -6,8 +6,8 @@ use crate::answer_words::AnswerWords;
 use crate::command::{Shape, is_bloomd_complaint};
 use crate::{Answers, Error, ErrorCode, Fatal, ListRow, Reply, WhichRow, escape_name};
 
-const ON_LINES: AnswerWords = AnswerWords::new(b"No\n", b"Yes\n");
-const ON_ONE_LINE: AnswerWords = AnswerWords::new(b"No ", b"Yes ");
+static ON_LINES: AnswerWords = AnswerWords::new(b"No\n", b"Yes\n");
+static ON_ONE_LINE: AnswerWords = AnswerWords::new(b"No ", b"Yes ");
 
 #[inline]
 pub(crate) fn render(shape: &Shape, reply: &Reply, out: &mut Vec<u8>) {
