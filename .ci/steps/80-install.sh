@@ -23,4 +23,5 @@ for root in path git; do
     [[ $("$MAYBED" check --present words apple pear) == apple ]]')
 done
 
-cargo package --locked --workspace --allow-dirty
+# Cargo keeps the packages that it unpacks by folder and version, and would verify against old ones.
+cargo package --locked --workspace --allow-dirty --target-dir "$folder/package"
