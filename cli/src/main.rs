@@ -1,5 +1,6 @@
 //! The `maybed` command.
 
+mod allocator;
 mod bench;
 mod change;
 mod check;

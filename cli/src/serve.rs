@@ -39,6 +39,7 @@ pub fn implied(mut arguments: Vec<OsString>) -> Vec<OsString> {
 fn serve(config: Config) -> anyhow::Result<()> {
     start_logging(&config);
     raise_file_limit();
+    crate::allocator::map_large_blocks();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(config.workers)
         .thread_name("worker")
