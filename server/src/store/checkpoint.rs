@@ -4,7 +4,6 @@
 //! A filter from before this start may not open, as when the memory budget has been lowered. Its
 //! records are then *kept*: the catalogue says where they are, and only their segments stay.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -21,9 +20,6 @@ use crate::storage::snapshot_file;
 
 /// Filters that are opened only to be snapshotted take about this much memory at a time.
 const OPENED_BYTES: u64 = 64 << 20;
-
-/// Told why a filter did not open, it says whether to go on without it or to try it again.
-type Excuse<'a> = &'a mut dyn FnMut(&Entry, Error) -> Result<bool, Error>;
 
 /// What one checkpoint leaves for the next.
 pub struct Checkpoints {
@@ -72,7 +68,7 @@ impl Store {
     pub fn flush(&self, entry: &Arc<Entry>) -> Result<(), Error> {
         let log_end = self.log.end();
         self.log.sync_through(log_end).map_err(errors::snapshot_failed)?;
-        self.save_through(log_end, std::slice::from_ref(entry), &mut |_, error| Err(error))?;
+        self.save_through(log_end, std::slice::from_ref(entry), None)?;
         let state = entry.state.read();
         match &state.body {
             Body::Damaged(damage) => Err(errors::damaged(&state.listing.name, &damage.cause)),
@@ -85,9 +81,7 @@ impl Store {
         let mut entries = self.registry.entries();
         entries.sort_unstable_by_key(|entry| entry.id);
         let mut kept = Kept::new();
-        self.save_through(cut, &entries, &mut |entry, error| {
-            keep_records(entry, error, &mut kept)
-        })?;
+        self.save_through(cut, &entries, Some(&mut kept))?;
 
         let mut draft = Draft::new(cut);
         let now_ms = self.clock.now_ms();
@@ -122,11 +116,12 @@ impl Store {
     }
 
     /// Gets every key record before `position` into the files of the filters, opened or not.
+    /// The records of one that does not open go to `kept`; without that, it is an error.
     fn save_through(
         &self,
         position: u64,
         entries: &[Arc<Entry>],
-        excuse: Excuse,
+        mut kept: Option<&mut Kept>,
     ) -> Result<(), Error> {
         let saved_position = |entry: &Entry| entry.state.read().saved.map(|saved| saved.position);
         let mut owing: Vec<_> = entries
@@ -146,8 +141,10 @@ impl Store {
                 .map(|(_, entry)| entry.clone())
                 .partition(|entry| matches!(entry.state.read().body, Body::Loaded(_)));
             self.snapshot(&loaded).map_err(errors::snapshot_failed)?;
-            let excused = self.save_unopened(&unopened, excuse)?;
-            owing.retain(|(_, entry)| !excused.contains(&entry.id));
+            self.save_unopened(&unopened, kept.as_deref_mut())?;
+            if let Some(kept) = &kept {
+                owing.retain(|(_, entry)| !kept.contains_key(&entry.id));
+            }
             // Only claimed filters, and those that another caller is opening, are left.
             if owing.iter().any(|(due, entry)| saved_position(entry) < Some(*due)) {
                 std::thread::sleep(POLL_INTERVAL);
@@ -155,14 +152,13 @@ impl Store {
         }
     }
 
-    /// Opens, snapshots and closes filters whose records are from before this start. Returns
-    /// those that did not open and were excused.
+    /// Opens, snapshots and closes filters whose records are from before this start.
     fn save_unopened(
         &self,
         entries: &[Arc<Entry>],
-        excuse: Excuse,
-    ) -> Result<HashSet<FilterId>, Error> {
-        let (mut opened, mut excused) = (Vec::new(), HashSet::new());
+        mut kept: Option<&mut Kept>,
+    ) -> Result<(), Error> {
+        let mut opened = Vec::new();
         let mut opened_bytes = 0;
         for entry in entries {
             let open = || match self.open(entry) {
@@ -175,7 +171,10 @@ impl Store {
             match self.persist(None, open) {
                 Ok(true) => opened.push(Pin::new(entry)),
                 Ok(false) => {}
-                Err(error) => excused.extend(excuse(entry, error)?.then_some(entry.id)),
+                Err(error) => match kept.as_deref_mut() {
+                    Some(kept) => keep_records(entry, error, kept)?,
+                    None => return Err(error),
+                },
             }
             opened_bytes += entry.state.read().summary(0).bytes;
             if opened.len() >= BATCH_FILES || opened_bytes >= OPENED_BYTES {
@@ -183,8 +182,7 @@ impl Store {
                 opened_bytes = 0;
             }
         }
-        self.save_and_unload(&mut opened)?;
-        Ok(excused)
+        self.save_and_unload(&mut opened)
     }
 
     fn save_and_unload(&self, opened: &mut Vec<Pin>) -> Result<(), Error> {
@@ -197,19 +195,19 @@ impl Store {
     }
 }
 
-/// Returns false if another caller has begun to open the filter, and so has taken its records.
-fn keep_records(entry: &Entry, error: Error, kept: &mut Kept) -> Result<bool, Error> {
+/// Keeps nothing if another caller has begun to open the filter, and so has taken its records.
+fn keep_records(entry: &Entry, error: Error, kept: &mut Kept) -> Result<(), Error> {
     let mut state = entry.state.write();
     match &state.body {
         Body::Unloaded(unloaded) if unloaded.pending.len() > MAX_KEPT_RECORDS => return Err(error),
         Body::Unloaded(unloaded) if !unloaded.opening => {
             kept.insert(entry.id, unloaded.pending.clone());
         }
-        _ => return Ok(false),
+        _ => return Ok(()),
     }
     if !std::mem::replace(&mut state.snapshot_failed, true) {
         let name = escape_name(&state.listing.name);
         tracing::warn!("filter {name} cannot be opened, so its records stay in the log: {error}");
     }
-    Ok(true)
+    Ok(())
 }
