@@ -99,7 +99,9 @@ fn drops_and_renames_survive() {
         client.done("flush");
         client.add("old", 100..200);
         client.add("replaced", 200..300);
-        for command in ["drop dropped", "drop reborn", "create reborn", "rename old replaced"] {
+        for command in
+            ["drop dropped", "drop reborn", "create reborn", "rename old replaced replace=1"]
+        {
             client.done(command);
         }
 

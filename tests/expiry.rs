@@ -25,7 +25,7 @@ fn the_moment_of_expiry_survives_a_restart() {
     for command in ["create a ttl=1h", "create b", "create c ttl=1h", "persist c", "expire b 2h"] {
         client.done(command);
     }
-    client.done("rename b d");
+    client.done("rename b d replace=1");
     let moments = |server: &Server| {
         ["a", "d", "c"].map(|name| server.connect().call(&format!("PEXPIRETIME {name}")))
     };

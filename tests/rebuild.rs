@@ -61,7 +61,7 @@ fn an_add_fails_if_the_new_filter_refuses_it_and_dropping_that_calls_it_off() {
 fn nothing_may_be_renamed_onto_a_filter_that_is_being_rebuilt() {
     let (_server, mut client) = begin("", "");
     client.done("create other");
-    client.refused("rename other live");
+    client.refused("rename other live replace=1");
     client.refused("rebuild live another");
     client.assert_holds("live", 0..1000);
 }

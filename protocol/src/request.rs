@@ -41,8 +41,9 @@ pub enum Request<'a> {
     Flush { name: Option<&'a [u8]> },
     /// Asks for a snapshot of every filter and does not wait for it.
     FlushLater,
-    /// Gives a filter another name, dropping any filter that had it.
-    Rename { from: &'a [u8], to: &'a [u8] },
+    /// Gives a filter another name. A filter that has that name is dropped with `replace`, and is
+    /// otherwise an `Exists` error.
+    Rename { from: &'a [u8], to: &'a [u8], replace: bool },
     /// Sets when a filter is dropped. Answers 1, or 0 if a condition kept it from doing so.
     Expire { name: &'a [u8], expiry: Expiry, conditions: ExpiryConditions },
     /// Cancels a filter's expiry. Answers 1, or 0 if it had none.
@@ -51,10 +52,15 @@ pub enum Request<'a> {
     Ttl { name: &'a [u8] },
     /// Ends a filter's loading state.
     Ready { name: &'a [u8] },
+    /// Puts a filter back into the loading state.
+    Unready { name: &'a [u8] },
     /// Creates `next` in the loading state and gives it every later add to `live`.
     Rebuild { live: &'a [u8], next: &'a [u8], options: Box<Options> },
-    /// Replaces the filter that `next` was rebuilt from.
-    Promote { next: &'a [u8] },
+    /// Replaces the filter that `next` was rebuilt from. Without `force`, `next` must have been
+    /// given at least half of its keys.
+    Promote { next: &'a [u8], force: bool },
+    /// Lets unknown names read as missing again, after a repair that may have lost some.
+    AcceptLoss,
     /// Empties a filter and keeps its settings.
     Reset { name: &'a [u8] },
     /// Merges, shrinks, compares, exports or imports.

@@ -11,9 +11,9 @@ use maybed_protocol::{Error, FilterInfo, Options, Ttl};
 use crate::storage::StorageError;
 use crate::storage::catalogue::Draft;
 use crate::storage::disk::{self, Disk};
-use crate::storage::local_disk::LocalDisk;
-use crate::storage::log::{Log, Tail, segment};
+use crate::storage::log::{Log, Tail};
 use crate::storage::record::{Definition, Durability, FilterId, Listing, Row, Saved};
+use crate::storage::restore;
 use crate::storage::snapshot_file::{self, Note};
 use crate::{Config, settings_from_options};
 
@@ -30,12 +30,7 @@ pub struct Backup {
 impl Backup {
     /// Begins a backup in a directory that is empty or does not exist.
     pub fn create(directory: &Path) -> Result<Self, StorageError> {
-        if disk::if_present(directory.read_dir())?.is_some_and(|mut names| names.next().is_some()) {
-            return Err(io::Error::new(io::ErrorKind::DirectoryNotEmpty, "it is not empty").into());
-        }
-        let disk = Arc::new(LocalDisk::lock(directory, "maybed backup")?);
-        disk.create_folder(segment::FOLDER)?;
-        disk.create_folder(snapshot_file::FOLDER)?;
+        let disk = Arc::new(restore::begin(directory, "maybed backup", restore::BACKUP_MARKER)?);
         Ok(Self { disk, rows: BTreeMap::new(), damaged: Vec::new() })
     }
 

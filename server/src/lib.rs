@@ -31,4 +31,5 @@ pub use config::{Config, ConfigError, LogFormat, SETTINGS, Setting, Sources};
 pub use executor::{options_from_settings, settings_from_options};
 pub use server::{Credentials, Server, ServerError};
 pub use storage::inspect::{Report, repair, verify};
+pub use storage::restore::restore;
 pub use storage::{Fault, StorageError};

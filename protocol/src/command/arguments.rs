@@ -75,6 +75,16 @@ impl<'a> Arguments<'a> {
         parse_duration(&String::from_utf8_lossy(self.next().unwrap_or_default()))
     }
 
+    /// An optional last word, `OPTION=0` or `OPTION=1`.
+    pub(super) fn switch(&mut self, option: &str) -> Result<bool, Error> {
+        let Some(word) = self.next() else { return Ok(false) };
+        match String::from_utf8_lossy(word).to_ascii_lowercase().strip_prefix(option) {
+            Some("=0") => Ok(false),
+            Some("=1") => Ok(true),
+            _ => Err(Error::bad_arguments(format!("the only option is {option}=0 or {option}=1"))),
+        }
+    }
+
     /// The remaining words, as options.
     pub(super) fn options(&mut self) -> Result<Box<Options>, Error> {
         let mut options = Box::<Options>::default();

@@ -144,10 +144,12 @@ pub(super) static COMMANDS: &[Command] = &[
     Command {
         name: "rename",
         alias: None,
-        usage: "OLD NEW",
-        help: "Renames a filter, dropping any that has the new name.",
+        usage: "OLD NEW [replace=1]",
+        help: "Renames a filter.\n\
+            replace=1 drops a filter that has the new name.",
         grammar: Grammar::Words(|words| {
-            whole(Request::Rename { from: words.name()?, to: words.new_name()? })
+            let (from, to) = (words.name()?, words.new_name()?);
+            whole(Request::Rename { from, to, replace: words.switch("replace")? })
         }),
     },
     Command {
@@ -181,6 +183,13 @@ pub(super) static COMMANDS: &[Command] = &[
         grammar: Grammar::Words(|words| whole(Request::Ready { name: words.name()? })),
     },
     Command {
+        name: "unready",
+        alias: None,
+        usage: "NAME",
+        help: "Puts a filter back into the loading state, in which every check answers Yes.",
+        grammar: Grammar::Words(|words| whole(Request::Unready { name: words.name()? })),
+    },
+    Command {
         name: "rebuild",
         alias: None,
         usage: "LIVE NEXT [OPTION=VALUE...]",
@@ -194,9 +203,12 @@ pub(super) static COMMANDS: &[Command] = &[
     Command {
         name: "promote",
         alias: None,
-        usage: "NEXT",
-        help: "Replaces the filter that NEXT was rebuilt from.",
-        grammar: Grammar::Words(|words| whole(Request::Promote { next: words.name()? })),
+        usage: "NEXT [force=1]",
+        help: "Replaces the filter that NEXT was rebuilt from.\n\
+            force=1 does so even if NEXT was given under half of that filter's keys.",
+        grammar: Grammar::Words(|words| {
+            whole(Request::Promote { next: words.name()?, force: words.switch("force")? })
+        }),
     },
     Command {
         name: "merge",
@@ -247,6 +259,13 @@ pub(super) static COMMANDS: &[Command] = &[
         usage: "TRANSFER OFFSET PIECE",
         help: "Takes a piece of that file, in the binary protocol or RESP.",
         grammar: Grammar::Words(super::whole::import_write),
+    },
+    Command {
+        name: "accept-loss",
+        alias: None,
+        usage: "",
+        help: "Lets unknown names read as missing again after maybed repair.",
+        grammar: Grammar::Words(|_| whole(Request::AcceptLoss)),
     },
     Command {
         name: "stats",

@@ -28,7 +28,7 @@ pub(super) fn type_of<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
 
 pub(super) fn rename<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     let wording = Wording::OK.if_missing(|out| out.complaint("ERR no such key"));
-    Ok((Request::Rename { from: call.name()?, to: call.name()? }, wording))
+    Ok((Request::Rename { from: call.name()?, to: call.name()?, replace: true }, wording))
 }
 
 pub(super) fn keys<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {

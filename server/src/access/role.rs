@@ -64,6 +64,8 @@ fn least_role(request: &Request) -> Role {
         | Request::Expire { .. }
         | Request::Persist { .. }
         | Request::Ready { .. }
+        | Request::Unready { .. }
+        | Request::AcceptLoss
         | Request::Rebuild { .. }
         | Request::Promote { .. }
         | Request::Whole(_)

@@ -130,8 +130,9 @@ impl<'a> Executor<'a> {
             Request::Clear { name } => {
                 self.with_claim(&[name], |claim| Ok(claim.clear(name)?)).await.map(done)
             }
-            Request::Rename { from, to } => {
-                self.with_claim(&[from, to], |claim| Ok(claim.rename(from, to)?)).await.map(done)
+            Request::Rename { from, to, replace } => {
+                let rename = |claim: &mut Claim| Ok(claim.rename(from, to, replace)?);
+                self.with_claim(&[from, to], rename).await.map(done)
             }
             Request::Expire { name, expiry, conditions } => {
                 self.expire(name, Some(expiry), conditions).await
@@ -142,10 +143,14 @@ impl<'a> Executor<'a> {
             Request::Ready { name } => {
                 self.with_claim(&[name], |claim| Ok(claim.ready(name)?)).await.map(done)
             }
+            Request::Unready { name } => {
+                self.with_claim(&[name], |claim| Ok(claim.unready(name)?)).await.map(done)
+            }
+            Request::AcceptLoss => Ok(Reply::Done),
             Request::Rebuild { live, next, ref options } => {
                 self.rebuild(live, next, options).await.map(done)
             }
-            Request::Promote { next } => {
+            Request::Promote { next, .. } => {
                 self.with_claim(&[next], |claim| claim.promote(next)).await.map(done)
             }
             Request::Reset { name } => self.with_claim(&[name], |c| c.reset(name)).await.map(done),

@@ -168,10 +168,11 @@ pub fn names_of<'a>(request: &Request<'a>, found: &mut impl FnMut(&'a [u8])) {
         | Request::Persist { name }
         | Request::Ttl { name }
         | Request::Ready { name }
-        | Request::Promote { next: name }
+        | Request::Unready { name }
+        | Request::Promote { next: name, .. }
         | Request::Whole(WholeRequest::Layers { name })
         | Request::Reset { name } => found(name),
-        Request::Rename { from: first, to: second }
+        Request::Rename { from: first, to: second, .. }
         | Request::Rebuild { live: first, next: second, .. } => {
             found(first);
             found(second);
@@ -186,6 +187,7 @@ pub fn names_of<'a>(request: &Request<'a>, found: &mut impl FnMut(&'a [u8])) {
         | Request::Scan(_)
         | Request::Flush { name: None }
         | Request::FlushLater
+        | Request::AcceptLoss
         | Request::Stats
         | Request::Whole(_)
         | Request::Auth { .. }

@@ -96,7 +96,9 @@ impl Operation {
             Self::Add(name, keys) => keys.request(KeyOp::Add, name),
             Self::Remove(name, keys) => keys.request(KeyOp::Remove, name),
             Self::Drop(name) => Request::Drop { name: name.as_bytes() },
-            Self::Rename(from, to) => Request::Rename { from: from.as_bytes(), to: to.as_bytes() },
+            Self::Rename(from, to) => {
+                Request::Rename { from: from.as_bytes(), to: to.as_bytes(), replace: true }
+            }
             Self::Expire(name, ms) => Request::Expire {
                 name: name.as_bytes(),
                 expiry: Expiry::InMs(ms.cast_signed()),
@@ -109,7 +111,7 @@ impl Operation {
                 next: next.as_bytes(),
                 options: options.clone().into(),
             },
-            Self::Promote(next) => Request::Promote { next: next.as_bytes() },
+            Self::Promote(next) => Request::Promote { next: next.as_bytes(), force: true },
             Self::Reset(name) => Request::Reset { name: name.as_bytes() },
             Self::Merge(to, _, from) => Request::Whole(WholeRequest::Merge {
                 destination: to.as_bytes(),

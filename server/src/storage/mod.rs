@@ -12,6 +12,7 @@ pub(crate) mod local_disk;
 pub(crate) mod log;
 mod preamble;
 pub(crate) mod record;
+pub(crate) mod restore;
 pub(crate) mod snapshot_file;
 pub(crate) mod survey;
 
@@ -46,6 +47,15 @@ pub enum StorageError {
          every filter that may have lost keys marked damaged"
     )]
     Damaged(Fault),
+    /// Serving it would change it.
+    #[error(
+        "it is a backup, which serving would change; run `maybed restore` to make a data \
+         directory from it"
+    )]
+    IsBackup,
+    /// It may lack files.
+    #[error("a restore into it did not finish; delete it, and run `maybed restore` again")]
+    UnfinishedRestore,
     /// There is nothing to verify or repair.
     #[error("{} is not a maybed data directory", .0.display())]
     NotADataDirectory(PathBuf),

@@ -89,9 +89,12 @@ impl Claim {
         Ok(())
     }
 
-    pub fn rename(&mut self, from: &[u8], to: &[u8]) -> Result<(), Error> {
+    pub fn rename(&mut self, from: &[u8], to: &[u8], replace: bool) -> Result<(), Error> {
         let entry = self.listed(from)?;
         if from != to {
+            if !replace && self.listed_if_any(to)?.is_some() {
+                return Err(errors::exists(to));
+            }
             self.require_no_rebuild(from)?;
             self.require_no_rebuild(to)?;
             self.purge(to)?;
@@ -133,6 +136,15 @@ impl Claim {
         if entry.state.read().listing.loading {
             self.store.require_log()?;
             self.relist(&entry, |listing| listing.loading = false);
+        }
+        Ok(())
+    }
+
+    pub fn unready(&mut self, name: &[u8]) -> Result<(), Error> {
+        let entry = self.listed(name)?;
+        if !entry.state.read().listing.loading {
+            self.store.require_log()?;
+            self.relist(&entry, |listing| listing.loading = true);
         }
         Ok(())
     }
