@@ -1,30 +1,11 @@
 //! The `maybed` command.
 
-mod allocator;
+mod args;
 mod bench;
-mod change;
-mod check;
-mod connect;
-mod create_options;
-mod dedupe;
-mod describe;
-mod filter_file;
-mod filter_name;
-mod inspect;
-mod key_file;
-mod key_input;
-mod load;
-mod manage;
-mod migrate;
-mod moving;
+mod commands;
+mod files;
+mod input;
 mod output;
-mod paths;
-mod place;
-mod questions;
-mod rebuild;
-mod serve;
-mod shell;
-mod size;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -32,6 +13,13 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use maybed_client::blocking::Filter;
+
+use crate::args::connect;
+use crate::commands::filters::{describe, manage, rebuild, size};
+use crate::commands::keys::{change, check, dedupe, load};
+use crate::commands::moving::{self, migrate};
+use crate::commands::questions;
+use crate::commands::server::{inspect, serve, shell};
 
 /// A daemon that serves many named membership filters
 #[derive(Parser)]

@@ -12,7 +12,7 @@ use super::report::{Figures, Report};
 use super::script::Author;
 use super::workload::{BATCH, PIPELINE, SINGLE, STREAM, Setup};
 use super::{Args, echo, filters, interrupt, measure};
-use crate::paths::shown;
+use crate::files::paths::shown;
 
 const LINE_BYTES: usize = 64;
 const LINES_AHEAD: usize = 64;

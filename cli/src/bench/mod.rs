@@ -92,7 +92,7 @@ pub fn run(mut args: Args) -> Result<()> {
     args.targets.append(&mut args.peers);
 
     process::pin_thread(args.core)?;
-    crate::serve::raise_file_limit();
+    crate::commands::server::serve::raise_file_limit();
     interrupt::watch()?;
 
     let mut report = Report::new(&args);

@@ -1,0 +1,6 @@
+//! The arguments and flags that several commands share.
+
+pub mod connect;
+pub mod create_options;
+pub mod filter_name;
+pub mod place;

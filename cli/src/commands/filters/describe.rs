@@ -1,0 +1,180 @@
+//! `maybed list`, `info` and `stats`.
+
+use std::path::Path;
+
+use anyhow::{Context, bail};
+use maybed_client::blocking::Client;
+use maybed_client::{ErrorCode, FilterInfo, Options};
+
+use crate::args::filter_name::FilterName;
+use crate::args::{connect, place};
+use crate::files::filter_file;
+use crate::files::paths::shown;
+use crate::output::{Cell, Format};
+
+/// How many filters are asked about in one round trip.
+const INFOS_IN_FLIGHT: usize = 1024;
+
+#[derive(clap::Args)]
+pub struct ListArgs {
+    /// Only the filters whose names start with this
+    prefix: Option<FilterName>,
+
+    #[command(flatten)]
+    common: StatsArgs,
+}
+
+#[derive(clap::Args)]
+pub struct InfoArgs {
+    /// The filter
+    name: FilterName,
+
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    place: place::Args,
+}
+
+#[derive(clap::Args)]
+pub struct StatsArgs {
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    server: connect::Args,
+}
+
+pub fn list(args: &ListArgs) -> anyhow::Result<()> {
+    let prefix = args.prefix.as_ref().map_or(&[][..], |prefix| &prefix.0);
+    let row = |(name, info): (FilterName, FilterInfo)| {
+        vec![
+            Cell::name(&name.0),
+            Cell::text(info.kind),
+            Cell::text(info.state),
+            Cell::count(info.size),
+            Cell::count(info.capacity),
+            Cell::real(info.rate),
+            Cell::real(info.prob),
+            Cell::bytes(info.bytes),
+        ]
+    };
+    let filters = describe_all(&args.common.server.connect()?, prefix)?;
+    let columns = ["name", "kind", "state", "size", "capacity", "rate", "prob", "bytes"];
+    Ok(args.common.format.table(&columns, &filters.into_iter().map(row).collect::<Vec<_>>())?)
+}
+
+pub fn info(args: &InfoArgs) -> anyhow::Result<()> {
+    if args.place.offline {
+        return file_info(args.name.as_path(), args.format);
+    }
+    let info =
+        args.place.on_server(&args.name, |client| Ok(client.filter(&args.name).info()?))?;
+    Ok(args.format.record(&info_fields(&args.name, &info))?)
+}
+
+/// It reads the whole file, and so also checks it.
+fn file_info(path: &Path, format: Format) -> anyhow::Result<()> {
+    let budget = filter_file::budget();
+    let file = filter_file::open(path, &budget)?;
+    let mut fields = vec![("format", Cell::text(format!("{:?}", file.format()).to_lowercase()))];
+    let filter = file.load(&budget).with_context(|| shown(path))?;
+    let summary = filter.summary(filter_file::now_ms());
+    fields.extend([
+        ("size", Cell::count(summary.size)),
+        ("capacity", Cell::count(summary.capacity)),
+        ("rate", Cell::real(summary.rate)),
+        ("fill", Cell::real(summary.fill)),
+        ("bytes", Cell::bytes(summary.bytes)),
+        ("layers", Cell::count(summary.layers.into())),
+    ]);
+    let options = maybed_server::options_from_settings(filter.settings());
+    let words = Options { capacity: None, ..options }.to_words();
+    let settings = words.iter().filter_map(|word| word.split_once('='));
+    fields.extend(settings.map(|(name, word)| field(name, word)));
+    Ok(format.record(&fields)?)
+}
+
+pub fn stats(args: &StatsArgs) -> anyhow::Result<()> {
+    let stats = args.server.connect()?.stats()?;
+    let fields: Vec<_> = stats.fields.iter().map(|(name, word)| field(name, word)).collect();
+    Ok(args.format.record(&fields)?)
+}
+
+/// The filters whose names start with `prefix`, sorted by name.
+pub fn describe_all(
+    client: &Client,
+    prefix: &[u8],
+) -> anyhow::Result<Vec<(FilterName, FilterInfo)>> {
+    let mut filters = Vec::new();
+    for rows in client.list(prefix)?.chunks(INFOS_IN_FLIGHT) {
+        let ask = |row: &maybed_client::ListRow| {
+            let filter = client.as_async().filter(&row.name);
+            client.runtime().spawn(async move { filter.info().await })
+        };
+        for (row, call) in rows.iter().zip(rows.iter().map(ask).collect::<Vec<_>>()) {
+            match client.runtime().block_on(call)? {
+                Err(error) if error.code() == Some(ErrorCode::NoSuchFilter) => {}
+                info => filters.push((FilterName(row.name.clone()), info?)),
+            }
+        }
+    }
+    Ok(filters)
+}
+
+pub fn info_fields<'a>(name: &FilterName, info: &'a FilterInfo) -> Vec<(&'a str, Cell)> {
+    let counters = info.counters;
+    let mut fields = vec![
+        ("name", Cell::name(&name.0)),
+        ("kind", Cell::text(info.kind)),
+        ("state", Cell::text(info.state)),
+        ("size", Cell::count(info.size)),
+        ("capacity", Cell::count(info.capacity)),
+        ("rate", Cell::real(info.rate)),
+        ("prob", Cell::new(info.prob, info.prob)),
+        ("fill", Cell::real(info.fill)),
+        ("bytes", Cell::bytes(info.bytes)),
+        ("layers", Cell::count(info.layers.into())),
+        ("grow", Cell::count(info.grow.into())),
+        ("sync", info.sync.map_or(Cell::text("none"), Cell::text)),
+        ("loaded", Cell::new(info.loaded, info.loaded)),
+        ("check_hits", Cell::count(counters.check_hits)),
+        ("check_misses", Cell::count(counters.check_misses)),
+        ("set_hits", Cell::count(counters.set_hits)),
+        ("set_misses", Cell::count(counters.set_misses)),
+        ("page_ins", Cell::count(counters.page_ins)),
+        ("page_outs", Cell::count(counters.page_outs)),
+    ];
+    fields.extend(info.details.iter().map(|(name, word)| field(name, word)));
+    fields
+}
+
+/// Refuses to go on with an existing filter that would not do what the options ask. Its capacity
+/// and its time to live are let pass, since they change as it is used.
+pub fn require_options(
+    name: &FilterName,
+    info: &FilterInfo,
+    asked: &Options,
+) -> anyhow::Result<()> {
+    let mut has = Options { in_memory: Some(info.sync.is_none()), ..Options::default() };
+    for (option, value) in info.to_fields().iter().filter(|field| field.0 != "in_memory") {
+        // Most fields are not options.
+        let _ = has.set(&format!("{option}={value}"));
+    }
+    let has = has.to_words();
+    let asked = Options { capacity: None, ttl: None, loading: None, ..asked.clone() }.to_words();
+    if let Some(word) = asked.iter().find(|word| !has.contains(word)) {
+        bail!("{name} exists, and not with {word}: leave that option out, or make a new filter");
+    }
+    Ok(())
+}
+
+fn field<'a>(name: &'a str, word: &str) -> (&'a str, Cell) {
+    let cell = match word.parse() {
+        Ok(bytes) if name.ends_with("_bytes") => Cell::bytes(bytes),
+        // These may look like numbers. A seed is one, but too large for many readers of JSON.
+        _ if name.starts_with("rebuild_") || name == "seed" => Cell::text(word),
+        _ => Cell::word(word),
+    };
+    (name, cell)
+}

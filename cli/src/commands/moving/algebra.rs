@@ -1,0 +1,147 @@
+//! `maybed merge`, `shrink` and `compare`, on a server or on files.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, ensure};
+use maybed_client::Comparison;
+use maybed_filter::Union;
+use maybed_protocol::Options;
+
+use crate::args::filter_name::FilterName;
+use crate::args::place;
+use crate::files::filter_file::{self, Destination, FormatArgs};
+use crate::files::paths::shown;
+use crate::output::{Cell, Format};
+
+#[derive(clap::Args)]
+pub struct MergeArgs {
+    /// The filter that gets the keys and keeps its own. A new one has the first source's settings
+    #[arg(value_name = "DEST")]
+    destination: FilterName,
+
+    /// The filters that give them, and then prob=P if you like
+    #[arg(value_name = "SRC", required = true)]
+    sources: Vec<FilterName>,
+
+    #[command(flatten)]
+    result: ResultArgs,
+}
+
+#[derive(clap::Args)]
+pub struct ShrinkArgs {
+    /// The filter
+    name: FilterName,
+
+    /// The same as --prob
+    #[arg(value_name = "prob=P", conflicts_with = "prob")]
+    word: Option<String>,
+
+    #[command(flatten)]
+    result: ResultArgs,
+}
+
+#[derive(clap::Args)]
+pub struct CompareArgs {
+    /// A filter
+    a: FilterName,
+
+    /// Another, made with the same options
+    b: FilterName,
+
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    place: place::Args,
+}
+
+#[derive(clap::Args)]
+struct ResultArgs {
+    /// The result's ceiling on its false-positive rate [default: the one that it has]
+    #[arg(long, value_name = "P")]
+    prob: Option<f64>,
+
+    #[command(flatten)]
+    format: FormatArgs,
+
+    #[command(flatten)]
+    place: place::Args,
+}
+
+pub fn merge(args: &MergeArgs) -> anyhow::Result<()> {
+    let (word, sources) = match args.sources.split_last() {
+        Some((last, rest @ [_, ..])) if last.0.starts_with(b"prob=") => (Some(last), rest),
+        _ => (None, &args.sources[..]),
+    };
+    let prob = args.result.prob(word.map(ToString::to_string).as_deref())?;
+    if !args.result.is_offline()? {
+        return args.result.place.on_server(&sources[0], |client| {
+            Ok(client.filter(&args.destination).merge(sources, prob)?)
+        });
+    }
+    let destination = Destination::in_place(args.destination.as_path(), &args.result.format)?;
+    let own = destination.holds_filter().then_some(&args.destination);
+    // A file that is named twice would be counted twice in a counting filter.
+    let mut seen = HashSet::new();
+    let paths = own.into_iter().chain(sources).map(FilterName::as_path);
+    let paths = paths.filter(|path| seen.insert(path.canonicalize().unwrap_or(path.to_path_buf())));
+    let (budget, mut union) = (filter_file::budget(), None::<Union>);
+    for path in paths {
+        let filter = filter_file::load(path, &budget)?;
+        let merged = match union {
+            Some(mut union) => union.add(filter).map(|()| union),
+            None => Union::new(filter),
+        };
+        union = Some(merged.with_context(|| shown(path))?);
+    }
+    destination.write(&union.context("there is nothing to merge")?.finish(prob)?)
+}
+
+pub fn shrink(args: &ShrinkArgs) -> anyhow::Result<()> {
+    let (name, prob) = (&args.name, args.result.prob(args.word.as_deref())?);
+    if !args.result.is_offline()? {
+        return args.result.place.on_server(name, |client| Ok(client.filter(name).shrink(prob)?));
+    }
+    let destination = Destination::in_place(name.as_path(), &args.result.format)?;
+    destination.write(&filter_file::load(name.as_path(), &filter_file::budget())?.shrink(prob)?)
+}
+
+pub fn compare(args: &CompareArgs) -> anyhow::Result<()> {
+    let found = if args.place.offline {
+        let budget = filter_file::budget();
+        let [a, b] = [&args.a, &args.b].map(|name| filter_file::load(name.as_path(), &budget));
+        let maybed_filter::Comparison { size_a, size_b, union, intersection, jaccard } =
+            a?.compare(&b?)?;
+        Comparison { size_a, size_b, union, intersection, jaccard }
+    } else {
+        args.place.on_server(&args.a, |client| Ok(client.filter(&args.a).compare(&args.b)?))?
+    };
+    let count = |estimate: f64| Cell::count(estimate.round() as u64);
+    let jaccard = (found.jaccard * 1e4).round() / 1e4;
+    Ok(args.format.record(&[
+        ("size_a", count(found.size_a)),
+        ("size_b", count(found.size_b)),
+        ("union", count(found.union)),
+        ("intersection", count(found.intersection)),
+        ("jaccard", Cell::new(format_args!("{jaccard:.4}"), jaccard)),
+    ])?)
+}
+
+impl ResultArgs {
+    /// Refusals advise `prob=P`, so that is taken as well as the flag.
+    fn prob(&self, word: Option<&str>) -> anyhow::Result<Option<f64>> {
+        let Some(word) = word else { return Ok(self.prob) };
+        ensure!(self.prob.is_none(), "give the prob only once");
+        ensure!(word.starts_with("prob="), "the only option is prob=P");
+        Ok(word.parse::<Options>()?.prob)
+    }
+
+    fn is_offline(&self) -> anyhow::Result<bool> {
+        let offline = self.place.offline;
+        ensure!(
+            offline || self.format.chosen().is_none(),
+            "only files have a format: add --offline"
+        );
+        Ok(offline)
+    }
+}

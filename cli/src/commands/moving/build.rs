@@ -1,0 +1,74 @@
+//! `maybed build`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+use maybed_client::Options;
+use maybed_filter::{Change, Filter};
+use maybed_server::{Config, settings_from_options};
+
+use crate::args::create_options::CreateOptions;
+use crate::commands::keys::change::count_of_keys;
+use crate::commands::keys::load;
+use crate::files::filter_file::{self, Destination, FormatArgs};
+use crate::input::key_file;
+use crate::input::key_input::Batches;
+use crate::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The file to write, or - for standard output
+    file: PathBuf,
+
+    /// A file of keys, or - for standard input. Without --capacity, files are counted first
+    #[arg(long, value_name = "KEYS", required = true)]
+    from: Vec<PathBuf>,
+
+    /// Options as the text protocol writes them, such as prob=0.001
+    #[arg(value_name = "OPTION=VALUE")]
+    words: Vec<String>,
+
+    #[command(flatten)]
+    format: FormatArgs,
+
+    #[command(flatten)]
+    reading: key_file::Args,
+
+    #[command(flatten)]
+    options: CreateOptions,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let destination = Destination::new(&args.file, &args.format)?;
+    let settings = settings_from_options(&options(args)?, &Config::default())?;
+    let mut filter = Filter::new(&settings, &filter_file::budget())?;
+    let (mut answers, mut effects, mut count) = (Vec::new(), Vec::new(), 0);
+    for batch in Batches::of_files(args.from.clone(), args.reading.clone()) {
+        let (keys, now_ms) = (batch?.keys, filter_file::now_ms());
+        let outcome = filter.change(Change::Add, keys.iter(), now_ms, &mut answers, &mut effects);
+        count += answers.len() as u64;
+        outcome.with_context(|| {
+            format!("stopped after {}, and wrote nothing", count_of_keys(count))
+        })?;
+        answers.clear();
+        effects.clear();
+    }
+    if count == 0 {
+        output::remark("the input has no keys, so the filter is empty");
+    }
+    destination.write(&filter)
+}
+
+fn options(args: &Args) -> anyhow::Result<Options> {
+    let mut options = args.options.to_options();
+    args.words.iter().try_for_each(|word| options.set(word))?;
+    let Options { in_memory, sync, ttl, loading, .. } = options;
+    let for_servers = Options { in_memory, sync, ttl, loading, ..Options::default() };
+    if let Some(word) = for_servers.to_words().first() {
+        bail!("a file does not keep {word}: give that option to `maybed import`");
+    }
+    if options.capacity.is_some() {
+        return Ok(options);
+    }
+    Ok(load::sized(&options, load::count_keys(&args.from, &args.reading)?))
+}

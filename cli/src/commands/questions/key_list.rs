@@ -1,0 +1,116 @@
+//! Distinct keys in memory. The statistics would take a repeated key for new evidence.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use indexmap::IndexMap;
+use url::Url;
+
+use super::links;
+use crate::files::paths::shown;
+use crate::input::key_file::{self, KeyReader};
+
+const MAX_KEYS: usize = 1_000_000;
+const MAX_MIB: usize = 256;
+
+/// Keys in the order of their first appearance, each with the title of its link if it had one.
+#[derive(Default)]
+pub struct KeyList {
+    titles: IndexMap<Box<[u8]>, Box<str>>,
+    bytes: usize,
+}
+
+impl KeyList {
+    pub fn read(path: &Path, reading: &key_file::Args) -> anyhow::Result<Self> {
+        let mut list = Self::default();
+        let mut reader = KeyReader::open(path, reading)?;
+        while let Some(key) = reader.next_key()? {
+            list.push(key, "").with_context(|| shown(path))?;
+        }
+        Ok(list)
+    }
+
+    /// Like [`read`](Self::read), for a command that needs at least one key.
+    pub fn read_some(path: &Path, reading: &key_file::Args) -> anyhow::Result<Self> {
+        let list = Self::read(path, reading)?;
+        ensure!(list.len() > 0, "{} has no keys to ask about", shown(path));
+        Ok(list)
+    }
+
+    /// A key keeps its first title: a page often links a picture before the headline.
+    pub fn push(&mut self, key: &[u8], title: &str) -> anyhow::Result<()> {
+        match self.titles.get_mut(key) {
+            Some(known) if known.is_empty() => *known = title.into(),
+            Some(_) => return Ok(()),
+            None => {
+                self.titles.insert(key.into(), title.into());
+                self.bytes += key.len();
+            }
+        }
+        self.bytes += title.len();
+        let fits = self.len() <= MAX_KEYS && self.bytes <= MAX_MIB << 20;
+        ensure!(
+            fits,
+            "this command takes up to {MAX_KEYS} different keys, of {MAX_MIB} MiB in all"
+        );
+        Ok(())
+    }
+
+    pub fn remove_if(&mut self, is_unwanted: impl Fn(&[u8]) -> bool) {
+        self.titles.retain(|key, _| !is_unwanted(key));
+    }
+
+    pub fn len(&self) -> usize {
+        self.titles.len()
+    }
+
+    pub fn contains(&self, key: &[u8]) -> bool {
+        self.titles.contains_key(key)
+    }
+
+    pub fn keys(&self) -> Vec<&[u8]> {
+        self.titles.keys().map(|key| &**key).collect()
+    }
+
+    pub fn title(&self, position: usize) -> &str {
+        &self.titles[position]
+    }
+}
+
+/// Where the keys to rank or group come from.
+#[derive(clap::Args)]
+pub struct Candidates {
+    /// A file of keys, or - for standard input
+    #[arg(long, value_name = "FILE", required_unless_present = "links")]
+    candidates: Option<PathBuf>,
+
+    /// Take the candidates from the links of a saved HTML page, or an RSS or Atom feed
+    #[arg(long, value_name = "FILE", conflicts_with = "candidates")]
+    links: Option<PathBuf>,
+
+    /// The address that the page or feed came from, for its relative links
+    #[arg(long, value_name = "URL", requires = "links", conflicts_with = "candidates")]
+    base: Option<Url>,
+
+    #[command(flatten)]
+    pub reading: key_file::Args,
+}
+
+impl Candidates {
+    pub fn read(&self) -> anyhow::Result<KeyList> {
+        match (&self.links, &self.candidates) {
+            (Some(path), _) => links::read(path, self.base.clone()).with_context(|| shown(path)),
+            (None, path) => {
+                KeyList::read_some(path.as_ref().context("no candidates")?, &self.reading)
+            }
+        }
+    }
+
+    pub fn path(&self) -> Option<&PathBuf> {
+        self.links.as_ref().or(self.candidates.as_ref())
+    }
+
+    pub fn have_titles(&self) -> bool {
+        self.links.is_some()
+    }
+}

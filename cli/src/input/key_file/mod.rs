@@ -1,0 +1,142 @@
+//! The one reader of key files: a list with a key on each line, or one column of a table.
+//!
+//! Memory is bounded whatever the input, and a key's own bytes are never changed. Where a file
+//! could be read in two ways the answer is an error, since a misread key is a wrong No later.
+
+mod error;
+mod header;
+mod list;
+mod shape;
+mod table;
+#[cfg(test)]
+mod tests;
+mod text;
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::Path;
+
+pub use error::Error;
+use error::Problem;
+use list::List;
+use table::Table;
+use text::Text;
+
+use crate::files::paths::{is_stream, shown};
+
+/// The longest line of a list, or row of a table.
+pub const MAX_LINE_BYTES: usize = 1 << 20;
+
+/// How a command reads its key files.
+#[derive(clap::Args, Clone, Debug, Default)]
+#[group(id = "key_file")]
+pub struct Args {
+    /// Take the keys from this column of a table separated by commas, semicolons or tabs
+    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    pub column: Option<String>,
+
+    /// Take each line as one key, even if the file looks like a table
+    #[arg(long, conflicts_with = "column")]
+    pub whole_lines: bool,
+}
+
+/// A key and the text that it came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Entry<'a> {
+    /// Never empty.
+    pub key: &'a [u8],
+    /// The whole line or table row, without its line ending.
+    pub line: &'a [u8],
+}
+
+/// Streams the keys of one file.
+pub struct KeyReader {
+    name: String,
+    size_bytes: Option<u64>,
+    layout: Layout,
+}
+
+enum Layout {
+    List(List),
+    Table(Box<Table>),
+}
+
+impl KeyReader {
+    /// Opens a file, or standard input for `-`.
+    pub fn open(path: &Path, args: &Args) -> Result<Self, Error> {
+        if is_stream(path) {
+            return Self::new("standard input", io::stdin(), None, args);
+        }
+        let name = shown(path);
+        let file = File::open(path).map_err(|cause| Problem::Io(cause).in_file(&name))?;
+        Self::new(&name, file, regular_file_size(path), args)
+    }
+
+    /// Counts a file's keys, repeats included. `None` for input that can be read only once.
+    pub fn count(path: &Path, args: &Args) -> Result<Option<u64>, Error> {
+        if is_stream(path) || (path.exists() && regular_file_size(path).is_none()) {
+            return Ok(None);
+        }
+        let mut reader = Self::open(path, args)?;
+        let mut count = 0;
+        while reader.next_key()?.is_some() {
+            count += 1;
+        }
+        Ok(Some(count))
+    }
+
+    /// Reads from any source. One without a size is taken for a stream that may pause.
+    pub fn new(
+        name: &str,
+        source: impl Read + Send + 'static,
+        size_bytes: Option<u64>,
+        args: &Args,
+    ) -> Result<Self, Error> {
+        let text = Text::new(source);
+        let layout = match &args.column {
+            Some(column) => Table::new(text, column).map(|table| Layout::Table(Box::new(table))),
+            None if args.whole_lines => Ok(Layout::List(List::of_whole_lines(text))),
+            None if size_bytes.is_some() => List::of_file(text).map(Layout::List),
+            None => Ok(Layout::List(List::of_stream(text))),
+        };
+        let layout = layout.map_err(|problem| problem.in_file(name))?;
+        Ok(Self { name: name.to_owned(), size_bytes, layout })
+    }
+
+    /// The next key, or `None` at the end. An error ends the reading.
+    #[inline]
+    pub fn next_key(&mut self) -> Result<Option<&[u8]>, Error> {
+        Ok(self.next_entry()?.map(|entry| entry.key))
+    }
+
+    /// The next key with its line, or `None` at the end. An error ends the reading.
+    #[inline]
+    pub fn next_entry(&mut self) -> Result<Option<Entry<'_>>, Error> {
+        let entry = match &mut self.layout {
+            Layout::List(list) => list.next_entry(),
+            Layout::Table(table) => table.next_entry(),
+        };
+        entry.map_err(|problem| problem.in_file(&self.name))
+    }
+
+    /// Whether the next call may wait for a stream. Send a part-filled batch before it does.
+    pub fn may_wait(&self) -> bool {
+        self.size_bytes.is_none()
+            && match &self.layout {
+                Layout::List(list) => list.may_wait(),
+                Layout::Table(table) => table.may_wait(),
+            }
+    }
+
+    /// A table's header row as written, without its line ending.
+    pub fn header(&self) -> Option<&[u8]> {
+        match &self.layout {
+            Layout::List(_) => None,
+            Layout::Table(table) => Some(table.header()),
+        }
+    }
+}
+
+fn regular_file_size(path: &Path) -> Option<u64> {
+    fs::metadata(path).ok().filter(fs::Metadata::is_file).map(|metadata| metadata.len())
+}

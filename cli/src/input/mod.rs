@@ -1,0 +1,4 @@
+//! Reading keys from arguments, files and standard input.
+
+pub mod key_file;
+pub mod key_input;
