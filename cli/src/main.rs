@@ -1,7 +1,6 @@
 //! The `maybed` command.
 
 mod args;
-mod bench;
 mod commands;
 mod files;
 mod input;
@@ -88,7 +87,7 @@ enum Command {
     /// Make a damaged data directory start again, marking the filters that may have lost keys
     Repair(inspect::Args),
     /// Measure the speed of servers, side by side
-    Bench(bench::Args),
+    Bench(maybed_bench::Args),
     /// Print a script that completes these commands in a shell
     Completions {
         /// The shell
@@ -127,7 +126,10 @@ fn main() -> ExitCode {
         Command::Migrate(args) => migrate::run(&args),
         Command::Verify(args) => inspect::verify(&args),
         Command::Repair(args) => inspect::repair(&args),
-        Command::Bench(args) => bench::run(args),
+        Command::Bench(args) => {
+            serve::raise_file_limit();
+            maybed_bench::run(args)
+        }
         Command::Completions { shell } => print_completions(shell),
     };
     match result {

@@ -4,11 +4,11 @@ use std::slice::ChunksExact;
 
 use anyhow::Result;
 
-use super::{Command, Outcome, PROB, Progress, Target, Verb, Wire, text};
+use super::{Command, Operation, Outcome, PROB, Protocol, ReplyState, Target, text};
 
 pub struct Resp;
 
-impl Wire for Resp {
+impl Protocol for Resp {
     fn name(&self) -> &'static str {
         "resp"
     }
@@ -41,21 +41,21 @@ impl Wire for Resp {
     fn write_keys(
         &self,
         target: &Target,
-        verb: Verb,
+        operation: Operation,
         name: &str,
         keys: ChunksExact<u8>,
         out: &mut Vec<u8>,
     ) {
         let cuckoo = matches!(target.option("kind"), Some("cuckoo" | "counting"));
-        let words: &[&str] = match (cuckoo, verb, keys.len()) {
-            (false, Verb::Check, 1) => &["BF.EXISTS", name],
-            (false, Verb::Check, _) => &["BF.MEXISTS", name],
-            (false, Verb::Add, 1) => &["BF.ADD", name],
-            (false, Verb::Add, _) => &["BF.MADD", name],
-            (true, Verb::Check, 1) => &["CF.EXISTS", name],
-            (true, Verb::Check, _) => &["CF.MEXISTS", name],
-            (true, Verb::Add, 1) => &["CF.ADD", name],
-            (true, Verb::Add, _) => &["CF.INSERT", name, "ITEMS"],
+        let words: &[&str] = match (cuckoo, operation, keys.len()) {
+            (false, Operation::Check, 1) => &["BF.EXISTS", name],
+            (false, Operation::Check, _) => &["BF.MEXISTS", name],
+            (false, Operation::Add, 1) => &["BF.ADD", name],
+            (false, Operation::Add, _) => &["BF.MADD", name],
+            (true, Operation::Check, 1) => &["CF.EXISTS", name],
+            (true, Operation::Check, _) => &["CF.MEXISTS", name],
+            (true, Operation::Add, 1) => &["CF.ADD", name],
+            (true, Operation::Add, _) => &["CF.INSERT", name, "ITEMS"],
         };
         write_length(b'*', words.len() + keys.len(), out);
         words.iter().for_each(|word| write_bulk(word.as_bytes(), out));
@@ -66,22 +66,22 @@ impl Wire for Resp {
         &self,
         input: &[u8],
         key_count: usize,
-        progress: &mut Progress,
+        state: &mut ReplyState,
     ) -> Result<usize> {
         let header = reply_header(key_count);
         let mut rest = input;
         loop {
-            if progress.owed == 0 {
+            if state.remaining == 0 {
                 let Some(answers) = rest.strip_prefix(&*header) else { break };
-                (rest, progress.owed) = (answers, key_count);
+                (rest, state.remaining) = (answers, key_count);
             }
             let Some((&[b':', digit @ (b'0' | b'1'), b'\r', b'\n'], after)) =
                 rest.split_first_chunk()
             else {
                 break;
             };
-            progress.answers.push(digit == b'1');
-            (rest, progress.owed) = (after, progress.owed - 1);
+            state.answers.push(digit == b'1');
+            (rest, state.remaining) = (after, state.remaining - 1);
         }
         super::expect_unfinished(rest).map(|()| input.len() - rest.len())
     }

@@ -1,4 +1,4 @@
-//! The figures of a run, as a table that grows while it goes on, or as JSON at its end.
+//! Prints the results: as table rows during the run, or as JSON at its end.
 
 use std::io::{Write, stdout};
 use std::time::Duration;
@@ -7,37 +7,37 @@ use anyhow::Result;
 use bytesize::ByteSize;
 use serde::Serialize;
 
-use super::Args;
-use super::driver::Tally;
-use super::process::Memory;
-use super::target::Target;
+use crate::args::Args;
+use crate::driver::Stats;
+use crate::protocol::Target;
+use crate::system::process::Memory;
 
 /// What one server did in the rounds of one workload.
-pub struct Figures {
+pub struct Measurement {
     pub label: String,
     pub is_peer: bool,
     /// Keys (or filters, lines, syncs) a second in each round.
     pub speeds: Vec<f64>,
-    pub tally: Tally,
+    pub stats: Stats,
     /// From the round in which it grew most.
     pub memory: Option<Memory>,
 }
 
-impl Figures {
-    /// The figures of one round on a server.
-    pub fn of(target: &Target, tally: Tally) -> Self {
-        Self { is_peer: target.is_peer, ..Self::labelled(&target.label, tally) }
+impl Measurement {
+    /// The measurement of one round on a server.
+    pub fn of(target: &Target, stats: Stats) -> Self {
+        Self { is_peer: target.is_peer, ..Self::with_label(&target.label, stats) }
     }
 
-    /// The figures of one round.
-    pub fn labelled(label: &str, tally: Tally) -> Self {
-        let speeds = vec![tally.keys as f64 / tally.elapsed.as_secs_f64()];
-        Self { label: label.into(), is_peer: false, speeds, tally, memory: None }
+    /// The measurement of one round.
+    pub fn with_label(label: &str, stats: Stats) -> Self {
+        let speeds = vec![stats.keys as f64 / stats.elapsed.as_secs_f64()];
+        Self { label: label.into(), is_peer: false, speeds, stats, memory: None }
     }
 
-    pub fn absorb(&mut self, round: Self) {
+    pub fn merge(&mut self, round: Self) {
         self.speeds.extend(round.speeds);
-        self.tally.absorb(&round.tally);
+        self.stats.merge(&round.stats);
         self.memory = self.memory.into_iter().chain(round.memory).max_by_key(|m| m.growth_bytes);
     }
 
@@ -86,11 +86,11 @@ impl Report {
         Self { capacity, rounds, round_seconds: round_time.as_secs_f64(), results: vec![], json }
     }
 
-    pub fn add(&mut self, workload: &str, servers: Vec<Figures>) -> Result<()> {
-        let peers = servers.iter().filter(|figures| figures.is_peer);
-        let fastest_peer = peers.map(Figures::median_speed).max_by(f64::total_cmp);
-        for figures in servers {
-            let row = Row::new(workload, figures, fastest_peer);
+    pub fn add(&mut self, workload: &str, servers: Vec<Measurement>) -> Result<()> {
+        let peers = servers.iter().filter(|measurement| measurement.is_peer);
+        let fastest_peer = peers.map(Measurement::median_speed).max_by(f64::total_cmp);
+        for measurement in servers {
+            let row = Row::new(workload, measurement, fastest_peer);
             if !self.json {
                 if self.results.is_empty() {
                     print_line(HEADINGS)?;
@@ -120,15 +120,15 @@ fn print_line([workload, target, speed, rest @ .., memory]: [&str; 10]) -> Resul
 }
 
 impl Row {
-    fn new(workload: &str, figures: Figures, fastest_peer: Option<f64>) -> Self {
-        let per_second = figures.median_speed();
-        let Tally { latency_ns, absent_keys, false_positives, .. } = figures.tally;
+    fn new(workload: &str, measurement: Measurement, fastest_peer: Option<f64>) -> Self {
+        let per_second = measurement.median_speed();
+        let Stats { latency_ns, absent_keys, false_positives, .. } = measurement.stats;
         Self {
             workload: workload.into(),
-            target: figures.label,
-            peer: figures.is_peer,
+            target: measurement.label,
+            peer: measurement.is_peer,
             per_second,
-            per_second_by_round: figures.speeds,
+            per_second_by_round: measurement.speeds,
             ratio_to_fastest_peer: fastest_peer.map(|peer| per_second / peer),
             latency: (!latency_ns.is_empty()).then(|| Latency {
                 p50_ns: latency_ns.value_at_quantile(0.5),
@@ -138,7 +138,7 @@ impl Row {
             }),
             false_positive_rate: (absent_keys > 0)
                 .then(|| false_positives as f64 / absent_keys as f64),
-            memory: figures.memory,
+            memory: measurement.memory,
         }
     }
 

@@ -10,40 +10,45 @@ use mio::event::Event;
 use mio::net::TcpStream;
 use mio::{Interest, Registry, Token};
 
-use super::control::{Control, MAX_REPLY_BYTES};
-use super::driver::{Flow, Lane};
-use super::target::Target;
-use super::wire::{Command, Progress, Wire};
+use super::control::{ControlConnection, MAX_REPLY_BYTES};
+use super::group::ConnectionGroup;
+use crate::protocol::{Command, Protocol, ReplyState, Target};
+use crate::workload::SendPattern;
 
-/// The most to read or write in one turn, so that a bulk lane adds little to another's latency.
+/// The most to read or write in one turn, so that a bulk group adds little to another's latency.
 const TURN_BYTES: usize = 64 << 10;
 
 pub struct Connection {
     socket: TcpStream,
-    wire: &'static dyn Wire,
+    protocol: &'static dyn Protocol,
     readable: bool,
     writable: bool,
     closed: bool,
-    /// The script's bytes that are still to be written.
+    /// The request bytes that are still to be written.
     unsent: Range<usize>,
     bursts: VecDeque<Burst>,
     in_flight: usize,
     input: Vec<u8>,
     input_length: usize,
-    progress: Progress,
+    state: ReplyState,
 }
 
 /// Commands that were sent together.
 struct Burst {
-    /// The script's keys that are still to be answered.
+    /// The keys that are still to be answered.
     keys: Range<usize>,
     sent_at: Duration,
 }
 
 impl Connection {
-    pub fn open(target: &Target, flow: Flow, registry: &Registry, token: Token) -> Result<Self> {
-        let mut control = Control::connect(target)?;
-        if flow.connections > 1 {
+    pub fn open(
+        target: &Target,
+        pattern: SendPattern,
+        registry: &Registry,
+        token: Token,
+    ) -> Result<Self> {
+        let mut control = ControlConnection::connect(target)?;
+        if pattern.connections > 1 {
             // Any reply shows that it was accepted, so the server's backlog cannot overflow.
             control.run(&[Command::Ping])?;
         }
@@ -53,7 +58,7 @@ impl Connection {
         registry.register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
         Ok(Self {
             socket,
-            wire: target.wire,
+            protocol: target.protocol,
             readable: false,
             writable: true,
             closed: false,
@@ -62,41 +67,41 @@ impl Connection {
             in_flight: 0,
             input: vec![0; TURN_BYTES],
             input_length: 0,
-            progress: Progress::default(),
+            state: ReplyState::default(),
         })
     }
 
-    pub fn notice(&mut self, event: &Event) {
+    pub fn on_event(&mut self, event: &Event) {
         self.closed |= event.is_read_closed() || event.is_error();
         self.readable |= event.is_readable();
         self.writable |= event.is_writable();
     }
 
     /// Reads once and writes once. Returns whether there is more to do before the next event.
-    pub fn advance(&mut self, lane: &mut Lane, start: Instant) -> Result<bool> {
+    pub fn advance(&mut self, group: &mut ConnectionGroup, start: Instant) -> Result<bool> {
         if self.readable || self.closed {
-            self.receive(lane, start)?;
+            self.receive(group, start)?;
         }
         if self.writable && !self.closed {
-            self.send(lane, start)?;
+            self.send(group, start)?;
         }
-        let has_output = !self.unsent.is_empty() || lane.has_room(self.in_flight);
+        let has_output = !self.unsent.is_empty() || group.has_room(self.in_flight);
         Ok(self.readable || self.closed || self.writable && has_output)
     }
 
-    fn send(&mut self, lane: &mut Lane, start: Instant) -> Result<()> {
-        let script = lane.script;
-        if self.unsent.is_empty() && lane.has_room(self.in_flight) {
+    fn send(&mut self, group: &mut ConnectionGroup, start: Instant) -> Result<()> {
+        let requests = group.requests;
+        if self.unsent.is_empty() && group.has_room(self.in_flight) {
             let sent_at = start.elapsed();
-            if let Some(commands) = lane.take(sent_at) {
+            if let Some(commands) = group.take(sent_at) {
                 let scaled = |size| commands.start * size..commands.end * size;
-                self.unsent = scaled(script.command_bytes());
-                self.bursts.push_back(Burst { keys: scaled(script.keys_per_command), sent_at });
+                self.unsent = scaled(requests.command_bytes());
+                self.bursts.push_back(Burst { keys: scaled(requests.keys_per_command), sent_at });
                 self.in_flight += commands.len();
             }
         }
         if !self.unsent.is_empty() {
-            let bytes = &script.bytes[self.unsent.clone()];
+            let bytes = &requests.bytes[self.unsent.clone()];
             match self.socket.write(&bytes[..bytes.len().min(TURN_BYTES)]) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => self.writable = false,
                 written => self.unsent.start += written.context("cannot send")?,
@@ -105,7 +110,7 @@ impl Connection {
         Ok(())
     }
 
-    fn receive(&mut self, lane: &mut Lane, start: Instant) -> Result<()> {
+    fn receive(&mut self, group: &mut ConnectionGroup, start: Instant) -> Result<()> {
         if self.input_length == self.input.len() {
             ensure!(self.input_length < MAX_REPLY_BYTES, "the server's reply does not end");
             self.input.resize(self.input_length + TURN_BYTES, 0);
@@ -119,35 +124,35 @@ impl Connection {
 
         let input = &self.input[..self.input_length];
         let used =
-            self.wire.read_answers(input, lane.script.keys_per_command, &mut self.progress)?;
+            self.protocol.read_answers(input, group.requests.keys_per_command, &mut self.state)?;
         self.input.copy_within(used..self.input_length, 0);
         self.input_length -= used;
-        self.settle(lane, start.elapsed())
+        self.match_answers(group, start.elapsed())
     }
 
-    /// Matches the answers that have arrived with the commands that earned them.
-    fn settle(&mut self, lane: &mut Lane, now: Duration) -> Result<()> {
-        let keys_per_command = lane.script.keys_per_command;
-        let mut answers = &self.progress.answers[..];
+    /// Matches the answers that have arrived with their commands.
+    fn match_answers(&mut self, group: &mut ConnectionGroup, now: Duration) -> Result<()> {
+        let keys_per_command = group.requests.keys_per_command;
+        let mut answers = &self.state.answers[..];
         while !answers.is_empty() {
             let burst = self.bursts.front_mut().context("the server sent a surplus reply")?;
             let (first, count) = (burst.keys.start, burst.keys.len().min(answers.len()));
-            lane.judge(first, &answers[..count])?;
+            group.verify_answers(first, &answers[..count])?;
             answers = &answers[count..];
             burst.keys.start += count;
 
             let answered = burst.keys.start / keys_per_command - first / keys_per_command;
             self.in_flight -= answered;
-            lane.tally.elapsed = now;
+            group.stats.elapsed = now;
             if answered > 0 {
                 let latency_ns = (now - burst.sent_at).as_nanos() as u64;
-                lane.tally.latency_ns.record_n(latency_ns, answered as u64)?;
+                group.stats.latency_ns.record_n(latency_ns, answered as u64)?;
             }
             if burst.keys.is_empty() {
                 self.bursts.pop_front();
             }
         }
-        self.progress.answers.clear();
+        self.state.answers.clear();
         Ok(())
     }
 }

@@ -1,20 +1,31 @@
-//! What each workload is. [`super::measure`] runs them.
+//! What each workload is. The `measure` module runs them.
 
 use std::fmt::Write;
 use std::str::FromStr;
 use std::time::Duration;
 
-use super::driver::Flow;
-
 pub const STANDARD_CAPACITY: u64 = 20_000_000;
 pub const BATCH_KEYS: u64 = 1000;
 
-pub const SINGLE: Flow = Flow { keys_per_command: 1, connections: 1, in_flight: 1, pace: None };
-pub const PIPELINE: Flow = Flow { in_flight: 1000, ..SINGLE };
-pub const BATCH: Flow = Flow { keys_per_command: BATCH_KEYS as usize, ..SINGLE };
-pub const STREAM: Flow = Flow { in_flight: 256, ..BATCH };
-/// Checks that keep coming while the server stalls, so that a stall weighs as long as it lasts.
-pub const PROBE: Flow = Flow { pace: Some(Duration::from_micros(250)), ..PIPELINE };
+pub const SINGLE: SendPattern =
+    SendPattern { keys_per_command: 1, connections: 1, in_flight: 1, interval: None };
+pub const PIPELINE: SendPattern = SendPattern { in_flight: 1000, ..SINGLE };
+pub const BATCH: SendPattern = SendPattern { keys_per_command: BATCH_KEYS as usize, ..SINGLE };
+pub const STREAM: SendPattern = SendPattern { in_flight: 256, ..BATCH };
+/// Checks at a fixed rate, so that a stall is not hidden by coordinated omission.
+pub const PROBE: SendPattern =
+    SendPattern { interval: Some(Duration::from_micros(250)), ..PIPELINE };
+
+/// How commands are sent.
+#[derive(Clone, Copy)]
+pub struct SendPattern {
+    pub keys_per_command: usize,
+    pub connections: usize,
+    /// The most unanswered commands on a connection.
+    pub in_flight: usize,
+    /// The time between commands, if they are sent at a fixed rate instead of after each reply.
+    pub interval: Option<Duration>,
+}
 
 pub struct Workload {
     pub name: &'static str,
@@ -28,7 +39,7 @@ pub enum Job {
     /// Times the loading of the standard filter.
     Load,
     /// Works on filters that have been loaded.
-    On(Setup, Task),
+    On(Dataset, Task),
     /// Creates this many small filters.
     Create(u64),
     Limits,
@@ -36,28 +47,28 @@ pub enum Job {
 
 #[derive(Clone, Copy)]
 pub enum Task {
-    Check(Flow),
-    Add(Flow),
+    Check(SendPattern),
+    Add(SendPattern),
     Which,
     ProbeBesideLoad,
     ProbeBesideLargestBatch,
     ProbeBesideSnapshot,
 }
 
-/// Filters that neighbouring workloads share.
+/// The loaded filters that consecutive workloads share.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Setup {
+pub enum Dataset {
     Standard,
     Grown,
     Many,
     LongKeys,
     Huge,
-    Roomy,
+    MostlyEmpty,
 }
 
-/// The sizes of a [`Setup`].
+/// The sizes of a [`Dataset`].
 #[derive(Clone, Copy)]
-pub struct Shape {
+pub struct DatasetSize {
     pub filters: u64,
     /// The capacity of each filter.
     pub capacity: u64,
@@ -66,27 +77,27 @@ pub struct Shape {
     pub key_bytes: usize,
 }
 
-impl Setup {
+impl Dataset {
     /// The sizes that go with a standard filter of this capacity.
-    pub fn shape(self, capacity: u64) -> Shape {
+    pub fn size(self, capacity: u64) -> DatasetSize {
         let (filters, capacity, keys_each) = match self {
             Self::Standard | Self::LongKeys => (1, capacity, capacity),
             Self::Grown => (1, capacity / 100, capacity),
             Self::Many => (1000, (capacity / 1000).max(BATCH_KEYS), capacity / 1000),
             // These keys touch every page. Filling it would take the peers many minutes.
             Self::Huge => (1, capacity * 21, capacity),
-            Self::Roomy => (1, capacity, capacity / 20),
+            Self::MostlyEmpty => (1, capacity, capacity / 20),
         };
         let loaded_keys = filters * (keys_each / BATCH_KEYS).max(1) * BATCH_KEYS;
         let key_bytes = if self == Self::LongKeys { 100 } else { 15 };
-        Shape { filters, capacity, loaded_keys, key_bytes }
+        DatasetSize { filters, capacity, loaded_keys, key_bytes }
     }
 }
 
 /// In the order in which they run: those that share filters stand together.
 #[rustfmt::skip]
 static WORKLOADS: &[Workload] = {
-    use {Job::*, Setup::*, Task::*};
+    use {Job::*, Dataset::*, Task::*};
     const fn row(name: &'static str, group: &'static str, job: Job, about: &'static str) -> Workload {
         Workload { name, group, job, about }
     }
@@ -96,7 +107,7 @@ static WORKLOADS: &[Workload] = {
         row("pipeline", "standard", On(Standard, Check(PIPELINE)), "single-key checks, 1,000 in flight"),
         row("single", "standard", On(Standard, Check(SINGLE)), "one check at a time"),
         row("stream", "harder", On(Standard, Check(STREAM)), "checks, 1,000 keys a command, streamed"),
-        row("connections", "harder", On(Standard, Check(Flow { connections: 1000, ..SINGLE })), "single on each of 1,000 connections"),
+        row("connections", "harder", On(Standard, Check(SendPattern { connections: 1000, ..SINGLE })), "single on each of 1,000 connections"),
         row("beside-batch", "fairness", On(Standard, ProbeBesideLargestBatch), "4,000 checks a second beside batches of 16 MiB"),
         row("grown-batch", "harder", On(Grown, Check(BATCH)), "batch on a filter at 100 times its capacity"),
         row("grown-pipeline", "harder", On(Grown, Check(PIPELINE)), "pipeline on that filter"),
@@ -107,9 +118,9 @@ static WORKLOADS: &[Workload] = {
         row("huge-batch", "harder", On(Huge, Check(BATCH)), "batch on a 1 GiB filter that holds the standard keys"),
         row("huge-pipeline", "harder", On(Huge, Check(PIPELINE)), "pipeline on that filter"),
         row("beside-snapshot", "fairness", On(Huge, ProbeBesideSnapshot), "4,000 checks and 1M adds a second while that filter is flushed"),
-        row("add-single", "durable", On(Roomy, Add(SINGLE)), "one add at a time"),
-        row("add-single-64", "durable", On(Roomy, Add(Flow { connections: 64, ..SINGLE })), "one add at a time on each of 64 connections"),
-        row("beside-load", "fairness", On(Roomy, ProbeBesideLoad), "4,000 checks a second beside streamed adds"),
+        row("add-single", "durable", On(MostlyEmpty, Add(SINGLE)), "one add at a time"),
+        row("add-single-64", "durable", On(MostlyEmpty, Add(SendPattern { connections: 64, ..SINGLE })), "one add at a time on each of 64 connections"),
+        row("beside-load", "fairness", On(MostlyEmpty, ProbeBesideLoad), "4,000 checks a second beside streamed adds"),
         row("create-10k", "create", Create(10_000), "creates 10,000 filters of capacity 1,000, pipelined"),
         row("create-100k", "create", Create(100_000), "creates 100,000 of them"),
         row("limits", "limits", Limits, "this machine's memory, loopback and disk, with no server"),

@@ -2,26 +2,27 @@
 
 mod binary;
 mod resp;
+mod target;
 mod text;
 
 use std::slice::ChunksExact;
 
 use anyhow::{Error, Result, anyhow};
 
-use super::target::Target;
+pub use self::target::Target;
 
 /// The ceiling on the false-positive rate that every filter is given.
 const PROB: &str = "0.0001";
 
 /// The protocol with the given name.
-pub fn named(name: &str) -> Option<&'static dyn Wire> {
-    let wires: [&dyn Wire; 3] = [&text::Text, &resp::Resp, &binary::Binary];
-    wires.into_iter().find(|wire| wire.name() == name)
+pub fn named(name: &str) -> Option<&'static dyn Protocol> {
+    let protocols: [&dyn Protocol; 3] = [&text::Text, &resp::Resp, &binary::Binary];
+    protocols.into_iter().find(|protocol| protocol.name() == name)
 }
 
 /// What a command does with its keys.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Verb {
+pub enum Operation {
     Check,
     Add,
 }
@@ -35,23 +36,23 @@ pub enum Command<'a> {
     Ping,
 }
 
-/// What became of a [`Command`]: the error holds the server's words.
+/// The result of a [`Command`]. The error is the server's message.
 pub type Outcome = Result<(), String>;
 
 /// How far the replies on a connection have been read.
 #[derive(Default)]
-pub struct Progress {
+pub struct ReplyState {
     /// The answers not yet taken by the caller, in order.
     pub answers: Vec<bool>,
-    /// How many answers the unfinished reply still owes, or 0 between replies.
-    owed: usize,
+    /// How many answers of the unfinished reply are still to come, or 0 between replies.
+    remaining: usize,
 }
 
 /// One protocol.
-pub trait Wire: Sync {
+pub trait Protocol: Sync {
     fn name(&self) -> &'static str;
 
-    /// What a connection begins with, and the length of the server's reply, which begins alike.
+    /// What a connection begins with, and the length of the server's reply, which has the same start.
     fn greeting(&self) -> (&'static [u8], usize) {
         (&[], 0)
     }
@@ -65,7 +66,7 @@ pub trait Wire: Sync {
     fn write_keys(
         &self,
         target: &Target,
-        verb: Verb,
+        operation: Operation,
         name: &str,
         keys: ChunksExact<u8>,
         out: &mut Vec<u8>,
@@ -73,12 +74,8 @@ pub trait Wire: Sync {
 
     /// Reads replies to commands of `key_count` keys each, and returns how many bytes it used.
     /// Anything but answers is an error.
-    fn read_answers(
-        &self,
-        input: &[u8],
-        key_count: usize,
-        progress: &mut Progress,
-    ) -> Result<usize>;
+    fn read_answers(&self, input: &[u8], key_count: usize, state: &mut ReplyState)
+    -> Result<usize>;
 
     /// The reply that says Yes to each of `key_count` keys.
     fn all_yes(&self, key_count: usize) -> Vec<u8>;
@@ -102,7 +99,7 @@ fn first_line(input: &[u8]) -> Option<(String, usize)> {
     Some((input[..length].trim_ascii_end().escape_ascii().to_string(), length))
 }
 
-/// Fails if `rest`, which is not the answer expected, is a whole line and so never will be.
+/// Fails if `rest` holds a whole line. The caller found no answer in it, so the line is an error.
 fn expect_unfinished(rest: &[u8]) -> Result<(), Error> {
     match first_line(rest) {
         Some((line, _)) => Err(anyhow!("the server answered \"{line:.200}\"")),
@@ -115,14 +112,14 @@ mod tests {
     use super::*;
 
     fn read(protocol: &str, key_count: usize, parts: [&[u8]; 2]) -> Result<Vec<bool>> {
-        let (mut progress, mut input) = (Progress::default(), Vec::new());
+        let (mut state, mut input) = (ReplyState::default(), Vec::new());
         for part in parts {
             input.extend_from_slice(part);
-            let used = named(protocol).unwrap().read_answers(&input, key_count, &mut progress)?;
+            let used = named(protocol).unwrap().read_answers(&input, key_count, &mut state)?;
             input.drain(..used);
         }
         assert_eq!(input, b"");
-        Ok(progress.answers)
+        Ok(state.answers)
     }
 
     #[test]

@@ -1,5 +1,5 @@
-//! A server that does nothing but move a workload's bytes: no server can be faster, and a load
-//! generator that cannot outrun a real one against it would be the bottleneck.
+//! An echo server, which reads a workload's bytes and sends fixed replies. Its speed is an upper
+//! bound for any real server, and shows whether the load generator is the bottleneck.
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
@@ -10,28 +10,31 @@ use anyhow::Result;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
-use super::driver::{Flow, Lane};
-use super::report::Figures;
-use super::script::Script;
-use super::target::Target;
-use super::{measure, process};
+use super::rounds;
+use crate::driver::ConnectionGroup;
+use crate::protocol::Target;
+use crate::report::Measurement;
+use crate::requests::Requests;
+use crate::system::process;
+use crate::workload::SendPattern;
 
-/// Plays `script` for `time` to a thread on `core` that says Yes to everything without reading it.
-pub fn play(
+/// Sends `requests` for `time` to a thread on `core` that answers Yes without parsing it.
+pub fn run_round(
     like: &Target,
-    script: &Script,
-    flow: Flow,
+    requests: &Requests,
+    pattern: SendPattern,
     time: Duration,
     core: Option<usize>,
-) -> Result<Figures> {
+) -> Result<Measurement> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let target = Target { address: listener.local_addr()?.to_string(), ..like.clone() };
-    let (command_bytes, reply) = (script.command_bytes(), like.wire.all_yes(flow.keys_per_command));
-    let (greeting, greeting_reply_bytes) = like.wire.greeting();
+    let (command_bytes, reply) =
+        (requests.command_bytes(), like.protocol.all_yes(pattern.keys_per_command));
+    let (greeting, greeting_reply_bytes) = like.protocol.greeting();
 
     let server = thread::spawn(move || -> Result<()> {
         process::pin_thread(core)?;
-        let replies = reply.repeat(flow.in_flight);
+        let replies = reply.repeat(pattern.in_flight);
         let (mut socket, _) = listener.accept()?;
         socket.set_nodelay(true)?;
         let mut greeting = vec![0; greeting.len()];
@@ -47,11 +50,12 @@ pub fn play(
         }
         Ok(())
     });
-    let figures = measure::play(&target, [Lane::repeating(script, flow)], time);
+    let measurement =
+        rounds::run_round(&target, [ConnectionGroup::repeating(requests, pattern)], time);
     if server.is_finished() {
         server.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
     }
-    figures
+    measurement
 }
 
 /// A server that polls would outrun an echo that had to be woken.

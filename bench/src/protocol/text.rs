@@ -5,11 +5,11 @@ use std::slice::ChunksExact;
 
 use anyhow::Result;
 
-use super::{Command, Outcome, Progress, Target, Verb, Wire};
+use super::{Command, Operation, Outcome, Protocol, ReplyState, Target};
 
 pub struct Text;
 
-impl Wire for Text {
+impl Protocol for Text {
     fn name(&self) -> &'static str {
         "text"
     }
@@ -26,16 +26,16 @@ impl Wire for Text {
     fn write_keys(
         &self,
         _: &Target,
-        verb: Verb,
+        operation: Operation,
         name: &str,
         keys: ChunksExact<u8>,
         out: &mut Vec<u8>,
     ) {
-        out.extend_from_slice(match (verb, keys.len()) {
-            (Verb::Check, 1) => b"c ",
-            (Verb::Check, _) => b"m ",
-            (Verb::Add, 1) => b"s ",
-            (Verb::Add, _) => b"b ",
+        out.extend_from_slice(match (operation, keys.len()) {
+            (Operation::Check, 1) => b"c ",
+            (Operation::Check, _) => b"m ",
+            (Operation::Add, 1) => b"s ",
+            (Operation::Add, _) => b"b ",
         });
         out.extend_from_slice(name.as_bytes());
         for key in keys {
@@ -49,12 +49,12 @@ impl Wire for Text {
         &self,
         input: &[u8],
         key_count: usize,
-        progress: &mut Progress,
+        state: &mut ReplyState,
     ) -> Result<usize> {
         let mut used = 0;
         loop {
-            let owed = if progress.owed == 0 { key_count } else { progress.owed };
-            let end = if owed == 1 { b'\n' } else { b' ' };
+            let remaining = if state.remaining == 0 { key_count } else { state.remaining };
+            let end = if remaining == 1 { b'\n' } else { b' ' };
             let rest = &input[used..];
             let word = match (rest.first_chunk::<4>(), rest) {
                 (Some(word), _) => u32::from_le_bytes(*word),
@@ -65,8 +65,8 @@ impl Wire for Text {
             let yes = word == u32::from_le_bytes([b'Y', b'e', b's', end]);
             let no = word << 8 == u32::from_le_bytes([0, b'N', b'o', end]);
             if std::hint::black_box(yes | no) {
-                progress.answers.push(yes);
-                progress.owed = owed - 1;
+                state.answers.push(yes);
+                state.remaining = remaining - 1;
                 used += 3 + usize::from(yes);
             } else {
                 return super::expect_unfinished(rest).map(|()| used);

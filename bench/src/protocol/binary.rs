@@ -8,14 +8,14 @@ use bytes::BytesMut;
 use maybed_protocol::KeyOp;
 use maybed_protocol::binary::{CommandCall, GREETING, KeyCall, LENGTH_BYTES};
 
-use super::{Command, Outcome, Progress, Target, Verb, Wire, text};
+use super::{Command, Operation, Outcome, Protocol, ReplyState, Target, text};
 
 const DONE: u8 = 0;
 const ANSWERS: u8 = 1;
 
 pub struct Binary;
 
-impl Wire for Binary {
+impl Protocol for Binary {
     fn name(&self) -> &'static str {
         "binary"
     }
@@ -40,12 +40,12 @@ impl Wire for Binary {
     fn write_keys(
         &self,
         _: &Target,
-        verb: Verb,
+        operation: Operation,
         name: &str,
         keys: ChunksExact<u8>,
         out: &mut Vec<u8>,
     ) {
-        let op = if verb == Verb::Check { KeyOp::Check } else { KeyOp::Add };
+        let op = if operation == Operation::Check { KeyOp::Check } else { KeyOp::Add };
         let mut frame = BytesMut::with_capacity(256);
         let call = KeyCall { op, name: name.as_bytes(), keys };
         call.write(usize::MAX, &mut frame).expect("no workload has a request of 4 GiB");
@@ -56,7 +56,7 @@ impl Wire for Binary {
         &self,
         input: &[u8],
         key_count: usize,
-        progress: &mut Progress,
+        state: &mut ReplyState,
     ) -> Result<usize> {
         let mut rest = input;
         while let Some((body, after)) = split_frame(rest) {
@@ -68,11 +68,11 @@ impl Wire for Binary {
                     && bitmap.len() == key_count.div_ceil(8),
                 "the server's reply has the wrong number of answers"
             );
-            let total = progress.answers.len() + key_count;
+            let total = state.answers.len() + key_count;
             for bits in bitmap {
-                progress.answers.extend([0, 1, 2, 3, 4, 5, 6, 7].map(|bit| bits >> bit & 1 == 1));
+                state.answers.extend([0, 1, 2, 3, 4, 5, 6, 7].map(|bit| bits >> bit & 1 == 1));
             }
-            progress.answers.truncate(total);
+            state.answers.truncate(total);
             rest = after;
         }
         Ok(input.len() - rest.len())

@@ -2,10 +2,9 @@
 
 use anyhow::{Error, Result};
 
-use super::control::{Control, MAX_COMMANDS};
-use super::interrupt;
-use super::target::Target;
-use super::wire::Command;
+use crate::driver::{ControlConnection, MAX_COMMANDS};
+use crate::protocol::{Command, Target};
+use crate::system::interrupt;
 
 /// The server has no such command, or does not accept these options.
 #[derive(Debug, thiserror::Error)]
@@ -21,7 +20,7 @@ pub struct Filters<'a> {
 impl<'a> Filters<'a> {
     /// Creates `count` filters under new names, in a pipeline.
     pub fn create(target: &'a Target, count: u64, capacity: u64) -> Result<Self> {
-        let mut control = Control::connect(target)?;
+        let mut control = ControlConnection::connect(target)?;
         let mut filters = Self { target, names: Vec::new() };
         for names in new_names(count).chunks(MAX_COMMANDS) {
             interrupt::check()?;
@@ -42,7 +41,7 @@ impl<'a> Filters<'a> {
     }
 
     fn drop_all(&self) -> Result<()> {
-        let mut control = Control::connect(self.target)?;
+        let mut control = ControlConnection::connect(self.target)?;
         let mut outcomes = Vec::new();
         for names in self.names.chunks(MAX_COMMANDS) {
             let drops: Vec<_> = names.iter().map(|name| Command::Drop { name }).collect();

@@ -6,11 +6,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
-use super::target::Target;
-use super::wire::{Command, Outcome};
+use crate::protocol::{Command, Outcome, Target};
 
 /// How long a server may be silent before the run fails.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The most commands to send at once. Their replies must fit the sockets' buffers.
 pub const MAX_COMMANDS: usize = 1000;
@@ -18,20 +17,20 @@ pub const MAX_COMMANDS: usize = 1000;
 /// The longest that a reply may grow before any of it can be used.
 pub const MAX_REPLY_BYTES: usize = 1 << 20;
 
-pub struct Control<'a> {
+pub struct ControlConnection<'a> {
     target: &'a Target,
     socket: TcpStream,
 }
 
-impl<'a> Control<'a> {
+impl<'a> ControlConnection<'a> {
     pub fn connect(target: &'a Target) -> Result<Self> {
         let mut socket = TcpStream::connect(&target.address)
             .with_context(|| format!("cannot connect to {}", target.address))?;
         socket.set_nodelay(true)?;
-        socket.set_read_timeout(Some(PATIENCE))?;
-        socket.set_write_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
+        socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
 
-        let (greeting, reply_bytes) = target.wire.greeting();
+        let (greeting, reply_bytes) = target.protocol.greeting();
         let mut reply = vec![0; reply_bytes];
         socket.write_all(greeting)?;
         socket.read_exact(&mut reply).context("the server did not return the greeting")?;
@@ -41,10 +40,10 @@ impl<'a> Control<'a> {
 
     /// Sends the commands in one write and returns their outcomes.
     pub fn run(&mut self, commands: &[Command]) -> Result<Vec<Outcome>> {
-        let wire = self.target.wire;
+        let protocol = self.target.protocol;
         let mut output = Vec::new();
         for &command in commands {
-            wire.write_command(self.target, command, &mut output)?;
+            protocol.write_command(self.target, command, &mut output)?;
         }
         self.socket.write_all(&output)?;
 
@@ -58,7 +57,7 @@ impl<'a> Control<'a> {
             };
             ensure!(length > 0, "the server closed the connection");
             input.extend_from_slice(&chunk[..length]);
-            while let Some((outcome, length)) = wire.read_outcome(&input) {
+            while let Some((outcome, length)) = protocol.read_outcome(&input) {
                 outcomes.push(outcome);
                 input.drain(..length);
             }

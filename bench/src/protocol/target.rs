@@ -4,13 +4,13 @@ use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, bail};
 
-use super::wire::{self, Wire};
+use super::Protocol;
 
 /// A server, the protocol to speak to it, and the options of the filters to make there.
 #[derive(Clone)]
 pub struct Target {
     pub label: String,
-    pub wire: &'static dyn Wire,
+    pub protocol: &'static dyn Protocol,
     pub address: String,
     /// Options of `create`, each as `name=value`.
     pub options: Vec<String>,
@@ -31,9 +31,9 @@ impl FromStr for Target {
 
     fn from_str(text: &str) -> Result<Self> {
         let (head, tail) = text.split_once("://").context("expected PROTOCOL://HOST:PORT")?;
-        let (label, protocol) = head.split_once('=').unwrap_or((head, head));
+        let (label, scheme) = head.split_once('=').unwrap_or((head, head));
         let (address, query) = tail.split_once('?').unwrap_or((tail, ""));
-        let wire = wire::named(protocol).context("the protocol must be text, resp or binary")?;
+        let protocol = super::named(scheme).context("the protocol must be text, resp or binary")?;
 
         let mut options = Vec::new();
         let mut pid = None;
@@ -47,7 +47,7 @@ impl FromStr for Target {
         }
         Ok(Self {
             label: label.into(),
-            wire,
+            protocol,
             address: address.into(),
             options,
             pid,
@@ -63,7 +63,7 @@ mod tests {
     #[test]
     fn reads_label_address_and_options() {
         let target: Target = "os=resp://[::1]:1?sync=os&pid=7&kind=cuckoo".parse().unwrap();
-        assert_eq!((&*target.label, target.wire.name()), ("os", "resp"));
+        assert_eq!((&*target.label, target.protocol.name()), ("os", "resp"));
         assert_eq!((&*target.address, target.pid), ("[::1]:1", Some(7)));
         assert_eq!(target.options, ["sync=os", "kind=cuckoo"]);
         assert_eq!(target.option("kind"), Some("cuckoo"));

@@ -1,6 +1,6 @@
 """Draws the output of `maybed bench --json` as an SVG chart of keys a second.
 
-Usage: python3 tools/chart.py WORKLOAD... < results.json > docs/performance.svg
+Usage: python3 bench/chart.py WORKLOAD... < results.json > docs/performance.svg
 """
 
 import json

@@ -1,20 +1,19 @@
 //! Commands encoded before the clock starts, with what their answers must be.
 //!
-//! Keys are numbered. They are added in order, in blocks of [`BATCH_KEYS`] that are dealt to the
-//! filters in turn, so a key's number tells which filter holds it.
+//! Keys are numbered. They are added in order, in blocks of [`BATCH_KEYS`] that go to the
+//! filters round-robin, so a key's number tells which filter holds it.
 
 use std::ops::Range;
 
-use super::target::Target;
-use super::wire::Verb;
-use super::workload::{BATCH_KEYS, Shape};
+use crate::protocol::{Operation, Target};
+use crate::workload::{BATCH_KEYS, DatasetSize};
 
 /// Keys from this number up are never added.
 const FIRST_ABSENT: u64 = 1 << 43;
 const NUMBER_DIGITS: usize = 11;
 
 /// Commands of equal length.
-pub struct Script {
+pub struct Requests {
     pub bytes: Vec<u8>,
     pub command_count: usize,
     pub keys_per_command: usize,
@@ -22,40 +21,40 @@ pub struct Script {
     pub added: Vec<bool>,
 }
 
-impl Script {
+impl Requests {
     pub fn command_bytes(&self) -> usize {
         self.bytes.len() / self.command_count
     }
 }
 
-/// Writes scripts for one server's filters.
-pub struct Author<'a> {
+/// Generates the requests for one server's filters.
+pub struct RequestGenerator<'a> {
     pub target: &'a Target,
     pub names: &'a [String],
-    pub shape: Shape,
+    pub size: DatasetSize,
 }
 
-impl Author<'_> {
+impl RequestGenerator<'_> {
     /// Adds the keys with the given numbers.
-    pub fn adds(&self, numbers: Range<u64>, keys_per_command: usize) -> Script {
-        let mut script = self.empty_script(keys_per_command);
+    pub fn adds(&self, numbers: Range<u64>, keys_per_command: usize) -> Requests {
+        let mut requests = self.no_requests(keys_per_command);
         let mut keys = self.blank_keys(keys_per_command);
         for first in numbers.step_by(keys_per_command) {
-            for (key, number) in keys.chunks_exact_mut(self.shape.key_bytes).zip(first..) {
+            for (key, number) in keys.chunks_exact_mut(self.size.key_bytes).zip(first..) {
                 write_number(number, key);
             }
-            self.push(&mut script, Verb::Add, first / BATCH_KEYS % self.shape.filters, &keys);
+            self.push(&mut requests, Operation::Add, first / BATCH_KEYS % self.size.filters, &keys);
         }
-        script
+        requests
     }
 
-    /// Checks about `key_count` keys, changing filter at every command. Each is, by the toss of a
-    /// coin, any of the keys that were loaded or one that never was.
-    pub fn checks(&self, key_count: u64, keys_per_command: usize, seed: u64) -> Script {
+    /// Checks about `key_count` keys, changing filter at every command. Half of them, at random,
+    /// are keys that were loaded, and the others never were.
+    pub fn checks(&self, key_count: u64, keys_per_command: usize, seed: u64) -> Requests {
         let mut random = fastrand::Rng::with_seed(seed);
-        let mut script = self.empty_script(keys_per_command);
+        let mut requests = self.no_requests(keys_per_command);
         let mut keys = self.blank_keys(keys_per_command);
-        let Shape { filters, loaded_keys, key_bytes, .. } = self.shape;
+        let DatasetSize { filters, loaded_keys, key_bytes, .. } = self.size;
         for command in 0..key_count.div_ceil(keys_per_command as u64) {
             let filter = command % filters;
             for key in keys.chunks_exact_mut(key_bytes) {
@@ -63,39 +62,39 @@ impl Author<'_> {
                 let block = random.u64(..loaded_keys / BATCH_KEYS / filters) * filters + filter;
                 let number = block * BATCH_KEYS + random.u64(..BATCH_KEYS);
                 write_number(if added { number } else { FIRST_ABSENT + number }, key);
-                script.added.push(added);
+                requests.added.push(added);
             }
-            self.push(&mut script, Verb::Check, filter, &keys);
+            self.push(&mut requests, Operation::Check, filter, &keys);
         }
         if self.target.option("kind") == Some("recent") {
-            script.added.clear();
+            requests.added.clear();
         }
-        script
+        requests
     }
 
     /// A batch of loaded keys, and the filter that holds each.
     pub fn batch_from_all_filters(&self, random: &mut fastrand::Rng) -> (Vec<Vec<u8>>, Vec<usize>) {
         let draw = |_| {
-            let (number, mut key) = (random.u64(..self.shape.loaded_keys), self.blank_keys(1));
+            let (number, mut key) = (random.u64(..self.size.loaded_keys), self.blank_keys(1));
             write_number(number, &mut key);
-            (key, (number / BATCH_KEYS % self.shape.filters) as usize)
+            (key, (number / BATCH_KEYS % self.size.filters) as usize)
         };
         (0..BATCH_KEYS).map(draw).unzip()
     }
 
-    fn empty_script(&self, keys_per_command: usize) -> Script {
-        Script { bytes: Vec::new(), command_count: 0, keys_per_command, added: Vec::new() }
+    fn no_requests(&self, keys_per_command: usize) -> Requests {
+        Requests { bytes: Vec::new(), command_count: 0, keys_per_command, added: Vec::new() }
     }
 
     fn blank_keys(&self, count: usize) -> Vec<u8> {
-        let key: Vec<u8> = b"key:".iter().copied().cycle().take(self.shape.key_bytes).collect();
+        let key: Vec<u8> = b"key:".iter().copied().cycle().take(self.size.key_bytes).collect();
         key.repeat(count)
     }
 
-    fn push(&self, script: &mut Script, verb: Verb, filter: u64, keys: &[u8]) {
-        let (name, keys) = (&self.names[filter as usize], keys.chunks_exact(self.shape.key_bytes));
-        self.target.wire.write_keys(self.target, verb, name, keys, &mut script.bytes);
-        script.command_count += 1;
+    fn push(&self, requests: &mut Requests, operation: Operation, filter: u64, keys: &[u8]) {
+        let (name, keys) = (&self.names[filter as usize], keys.chunks_exact(self.size.key_bytes));
+        self.target.protocol.write_keys(self.target, operation, name, keys, &mut requests.bytes);
+        requests.command_count += 1;
     }
 }
 
@@ -111,8 +110,8 @@ mod tests {
 
     use super::*;
 
-    fn filters_and_keys(script: &Script) -> Vec<(&str, &str)> {
-        let commands = str::from_utf8(&script.bytes).unwrap().lines();
+    fn filters_and_keys(requests: &Requests) -> Vec<(&str, &str)> {
+        let commands = str::from_utf8(&requests.bytes).unwrap().lines();
         let pairs = commands.flat_map(|command| {
             let (name, keys) = command[2..].split_once(' ').unwrap();
             keys.split(' ').map(move |key| (name, key))
@@ -123,9 +122,10 @@ mod tests {
     #[test]
     fn half_of_the_checks_are_of_added_keys_from_all_over_the_right_filter() {
         let target = "text://unused".parse().unwrap();
-        let shape = Shape { filters: 3, capacity: 2000, loaded_keys: 6000, key_bytes: 15 };
-        let author = Author { target: &target, names: &["a", "b", "c"].map(String::from), shape };
-        let (adds, checks) = (author.adds(0..6000, 1000), author.checks(60_000, 1, 0));
+        let size = DatasetSize { filters: 3, capacity: 2000, loaded_keys: 6000, key_bytes: 15 };
+        let generator =
+            RequestGenerator { target: &target, names: &["a", "b", "c"].map(String::from), size };
+        let (adds, checks) = (generator.adds(0..6000, 1000), generator.checks(60_000, 1, 0));
 
         let added: HashSet<_> = filters_and_keys(&adds).into_iter().collect();
         assert_eq!(added.len(), 6000);

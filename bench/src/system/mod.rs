@@ -1,0 +1,5 @@
+//! Signals, processor cores and processes' memory.
+
+pub mod interrupt;
+pub mod prefetch;
+pub mod process;
