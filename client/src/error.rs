@@ -1,6 +1,6 @@
 //! Why a call failed, and what that means for a write.
 
-use crate::{ErrorCode, ServerError};
+use crate::{ErrorCode, OptionError, ServerError};
 
 /// The outcome of a call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -54,6 +54,13 @@ pub enum Error {
         /// What stopped the rest.
         cause: Box<Error>,
     },
+}
+
+/// Options that cannot be read fail as they would at the server.
+impl From<OptionError> for Error {
+    fn from(error: OptionError) -> Self {
+        Self::Server(error.into())
+    }
 }
 
 impl Error {

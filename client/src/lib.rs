@@ -30,7 +30,7 @@ mod which;
 
 pub use maybed_protocol::{
     Answer, Answers, Counters, Error as ServerError, ErrorCode, FilterInfo, Hash, Kind, Layout,
-    ListRow, Options, Reply, Scheme, Seed, State, SyncMode, Ttl, WhichRow,
+    ListRow, OptionError, Options, Reply, Scheme, Seed, State, SyncMode, Ttl, WhichRow,
 };
 
 pub use self::address::Address;

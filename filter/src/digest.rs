@@ -75,6 +75,14 @@ impl Hasher {
         })
     }
 
+    /// The hash without its seed.
+    pub fn name(&self) -> maybed_types::Hash {
+        match self {
+            Self::Xxh3 { .. } => maybed_types::Hash::Xxh3,
+            Self::SipHash { .. } => maybed_types::Hash::SipHash,
+        }
+    }
+
     /// Whether the seed or key must be kept from those who may only check.
     pub fn is_secret(&self) -> bool {
         !matches!(self, Self::Xxh3 { secret: false, .. })

@@ -22,8 +22,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A kind is a folder that implements `Structure`, its arms in `kinds.rs`, and its ranges in
-//! `settings.rs`. Batching, snapshots and the file then work for it unchanged.
+//! A kind is a folder that implements `Structure`, its arms in `kinds.rs`, and its settings in
+//! `maybed-types`. Batching, snapshots and the file then work for it unchanged.
 
 #[cfg(not(target_endian = "little"))]
 compile_error!("lines go to files as they lie in memory, which must be little-endian");
@@ -61,6 +61,7 @@ pub use file::{Compressor, FileFormat, PlainFile};
 pub use file::{FORMAT_VERSION, FileError, FileHeader, MAX_NOTE_BYTES};
 pub use filter::{Change, Filter, NeedsKeys, Refusal, Summary};
 pub use layers::LayerSummary;
-pub use settings::{
-    Kind, Layout, MAX_CAPACITY, MAX_HASHES, MIN_PROB, Scheme, Settings, SettingsError, Shape,
+pub use maybed_types::{
+    KindSettings as Kind, Layout, MAX_CAPACITY, MAX_HASHES, MIN_PROB, Scheme, SettingsError, Shape,
 };
+pub use settings::{Defaults, Settings};

@@ -1,24 +1,18 @@
-//! What a caller chooses when creating a filter, and the valid range of each choice.
+//! A filter's settings, and their conversion from and to the options that a caller gives.
 //!
-//! These types are stored in files by position: add variants at the end and reorder nothing.
+//! [`Settings`] is stored in files by position: reorder nothing.
 
+use maybed_types::{
+    Family, Hash, MIN_PROB, OptionError, Options, Seed, SettingsError, check_capacity_and_prob,
+};
 use serde::{Deserialize, Serialize};
 
-use crate::{Hasher, bloom};
-
-/// The largest capacity. Bit counts for it still fit in 64 bits.
-pub const MAX_CAPACITY: u64 = 1_000_000_000_000_000;
-/// The lowest `prob`.
-pub const MIN_PROB: f64 = 1e-12;
-/// The most hashes of an explicit [`Shape`].
-pub const MAX_HASHES: u32 = 64;
-const MAX_SHAPE_BITS: u64 = 1 << 56;
-const MAX_SPAN_MS: u64 = 100 * 366 * 24 * 3_600_000;
+use crate::{Hasher, Kind, bloom};
 
 /// A filter's settings, fixed for its life.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
-    /// The structure.
+    /// The kind, with the settings that only it has.
     pub kind: Kind,
     /// The keys that it takes before it grows or is full.
     pub capacity: u64,
@@ -31,85 +25,62 @@ pub struct Settings {
     pub hasher: Hasher,
 }
 
-/// The structures on offer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Kind {
-    /// A Bloom filter.
-    Bloom {
-        /// Where a key's bits lie.
-        layout: Layout,
-        /// An explicit size, from which `prob` follows.
-        shape: Option<Shape>,
-    },
-    /// The compact filter with removal. Its fields are Redis's options, which are only reported.
-    Cuckoo {
-        /// `BUCKETSIZE`.
-        bucket_size: u8,
-        /// `MAXITERATIONS`.
-        max_iterations: u16,
-    },
-    /// A counting Bloom filter.
-    Counting {
-        /// What its counters hold.
-        scheme: Scheme,
-    },
-    /// A Bloom filter whose keys age out. Capacity counts keys per window.
-    Window {
-        /// A key is kept this long after its latest add, and forgotten by 1.25 times as long.
-        span_ms: u64,
-    },
-    /// A table of digests that may forget a key but has no false positives.
-    Recent,
-}
-
-/// Where a Bloom filter puts a key's bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Layout {
-    /// In a few cache lines.
-    Lines,
-    /// Anywhere.
-    Standard,
-    /// One in each of as many equal slices as there are hashes.
-    Partitioned,
-}
-
-/// The explicit size of a fixed Bloom filter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shape {
-    /// Bits in all. [`Layout::Lines`] rounds them up to whole lines.
-    pub bits: u64,
-    /// Bits that each key sets.
-    pub hashes: u32,
-}
-
-/// The counters of a counting Bloom filter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Scheme {
-    /// Sums of increments that the hash chooses.
-    Variable,
-    /// Counts.
-    Plain,
-    /// Counts beside sums of increments from a B_h sequence.
-    Bh,
-}
-
-/// A setting outside its range.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{option} must be {valid}")]
-pub struct SettingsError {
-    /// The option, as `create` names it.
-    pub option: &'static str,
-    /// What it may be.
-    pub valid: String,
+/// The values of the options that a caller leaves out, where they are the operator's choice.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Defaults {
+    /// The default `capacity`.
+    pub capacity: u64,
+    /// The default `prob`.
+    pub prob: f64,
 }
 
 impl Settings {
+    /// The checked settings that `options` ask for. `fill_secret` supplies random bytes, and is
+    /// called only for a secret seed. Options that are not settings, such as `ttl`, are not read.
+    pub fn from_options<E: From<OptionError>>(
+        options: &Options,
+        defaults: Defaults,
+        fill_secret: impl FnOnce(&mut [u8]) -> Result<(), E>,
+    ) -> Result<Settings, E> {
+        let kind = Kind::from_options(options)?;
+        let settings = Settings {
+            kind,
+            capacity: options.capacity.unwrap_or(defaults.capacity),
+            prob: options.prob.unwrap_or(defaults.prob),
+            growth: options.grow.unwrap_or(kind.default_growth()),
+            hasher: hasher(options, kind, fill_secret)?,
+        };
+        Ok(settings.checked().map_err(OptionError::from)?)
+    }
+
+    /// The inverse of [`Self::from_options`]. A secret seed shows as `Random`.
+    pub fn to_options(&self) -> Options {
+        let seed = match self.hasher {
+            Hasher::Xxh3 { seed, secret: false } => Seed::Fixed(seed),
+            Hasher::Xxh3 { secret: true, .. } | Hasher::SipHash { .. } => Seed::Random,
+        };
+        Options {
+            capacity: Some(self.capacity),
+            prob: Some(self.prob),
+            grow: Some(self.growth),
+            hash: Some(self.hasher.name()),
+            seed: Some(seed),
+            ..self.kind.to_options()
+        }
+    }
+
+    /// Which Redis commands serve the filter.
+    pub fn family(&self) -> Family {
+        self.kind.family()
+    }
+
     /// Checks every range, and derives `prob` from an explicit shape.
     pub fn checked(mut self) -> Result<Settings, SettingsError> {
         if let Kind::Bloom { layout, shape: Some(shape) } = self.kind {
             Self { prob: MIN_PROB, ..self }.check_ranges()?;
             self.prob = bloom::prob_of_shape(layout, shape, self.capacity).ok_or_else(|| {
-                invalid("bits", format!("more than {} for this capacity and hashes", shape.bits))
+                let valid = format!("more than {} for this capacity and hashes", shape.bits);
+                SettingsError::new("bits", valid)
             })?;
         }
         self.check_ranges()?;
@@ -119,38 +90,38 @@ impl Settings {
     /// The part of [`Self::checked`] that also applies to stored settings. A merge or a shrink may
     /// leave a `prob` that does not follow from the shape.
     pub fn check_ranges(&self) -> Result<(), SettingsError> {
-        in_range("capacity", self.capacity, 1, MAX_CAPACITY)?;
-        if !(MIN_PROB..1.0).contains(&self.prob) {
-            return Err(invalid("prob", format!("from {MIN_PROB:e} to below 1")));
+        check_capacity_and_prob(self.capacity, self.prob)?;
+        self.kind.check_ranges(self.growth)?;
+        let kind = self.kind.name();
+        if kind.needs_secret_hash() && !self.hasher.is_secret() {
+            return Err(SettingsError::new("seed", format!("secret for a {kind} filter")));
         }
-        match self.kind {
-            Kind::Bloom { shape: None, .. } => Ok(()),
-            Kind::Bloom { shape: Some(_), .. } if self.growth != 0 => {
-                Err(invalid("grow", "0 when bits and hashes are given"))
-            }
-            Kind::Bloom { shape: Some(shape), .. } => {
-                in_range("hashes", shape.hashes.into(), 1, MAX_HASHES.into())?;
-                in_range("bits", shape.bits, shape.hashes.into(), MAX_SHAPE_BITS)
-            }
-            Kind::Window { span_ms: 1..=MAX_SPAN_MS } => Ok(()),
-            Kind::Window { .. } => Err(invalid("window", "from 1 ms to 100 years")),
-            // Whoever knows the hash can make two keys with one digest, and so a wrong Yes.
-            Kind::Recent if !self.hasher.is_secret() => {
-                Err(invalid("seed", "secret for a recent filter"))
-            }
-            Kind::Cuckoo { .. } | Kind::Counting { .. } | Kind::Recent => Ok(()),
-        }
-    }
-}
-
-fn in_range(option: &'static str, value: u64, min: u64, max: u64) -> Result<(), SettingsError> {
-    if (min..=max).contains(&value) {
         Ok(())
-    } else {
-        Err(invalid(option, format!("from {min} to {max}")))
     }
 }
 
-fn invalid(option: &'static str, valid: impl Into<String>) -> SettingsError {
-    SettingsError { option, valid: valid.into() }
+fn hasher<E: From<OptionError>>(
+    options: &Options,
+    kind: Kind,
+    fill_secret: impl FnOnce(&mut [u8]) -> Result<(), E>,
+) -> Result<Hasher, E> {
+    let default = if kind.name().needs_secret_hash() { Hash::SipHash } else { Hash::Xxh3 };
+    match (options.hash.unwrap_or(default), options.seed) {
+        (Hash::Xxh3, None) => Ok(Hasher::Xxh3 { seed: 0, secret: false }),
+        (Hash::Xxh3, Some(Seed::Fixed(seed))) => Ok(Hasher::Xxh3 { seed, secret: false }),
+        (Hash::Xxh3, Some(Seed::Random)) => {
+            let mut seed = [0; 8];
+            fill_secret(&mut seed)?;
+            Ok(Hasher::Xxh3 { seed: u64::from_le_bytes(seed), secret: true })
+        }
+        (Hash::SipHash, None | Some(Seed::Random)) => {
+            let mut key = [0; 16];
+            fill_secret(&mut key)?;
+            Ok(Hasher::SipHash { key })
+        }
+        (Hash::SipHash, Some(Seed::Fixed(_))) => {
+            let valid = "random with hash=siphash, whose key is secret";
+            Err(OptionError::from(SettingsError::new("seed", valid)).into())
+        }
+    }
 }

@@ -1,5 +1,7 @@
 //! The errors that a server sends.
 
+use crate::OptionError;
+
 /// Why a request failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -33,6 +35,12 @@ impl Error {
     /// Appends the message with no byte that could end a line.
     pub(crate) fn write_message(&self, out: &mut Vec<u8>) {
         out.extend(self.message.bytes().map(|b| if b.is_ascii_control() { b' ' } else { b }));
+    }
+}
+
+impl From<OptionError> for Error {
+    fn from(error: OptionError) -> Self {
+        Self::bad_arguments(error.to_string())
     }
 }
 

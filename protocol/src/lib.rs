@@ -11,8 +11,6 @@ mod glob;
 mod info_fields;
 mod keys;
 mod name;
-mod option_words;
-mod options;
 mod reply;
 mod request;
 mod resp;
@@ -24,25 +22,19 @@ pub use decoder::{Decoder, Fatal, Frame};
 pub use error::{Error, ErrorCode};
 pub use form::Form;
 pub use glob::glob_matches;
-pub use keys::{Keys, Span};
-pub use name::escape_name;
-pub use option_words::{format_duration, parse_duration};
-pub use options::{Hash, Kind, Layout, Options, Scheme, Seed, SyncMode};
-pub use reply::{Answer, Answers, Counters, FilterInfo, ListRow, Reply, State, Ttl};
+pub use maybed_types::{
+    Counters, ExpiryConditions, Family, Hash, Keys, Kind, Layout, MAX_NAME_BYTES, MAX_PIECE_BYTES,
+    OptionError, Options, Scheme, Seed, Span, State, SyncMode, escape_name, format_duration,
+    parse_duration,
+};
+pub use reply::{Answer, Answers, FilterInfo, ListRow, Reply, Ttl};
 pub use request::{
-    AfterRefusal, Expiry, ExpiryConditions, Family, IfMissing, KeyOp, KeyRequest, Request, Scan,
-    Secret, WholeRequest,
+    AfterRefusal, Expiry, IfMissing, KeyOp, KeyRequest, Request, Scan, Secret, WholeRequest,
 };
 pub use which::{MAX_WHICH_ANSWERS, MAX_WHICH_KEYS, WhichRow};
-
-/// The longest name that a filter may have.
-pub const MAX_NAME_BYTES: usize = 1024;
 
 /// The most single-key commands that are decoded into one request.
 pub const MAX_COALESCED_COMMANDS: usize = 1024;
 
 /// The most commands between `MULTI` and `EXEC`.
 pub const MAX_TRANSACTION_COMMANDS: usize = 100_000;
-
-/// The most bytes of an export that one reply carries.
-pub const MAX_PIECE_BYTES: usize = 1 << 20;

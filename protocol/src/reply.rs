@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Error, Kind, SyncMode, WhichRow};
+use crate::{Counters, Error, Kind, State, SyncMode, WhichRow};
 
 /// The outcome of one request.
 #[derive(Clone, Debug, PartialEq)]
@@ -78,17 +78,6 @@ pub struct Ttl {
     pub at_unix_ms: u64,
 }
 
-/// Whether a filter's answers can be trusted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    /// They can.
-    Ready,
-    /// Keys are still missing, so every check answers Yes.
-    Loading,
-    /// Keys may have been lost, so key commands fail.
-    Damaged,
-}
-
 /// One line of `list`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ListRow {
@@ -102,23 +91,6 @@ pub struct ListRow {
     pub capacity: u64,
     /// How many keys it holds.
     pub size: u64,
-}
-
-/// What has happened to a filter since the server started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Counters {
-    /// Checks answered Yes.
-    pub check_hits: u64,
-    /// Checks answered No.
-    pub check_misses: u64,
-    /// Adds of new keys.
-    pub set_hits: u64,
-    /// Adds of keys that were present.
-    pub set_misses: u64,
-    /// Times it was read into memory.
-    pub page_ins: u64,
-    /// Times it was put out of memory.
-    pub page_outs: u64,
 }
 
 /// A filter's description.

@@ -1,6 +1,6 @@
 //! What a caller can ask, whichever protocol it speaks.
 
-use crate::{Keys, Options};
+use crate::{ExpiryConditions, Family, Keys, Options};
 
 /// One request. Names and keys borrow from the read buffer.
 #[derive(Clone, Debug, PartialEq)]
@@ -181,15 +181,6 @@ pub enum AfterRefusal {
     Continue,
 }
 
-/// The two types that Redis commands tell apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Family {
-    /// `BF.*`: the kinds without removal.
-    Bloom,
-    /// `CF.*`: the kinds with removal.
-    Cuckoo,
-}
-
 /// One step of an iteration over the filters' names.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scan<'a> {
@@ -210,17 +201,4 @@ pub enum Expiry {
     InMs(i64),
     /// At this many milliseconds since the Unix epoch.
     AtMs(i64),
-}
-
-/// What must hold for a new expiry to be set. No expiry counts as later than any.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ExpiryConditions {
-    /// The filter has no expiry.
-    pub unset: bool,
-    /// The filter has an expiry.
-    pub set: bool,
-    /// The new expiry is later than the present one.
-    pub later: bool,
-    /// The new expiry is earlier than the present one.
-    pub earlier: bool,
 }

@@ -28,7 +28,7 @@ mod store;
 pub use access::{Password, PasswordSource};
 pub use backup::Backup;
 pub use config::{Config, ConfigError, LogFormat, SETTINGS, Setting, Sources};
-pub use executor::{options_from_settings, settings_from_options};
+pub use executor::settings_from_options;
 pub use server::{Credentials, Server, ServerError};
 pub use storage::inspect::{Report, repair, verify};
 pub use storage::restore::restore;

@@ -4,7 +4,9 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use maybed_protocol::{Error, Hash, Kind, Layout, Options, Scheme, Seed, SyncMode, parse_duration};
+use maybed_protocol::{
+    Hash, Kind, Layout, OptionError, Options, Scheme, Seed, SyncMode, parse_duration,
+};
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Options of a new filter")]
@@ -107,7 +109,7 @@ pub fn parse_count(text: &str) -> Result<u64, &'static str> {
 /// Lists the words in help and completions.
 pub fn one_of<T>(words: &'static [&'static str]) -> impl TypedValueParser<Value = T>
 where
-    T: FromStr<Err = Error> + Clone + Send + Sync + 'static,
+    T: FromStr<Err = OptionError> + Clone + Send + Sync + 'static,
 {
     PossibleValuesParser::new(words).try_map(|word| word.parse::<T>())
 }

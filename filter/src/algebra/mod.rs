@@ -6,11 +6,13 @@
 mod ceiling;
 mod pile;
 
+use std::fmt::Display;
+
 pub(crate) use self::ceiling::{allot_shares, enough_prob, is_within_prob, too_full_to_fold};
 pub use self::pile::MAX_STACKED_LAYERS;
 pub(crate) use self::pile::{Mergeable, Pile};
 use crate::kinds::Body;
-use crate::{Budget, Filter, Hasher, Kind, Layout, NoMemory, Scheme, Settings, bloom, counting};
+use crate::{Budget, Filter, Hasher, Kind, NoMemory, Settings, bloom, counting};
 
 /// The union of Bloom filters, or of counting filters, with one hash, seed and layout or scheme.
 ///
@@ -154,7 +156,7 @@ pub(crate) fn refused(cause: impl Into<String>) -> AlgebraError {
 }
 
 pub(crate) fn wrong_kind(kind: Kind, kinds: &str, action: &str) -> AlgebraError {
-    let kind = kind_name(kind);
+    let kind = kind.name();
     refused(format!(
         "only {kinds} filters can be {action}, not kind={kind}; add the keys to one of those"
     ))
@@ -168,59 +170,27 @@ fn with_prob(settings: Settings, prob: Option<f64>) -> Result<Settings, AlgebraE
 
 /// Refuses filters that would put one key in unrelated places.
 fn check_alike(a: &Settings, b: &Settings) -> Result<(), AlgebraError> {
-    let differ = |setting: &str, a: &str, b: &str| {
-        Err(refused(format!(
-            "the filters differ in {setting} ({a} and {b}); create them with the same {setting}"
-        )))
-    };
     match (a.kind, b.kind) {
-        (a, b) if kind_name(a) != kind_name(b) => differ("kind", kind_name(a), kind_name(b)),
+        (a, b) if a.name() != b.name() => differ("kind", a.name(), b.name()),
         (Kind::Bloom { layout: a, .. }, Kind::Bloom { layout: b, .. }) if a != b => {
-            differ("layout", layout_name(a), layout_name(b))
+            differ("layout", a, b)
         }
         (Kind::Counting { scheme: a }, Kind::Counting { scheme: b }) if a != b => {
-            differ("scheme", scheme_name(a), scheme_name(b))
+            differ("scheme", a, b)
         }
         _ => Ok(()),
     }?;
     match (a.hasher, b.hasher) {
         (a, b) if a == b => Ok(()),
-        (a, b) if hash_name(a) != hash_name(b) => differ("hash", hash_name(a), hash_name(b)),
-        (a, b) => differ("seed", &shown_seed(a), &shown_seed(b)),
+        (a, b) if a.name() != b.name() => differ("hash", a.name(), b.name()),
+        (a, b) => differ("seed", shown_seed(a), shown_seed(b)),
     }
 }
 
-pub(crate) fn kind_name(kind: Kind) -> &'static str {
-    match kind {
-        Kind::Bloom { .. } => "bloom",
-        Kind::Cuckoo { .. } => "cuckoo",
-        Kind::Counting { .. } => "counting",
-        Kind::Window { .. } => "window",
-        Kind::Recent => "recent",
-    }
-}
-
-pub(crate) fn layout_name(layout: Layout) -> &'static str {
-    match layout {
-        Layout::Lines => "lines",
-        Layout::Standard => "standard",
-        Layout::Partitioned => "partitioned",
-    }
-}
-
-fn scheme_name(scheme: Scheme) -> &'static str {
-    match scheme {
-        Scheme::Variable => "variable",
-        Scheme::Plain => "plain",
-        Scheme::Bh => "bh",
-    }
-}
-
-fn hash_name(hasher: Hasher) -> &'static str {
-    match hasher {
-        Hasher::Xxh3 { .. } => "xxh3",
-        Hasher::SipHash { .. } => "siphash",
-    }
+fn differ<T: Display>(setting: &str, a: T, b: T) -> Result<(), AlgebraError> {
+    Err(refused(format!(
+        "the filters differ in {setting} ({a} and {b}); create them with the same {setting}"
+    )))
 }
 
 fn shown_seed(hasher: Hasher) -> String {

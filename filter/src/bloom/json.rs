@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 use super::geometry::Geometry;
 use super::layer::{Layer, LayerMetadata};
 use super::{BloomMetadata, Plan};
-use crate::algebra::{kind_name, layout_name};
 use crate::kinds::Body;
 use crate::lines::Lines;
 use crate::{Budget, FileError, Filter, Hasher, Kind, Layout, Settings, Shape};
@@ -73,7 +72,7 @@ impl Filter {
             return Err(JsonError::Unsuitable(cause.into()));
         }
         let (Body::Bloom(bloom), Kind::Bloom { layout, shape }) = (&self.body, kind) else {
-            let cause = format!("JSON holds only bloom filters, not kind={}", kind_name(kind));
+            let cause = format!("JSON holds only bloom filters, not kind={}", kind.name());
             return Err(JsonError::Unsuitable(cause));
         };
         if self.summary(0).bytes > MAX_FILTER_BYTES {
@@ -89,7 +88,7 @@ impl Filter {
             hash: hash.into(),
             seed: seed.to_string(),
             secret_seed: hasher.is_secret(),
-            layout: layout_name(layout).into(),
+            layout: layout.to_string(),
             capacity,
             prob,
             growth,
@@ -178,8 +177,7 @@ impl Document<'_> {
             SIPHASH => Hasher::SipHash { key: self.seed.parse::<u128>().ok()?.to_le_bytes() },
             _ => return None,
         };
-        let layouts = [Layout::Lines, Layout::Standard, Layout::Partitioned];
-        let layout = layouts.into_iter().find(|&layout| layout_name(layout) == self.layout)?;
+        let layout = *Layout::ALL.iter().find(|layout| layout.to_string() == self.layout)?;
         let Self { capacity, prob, growth, shape, .. } = *self;
         Some(Settings { kind: Kind::Bloom { layout, shape }, capacity, prob, growth, hasher })
     }

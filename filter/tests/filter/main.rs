@@ -11,6 +11,7 @@ mod file;
 mod formats;
 mod golden;
 mod limits;
+mod options;
 mod recent;
 mod removal;
 mod sizing;

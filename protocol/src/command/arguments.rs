@@ -72,7 +72,7 @@ impl<'a> Arguments<'a> {
     }
 
     pub(super) fn duration(&mut self) -> Result<Duration, Error> {
-        parse_duration(&String::from_utf8_lossy(self.next().unwrap_or_default()))
+        Ok(parse_duration(&String::from_utf8_lossy(self.next().unwrap_or_default()))?)
     }
 
     /// An optional last word, `OPTION=0` or `OPTION=1`.

@@ -1,4 +1,4 @@
-use maybed_protocol::{Decoder, Error, ErrorCode};
+use maybed_protocol::{Decoder, Error, ErrorCode, Kind, Options};
 
 use crate::harness::{Transcript, check_any_input};
 
@@ -121,4 +121,15 @@ fn a_last_error_is_in_the_protocol_of_the_first_byte() {
     assert_eq!(farewell(None), b"Client Error: busy\n");
     assert_eq!(farewell(Some(b'*')), b"-ERR busy\r\n");
     assert_eq!(farewell(Some(0xBF)), b"\xbf\x01\0\x10\0\0\x0b\0\0\0\x03\x0f\0\x04\0\0\0busy");
+}
+
+#[test]
+fn the_help_of_create_names_every_kind_and_option() {
+    let help = replies("help create\n");
+    assert!(help.contains(&format!("kind={}\n", Kind::WORDS.join("|"))), "{help}");
+    let unknown = "colour=red".parse::<Options>().unwrap_err().to_string();
+    let (_, options) = unknown.split_once("the options are ").unwrap();
+    for option in options.split(", ") {
+        assert!(help.contains(&format!("{option}=")), "{option} is not in {help}");
+    }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use maybed_protocol::{ErrorCode, Options, escape_name, glob_matches, parse_duration};
+use maybed_protocol::{Error, ErrorCode, Options, escape_name, glob_matches, parse_duration};
 
 #[test]
 fn only_names_that_text_cannot_carry_are_escaped() {
@@ -67,7 +67,7 @@ fn bad_options_are_refused_by_name() {
         "max_iterations=0",
         "colour=red",
     ] {
-        let error = word.parse::<Options>().unwrap_err();
+        let error = Error::from(word.parse::<Options>().unwrap_err());
         assert_eq!(error.code, ErrorCode::BadArguments);
         assert!(error.message.contains(word.split('=').next().unwrap()), "{error}");
     }

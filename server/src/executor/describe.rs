@@ -26,7 +26,7 @@ impl Executor<'_> {
         let options = options::options_of(&found.definition);
         let summary = found.summary;
         Ok(Reply::Info(Box::new(FilterInfo {
-            kind: options.kind.unwrap_or(Kind::Bloom),
+            kind: found.definition.settings.kind.name(),
             state: found.state,
             capacity: summary.capacity,
             size: summary.size,

@@ -16,7 +16,7 @@ use maybed_protocol::{Error, ExpiryConditions, Reply, Request};
 use tokio::sync::Semaphore;
 
 pub use self::names::names_of;
-pub use self::options::{options_from_settings, options_of, settings_from_options};
+pub use self::options::settings_from_options;
 pub use self::stalls::off_runtime;
 use crate::access::{Passwords, Role};
 use crate::config::Config;

@@ -62,7 +62,8 @@ impl Executor<'_> {
         let (config, now_ms) = (&self.shared.config, self.shared.store.clock.now_ms());
         self.with_claim(&[live, next], |claim| {
             claim.rebuild(live, next, |definition, size| {
-                options::new_filter(&options::inherit(options, definition, size), config, now_ms)
+                let options = options.inherit(&options::options_of(definition), size);
+                options::new_filter(&options, config, now_ms)
             })
         })
         .await

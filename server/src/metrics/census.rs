@@ -5,7 +5,6 @@ use std::cmp::Ordering;
 use maybed_filter::Summary;
 use maybed_protocol::{Kind, State};
 
-use crate::executor::options_of;
 use crate::storage::record::Name;
 use crate::store::Store;
 
@@ -35,7 +34,7 @@ impl Census {
                 let found = store.glance(&entry);
                 FilterRow {
                     name,
-                    kind: options_of(&found.definition).kind.unwrap_or(Kind::Bloom),
+                    kind: found.definition.settings.kind.name(),
                     state: found.state,
                     loaded: found.loaded,
                     prob: found.definition.settings.prob,

@@ -128,10 +128,7 @@ impl Entry {
     }
 
     pub fn family(&self) -> Family {
-        match self.definition.settings.kind {
-            Kind::Bloom { .. } | Kind::Window { .. } | Kind::Recent => Family::Bloom,
-            Kind::Cuckoo { .. } | Kind::Counting { .. } => Family::Cuckoo,
-        }
+        self.definition.settings.family()
     }
 
     /// Whether it only holds a name for a dump, which would replace any keys that it took.

@@ -88,7 +88,7 @@ fn file_info(path: &Path, format: Format) -> anyhow::Result<()> {
         ("bytes", Cell::bytes(summary.bytes)),
         ("layers", Cell::count(summary.layers.into())),
     ]);
-    let options = maybed_server::options_from_settings(filter.settings());
+    let options = filter.settings().to_options();
     let words = Options { capacity: None, ..options }.to_words();
     let settings = words.iter().filter_map(|word| word.split_once('='));
     fields.extend(settings.map(|(name, word)| field(name, word)));

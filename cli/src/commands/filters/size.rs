@@ -9,15 +9,8 @@ use maybed_server::{Config, settings_from_options};
 use crate::args::create_options::parse_count;
 use crate::output::{Cell, Format};
 
-/// Each kind, and how many times its first allocation it holds at capacity: a window filter has up
-/// to five generations.
-const KINDS: [(Kind, u64); 5] = [
-    (Kind::Bloom, 1),
-    (Kind::Cuckoo, 1),
-    (Kind::Counting, 1),
-    (Kind::Window, 5),
-    (Kind::Recent, 1),
-];
+/// A window filter at capacity has up to this many generations, each as large as its first.
+const WINDOW_GENERATIONS: u64 = 5;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,7 +33,7 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let config = Config::default();
     let mut rows = Vec::new();
-    for (kind, allocations) in KINDS {
+    for &kind in Kind::ALL {
         let options = Options {
             kind: Some(kind),
             capacity: Some(args.capacity),
@@ -49,6 +42,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             window: (kind == Kind::Window).then_some(Duration::from_hours(1)),
             ..Options::default()
         };
+        let allocations = if kind == Kind::Window { WINDOW_GENERATIONS } else { 1 };
         let bytes = first_bytes(&settings_from_options(&options, &config)?) * allocations;
         let bits_per_key = bytes as f64 * 8.0 / args.capacity as f64;
         let bits_per_key = Cell::new(format_args!("{bits_per_key:.1}"), bits_per_key);

@@ -5,7 +5,6 @@ use std::path::Path;
 use anyhow::{anyhow, ensure};
 use maybed_client::blocking::Client;
 use maybed_client::{ErrorCode, Options, State};
-use maybed_protocol::Kind;
 
 use super::Args;
 use crate::args::filter_name::FilterName;
@@ -14,9 +13,6 @@ use crate::commands::filters::rebuild;
 use crate::commands::keys::change::Tally;
 use crate::files::paths::is_stream;
 use crate::output;
-
-/// A tiny first layer would soon have many more on top of it.
-const MIN_CAPACITY: u64 = 1000;
 
 pub(super) struct Destination {
     /// As the user knows it.
@@ -112,7 +108,7 @@ impl Destination {
         // The client reconnects unseen, and a restart empties a filter that is only in memory.
         let info = filter.info()?;
         ensure!(
-            info.size >= tally.yes || matches!(info.kind, Kind::Window | Kind::Recent),
+            info.size >= tally.yes || info.kind.forgets_keys(),
             "{} lost keys during the load: it took {} and holds {}. Was it reset or made anew, or \
              did the server restart?\n{}",
             self.receiver,
@@ -142,12 +138,8 @@ fn is_regular(file: &Path) -> bool {
     if is_stream(file) { Path::new("/dev/stdin") } else { file }.is_file()
 }
 
-/// A filter that can grow gets a quarter more room than its keys need, so that the next add does
-/// not triple its memory.
+/// The options asked for, with a capacity that suits the expected keys unless one was given.
 pub fn sized(asked: &Options, expected: Option<u64>) -> Options {
-    let fitting = expected.map(|keys| match asked.bits.is_some() || asked.grow == Some(0) {
-        true => keys.max(1),
-        false => (keys + keys / 4).max(MIN_CAPACITY),
-    });
+    let fitting = expected.map(|keys| asked.capacity_for(keys));
     Options { capacity: asked.capacity.or(fitting), ..asked.clone() }
 }

@@ -1,0 +1,33 @@
+//! Durations as words: `90s`, `1h30m`.
+
+use std::time::Duration;
+
+use crate::{OptionError, SettingsError};
+
+/// Reads a duration from 1 ms to 100 years: `90s`, `1h30m`, or a bare number of seconds.
+pub fn parse_duration(word: &str) -> Result<Duration, OptionError> {
+    duration("the duration", word)
+}
+
+/// A duration as one word that [`parse_duration`] reads.
+pub fn format_duration(duration: Duration) -> String {
+    match duration.subsec_nanos() {
+        0 => format!("{}s", duration.as_secs()),
+        nanos if nanos.is_multiple_of(1_000_000) => format!("{}ms", duration.as_millis()),
+        _ => format!("{}ns", duration.as_nanos()),
+    }
+}
+
+pub(crate) fn duration(name: &'static str, word: &str) -> Result<Duration, OptionError> {
+    const LONGEST: Duration = Duration::from_hours(100 * 8766);
+    // Too short to spell out 2^64 seconds exactly, on which humantime panics.
+    const MAX_WORD_BYTES: usize = 24;
+    let duration = match word.parse() {
+        Ok(seconds) => Some(Duration::from_secs(seconds)),
+        Err(_) if word.len() > MAX_WORD_BYTES => None,
+        Err(_) => humantime::parse_duration(word).ok(),
+    };
+    duration.filter(|duration| (Duration::from_millis(1)..=LONGEST).contains(duration)).ok_or_else(
+        || SettingsError::new(name, "from 1ms to 100y, written like 90s, 15m, 1h30m or 7d").into(),
+    )
+}

@@ -1,0 +1,35 @@
+//! What every part of maybed agrees on: the kinds of filter and their options, with the range and
+//! the word of each, and a few plain types that pass between the protocols and the engine.
+//!
+//! ```
+//! use maybed_types::{Kind, Options};
+//!
+//! let options: Options = "kind=cuckoo capacity=1000".parse()?;
+//! assert_eq!((options.kind, options.capacity), (Some(Kind::Cuckoo), Some(1000)));
+//! # Ok::<(), maybed_types::OptionError>(())
+//! ```
+
+mod capacity;
+mod duration;
+mod error;
+mod keys;
+mod kind;
+mod kind_settings;
+mod name;
+mod option_words;
+mod options;
+mod status;
+mod words;
+
+pub use capacity::{MAX_CAPACITY, MIN_PROB, check_capacity_and_prob};
+pub use duration::{format_duration, parse_duration};
+pub use error::{OptionError, SettingsError};
+pub use keys::{Keys, Span};
+pub use kind::{Family, Kind};
+pub use kind_settings::{KindSettings, Layout, MAX_HASHES, Scheme, Shape};
+pub use name::{MAX_NAME_BYTES, escape_name, excerpt};
+pub use options::{Hash, Options, Seed, SyncMode};
+pub use status::{Counters, ExpiryConditions, State};
+
+/// The most bytes of an export that one reply carries.
+pub const MAX_PIECE_BYTES: usize = 1 << 20;

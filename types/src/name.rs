@@ -1,0 +1,49 @@
+//! The names of filters, which may be any bytes, as text that is safe to show.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+
+/// The longest name that a filter may have.
+pub const MAX_NAME_BYTES: usize = 1024;
+
+/// A name as one printable word. Spaces, controls and bytes that are not UTF-8 become `\xNN`, and
+/// the empty name becomes `""`. All other names are unchanged.
+pub fn escape_name(name: &[u8]) -> Cow<'_, str> {
+    match str::from_utf8(name) {
+        Ok("") => return Cow::Borrowed("\"\""),
+        Ok(text) if text.chars().all(is_plain) => return Cow::Borrowed(text),
+        _ => {}
+    }
+    let mut escaped = String::new();
+    for chunk in name.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            if is_plain(character) {
+                escaped.push(character);
+            } else {
+                push_hex(character.encode_utf8(&mut [0; 4]).as_bytes(), &mut escaped);
+            }
+        }
+        push_hex(chunk.invalid(), &mut escaped);
+    }
+    Cow::Owned(escaped)
+}
+
+/// The start of a caller's word, fit to be quoted in an error.
+pub fn excerpt(word: &[u8]) -> String {
+    const SHOWN_BYTES: usize = 64;
+    match word.split_at_checked(SHOWN_BYTES) {
+        Some((start, [_, ..])) => format!("{}...", escape_name(start)),
+        _ => escape_name(word).into_owned(),
+    }
+}
+
+fn is_plain(character: char) -> bool {
+    let reorders_text = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    !(character.is_control() || character.is_whitespace() || reorders_text)
+}
+
+fn push_hex(bytes: &[u8], text: &mut String) {
+    for byte in bytes {
+        let _ = write!(text, "\\x{byte:02x}");
+    }
+}

@@ -1,0 +1,133 @@
+//! Options as words: `kind=cuckoo`, `ttl=90s`.
+
+use std::fmt::{self, Display};
+use std::num::{NonZeroU8, NonZeroU16};
+use std::str::FromStr;
+
+use crate::duration::duration;
+use crate::{OptionError, Options, Seed, SettingsError, excerpt, format_duration};
+
+/// The options that an error lists. The two that only Redis clients set are left out.
+pub(crate) const OPTION_NAMES: &str = "capacity, prob, kind, grow, in_memory, sync, hash, seed, \
+    ttl, loading, layout, bits, hashes, scheme, window";
+
+impl Options {
+    /// Applies one `name=value` word. Names and values may be in any letter case.
+    pub fn set(&mut self, word: &str) -> Result<(), OptionError> {
+        let Some((name, value)) = word.split_once('=') else {
+            return Err(OptionError::NoValue(excerpt(word.as_bytes())));
+        };
+        match name.to_ascii_lowercase().as_str() {
+            "kind" => self.kind = Some(value.parse()?),
+            "capacity" => self.capacity = Some(number("capacity", value, "a whole number from 1")?),
+            "prob" => self.prob = Some(prob(value)?),
+            "grow" => self.grow = Some(number("grow", value, "a whole number from 0 to 65535")?),
+            "in_memory" => self.in_memory = Some(flag("in_memory", value)?),
+            "sync" => self.sync = Some(value.parse()?),
+            "hash" => self.hash = Some(value.parse()?),
+            "seed" => self.seed = Some(value.parse()?),
+            "ttl" => self.ttl = Some(duration("ttl", value)?),
+            "loading" => self.loading = Some(flag("loading", value)?),
+            "layout" => self.layout = Some(value.parse()?),
+            "bits" => self.bits = Some(number("bits", value, "a whole number from 1")?),
+            "hashes" => self.hashes = Some(number("hashes", value, "a whole number from 1")?),
+            "scheme" => self.scheme = Some(value.parse()?),
+            "window" => self.window = Some(duration("window", value)?),
+            "bucket_size" => {
+                self.bucket_size =
+                    Some(number::<NonZeroU8>("bucket_size", value, "from 1 to 255")?.get())
+            }
+            "max_iterations" => {
+                self.max_iterations =
+                    Some(number::<NonZeroU16>("max_iterations", value, "from 1 to 65535")?.get())
+            }
+            name => return Err(OptionError::Unknown(excerpt(name.as_bytes()))),
+        }
+        Ok(())
+    }
+
+    /// A `name=value` word for each option that is set.
+    pub fn to_words(&self) -> Vec<String> {
+        fn word(name: &str, value: Option<impl Display>) -> Option<String> {
+            value.map(|value| format!("{name}={value}"))
+        }
+        let words = [
+            word("kind", self.kind),
+            word("capacity", self.capacity),
+            word("prob", self.prob.map(|prob| format!("{prob:?}"))),
+            word("grow", self.grow),
+            word("in_memory", self.in_memory.map(u8::from)),
+            word("sync", self.sync),
+            word("hash", self.hash),
+            word("seed", self.seed),
+            word("ttl", self.ttl.map(format_duration)),
+            word("loading", self.loading.map(u8::from)),
+            word("layout", self.layout),
+            word("bits", self.bits),
+            word("hashes", self.hashes),
+            word("scheme", self.scheme),
+            word("window", self.window.map(format_duration)),
+            word("bucket_size", self.bucket_size),
+            word("max_iterations", self.max_iterations),
+        ];
+        words.into_iter().flatten().collect()
+    }
+}
+
+impl Display for Options {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.to_words().join(" "))
+    }
+}
+
+impl FromStr for Options {
+    type Err = OptionError;
+
+    /// Reads `name=value` words. A repeated option keeps its last value.
+    fn from_str(words: &str) -> Result<Self, OptionError> {
+        let mut options = Self::default();
+        words.split_ascii_whitespace().try_for_each(|word| options.set(word))?;
+        Ok(options)
+    }
+}
+
+impl Display for Seed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Fixed(seed) => seed.fmt(f),
+            Self::Random => f.pad("random"),
+        }
+    }
+}
+
+impl FromStr for Seed {
+    type Err = OptionError;
+
+    fn from_str(word: &str) -> Result<Self, OptionError> {
+        if word.eq_ignore_ascii_case("random") {
+            return Ok(Self::Random);
+        }
+        number("seed", word, "random or a whole number below 2^64").map(Self::Fixed)
+    }
+}
+
+fn prob(word: &str) -> Result<f64, OptionError> {
+    let prob = word.parse().ok().filter(|prob: &f64| prob.is_finite());
+    prob.ok_or_else(|| must_be("prob", "a number from 1e-12 to below 1"))
+}
+
+fn flag(name: &'static str, word: &str) -> Result<bool, OptionError> {
+    match word {
+        "0" => Ok(false),
+        "1" => Ok(true),
+        _ => Err(must_be(name, "0 or 1")),
+    }
+}
+
+fn number<T: FromStr>(name: &'static str, word: &str, valid: &str) -> Result<T, OptionError> {
+    word.parse().map_err(|_| must_be(name, valid))
+}
+
+fn must_be(name: &'static str, valid: &str) -> OptionError {
+    SettingsError::new(name, valid).into()
+}
