@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod files;
+mod help;
 mod input;
 mod output;
 
@@ -10,15 +11,12 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
-use maybed_client::blocking::Filter;
+use clap::error::ErrorKind;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
-use crate::args::connect;
-use crate::commands::filters::{describe, manage, rebuild, size};
-use crate::commands::keys::{change, check, dedupe, load};
-use crate::commands::moving::{self, migrate};
-use crate::commands::questions;
-use crate::commands::server::{inspect, serve, shell};
+use crate::args::{connect, unused};
+use crate::commands::server::{self, serve};
+use crate::commands::{filters, keys, moving, questions};
 
 /// A daemon that serves many named membership filters
 #[derive(Parser)]
@@ -30,64 +28,16 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Run the server
-    Serve(serve::Args),
-    /// Make a filter
-    Create(manage::CreateArgs),
-    /// Load files of keys into a new or an existing filter, or replace its keys
-    Load(load::Args),
-    /// Add keys
-    Add(change::Args),
-    /// Tell whether keys may be present
-    Check(check::Args),
-    /// Remove keys from a cuckoo or counting filter. Remove only keys that were added
-    Remove(change::Args),
-    /// Pass on only the lines that a filter has not seen
-    Dedupe(dedupe::Args),
-    /// List the filters and their health
-    List(describe::ListArgs),
-    /// Describe a filter
-    Info(describe::InfoArgs),
-    /// End a filter's loading state
-    Ready(manage::ReadyArgs),
-    /// Begin to rebuild a filter while it stays in use
-    Rebuild(rebuild::Args),
-    /// Replace a filter with its rebuild
-    Promote(manage::Target),
-    /// Empty a filter and keep its settings
-    Reset(manage::Target),
-    /// Rename a filter
-    Rename(manage::RenameArgs),
-    /// Drop a filter after a time
-    Expire(manage::ExpireArgs),
-    /// Cancel a filter's expiry
-    Persist(manage::Target),
-    /// Delete a filter and its files
-    Drop(manage::Target),
-    /// Write a snapshot of one filter, or of all
-    Flush(manage::FlushArgs),
-    /// Put a filter out of memory until it is next used
-    Close(manage::Target),
+    #[command(flatten)]
+    Keys(keys::Command),
+    #[command(flatten)]
+    Filters(filters::Command),
+    #[command(flatten)]
+    Server(server::Command),
     #[command(flatten)]
     Moving(moving::Command),
-    /// Show the server's counters and limits
-    Stats(describe::StatsArgs),
-    /// Succeed if the server answers
-    Ping(connect::Args),
-    /// Type commands of the text protocol, with history and completion
-    Shell(connect::Args),
     #[command(flatten)]
-    Question(questions::Command),
-    /// Show the memory that each kind of filter would need
-    Size(size::Args),
-    /// Copy the Bloom filters of a running RedisBloom
-    Migrate(migrate::Args),
-    /// Check every file of a data directory
-    Verify(inspect::Args),
-    /// Make a damaged data directory start again, marking the filters that may have lost keys
-    Repair(inspect::Args),
-    /// Measure the speed of servers, side by side
-    Bench(maybed_bench::Args),
+    Questions(questions::Command),
     /// Print a script that completes these commands in a shell
     Completions {
         /// The shell
@@ -97,39 +47,12 @@ enum Command {
 
 fn main() -> ExitCode {
     let arguments = command_first(serve::implied(std::env::args_os().collect()));
-    let result = match Cli::parse_from(arguments).command {
-        Command::Serve(args) => serve::run(args),
-        Command::Create(args) => manage::create(&args),
-        Command::Load(args) => load::run(&args),
-        Command::Add(args) => change::add(args),
-        Command::Check(args) => check::run(args),
-        Command::Remove(args) => change::remove(args),
-        Command::Dedupe(args) => dedupe::run(args),
-        Command::List(args) => describe::list(&args),
-        Command::Info(args) => describe::info(&args),
-        Command::Ready(args) => manage::ready(&args),
-        Command::Rebuild(args) => rebuild::rebuild(&args),
-        Command::Promote(target) => rebuild::promote(&target),
-        Command::Reset(target) => target.call(Filter::reset),
-        Command::Rename(args) => manage::rename(&args),
-        Command::Expire(args) => manage::expire(&args),
-        Command::Persist(target) => target.call(Filter::persist),
-        Command::Drop(target) => target.call(Filter::delete),
-        Command::Flush(args) => manage::flush(&args),
-        Command::Close(target) => target.call(Filter::close),
+    let result = match parse(arguments).unwrap_or_else(|error| error.exit()).command {
+        Command::Keys(command) => keys::run(command),
+        Command::Filters(command) => filters::run(&command),
+        Command::Server(command) => server::run(command),
         Command::Moving(command) => moving::run(&command),
-        Command::Stats(args) => describe::stats(&args),
-        Command::Ping(server) => manage::ping(&server),
-        Command::Shell(server) => shell::run(&server),
-        Command::Question(command) => questions::run(command),
-        Command::Size(args) => size::run(&args),
-        Command::Migrate(args) => migrate::run(&args),
-        Command::Verify(args) => inspect::verify(&args),
-        Command::Repair(args) => inspect::repair(&args),
-        Command::Bench(args) => {
-            serve::raise_file_limit();
-            maybed_bench::run(args)
-        }
+        Command::Questions(command) => questions::run(command),
         Command::Completions { shell } => print_completions(shell),
     };
     match result {
@@ -141,7 +64,19 @@ fn main() -> ExitCode {
     }
 }
 
-/// Lets `--server` and its like stand before the command. As global flags they would also be
+fn parse(arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
+    let mut root = help::with_groups(Cli::command());
+    let matches = root.try_get_matches_from_mut(arguments)?;
+    if let Some((name, given)) = matches.subcommand()
+        && let Some(command) = root.find_subcommand_mut(name)
+        && let Some(message) = unused::find(command, given)
+    {
+        return Err(command.error(ErrorKind::ArgumentConflict, message));
+    }
+    Cli::from_arg_matches(&matches)
+}
+
+/// Lets the flags of a connection stand before the command. As global flags they would also be
 /// offered by the commands that use no server.
 fn command_first(mut arguments: Vec<OsString>) -> Vec<OsString> {
     let mut index = 1;

@@ -59,7 +59,7 @@ impl Builder {
         Self { connect_timeout, ..self }
     }
 
-    /// How much the unanswered calls may take before further ones wait. The default is 32 MiB.
+    /// How much memory the unanswered calls may take before further ones wait. The default is 32 MiB.
     pub fn queue_bytes(self, queue_bytes: u32) -> Self {
         Self { queue_bytes: queue_bytes.clamp(1, 1 << 28), ..self }
     }
@@ -69,11 +69,17 @@ impl Builder {
         Self { lazy: true, ..self }
     }
 
-    /// Connects, on the present tokio runtime.
+    /// Connects, on the current tokio runtime.
     pub async fn connect(self) -> Result<Client> {
         let dialer = Dialer::new(&self)?;
         let link = if self.lazy { None } else { Some(dialer.dial().await?) };
         Ok(Client::new(Connection::spawn(dialer, link, self.queue_bytes), self.timeout))
+    }
+
+    /// Succeeds if a maybed server answers at the address, for a health check. It sends no password
+    /// and accepts any certificate, so it does not tell whether this client would be let in.
+    pub async fn probe(&self) -> Result<()> {
+        Dialer::probe(self).await
     }
 
     /// Connects, on a thread of the client's own.

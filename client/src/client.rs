@@ -5,15 +5,18 @@ use std::time::Duration;
 
 use bytes::BytesMut;
 use maybed_protocol::binary::CommandCall;
+use maybed_protocol::escape_name;
 
-use crate::connection::{Connection, Effect, Request};
-use crate::{Address, Builder, Error, ErrorCode, Filter, ListRow, Options, Reply, Result};
+use crate::connection::{Connection, Effect, Request, WaitLimits};
+use crate::{
+    Address, Builder, Error, ErrorCode, Filter, ListRow, Options, Reply, Result, ServerError, State,
+};
 
-/// A connection to a server that mends itself. Clones are cheap and share it.
+/// A connection to a server that reconnects by itself. Clones are cheap and share it.
 #[derive(Clone, Debug)]
 pub struct Client {
     connection: Arc<Connection>,
-    timeout: Duration,
+    limits: WaitLimits,
 }
 
 /// The server's counters and limits.
@@ -37,7 +40,15 @@ impl Client {
     /// A client on the same connection whose calls have another timeout.
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self { connection: self.connection.clone(), timeout }
+        Self { connection: self.connection.clone(), limits: WaitLimits { timeout, ..self.limits } }
+    }
+
+    /// A client on the same connection whose calls do not wait for a server that is down: they
+    /// fail as soon as an attempt to reconnect has failed.
+    #[must_use]
+    pub fn failing_fast(&self) -> Self {
+        let limits = WaitLimits { fails_fast: true, ..self.limits };
+        Self { connection: self.connection.clone(), limits }
     }
 
     /// The server's address.
@@ -62,13 +73,26 @@ impl Client {
     }
 
     /// Makes a filter unless one has that name, whose settings then stay as they are.
+    ///
+    /// With `loading=1`, a filter that exists must be loading, or the call fails with
+    /// [`ErrorCode::Exists`]: a ready one would deny the keys that the caller has yet to add.
     pub async fn open_or_create(
         &self,
         name: impl AsRef<[u8]>,
         options: &Options,
     ) -> Result<Filter> {
         match self.create(&name, options).await {
-            Err(error) if error.code() == Some(ErrorCode::Exists) => Ok(self.filter(name)),
+            Err(error) if error.code() == Some(ErrorCode::Exists) => {
+                let filter = self.filter(name);
+                if options.loading == Some(true) && filter.info().await?.state != State::Loading {
+                    let name = escape_name(filter.name());
+                    let message = format!(
+                        "{name} exists, and is not loading: use unready to put it into that state"
+                    );
+                    return Err(ServerError::new(ErrorCode::Exists, message).into());
+                }
+                Ok(filter)
+            }
             other => other,
         }
     }
@@ -99,6 +123,11 @@ impl Client {
         self.change(&[b"flush"]).await
     }
 
+    /// Lets unknown names read as missing again, after a repair that may have lost a filter.
+    pub async fn accept_loss(&self) -> Result<()> {
+        self.change(&[b"accept-loss"]).await
+    }
+
     /// Runs any command of the text protocol, given as words of any bytes. It is treated as a
     /// write, and so never repeated. A [`Reply::Error`] comes back as `Err`.
     pub async fn command(&self, words: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Reply> {
@@ -111,11 +140,11 @@ impl Client {
     }
 
     pub(crate) fn new(connection: Connection, timeout: Duration) -> Self {
-        Self { connection: Arc::new(connection), timeout }
+        Self { connection: Arc::new(connection), limits: WaitLimits { timeout, fails_fast: false } }
     }
 
     pub(crate) fn call(&self, request: Request) -> impl Future<Output = Result<Reply>> {
-        self.connection.call(request, self.timeout)
+        self.connection.call(request, self.limits)
     }
 
     pub(crate) fn limit_bytes(&self) -> usize {

@@ -64,7 +64,7 @@ impl From<OptionError> for Error {
 }
 
 impl Error {
-    /// More than a frame's length can say.
+    /// A request too long for the length field of a frame.
     pub(crate) const OVER_ANY_LIMIT: Self = Self::TooLarge { limit_bytes: u32::MAX as usize };
 
     /// The server's code for the cause, if it was the server that refused.

@@ -87,6 +87,11 @@ impl Filter {
         self.change("ready").await
     }
 
+    /// Puts the filter back into the loading state, as when it is known to lack keys.
+    pub async fn unready(&self) -> Result<()> {
+        self.change("unready").await
+    }
+
     /// Makes `next` in the loading state, and gives it every later add to this filter. Options
     /// that are left out follow this filter's.
     pub async fn rebuild(&self, next: impl AsRef<[u8]>, options: &Options) -> Result<Self> {
@@ -94,9 +99,15 @@ impl Filter {
         Ok(self.client.filter(next))
     }
 
-    /// Replaces the filter that this one was rebuilt from, and takes its name.
+    /// Replaces the filter that this one was rebuilt from, and takes its name. Fails with
+    /// [`Conflict`](crate::ErrorCode::Conflict) if this one was given under half of its keys.
     pub async fn promote(&self) -> Result<()> {
         self.change("promote").await
+    }
+
+    /// [`promote`](Self::promote), however few keys this filter was given.
+    pub async fn force_promote(&self) -> Result<()> {
+        self.client.change(&[b"promote", self.name(), b"force=1"]).await
     }
 
     /// Empties the filter and keeps its settings.
@@ -109,9 +120,16 @@ impl Filter {
         self.change("drop").await
     }
 
-    /// Renames the filter, dropping any that has the new name. Returns a handle for that name.
+    /// Renames the filter, and returns a handle for the new name. Fails with
+    /// [`Exists`](crate::ErrorCode::Exists) if that name is taken.
     pub async fn rename(&self, name: impl AsRef<[u8]>) -> Result<Self> {
         self.client.change(&[b"rename", self.name(), name.as_ref()]).await?;
+        Ok(self.client.filter(name))
+    }
+
+    /// [`rename`](Self::rename), but a filter that has the new name is dropped.
+    pub async fn rename_replacing(&self, name: impl AsRef<[u8]>) -> Result<Self> {
+        self.client.change(&[b"rename", self.name(), name.as_ref(), b"replace=1"]).await?;
         Ok(self.client.filter(name))
     }
 
@@ -130,7 +148,7 @@ impl Filter {
         self.change("flush").await
     }
 
-    /// Puts the filter out of the server's memory until it is next used.
+    /// Pages the filter out of the server's memory until it is next used.
     pub async fn close(&self) -> Result<()> {
         self.change("close").await
     }

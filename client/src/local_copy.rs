@@ -29,11 +29,11 @@ impl Filter {
         while let Some(piece) = export.next_piece().await? {
             file.extend(piece);
         }
-        let load = move || {
+        let decode = move || {
             let mut input = &file[..];
             FileHeader::read(&mut input)?.load(&mut input, &Budget::new(size_bytes))
         };
-        let filter = tokio::task::spawn_blocking(load).await.map_err(failed)?.map_err(failed)?;
+        let filter = tokio::task::spawn_blocking(decode).await.map_err(failed)?.map_err(failed)?;
         Ok(LocalCopy { filter, taken, taken_at })
     }
 }

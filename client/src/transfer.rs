@@ -7,7 +7,7 @@ use maybed_protocol::MAX_PIECE_BYTES;
 use crate::algebra::field;
 use crate::{Client, Error, Filter, Options, Reply, Result};
 
-/// Room for the words that go before a piece.
+/// The bytes kept free in a request for the words before its piece.
 const COMMAND_BYTES: usize = 128;
 
 /// The file of a filter as it was when the export began.
@@ -19,7 +19,7 @@ pub struct Export(Transfer);
 pub struct Import {
     transfer: Transfer,
     /// The server commits on the last byte, so a piece is sent only once more has followed it.
-    held: Vec<u8>,
+    unsent: Vec<u8>,
 }
 
 #[derive(Debug)]
@@ -49,12 +49,13 @@ impl Filter {
         rest.extend(options.to_words());
         let words = [b"import", self.name()].into_iter().chain(rest.iter().map(String::as_bytes));
         let reply = self.client().query(words.collect::<Vec<_>>()).await?;
-        Ok(Import { transfer: self.transfer(&reply, size_bytes)?, held: Vec::new() })
+        Ok(Import { transfer: self.transfer(&reply, size_bytes)?, unsent: Vec::new() })
     }
 
     fn transfer(&self, reply: &Reply, size_bytes: u64) -> Result<Transfer> {
         let id = field(reply, "transfer")?;
-        Ok(Transfer { client: self.client().clone(), id, size_bytes, offset: 0 })
+        // A transfer ends with its server, so there is no use in waiting for a restart.
+        Ok(Transfer { client: self.client().failing_fast(), id, size_bytes, offset: 0 })
     }
 }
 
@@ -89,15 +90,15 @@ impl Import {
         let limit_bytes = self.transfer.client.limit_bytes().saturating_sub(COMMAND_BYTES);
         let piece_bytes = limit_bytes.clamp(1, MAX_PIECE_BYTES);
         while !bytes.is_empty() {
-            if self.held.len() >= piece_bytes {
+            if self.unsent.len() >= piece_bytes {
                 self.send().await.map_err(|error| match error {
-                    // Only the last piece has an outcome.
+                    // Only the last piece can change a filter.
                     Error::OutcomeUnknown(cause) => *cause,
                     other => other,
                 })?;
             }
-            let (taken, rest) = bytes.split_at(bytes.len().min(piece_bytes - self.held.len()));
-            self.held.extend_from_slice(taken);
+            let (taken, rest) = bytes.split_at(bytes.len().min(piece_bytes - self.unsent.len()));
+            self.unsent.extend_from_slice(taken);
             bytes = rest;
         }
         Ok(())
@@ -112,15 +113,15 @@ impl Import {
     }
 
     fn missing_bytes(&self) -> u64 {
-        self.transfer.size_bytes - self.transfer.offset - self.held.len() as u64
+        self.transfer.size_bytes - self.transfer.offset - self.unsent.len() as u64
     }
 
     async fn send(&mut self) -> Result<()> {
         let Transfer { client, id, offset, .. } = &mut self.transfer;
         let at = offset.to_string();
-        client.change(&[b"import-write", id.as_bytes(), at.as_bytes(), &self.held]).await?;
-        *offset += self.held.len() as u64;
-        self.held.clear();
+        client.change(&[b"import-write", id.as_bytes(), at.as_bytes(), &self.unsent]).await?;
+        *offset += self.unsent.len() as u64;
+        self.unsent.clear();
         Ok(())
     }
 }

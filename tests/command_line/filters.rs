@@ -45,7 +45,7 @@ fn names_cannot_break_a_table() {
         table.lines().map(|row| row.split_whitespace().take(3).collect()).collect();
     assert_eq!(rows, [["NAME", "KIND", "STATE"], [r"a\x20b\x0a\x1b[2J", "bloom", "ready"]]);
     assert_eq!(server.run_json("list")[0]["name"], name);
-    for verb in ["rebuild", "promote"] {
+    for verb in ["rebuild --settle 0", "promote"] {
         succeed(server.command(verb).arg(name), "");
     }
     assert_eq!(server.run("list").lines().count(), 2);
@@ -84,4 +84,29 @@ fn completions_know_commands_and_values() {
         let script = succeed(&mut command(&format!("completions {shell}")), "");
         assert_mentions(&script, &["dedupe", "tls-ca", "partitioned"]);
     }
+}
+
+#[test]
+fn a_rename_drops_a_filter_only_when_told_to() {
+    let server = Server::start();
+    for words in ["create a", "create b", "add b bee"] {
+        server.run(words);
+    }
+    server.run_to_fail("rename a b", &["b exists", "--replace"]);
+    assert_eq!(server.run("check b bee"), "Yes\tbee\n");
+    server.run("rename a b --replace");
+    assert_eq!(server.run("check b bee"), "No\tbee\n");
+}
+
+#[test]
+fn unready_makes_every_check_yes_until_ready() {
+    let server = Server::start();
+    server.run("create f");
+    server.run_to_fail("create f --loading --if-missing", &["not loading", "maybed unready f"]);
+    server.run("unready f");
+    server.run("create f --loading --if-missing");
+    assert_eq!(server.run("check f a"), "Yes\ta\n");
+    server.run("ready f");
+    server.run("accept-loss");
+    assert_eq!(server.run("check f a"), "No\ta\n");
 }

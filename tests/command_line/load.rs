@@ -1,6 +1,7 @@
 //! `load` never leaves a filter that denies a key of its input.
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{Seek, SeekFrom, Write};
 use std::process::Child;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -64,7 +65,7 @@ fn a_bad_file_changes_nothing() {
 #[test]
 fn a_load_that_loses_its_server_leaves_the_filter_loading() {
     let mut server = Server::start();
-    let child = begin(&server, "load f - --timeout 1s", "f");
+    let child = begin(&server, "load f - --ready --timeout 1h", "f");
     server.stop(Stop::Kill);
     let finished = feed(child, &lines(100..200));
     assert_eq!(finished.code, Some(1));
@@ -82,8 +83,8 @@ fn a_load_that_loses_its_server_leaves_the_filter_loading() {
 #[test]
 fn an_interrupted_replacement_leaves_the_live_filter_and_can_be_resumed() {
     let server = Server::start();
-    succeed(&mut server.command("load f -"), &lines(1000..1100));
-    let mut child = begin(&server, "load f - --replace --ready", "f.next");
+    succeed(&mut server.command("load f --ready"), &lines(1000..1100));
+    let mut child = begin(&server, "load f - --replace --no-writers --ready", "f.next");
     let _open_input = child.stdin.take();
     kill_process(Pid::from_child(&child), Signal::INT).unwrap();
     let finished = feed(child, "");
@@ -92,7 +93,7 @@ fn an_interrupted_replacement_leaves_the_live_filter_and_can_be_resumed() {
     let mut connection = server.connect();
     connection.assert_holds("f", 1000..1100);
 
-    succeed(&mut server.command("load f - --replace --ready"), &lines(0..200));
+    succeed(&mut server.command("load f - --replace --ready --force"), &lines(0..200));
     assert_eq!([connection.hits("f", 0..200), connection.hits("f", 1000..1100)], [200, 0]);
     assert_eq!(connection.names(), ["f"]);
 }
@@ -101,16 +102,16 @@ fn an_interrupted_replacement_leaves_the_live_filter_and_can_be_resumed() {
 fn a_rebuild_in_two_steps_keeps_the_keys_added_after_the_dump() {
     let server = Server::start();
     let mut connection = server.connect();
-    succeed(&mut server.command("load f -"), &lines(0..100));
-    server.run("rebuild f --capacity 5000 --prob 1e-6");
+    succeed(&mut server.command("load f --ready"), &lines(0..100));
+    server.run("rebuild f --settle 0 --capacity 5000 --prob 1e-6");
     server.run_to_fail("rebuild f", &["already", "f.next"]);
-    server.write_file("dump", lines(50..100));
+    server.write_file("dump", lines(20..100));
     connection.add("f", 100..150);
     server.run_to_fail("load f dump --replace --prob 0.1", &["f.next", "prob=0.1"]);
     server.run("load f dump --replace --loading");
     connection.assert_holds("f", 0..150);
     server.run("promote f");
-    assert_eq!([connection.hits("f", 0..50), connection.hits("f", 50..150)], [0, 100]);
+    assert_eq!([connection.hits("f", 0..20), connection.hits("f", 20..150)], [0, 130]);
     assert_eq!(connection.info("f", "capacity"), "5000");
 }
 
@@ -118,34 +119,39 @@ fn a_rebuild_in_two_steps_keeps_the_keys_added_after_the_dump() {
 fn a_replacement_in_one_step_holds_just_the_dump() {
     let server = Server::start();
     let mut connection = server.connect();
-    succeed(&mut server.command("load f -"), &lines(0..100));
-    server.write_file("dump", lines(50..100));
-    server.run("load f dump --replace");
+    succeed(&mut server.command("load f --ready"), &lines(0..100));
+    server.write_file("dump", lines(20..100));
+    for words in ["load f dump --replace", "load f dump --replace --loading"] {
+        server.run_to_fail(words, &["--no-writers", "--exec", "maybed rebuild f"]);
+    }
     assert_eq!(connection.names(), ["f"]);
-    assert_eq!([connection.hits("f", 0..50), connection.hits("f", 50..100)], [0, 50]);
+    connection.assert_holds("f", 0..100);
+    server.run("load f dump --replace --no-writers");
+    assert_eq!(connection.names(), ["f"]);
+    assert_eq!([connection.hits("f", 0..20), connection.hits("f", 20..100)], [0, 80]);
 }
 
 #[test]
 fn a_pipe_that_may_have_been_cut_short_replaces_nothing() {
     let server = Server::start();
     let mut connection = server.connect();
-    succeed(&mut server.command("load f -"), &lines(0..100));
-    server.run("rebuild f");
+    succeed(&mut server.command("load f --ready"), &lines(0..100));
+    server.run("rebuild f --settle 0");
     for words in ["load f - --replace", "load f /dev/stdin --replace"] {
         fail(&mut server.command(words), &lines(0..10), &["pipe", "--loading", "--ready"]);
     }
     connection.assert_holds("f", 0..100);
 
-    server.write_file("dump", lines(50..100));
-    let dump = std::fs::File::open(server.folder().join("dump")).unwrap();
+    server.write_file("dump", lines(20..100));
+    let dump = File::open(server.folder().join("dump")).unwrap();
     succeed(server.command("load f - --replace").stdin(dump), "");
-    assert_eq!([connection.hits("f", 0..50), connection.hits("f", 50..100)], [0, 50]);
+    assert_eq!([connection.hits("f", 0..20), connection.hits("f", 20..100)], [0, 80]);
 }
 
 #[test]
 fn a_filter_that_lost_keys_during_the_load_stays_loading() {
     let server = Server::start();
-    let child = begin(&server, "load f -", "f");
+    let child = begin(&server, "load f --ready", "f");
     server.run("reset f");
     let finished = feed(child, &lines(100..200));
     assert_eq!(finished.code, Some(1));
@@ -164,17 +170,22 @@ fn a_filter_that_lost_keys_during_the_load_stays_loading() {
 }
 
 #[test]
-fn an_empty_dump_replaces_nothing() {
+fn an_empty_dump_makes_nothing_ready() {
     let server = Server::start();
     server.write_file("empty", "");
-    server.run("load f empty");
+    server.run_to_fail("load f empty", &["no keys", "--force"]);
+    assert_eq!(server.connect().info("f", "state"), "loading");
+    server.run("load f empty --ready --force");
     server.run("add f a");
-    server.run_to_fail("load f empty --replace", &["no keys", "maybed promote f"]);
+    server.run_to_fail("load f empty --replace --no-writers", &["no keys", "--force"]);
     assert_eq!(server.run("check f a b"), "Yes\ta\nNo\tb\n");
     server.run("rebuild f --cancel");
     assert_eq!(server.connect().names(), ["f"]);
-    fail(&mut server.command("load g -"), "", &["no keys", "maybed ready g"]);
+    fail(&mut server.command("load g --ready"), "", &["no keys", "--force"]);
     assert_eq!(server.connect().info("g", "state"), "loading");
+    server.run_to_fail("build f.mbf --from empty", &["no keys", "--force"]);
+    assert!(!server.folder().join("f.mbf").exists());
+    server.run("build f.mbf --from empty --force");
 }
 
 #[test]
@@ -184,4 +195,48 @@ fn a_filter_that_fills_up_stays_loading() {
     server.run_to_fail("load f keys --capacity 100 --grow 0", &["full", "still loading"]);
     server.connect().assert_holds("f", 0..5000);
     server.run("load fitting keys --grow 0");
+}
+
+#[test]
+fn a_pipe_makes_a_new_filter_only_with_a_flag_for_its_end() {
+    let server = Server::start();
+    for words in ["load f", "load f -", "load f /dev/stdin"] {
+        fail(&mut server.command(words), "a\n", &["pipe", "--exec", "--loading", "--ready"]);
+    }
+    assert!(server.connect().names().is_empty());
+    succeed(&mut server.command("load f --loading"), "a\n");
+    succeed(&mut server.command("load g --ready"), "a\n");
+    assert_eq!(["f", "g"].map(|name| server.connect().info(name, "state")), ["loading", "ready"]);
+}
+
+#[test]
+fn a_redirected_file_is_counted_checked_and_read_from_where_the_script_left_it() {
+    let server = Server::start();
+    server.write_file("keys", format!("title\n{}", lines(0..4000)));
+    let mut keys = File::open(server.folder().join("keys")).unwrap();
+    keys.seek(SeekFrom::Start(6)).unwrap();
+    succeed(server.command("load f --prob 1e-9").stdin(keys), "");
+    let info = server.run_json("info f");
+    assert_eq!(
+        json!([info["state"], info["capacity"], info["size"]]),
+        json!(["ready", 5000, 4000])
+    );
+    assert_eq!(server.run("check f title"), "No\ttitle\n");
+
+    server.write_file("table", "id,name\n1,a\n2,b\n3\n");
+    let table = File::open(server.folder().join("table")).unwrap();
+    fail(server.command("load g --column id").stdin(table), "", &["standard input", "line 4"]);
+    assert_eq!(server.connect().names(), ["f"]);
+}
+
+#[test]
+fn a_terminal_is_not_waited_on() {
+    let server = Server::start();
+    server.run("create f");
+    let terminal = File::options().read(true).write(true).open("/dev/ptmx").unwrap();
+    let mut child = server.command("load f").stdin(terminal).spawn().unwrap();
+    wait_until("the load gives up", || child.try_wait().unwrap().is_some());
+    let finished = feed(child, "");
+    assert_eq!(finished.code, Some(1));
+    assert_mentions(&finished.stderr, &["no keys are given", "--exec"]);
 }

@@ -1,8 +1,12 @@
 //! The operator's commands.
 
 mod access;
+mod backup;
+mod exec;
 mod filters;
+mod flags;
 mod keys;
 mod load;
 mod moving;
 mod offline;
+mod proxy;

@@ -1,4 +1,4 @@
-//! Exports, imports and backups.
+//! Exports and imports.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
@@ -6,10 +6,10 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use crate::harness::{Server, Stop, assert_mentions, fail, feed, lines, succeed};
 
 /// A server with the filter `f`, which holds the first half of the file `keys`.
-fn with_filter(options: &str) -> Server {
+pub fn with_filter(options: &str) -> Server {
     let server = Server::start();
     server.write_file("keys", lines(0..2000));
-    succeed(&mut server.command(&format!("load f - {options}")), &lines(0..1000));
+    succeed(&mut server.command(&format!("load f --ready {options}")), &lines(0..1000));
     server
 }
 
@@ -20,7 +20,7 @@ impl Server {
 
     /// Expects success, and returns what was said on standard error.
     #[track_caller]
-    fn remarks(&self, words: &str) -> String {
+    pub(super) fn remarks(&self, words: &str) -> String {
         let mut command = self.command(words);
         let finished = feed(command.env("XDG_STATE_HOME", self.folder()).spawn().unwrap(), "");
         assert_eq!(finished.code, Some(0), "{finished:?}");
@@ -196,47 +196,6 @@ fn a_deniable_export_has_the_rate_and_keeps_its_noise() {
 }
 
 #[test]
-fn a_server_starts_on_a_backup_whose_filters_are_loading_until_made_ready() {
-    let server = with_filter("--capacity 300 --ttl 1h");
-    server.run("load c keys --kind cuckoo");
-    server.run("create half --loading");
-    let mut restored = Server::unstarted(&[]);
-    let backup = format!("backup {}", restored.data_dir().display());
-    assert_mentions(&server.remarks(&backup), &["half is loading"]);
-    server.run_to_fail(&backup, &["not empty"]);
-
-    restored.launch();
-    assert_eq!(restored.run("check f never"), "Yes\tnever\n");
-    restored.run("rebuild c");
-    assert_eq!(restored.run("ready --all"), "c\nf\n");
-    restored.run_to_fail("check half anything", &["damaged"]);
-    for words in ["check f --file -", "check c --file -"] {
-        let answers = |server: &Server| succeed(&mut server.command(words), &lines(0..3000));
-        assert_eq!(answers(&restored), answers(&server));
-    }
-    assert!(restored.run("info f").contains("ttl"));
-}
-
-#[test]
-fn a_backup_names_in_memory_filters_and_saves_none_of_their_keys() {
-    let server = with_filter("--in-memory");
-    server.run("create half --loading --in-memory");
-    let mut restored = Server::unstarted(&[]);
-    let remarks = server.remarks(&format!("backup {}", restored.data_dir().display()));
-    assert_mentions(&remarks, &["f has in_memory=1", "none of its keys"]);
-    assert!(restored.snapshot_files().is_empty());
-    assert_mentions(&server.run("backup counted"), &["1 filter, which"]);
-
-    restored.launch();
-    assert_eq!(restored.run("check f never"), "Yes\tnever\n");
-    restored.run_to_fail("check half anything", &["damaged"]);
-    for words in ["reset half", "add half secret", "add f secret", "flush"] {
-        restored.run(words);
-    }
-    assert!(restored.snapshot_files().is_empty());
-}
-
-#[test]
 fn a_file_named_json_gets_no_binary_format() {
     let server = with_filter("--capacity 2000");
     server.run("export f plain");
@@ -246,4 +205,22 @@ fn a_file_named_json_gets_no_binary_format() {
         }
     }
     assert!(!server.folder().join("x.json").exists());
+}
+
+#[test]
+fn a_command_fails_at_once_when_its_server_dies() {
+    let server = with_filter("--capacity 1e6");
+    for (words, last_request) in [
+        ("export f file", "export-read"),
+        ("export f file", "export f"),
+        ("backup copy", "export-read"),
+        ("list", "info f"),
+        ("check f --file keys", "f "),
+    ] {
+        let words = format!("{words} --timeout 1h");
+        let finished = super::proxy::run(&server, &words, |it| !it.starts_with(last_request));
+        assert_eq!(finished.code, Some(1), "{words}");
+        assert_mentions(&finished.stderr, &["cannot connect"]);
+    }
+    assert!(!server.folder().join("file").exists() && !server.has_leftovers());
 }

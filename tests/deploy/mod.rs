@@ -5,7 +5,7 @@ use std::os::unix::net::UnixDatagram;
 
 use maybed_server::{Config, SETTINGS, Sources};
 
-use crate::harness::{PATIENCE, Server, Stop};
+use crate::harness::{PATIENCE, Server, Stop, fail, succeed};
 
 /// Each setting's line in the sample, as it is once it is uncommented.
 fn sample_lines() -> impl Iterator<Item = &'static str> {
@@ -90,4 +90,42 @@ fn systemd_hears_of_readiness_and_of_stopping() {
     assert_eq!(next_message(), "READY=1\n");
     server.stop(Stop::Terminate);
     assert_eq!(next_message(), "STOPPING=1\n");
+}
+
+#[test]
+fn the_health_check_passes_between_a_renewal_and_the_reload() {
+    let dockerfile = include_str!("../../deploy/Dockerfile");
+    assert!(dockerfile.contains(r#"CMD ["maybed", "ping"]"#));
+    let mut server = Server::unstarted(&[]);
+    let renew_certificate = |server: &Server| {
+        let new = rcgen::generate_simple_self_signed(["example.test".to_owned()]).unwrap();
+        server.write_file("cert.pem", new.cert.pem());
+        server.write_file("key.pem", new.signing_key.serialize_pem());
+    };
+    renew_certificate(&server);
+    server.write_file("password", "first");
+    server.variables = vec![
+        ("MAYBED_TLS_CERT", "cert.pem".into()),
+        ("MAYBED_TLS_KEY", "key.pem".into()),
+        ("MAYBED_PASSWORD_FILE", "password".into()),
+    ];
+    server.launch();
+    let [mut ping, mut list] = ["ping", "list"].map(|words| {
+        let mut command = server.command(words);
+        command.env_remove("MAYBED_SERVER").env("MAYBED_LISTEN", server.address().to_string());
+        command.envs(server.variables.clone());
+        command
+    });
+
+    server.write_file("password", "second");
+    assert_eq!(succeed(&mut ping, ""), "Pong\n");
+    renew_certificate(&server);
+    assert_eq!(succeed(&mut ping, ""), "Pong\n");
+    fail(&mut list, "", &["certificate"]);
+    server.write_file("cert.pem", "");
+    assert_eq!(succeed(&mut ping, ""), "Pong\n");
+
+    renew_certificate(&server);
+    server.signal(rustix::process::Signal::STOP);
+    fail(ping.args(["--timeout", "100ms"]), "", &["cannot connect"]);
 }

@@ -43,10 +43,11 @@ pub struct Args {
 }
 
 impl Args {
+    /// Connects. The client's calls fail at once when the server is gone, not at their timeout.
     pub fn connect(&self) -> anyhow::Result<Client> {
         let (mut builder, password) = match &self.server {
             Some(address) => (maybed_client::Client::builder(address), password_variable()?),
-            None => local_server()?,
+            None => local_server(&local_config()?),
         };
         let password = self.password_file.clone().map(PasswordSource::File).or(password);
         if let Some(source) = &password {
@@ -55,26 +56,48 @@ impl Args {
         if let Some(file) = &self.tls_ca {
             builder = builder.tls_ca(file);
         }
-        let builder = builder.connect_timeout(self.timeout.min(MAX_CONNECT_TIMEOUT));
-        builder.timeout(self.timeout).connect_blocking().map_err(|error| match error.code() {
+        let outcome = self.with_timeouts(builder).connect_blocking();
+        outcome.map(|client| client.failing_fast()).map_err(|error| match error.code() {
             Some(ErrorCode::Unauthenticated) if password.is_none() => {
                 anyhow!("the server wants a password: set MAYBED_PASSWORD, or give --password-file")
             }
             _ => error.into(),
         })
     }
+
+    /// Whether the local server answers, and `error` from [`connect`](Self::connect) can come from
+    /// a renewed certificate or password file. The server keeps the old ones until SIGHUP.
+    pub fn awaits_reload(&self, error: &anyhow::Error) -> anyhow::Result<bool> {
+        if self.server.is_some() || self.password_file.is_some() || self.tls_ca.is_some() {
+            return Ok(false);
+        }
+        let config = local_config()?;
+        let (builder, password) = local_server(&config);
+        let is_refusal = error.downcast_ref().and_then(maybed_client::Error::code).is_some();
+        let may_be_renewed = matches!(password, Some(PasswordSource::File(_)))
+            || (config.tls_cert.is_some() && !is_refusal);
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(may_be_renewed && runtime.block_on(self.with_timeouts(builder).probe()).is_ok())
+    }
+
+    fn with_timeouts(&self, builder: Builder) -> Builder {
+        builder.timeout(self.timeout).connect_timeout(self.timeout.min(MAX_CONNECT_TIMEOUT))
+    }
 }
 
-/// The server that this environment's variables would start, so that commands in its container,
-/// the health check among them, need no settings of their own.
-fn local_server() -> anyhow::Result<(Builder, Option<PasswordSource>)> {
-    let config = Config::load(&Sources { variables: variables(), ..Sources::default() })?;
+/// The settings that a server would get from this environment's variables. With them, commands in
+/// a server's container need no settings of their own.
+fn local_config() -> anyhow::Result<Config> {
+    Ok(Config::load(&Sources { variables: variables(), ..Sources::default() })?)
+}
+
+fn local_server(config: &Config) -> (Builder, Option<PasswordSource>) {
     let address = reachable(config.listen);
-    let builder = match config.tls_cert {
+    let builder = match &config.tls_cert {
         Some(own) => maybed_client::Client::builder(format!("tls://{address}")).tls_ca(own),
         None => maybed_client::Client::builder(address),
     };
-    Ok((builder, config.password.or(config.read_only_password)))
+    (builder, config.password.as_ref().or(config.read_only_password.as_ref()).cloned())
 }
 
 /// The process's environment, as the server's settings take it.

@@ -9,6 +9,7 @@ use maybed_client::Batch;
 use maybed_client::blocking::Client;
 
 use crate::input::key_file::{self, KeyReader};
+use crate::input::key_source;
 
 const MAX_BATCH_BYTES: usize = 512 << 10;
 const MAX_BATCH_KEYS: usize = 32 << 10;
@@ -62,7 +63,7 @@ impl Strings {
     }
 }
 
-/// Some neighbouring keys of one file.
+/// Consecutive keys of one file.
 #[derive(Default)]
 pub struct KeyBatch {
     pub keys: Strings,
@@ -87,13 +88,17 @@ impl Batches {
         Self { arguments: Vec::new(), files, reading, reader: None, keeps_lines: false }
     }
 
+    pub fn of_reader(reader: KeyReader) -> Self {
+        Self { reader: Some(reader), ..Self::of_files(Vec::new(), key_file::Args::default()) }
+    }
+
     pub fn with_lines(self) -> Self {
         Self { keeps_lines: true, ..self }
     }
 
     /// Makes a call for each batch and hands on the answers in order. Reading, the server's work
     /// and `take` overlap, and the server may see the batches in another order.
-    pub fn overlap(
+    pub fn pipeline(
         self,
         client: &Client,
         call: impl Fn(&Strings) -> Batch + Send + 'static,
@@ -101,7 +106,7 @@ impl Batches {
     ) -> anyhow::Result<()> {
         let (started, in_flight) = mpsc::sync_channel(MAX_BATCHES_IN_FLIGHT);
         let runtime = client.runtime().clone();
-        // Not scoped: after a failure it may be stuck on a pipe.
+        // The thread is not scoped, because after a failure it may be blocked on a pipe.
         let reader = thread::Builder::new().name("reader".to_owned()).spawn(move || {
             for batch in self {
                 let keys = batch?.keys;
@@ -125,7 +130,7 @@ impl Batches {
                 Some(reader) => reader,
                 None => {
                     let Some(file) = self.files.next() else { return Ok(None) };
-                    let reader = KeyReader::open(&file, &self.reading)?;
+                    let reader = key_source::open(&file, &self.reading)?;
                     batch.header = reader.header().map(<[u8]>::to_vec);
                     reader
                 }

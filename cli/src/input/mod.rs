@@ -2,3 +2,4 @@
 
 pub mod key_file;
 pub mod key_input;
+pub mod key_source;

@@ -27,7 +27,9 @@ impl Filter {
         fn info() -> FilterInfo;
         fn ttl() -> Option<Ttl>;
         fn ready() -> ();
+        fn unready() -> ();
         fn promote() -> ();
+        fn force_promote() -> ();
         fn reset() -> ();
         fn delete() -> ();
         fn expire(after: Duration) -> ();
@@ -53,6 +55,11 @@ impl Filter {
     /// Waits for [`crate::Filter::rename`].
     pub fn rename(&self, name: impl AsRef<[u8]>) -> Result<Self> {
         Ok(Self::new(self.thread.block_on(self.inner.rename(name))?, &self.thread))
+    }
+
+    /// Waits for [`crate::Filter::rename_replacing`].
+    pub fn rename_replacing(&self, name: impl AsRef<[u8]>) -> Result<Self> {
+        Ok(Self::new(self.thread.block_on(self.inner.rename_replacing(name))?, &self.thread))
     }
 
     /// The filter's name.

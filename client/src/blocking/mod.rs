@@ -50,6 +50,12 @@ impl Client {
         Self { inner: self.inner.with_timeout(timeout), thread: self.thread.clone() }
     }
 
+    /// See [`crate::Client::failing_fast`].
+    #[must_use]
+    pub fn failing_fast(&self) -> Self {
+        Self { inner: self.inner.failing_fast(), thread: self.thread.clone() }
+    }
+
     /// A handle for the filter of that name. The server is not asked whether it exists.
     pub fn filter(&self, name: impl AsRef<[u8]>) -> Filter {
         Filter::new(self.inner.filter(name), &self.thread)
@@ -72,6 +78,7 @@ impl Client {
         fn stats() -> Stats;
         fn ping() -> ();
         fn flush() -> ();
+        fn accept_loss() -> ();
         fn command(words: impl IntoIterator<Item: AsRef<[u8]>>) -> Reply;
         fn query(words: impl IntoIterator<Item: AsRef<[u8]>>) -> Reply;
     }
@@ -98,7 +105,7 @@ impl Client {
     }
 }
 
-/// It runs between calls too, so that a lost connection is replaced before a write needs it.
+/// The client's runtime. It runs between calls too, so that a lost connection is replaced before a write needs it.
 #[derive(Debug)]
 struct Thread {
     handle: Handle,

@@ -10,9 +10,9 @@ use tokio::time::Instant;
 use super::{Effect, MAX_TIMEOUT, Request};
 use crate::{Error, Reply, Result};
 
-/// How often a read is sent, lest one that ends connections do so until its deadline.
+/// How often a read is sent. A read that makes the server hang up would otherwise go on doing so.
 const MAX_SENDS: u8 = 3;
-/// How much is gathered for one write. The calls beyond it are still known to be unsent.
+/// The size of one socket write. Calls beyond it stay unsent, so a disconnect cannot fail them.
 const WRITE_BYTES: usize = 256 << 10;
 
 pub(super) struct Call {
@@ -20,18 +20,20 @@ pub(super) struct Call {
     deadline: Instant,
     /// `None` once the caller has its outcome.
     caller: Option<oneshot::Sender<Result<Reply>>>,
+    fails_fast: bool,
     sends: u8,
-    _room: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Call {
     pub fn new(
         request: Request,
         deadline: Instant,
+        fails_fast: bool,
         caller: oneshot::Sender<Result<Reply>>,
-        room: OwnedSemaphorePermit,
+        permit: OwnedSemaphorePermit,
     ) -> Self {
-        Self { request, deadline, caller: Some(caller), sends: 0, _room: room }
+        Self { request, deadline, caller: Some(caller), fails_fast, sends: 0, _permit: permit }
     }
 
     fn finish(&mut self, outcome: Result<Reply>) {
@@ -48,7 +50,7 @@ impl Call {
         self.caller.as_ref().is_some_and(|caller| !caller.is_closed())
     }
 
-    fn fits(&self, reply: &Reply) -> bool {
+    fn matches_reply(&self, reply: &Reply) -> bool {
         match (self.request.keys, reply) {
             (None, _) | (_, Reply::Error(_)) => true,
             (Some(keys), Reply::Answers(answers)) if answers.refusal.is_some() => {
@@ -93,7 +95,7 @@ impl Calls {
     /// An error means that replies and calls may be out of step, so the connection must end.
     pub fn answer(&mut self, reply: Reply) -> Result<()> {
         let mut call = self.sent.pop_front().ok_or(Error::UnfitReply)?;
-        if !call.fits(&reply) {
+        if !call.matches_reply(&reply) {
             call.fail_after_sending(Error::UnfitReply);
             return Err(Error::UnfitReply);
         }
@@ -105,8 +107,8 @@ impl Calls {
     }
 
     /// Fails the calls whose time is up, the unsent ones with `unsent_cause`. Returns whether the
-    /// next reply is overdue by more than `patience`.
-    pub fn expire(&mut self, unsent_cause: &Error, patience: Duration) -> bool {
+    /// next reply is overdue by more than `grace_period`.
+    pub fn expire(&mut self, unsent_cause: &Error, grace_period: Duration) -> bool {
         let now = Instant::now();
         self.unsent.retain_mut(|call| {
             if call.deadline <= now {
@@ -117,16 +119,16 @@ impl Calls {
         for call in self.sent.iter_mut().filter(|call| call.deadline <= now) {
             call.fail_after_sending(Error::Timeout);
         }
-        let patience = patience.min(MAX_TIMEOUT);
+        let grace_period = grace_period.min(MAX_TIMEOUT);
         let deadlines = self.unsent.iter().chain(&self.sent).map(|call| call.deadline);
         // An overdue call is looked at again, since it may be the oldest by then.
         let next = |deadline: Instant| match deadline {
             _ if deadline > now => deadline,
-            _ if deadline + patience > now => deadline + patience,
-            _ => now + patience,
+            _ if deadline + grace_period > now => deadline + grace_period,
+            _ => now + grace_period,
         };
         self.next_expiry = deadlines.map(next).min();
-        self.sent.front().is_some_and(|call| call.deadline + patience <= now)
+        self.sent.front().is_some_and(|call| call.deadline + grace_period <= now)
     }
 
     /// The connection has ended: sent reads are queued again, and sent writes fail.
@@ -142,6 +144,16 @@ impl Calls {
 
     pub fn fail_unsent(&mut self, cause: &Error) {
         self.unsent.drain(..).for_each(|mut call| call.finish(Err(cause.clone())));
+    }
+
+    /// An attempt to connect has failed, which ends the calls that fail fast.
+    pub fn connect_failed(&mut self, cause: &Error) {
+        self.unsent.retain_mut(|call| {
+            if call.fails_fast {
+                call.finish(Err(cause.clone()));
+            }
+            call.is_awaited()
+        });
     }
 
     fn expire_by(&mut self, deadline: Instant) {

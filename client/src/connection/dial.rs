@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_util::codec::{Decoder, Encoder};
 
-use crate::{Address, Builder, Error, Reply, Result, Stats};
+use crate::{Address, Builder, Error, ErrorCode, Reply, Result, Stats};
 
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -24,6 +24,14 @@ pub(crate) struct Link {
     pub limit_bytes: usize,
 }
 
+/// Which TLS certificates are accepted.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Trust {
+    Verified,
+    /// Only for a probe, which sends and learns nothing private.
+    Anyone,
+}
+
 pub(crate) struct Dialer {
     pub address: Address,
     pub timeout: Duration,
@@ -34,6 +42,21 @@ pub(crate) struct Dialer {
 
 impl Dialer {
     pub fn new(settings: &Builder) -> Result<Self> {
+        Self::with_trust(settings, Trust::Verified)
+    }
+
+    /// Succeeds if a maybed server answers at the address. No password is sent, so the server's
+    /// certificate need not be trusted.
+    pub async fn probe(settings: &Builder) -> Result<()> {
+        let dialer = Self { password: None, ..Self::with_trust(settings, Trust::Anyone)? };
+        match dialer.dial().await {
+            Err(error) if error.code() != Some(ErrorCode::Unauthenticated) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    #[cfg_attr(not(feature = "tls"), expect(unused_variables, reason = "only TLS has trust"))]
+    fn with_trust(settings: &Builder, trust: Trust) -> Result<Self> {
         let address = settings.address.parse()?;
         #[cfg(not(feature = "tls"))]
         if matches!(address, Address::Tcp { tls: true, .. }) {
@@ -41,7 +64,7 @@ impl Dialer {
         }
         Ok(Self {
             #[cfg(feature = "tls")]
-            tls: super::tls::Tls::new(&address, settings.tls_ca.as_deref())?,
+            tls: super::tls::Tls::new(&address, settings.tls_ca.as_deref(), trust)?,
             address,
             timeout: settings.connect_timeout,
             password: settings.password.clone(),
@@ -51,7 +74,7 @@ impl Dialer {
     pub async fn dial(&self) -> Result<Link> {
         let attempt = async {
             let stream = self.open().await.map_err(|error| self.failure(error))?;
-            self.introduce(stream).await
+            self.handshake(stream).await
         };
         let outcome = tokio::time::timeout(self.timeout, attempt).await;
         outcome.unwrap_or_else(|_| Err(self.failure("it did not answer in time")))
@@ -79,9 +102,9 @@ impl Dialer {
         }
     }
 
-    /// Asking for `stats` shows that the server admits us before any write is put at stake, and
-    /// gives the request limit that holds after the password.
-    async fn introduce(&self, stream: Box<dyn Stream>) -> Result<Link> {
+    /// Asking for `stats` shows that the server admits this client before any write is sent, and
+    /// gives the request limit that applies after authentication.
+    async fn handshake(&self, stream: Box<dyn Stream>) -> Result<Link> {
         let mut link =
             Link { stream, codec: ClientCodec::default(), input: BytesMut::new(), limit_bytes: 0 };
         if let Some(password) = &self.password {

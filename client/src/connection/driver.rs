@@ -20,8 +20,8 @@ use crate::{Error, ErrorCode};
 const MIN_BACKOFF: Duration = Duration::from_millis(10);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
 const READ_BYTES: usize = 16 << 10;
-/// The most turns that other tasks get to add their calls to a write.
-const MAX_GATHERING_TURNS: usize = 8;
+/// How often the driver yields so that other tasks can add their calls to one write.
+const MAX_COALESCING_YIELDS: usize = 8;
 
 /// Runs until every clone of the client is gone.
 pub(super) async fn run(
@@ -35,28 +35,29 @@ pub(super) async fn run(
         calls: Calls::default(),
         timer: Box::pin(sleep(Duration::ZERO)),
         backoff: Duration::ZERO,
-        patience: dialer.timeout,
+        grace_period: dialer.timeout,
     };
     loop {
         let link = match first.take() {
             Some(link) => link,
             None => driver.reconnect(&dialer).await?,
         };
-        status.note(Some(&link));
+        status.update(Some(&link));
         let cause = driver.serve(link).await?;
-        status.note(None);
+        status.update(None);
         driver.calls.disconnect(&cause);
     }
 }
 
-/// Its methods return `None` once the client is gone.
+/// The state of the task. Its methods return `None` once the client is gone.
 struct Driver {
     incoming: UnboundedReceiver<Call>,
     calls: Calls,
     timer: Pin<Box<Sleep>>,
     /// The pause before the next attempt to connect. Only an answered call resets it.
     backoff: Duration,
-    patience: Duration,
+    /// How long a reply may be overdue before the connection is replaced.
+    grace_period: Duration,
 }
 
 impl Driver {
@@ -78,7 +79,7 @@ impl Driver {
             tokio::select! {
                 call = self.incoming.recv() => {
                     self.calls.push(call?);
-                    self.gather(busy).await;
+                    self.coalesce(busy).await;
                 }
                 written = write(&mut writer, &mut output), if writing => match written {
                     Ok(()) => writing = false,
@@ -96,7 +97,7 @@ impl Driver {
                     }
                 }
                 () = &mut self.timer, if timed => {
-                    if self.calls.expire(&Error::Timeout, self.patience) {
+                    if self.calls.expire(&Error::Timeout, self.grace_period) {
                         return Some(Error::Disconnected("it stopped answering".to_owned()));
                     }
                 }
@@ -105,9 +106,9 @@ impl Driver {
     }
 
     /// tokio runs a woken task next, so without yielding each call would get a write of its own.
-    async fn gather(&mut self, busy: bool) {
+    async fn coalesce(&mut self, busy: bool) {
         self.take_queued();
-        for _ in 0..if busy { MAX_GATHERING_TURNS } else { 0 } {
+        for _ in 0..if busy { MAX_COALESCING_YIELDS } else { 0 } {
             tokio::task::yield_now().await;
             if !self.take_queued() {
                 break;
@@ -122,7 +123,7 @@ impl Driver {
         count > 0
     }
 
-    /// Hands out every whole reply, and counts them.
+    /// Gives each complete reply to its call, and returns how many there were.
     fn answer(
         &mut self,
         mut decode: impl FnMut() -> Result<Option<crate::Reply>, CodecError>,
@@ -150,14 +151,16 @@ impl Driver {
                 Ok(link) => return Some(link),
                 Err(error) => error,
             };
-            // Waiting does not mend a wrong password.
-            if cause.code().is_some_and(|code| code != ErrorCode::Overloaded) {
-                self.calls.fail_unsent(&cause);
+            match cause.code() {
+                None => self.calls.connect_failed(&cause),
+                Some(ErrorCode::Overloaded) => {}
+                // Waiting does not help with a refusal such as a wrong password.
+                Some(_) => self.calls.fail_unsent(&cause),
             }
         }
     }
 
-    /// Takes calls in and times them out until `work` is done.
+    /// Queues new calls and times them out until `work` is done.
     async fn while_down<T>(&mut self, work: impl Future<Output = T>, cause: &Error) -> Option<T> {
         let mut work = pin!(work);
         loop {
@@ -166,7 +169,7 @@ impl Driver {
                 done = &mut work => return Some(done),
                 call = self.incoming.recv() => self.calls.push(call?),
                 () = &mut self.timer, if timed => {
-                    self.calls.expire(cause, self.patience);
+                    self.calls.expire(cause, self.grace_period);
                 }
             }
         }

@@ -23,8 +23,8 @@ pub(crate) use self::dial::Dialer;
 use self::dial::Link;
 use crate::{Address, Error, Reply, Result};
 
-/// What a queued call takes besides its frame.
-const CALL_BYTES: usize = 256;
+/// The memory of a queued call besides its frame.
+const CALL_OVERHEAD_BYTES: usize = 256;
 /// The least request limit that a server can have, assumed until it tells its own.
 const MIN_REQUEST_BYTES: usize = 1024;
 /// As good as no timeout, and safe to add to an instant.
@@ -37,6 +37,14 @@ pub(crate) struct Request {
     pub effect: Effect,
     /// How many answers the reply must have, if it is to a key call.
     pub keys: Option<usize>,
+}
+
+/// How long a call waits.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct WaitLimits {
+    pub timeout: Duration,
+    /// Whether a failed attempt to reconnect ends the call before its timeout.
+    pub fails_fast: bool,
 }
 
 /// Whether a call may be sent twice.
@@ -60,14 +68,14 @@ impl Effect {
 #[derive(Debug)]
 pub(crate) struct Connection {
     pub address: Address,
-    /// Bounded by `room`, of which each call holds its size.
+    /// Bounded by `queue_permits`: each call holds a permit for each of its bytes.
     queue: mpsc::UnboundedSender<Call>,
-    room: Arc<Semaphore>,
+    queue_permits: Arc<Semaphore>,
     queue_bytes: u32,
     status: Arc<Status>,
 }
 
-/// What the driver knows. Callers take it only as a hint.
+/// The driver's view of the connection. It may be out of date when a caller reads it.
 #[derive(Debug)]
 struct Status {
     connected: AtomicBool,
@@ -75,7 +83,7 @@ struct Status {
 }
 
 impl Status {
-    fn note(&self, link: Option<&Link>) {
+    fn update(&self, link: Option<&Link>) {
         if let Some(link) = link {
             self.limit_bytes.store(link.limit_bytes, Ordering::Relaxed);
         }
@@ -88,11 +96,11 @@ impl Connection {
         let (queue, incoming) = mpsc::unbounded_channel();
         let status =
             Arc::new(Status { connected: false.into(), limit_bytes: MIN_REQUEST_BYTES.into() });
-        status.note(link.as_ref());
+        status.update(link.as_ref());
         let address = dialer.address.clone();
         tokio::spawn(driver::run(dialer, link, incoming, status.clone()));
-        let room = Arc::new(Semaphore::new(queue_bytes as usize));
-        Self { address, queue, room, queue_bytes, status }
+        let queue_permits = Arc::new(Semaphore::new(queue_bytes as usize));
+        Self { address, queue, queue_permits, queue_bytes, status }
     }
 
     pub fn is_connected(&self) -> bool {
@@ -104,21 +112,24 @@ impl Connection {
     }
 
     /// Never returns `Reply::Error`. The driver keeps the deadline, which spares each call a timer.
-    pub async fn call(&self, request: Request, timeout: Duration) -> Result<Reply> {
-        let deadline = Instant::now() + timeout.min(MAX_TIMEOUT);
-        let size = (request.frame.len() + CALL_BYTES).min(self.queue_bytes as usize) as u32;
-        let room = match self.room.clone().try_acquire_many_owned(size) {
-            Ok(room) => room,
+    pub async fn call(&self, request: Request, limits: WaitLimits) -> Result<Reply> {
+        let deadline = Instant::now() + limits.timeout.min(MAX_TIMEOUT);
+        let size =
+            (request.frame.len() + CALL_OVERHEAD_BYTES).min(self.queue_bytes as usize) as u32;
+        let permit = match self.queue_permits.clone().try_acquire_many_owned(size) {
+            Ok(permit) => permit,
             Err(_) => {
-                let wait =
-                    Box::pin(timeout_at(deadline, self.room.clone().acquire_many_owned(size)));
+                let wait = Box::pin(timeout_at(
+                    deadline,
+                    self.queue_permits.clone().acquire_many_owned(size),
+                ));
                 wait.await.map_err(|_| Error::Timeout)?.map_err(|_| runtime_stopped())?
             }
         };
         let effect = request.effect;
         let (caller, outcome) = oneshot::channel();
         self.queue
-            .send(Call::new(request, deadline, caller, room))
+            .send(Call::new(request, deadline, limits.fails_fast, caller, permit))
             .map_err(|_| runtime_stopped())?;
         outcome.await.unwrap_or_else(|_| Err(effect.after_sending(runtime_stopped())))
     }

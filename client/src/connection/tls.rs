@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
@@ -14,6 +15,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+use super::dial::Trust;
 use crate::{Address, Error, Result};
 
 pub(super) struct Tls {
@@ -23,7 +25,7 @@ pub(super) struct Tls {
 
 impl Tls {
     /// `None` for an address without TLS.
-    pub fn new(address: &Address, ca_file: Option<&Path>) -> Result<Option<Self>> {
+    pub fn new(address: &Address, ca_file: Option<&Path>, trust: Trust) -> Result<Option<Self>> {
         let host = match (address, ca_file) {
             (Address::Tcp { host, tls: true, .. }, _) => host,
             // Whoever names a CA expects the password to be protected.
@@ -32,22 +34,13 @@ impl Tls {
             }
             _ => return Ok(None),
         };
-        let pinned = ca_file.map(read_certificates).transpose()?.unwrap_or_default();
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(match ca_file {
-            Some(_) => pinned.clone(),
-            None => rustls_native_certs::load_native_certs().certs,
-        });
-        if roots.is_empty() {
-            return Err(setup(match ca_file {
-                Some(path) => format!("{} holds no PEM certificate", path.display()),
-                None => "this system has no trusted certificates, so give a CA file".to_owned(),
-            }));
-        }
         #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is a light build")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
-        let verifier = Verifier { pinned, chains: chains.build().map_err(setup)? };
+        let authorities = match trust {
+            Trust::Verified => Some(Authorities::read(ca_file, &provider)?),
+            Trust::Anyone => None,
+        };
+        let verifier = Verifier { authorities, provider: provider.clone() };
         let config = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(setup)?
@@ -74,12 +67,38 @@ fn setup(cause: impl Display) -> Error {
 }
 
 /// The usual checks, but a certificate that is itself in the CA file needs no chain. That admits
-/// what `openssl req -x509` makes, and lets a health check trust its own server by any address.
+/// what `openssl req -x509` makes, and lets a command trust its own server by any address.
 /// The server must still prove that it has the certificate's key.
 #[derive(Debug)]
 struct Verifier {
+    /// `None` accepts any certificate.
+    authorities: Option<Authorities>,
+    provider: Arc<CryptoProvider>,
+}
+
+#[derive(Debug)]
+struct Authorities {
     pinned: Vec<CertificateDer<'static>>,
     chains: Arc<WebPkiServerVerifier>,
+}
+
+impl Authorities {
+    fn read(ca_file: Option<&Path>, provider: &Arc<CryptoProvider>) -> Result<Self> {
+        let pinned = ca_file.map(read_certificates).transpose()?.unwrap_or_default();
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(match ca_file {
+            Some(_) => pinned.clone(),
+            None => rustls_native_certs::load_native_certs().certs,
+        });
+        if roots.is_empty() {
+            return Err(setup(match ca_file {
+                Some(path) => format!("{} holds no PEM certificate", path.display()),
+                None => "this system has no trusted certificates, so give a CA file".to_owned(),
+            }));
+        }
+        let chains = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.clone());
+        Ok(Self { pinned, chains: chains.build().map_err(setup)? })
+    }
 }
 
 impl ServerCertVerifier for Verifier {
@@ -91,10 +110,12 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, rustls::Error> {
-        if self.pinned.contains(certificate) {
-            return Ok(ServerCertVerified::assertion());
+        match &self.authorities {
+            Some(Authorities { pinned, chains }) if !pinned.contains(certificate) => {
+                chains.verify_server_cert(certificate, intermediates, name, ocsp, now)
+            }
+            _ => Ok(ServerCertVerified::assertion()),
         }
-        self.chains.verify_server_cert(certificate, intermediates, name, ocsp, now)
     }
 
     fn verify_tls12_signature(
@@ -103,7 +124,8 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.chains.verify_tls12_signature(message, certificate, signature)
+        let algorithms = &self.provider.signature_verification_algorithms;
+        verify_tls12_signature(message, certificate, signature, algorithms)
     }
 
     fn verify_tls13_signature(
@@ -112,10 +134,11 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        self.chains.verify_tls13_signature(message, certificate, signature)
+        let algorithms = &self.provider.signature_verification_algorithms;
+        verify_tls13_signature(message, certificate, signature, algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.chains.supported_verify_schemes()
+        self.provider.signature_verification_algorithms.supported_schemes()
     }
 }

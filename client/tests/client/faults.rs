@@ -159,3 +159,37 @@ async fn a_server_that_never_greets_is_named_in_the_error() {
     let error = client.filter("f").add("a").await.unwrap_err();
     assert!(matches!(error, Error::Connect { .. }), "{error:?}");
 }
+
+#[tokio::test]
+async fn a_transfer_and_a_client_that_fails_fast_do_not_wait_for_a_dead_server() {
+    let mock = Mock::new().await;
+    let (client, mut peer) = mock.connect(|builder| builder.timeout(Duration::MAX)).await;
+    let filter = client.filter("f");
+    let (export, ()) = join!(filter.export(), async {
+        peer.expect("0 export f").await;
+        peer.fields(&["transfer", "1", "bytes", "100"]).await;
+    });
+    drop((mock, peer));
+    let calls = async {
+        [export.unwrap().next_piece().await.map(drop), client.failing_fast().ping().await]
+    };
+    for outcome in tokio::time::timeout(Duration::from_secs(60), calls).await.unwrap() {
+        assert!(matches!(outcome, Err(Error::Connect { .. })), "{outcome:?}");
+    }
+    let waiting = tokio::time::timeout(SHORT, client.ping()).await;
+    assert!(waiting.is_err(), "other calls wait for a restart");
+}
+
+#[tokio::test]
+async fn a_probe_sends_no_password_and_takes_a_request_for_one_as_an_answer() {
+    let mock = Mock::new().await;
+    let builder = mock.builder().password("secret");
+    for (code, is_alive) in [(ErrorCode::Unauthenticated, true), (ErrorCode::Overloaded, false)] {
+        let (outcome, ()) = join!(builder.probe(), async {
+            let mut peer = mock.accept().await;
+            peer.expect("0 stats").await;
+            peer.refuse(code).await;
+        });
+        assert_eq!(outcome.is_ok(), is_alive);
+    }
+}

@@ -42,7 +42,13 @@ impl Mock {
 impl Peer {
     pub async fn tell_limit(&mut self) {
         self.expect("0 stats").await;
-        self.reply(&[&[6][..], &string("max_request_bytes"), &string("65536")].concat()).await;
+        self.fields(&["max_request_bytes", "65536"]).await;
+    }
+
+    /// Replies with names and values in turn.
+    pub async fn fields(&mut self, words: &[&str]) {
+        let body: Vec<u8> = [6].into_iter().chain(words.iter().flat_map(string)).collect();
+        self.reply(&body).await;
     }
 
     /// The next frame must be this opcode and these strings.

@@ -114,7 +114,7 @@ fn a_filter_goes_through_its_whole_life() {
     let next = live.rebuild("next", &options("capacity=5000")).unwrap();
     live.add("during").unwrap();
     next.add("loaded").unwrap();
-    next.promote().unwrap();
+    next.force_promote().unwrap();
     assert_eq!(live.check_many(["old", "during", "loaded"]).unwrap(), [false, true, true]);
 
     let renamed = live.rename("renamed").unwrap();
@@ -144,4 +144,22 @@ fn the_blocking_guard_skips_only_keys_that_were_never_written() {
     filter.delete().unwrap();
     assert_eq!(read("b"), Ok(Some("b")));
     assert!(guard.write::<(), Error>("c", || panic!("the key was not added")).is_err());
+}
+
+#[test]
+fn a_ready_filter_is_replaced_or_made_loading_only_when_the_call_says_so() {
+    let (server, _directory) = start();
+    let client = maybed_client::blocking::Client::connect(server.address).unwrap();
+    let [a, b] = ["a", "b"].map(|name| client.create(name, &Options::default()).unwrap());
+    b.add("bee").unwrap();
+    assert_eq!(a.rename("b").unwrap_err().code(), Some(ErrorCode::Exists));
+    let backfill = || client.open_or_create("b", &options("loading=1"));
+    assert_eq!(backfill().unwrap_err().code(), Some(ErrorCode::Exists));
+    assert_eq!(b.check_many(["bee", "cow"]).unwrap(), [true, false]);
+
+    b.unready().unwrap();
+    assert_eq!(backfill().unwrap().check("cow"), Ok(true));
+    assert_eq!(a.rename_replacing("b").unwrap().check("bee"), Ok(false));
+    b.rebuild("next", &Options::default()).unwrap().promote().unwrap();
+    client.accept_loss().unwrap();
 }

@@ -1,8 +1,8 @@
-//! `maybed list`, `info` and `stats`.
+//! `maybed list` and `maybed info`.
 
 use std::path::Path;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use maybed_client::blocking::Client;
 use maybed_client::{ErrorCode, FilterInfo, Options};
 
@@ -21,7 +21,10 @@ pub struct ListArgs {
     prefix: Option<FilterName>,
 
     #[command(flatten)]
-    common: StatsArgs,
+    format: Format,
+
+    #[command(flatten)]
+    server: connect::Args,
 }
 
 #[derive(clap::Args)]
@@ -34,15 +37,6 @@ pub struct InfoArgs {
 
     #[command(flatten)]
     place: place::Args,
-}
-
-#[derive(clap::Args)]
-pub struct StatsArgs {
-    #[command(flatten)]
-    format: Format,
-
-    #[command(flatten)]
-    server: connect::Args,
 }
 
 pub fn list(args: &ListArgs) -> anyhow::Result<()> {
@@ -59,9 +53,9 @@ pub fn list(args: &ListArgs) -> anyhow::Result<()> {
             Cell::bytes(info.bytes),
         ]
     };
-    let filters = describe_all(&args.common.server.connect()?, prefix)?;
+    let filters = describe_all(&args.server.connect()?, prefix)?;
     let columns = ["name", "kind", "state", "size", "capacity", "rate", "prob", "bytes"];
-    Ok(args.common.format.table(&columns, &filters.into_iter().map(row).collect::<Vec<_>>())?)
+    Ok(args.format.table(&columns, &filters.into_iter().map(row).collect::<Vec<_>>())?)
 }
 
 pub fn info(args: &InfoArgs) -> anyhow::Result<()> {
@@ -73,7 +67,7 @@ pub fn info(args: &InfoArgs) -> anyhow::Result<()> {
     Ok(args.format.record(&info_fields(&args.name, &info))?)
 }
 
-/// It reads the whole file, and so also checks it.
+/// Reads the whole file, and so also verifies it.
 fn file_info(path: &Path, format: Format) -> anyhow::Result<()> {
     let budget = filter_file::budget();
     let file = filter_file::open(path, &budget)?;
@@ -93,12 +87,6 @@ fn file_info(path: &Path, format: Format) -> anyhow::Result<()> {
     let settings = words.iter().filter_map(|word| word.split_once('='));
     fields.extend(settings.map(|(name, word)| field(name, word)));
     Ok(format.record(&fields)?)
-}
-
-pub fn stats(args: &StatsArgs) -> anyhow::Result<()> {
-    let stats = args.server.connect()?.stats()?;
-    let fields: Vec<_> = stats.fields.iter().map(|(name, word)| field(name, word)).collect();
-    Ok(args.format.record(&fields)?)
 }
 
 /// The filters whose names start with `prefix`, sorted by name.
@@ -122,7 +110,7 @@ pub fn describe_all(
     Ok(filters)
 }
 
-pub fn info_fields<'a>(name: &FilterName, info: &'a FilterInfo) -> Vec<(&'a str, Cell)> {
+fn info_fields<'a>(name: &FilterName, info: &'a FilterInfo) -> Vec<(&'a str, Cell)> {
     let counters = info.counters;
     let mut fields = vec![
         ("name", Cell::name(&name.0)),
@@ -149,27 +137,8 @@ pub fn info_fields<'a>(name: &FilterName, info: &'a FilterInfo) -> Vec<(&'a str,
     fields
 }
 
-/// Refuses to go on with an existing filter that would not do what the options ask. Its capacity
-/// and its time to live are let pass, since they change as it is used.
-pub fn require_options(
-    name: &FilterName,
-    info: &FilterInfo,
-    asked: &Options,
-) -> anyhow::Result<()> {
-    let mut has = Options { in_memory: Some(info.sync.is_none()), ..Options::default() };
-    for (option, value) in info.to_fields().iter().filter(|field| field.0 != "in_memory") {
-        // Most fields are not options.
-        let _ = has.set(&format!("{option}={value}"));
-    }
-    let has = has.to_words();
-    let asked = Options { capacity: None, ttl: None, loading: None, ..asked.clone() }.to_words();
-    if let Some(word) = asked.iter().find(|word| !has.contains(word)) {
-        bail!("{name} exists, and not with {word}: leave that option out, or make a new filter");
-    }
-    Ok(())
-}
-
-fn field<'a>(name: &'a str, word: &str) -> (&'a str, Cell) {
+/// A name and a value from the server, as they are shown.
+pub fn field<'a>(name: &'a str, word: &str) -> (&'a str, Cell) {
     let cell = match word.parse() {
         Ok(bytes) if name.ends_with("_bytes") => Cell::bytes(bytes),
         // These may look like numbers. A seed is one, but too large for many readers of JSON.

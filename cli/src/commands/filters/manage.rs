@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use maybed_client::State;
+use anyhow::bail;
 use maybed_client::blocking::Filter;
+use maybed_client::{ErrorCode, State};
 
-use crate::args::connect;
+use super::{describe, existing};
 use crate::args::create_options::CreateOptions;
 use crate::args::filter_name::FilterName;
-use crate::commands::filters::describe;
+use crate::args::{connect, option_words};
 use crate::output;
 
 #[derive(clap::Args)]
@@ -29,7 +30,7 @@ pub struct CreateArgs {
     #[arg(value_name = "OPTION=VALUE")]
     words: Vec<String>,
 
-    /// Succeed if the name is taken, and leave that filter as it is
+    /// Succeed if the filter exists and has these options
     #[arg(long)]
     if_missing: bool,
 
@@ -42,8 +43,12 @@ pub struct RenameArgs {
     /// The filter
     old: FilterName,
 
-    /// Its new name. A filter that has it is dropped
+    /// Its new name
     new: FilterName,
+
+    /// Drop a filter that has the new name, and lose its keys
+    #[arg(long)]
+    replace: bool,
 
     #[command(flatten)]
     server: connect::Args,
@@ -92,14 +97,14 @@ impl Target {
 }
 
 pub fn create(args: &CreateArgs) -> anyhow::Result<()> {
-    let mut options = args.options.to_options();
-    args.words.iter().try_for_each(|word| options.set(word))?;
+    let options = option_words::combine(args.options.to_options(), &args.words)?;
     let (client, name) = (args.target.server.connect()?, &args.target.name);
-    match args.if_missing {
-        true => client.open_or_create(name, &options)?,
-        false => client.create(name, &options)?,
-    };
-    Ok(())
+    match client.create(name, &options) {
+        Err(error) if args.if_missing && error.code() == Some(ErrorCode::Exists) => {
+            existing::require_options(name, &client.filter(name).info()?, &options)
+        }
+        outcome => Ok(outcome.map(drop)?),
+    }
 }
 
 pub fn ready(args: &ReadyArgs) -> anyhow::Result<()> {
@@ -114,8 +119,13 @@ pub fn ready(args: &ReadyArgs) -> anyhow::Result<()> {
 }
 
 pub fn rename(args: &RenameArgs) -> anyhow::Result<()> {
-    args.server.connect()?.filter(&args.old).rename(&args.new)?;
-    Ok(())
+    let (filter, new) = (args.server.connect()?.filter(&args.old), &args.new);
+    match if args.replace { filter.rename_replacing(new) } else { filter.rename(new) } {
+        Err(error) if error.code() == Some(ErrorCode::Exists) && !args.replace => {
+            bail!("{new} exists: choose another name, or give --replace to drop it")
+        }
+        outcome => Ok(outcome.map(drop)?),
+    }
 }
 
 pub fn expire(args: &ExpireArgs) -> anyhow::Result<()> {
@@ -125,9 +135,4 @@ pub fn expire(args: &ExpireArgs) -> anyhow::Result<()> {
 pub fn flush(args: &FlushArgs) -> anyhow::Result<()> {
     let client = args.server.connect()?;
     Ok(args.name.as_ref().map_or_else(|| client.flush(), |name| client.filter(name).flush())?)
-}
-
-pub fn ping(server: &connect::Args) -> anyhow::Result<()> {
-    server.connect()?.ping()?;
-    Ok(output::print_line("Pong")?)
 }

@@ -1,10 +1,13 @@
 //! `maybed rebuild` and `maybed promote`. Both take the live filter's name.
 
-use anyhow::{Context, bail};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
 use maybed_client::blocking::Client;
-use maybed_client::{FilterInfo, Options};
+use maybed_client::{ErrorCode, FilterInfo, Options};
 use maybed_protocol::escape_name;
 
+use super::settle;
 use crate::args::create_options::CreateOptions;
 use crate::args::filter_name::FilterName;
 use crate::commands::filters::manage::Target;
@@ -16,6 +19,10 @@ pub struct Args {
     #[arg(long, conflicts_with = "CreateOptions")]
     cancel: bool,
 
+    /// How long to wait for transactions in flight [default: until 10s after the last earlier add]
+    #[arg(long, value_name = "DURATION", value_parser = settle::parse, conflicts_with = "cancel")]
+    settle: Option<Duration>,
+
     #[command(flatten)]
     target: Target,
 
@@ -23,6 +30,17 @@ pub struct Args {
     options: CreateOptions,
 }
 
+#[derive(clap::Args)]
+pub struct PromoteArgs {
+    /// Do so even if the rebuild was given under half of the filter's keys
+    #[arg(long)]
+    force: bool,
+
+    #[command(flatten)]
+    target: Target,
+}
+
+/// Returns once it is safe to dump the keys.
 pub fn rebuild(args: &Args) -> anyhow::Result<()> {
     let (client, live) = (args.target.server.connect()?, &args.target.name);
     match (successor(&client, &client.filter(live).info()?)?, args.cancel) {
@@ -34,19 +52,30 @@ pub fn rebuild(args: &Args) -> anyhow::Result<()> {
         ),
         (None, false) => {
             let next = begin(&client, live, &args.options.to_options())?;
+            settle::wait(args.settle, &client.filter(&next).info()?);
             output::remark(format_args!(
-                "{next} now gets every add to {live}. Let transactions in flight finish, dump the \
-                 keys, then run `maybed load {live} FILE --replace`"
+                "{next} now gets every add to {live}. Dump the keys, then run `maybed load {live} FILE --replace`"
             ));
             Ok(())
         }
     }
 }
 
-pub fn promote(target: &Target) -> anyhow::Result<()> {
-    let client = target.server.connect()?;
-    let next = successor(&client, &client.filter(&target.name).info()?)?;
-    Ok(client.filter(next.as_ref().unwrap_or(&target.name)).promote()?)
+pub fn promote(args: &PromoteArgs) -> anyhow::Result<()> {
+    let (client, name) = (args.target.server.connect()?, &args.target.name);
+    let next = successor(&client, &client.filter(name).info()?)?;
+    finish(&client, next.as_ref().unwrap_or(name), args.force)
+}
+
+/// Promotes the new filter of a rebuild.
+pub fn finish(client: &Client, next: &FilterName, force: bool) -> anyhow::Result<()> {
+    let next = client.filter(next);
+    let outcome = if force { next.force_promote() } else { next.promote() };
+    outcome.map_err(|error| match error.code() {
+        // The server names the option as the text protocol writes it.
+        Some(ErrorCode::Conflict) => anyhow!(error.to_string().replace("force=1", "--force")),
+        _ => error.into(),
+    })
 }
 
 /// Begins a rebuild, and returns the new filter's name.

@@ -53,7 +53,7 @@ pub fn count_of_keys(count: u64) -> String {
     format!("{count} key{}", if count == 1 { "" } else { "s" })
 }
 
-/// One batch at a time, so that a failure can say exactly how far it came.
+/// Sends one batch at a time, so that a failure can say exactly how many keys were applied.
 fn run(
     args: Args,
     yes_means: &str,

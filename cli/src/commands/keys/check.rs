@@ -43,7 +43,7 @@ struct Selection {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let Args { name, input, selection, place } = args;
-    let mut printer = Printer { out: output::stdout(), selection, begun: false };
+    let mut printer = Printer { out: output::stdout(), selection, has_printed: false };
     if place.offline {
         let filter = filter_file::load(name.as_path(), &filter_file::budget())?;
         for batch in input.batches() {
@@ -58,7 +58,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
                 output::remark(format_args!("{name} is still loading, so every key gets Yes"));
             }
             let filter = filter.as_async().clone();
-            input.batches().overlap(
+            input.batches().pipeline(
                 client,
                 move |keys| filter.check_many(keys.iter()),
                 |keys, answers| Ok(printer.print(keys, answers)?),
@@ -71,7 +71,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 struct Printer<W> {
     out: W,
     selection: Selection,
-    begun: bool,
+    has_printed: bool,
 }
 
 impl<W: Write> Printer<W> {
@@ -79,7 +79,8 @@ impl<W: Write> Printer<W> {
         let Selection { present, absent, json } = self.selection;
         for (key, &yes) in keys.iter().zip(answers) {
             if json {
-                let opening = if std::mem::replace(&mut self.begun, true) { ',' } else { '[' };
+                let opening =
+                    if std::mem::replace(&mut self.has_printed, true) { ',' } else { '[' };
                 let key = serde_json::Value::from(output::json_text(key));
                 write!(self.out, "{opening}\n  {{\"key\": {key}, \"present\": {yes}}}")?;
                 continue;
@@ -98,7 +99,7 @@ impl<W: Write> Printer<W> {
 
     fn finish(mut self) -> io::Result<()> {
         if self.selection.json {
-            writeln!(self.out, "{}", if self.begun { "\n]" } else { "[]" })?;
+            writeln!(self.out, "{}", if self.has_printed { "\n]" } else { "[]" })?;
         }
         self.out.flush()
     }

@@ -9,7 +9,7 @@ use maybed_protocol::Family;
 use crate::args::connect;
 use crate::args::create_options::CreateOptions;
 use crate::args::filter_name::FilterName;
-use crate::commands::filters::describe;
+use crate::commands::filters::existing;
 use crate::commands::keys::change::acknowledged;
 use crate::input::key_file;
 use crate::input::key_input::Batches;
@@ -34,13 +34,13 @@ pub struct Args {
     server: connect::Args,
 }
 
-/// Batches go one at a time: the first of two like lines must be the one that is new, and a line
+/// Batches go one at a time: the first of two equal lines must be the one that is new, and a line
 /// that is added but never printed is lost.
 pub fn run(args: Args) -> anyhow::Result<()> {
     let options = args.options.to_options();
     let filter = args.server.connect()?.open_or_create(&args.name, &options)?;
     let info = filter.info()?;
-    describe::require_options(&args.name, &info, &options)?;
+    existing::require_options(&args.name, &info, &options)?;
     let counts_repeats = info.kind.family() == Family::Cuckoo;
     let mut out = output::stdout();
     let mut first_header = None;

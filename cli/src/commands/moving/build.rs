@@ -2,18 +2,18 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use maybed_client::Options;
 use maybed_filter::{Change, Filter};
 use maybed_server::{Config, settings_from_options};
 
 use crate::args::create_options::CreateOptions;
+use crate::args::option_words;
 use crate::commands::keys::change::count_of_keys;
 use crate::commands::keys::load;
 use crate::files::filter_file::{self, Destination, FormatArgs};
-use crate::input::key_file;
 use crate::input::key_input::Batches;
-use crate::output;
+use crate::input::{key_file, key_source};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,6 +27,10 @@ pub struct Args {
     /// Options as the text protocol writes them, such as prob=0.001
     #[arg(value_name = "OPTION=VALUE")]
     words: Vec<String>,
+
+    /// Write the filter even if the input has no keys
+    #[arg(long)]
+    force: bool,
 
     #[command(flatten)]
     format: FormatArgs,
@@ -53,15 +57,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         answers.clear();
         effects.clear();
     }
-    if count == 0 {
-        output::remark("the input has no keys, so the filter is empty");
-    }
+    // A dump that fails at its start leaves an empty file.
+    ensure!(count > 0 || args.force, "the input has no keys. If that is right, give --force");
     destination.write(&filter)
 }
 
 fn options(args: &Args) -> anyhow::Result<Options> {
-    let mut options = args.options.to_options();
-    args.words.iter().try_for_each(|word| options.set(word))?;
+    let options = option_words::combine(args.options.to_options(), &args.words)?;
     let Options { in_memory, sync, ttl, loading, .. } = options;
     let for_servers = Options { in_memory, sync, ttl, loading, ..Options::default() };
     if let Some(word) = for_servers.to_words().first() {
@@ -70,5 +72,5 @@ fn options(args: &Args) -> anyhow::Result<Options> {
     if options.capacity.is_some() {
         return Ok(options);
     }
-    Ok(load::sized(&options, load::count_keys(&args.from, &args.reading)?))
+    Ok(load::sized(&options, key_source::count_keys(&args.from, &args.reading)?))
 }

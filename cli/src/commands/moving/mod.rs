@@ -5,8 +5,9 @@ mod backup;
 mod build;
 mod export;
 mod import;
-pub mod migrate;
+mod migrate;
 mod noise_file;
+mod restore;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -14,8 +15,12 @@ pub enum Command {
     Export(export::Args),
     /// Put a filter's file on the server
     Import(import::Args),
-    /// Copy every filter into a directory that a server can start on
+    /// Copy every filter into a directory
     Backup(backup::Args),
+    /// Make a data directory from a backup
+    Restore(restore::Args),
+    /// Copy the Bloom filters of a running RedisBloom
+    Migrate(migrate::Args),
     /// Make a filter's file from keys, with no server
     Build(build::Args),
     /// Make a filter the union of itself and others
@@ -31,6 +36,8 @@ pub fn run(command: &Command) -> anyhow::Result<()> {
         Command::Export(args) => export::run(args),
         Command::Import(args) => import::run(args),
         Command::Backup(args) => backup::run(args),
+        Command::Restore(args) => restore::run(args),
+        Command::Migrate(args) => migrate::run(args),
         Command::Build(args) => build::run(args),
         Command::Merge(args) => algebra::merge(args),
         Command::Shrink(args) => algebra::shrink(args),

@@ -8,7 +8,7 @@ use url::Url;
 
 use super::links;
 use crate::files::paths::shown;
-use crate::input::key_file::{self, KeyReader};
+use crate::input::{key_file, key_source};
 
 const MAX_KEYS: usize = 1_000_000;
 const MAX_MIB: usize = 256;
@@ -23,7 +23,7 @@ pub struct KeyList {
 impl KeyList {
     pub fn read(path: &Path, reading: &key_file::Args) -> anyhow::Result<Self> {
         let mut list = Self::default();
-        let mut reader = KeyReader::open(path, reading)?;
+        let mut reader = key_source::open(path, reading)?;
         while let Some(key) = reader.next_key()? {
             list.push(key, "").with_context(|| shown(path))?;
         }

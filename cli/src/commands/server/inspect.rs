@@ -15,10 +15,10 @@ pub struct Args {
 }
 
 pub fn verify(args: &Args) -> anyhow::Result<()> {
-    let report = maybed_server::verify(&args.directory).with_context(|| args.place())?;
+    let report = maybed_server::verify(&args.directory).with_context(|| args.description())?;
     print(&report, "fault")?;
     if !report.faults.is_empty() {
-        bail!("a server will not start on this directory: restore a copy, or run `maybed repair`");
+        bail!("a server will not start on this directory: use `maybed restore` or `maybed repair`");
     }
     if !report.damaged.is_empty() {
         bail!("a server will serve all but the damaged filters: rebuild, reset or drop those");
@@ -27,17 +27,17 @@ pub fn verify(args: &Args) -> anyhow::Result<()> {
 }
 
 pub fn repair(args: &Args) -> anyhow::Result<()> {
-    let report = maybed_server::repair(&args.directory).with_context(|| args.place())?;
+    let report = maybed_server::repair(&args.directory).with_context(|| args.description())?;
     Ok(print(&report, "repaired")?)
 }
 
 impl Args {
-    fn place(&self) -> String {
+    fn description(&self) -> String {
         format!("data directory {}", shown(&self.directory))
     }
 }
 
-fn print(report: &Report, fault_label: &str) -> io::Result<()> {
+pub fn print(report: &Report, fault_label: &str) -> io::Result<()> {
     let mut out = io::stdout().lock();
     for fault in &report.faults {
         writeln!(out, "{fault_label}: {fault}")?;

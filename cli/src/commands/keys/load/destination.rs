@@ -1,27 +1,34 @@
 //! Which filter a load fills, and what becomes of it afterwards.
 
-use std::path::Path;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use maybed_client::blocking::Client;
-use maybed_client::{ErrorCode, Options, State};
+use maybed_client::{ErrorCode, FilterInfo, Options, State};
 
 use super::Args;
 use crate::args::filter_name::FilterName;
-use crate::commands::filters::describe::require_options;
-use crate::commands::filters::rebuild;
+use crate::commands::filters::existing::require_options;
+use crate::commands::filters::{rebuild, settle};
 use crate::commands::keys::change::Tally;
-use crate::files::paths::is_stream;
+use crate::files::paths::shown;
+use crate::input::key_source;
 use crate::output;
 
+/// Some file systems keep times in steps of two seconds.
+const FILE_TIME_PRECISION: Duration = Duration::from_secs(2);
+
 pub(super) struct Destination {
-    /// As the user knows it.
+    /// The name on the command line.
     name: FilterName,
     /// The filter that gets the keys.
     pub receiver: FilterName,
     role: Role,
     /// Whether this run ends the loading state.
     completes: bool,
+    /// Whether the keys come from `--exec`.
+    runs_command: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -36,45 +43,48 @@ enum Role {
 
 impl Destination {
     /// `expected` is the number of keys, where the input can be counted.
-    pub fn open(client: &Client, args: &Args, expected: Option<u64>) -> anyhow::Result<Self> {
+    pub fn open(
+        client: &Client,
+        args: &Args,
+        files: &[PathBuf],
+        expected: Option<u64>,
+    ) -> anyhow::Result<Self> {
         let (name, asked) = (&args.name, args.options.to_options());
+        let runs_command = args.exec.is_some();
         let to = |receiver: &FilterName, role, completes| {
-            Ok(Self { name: name.clone(), receiver: receiver.clone(), role, completes })
+            let (name, receiver) = (name.clone(), receiver.clone());
+            Ok(Self { name, receiver, role, completes, runs_command })
         };
         let info = match client.filter(name).info() {
-            Err(error) if error.code() == Some(ErrorCode::NoSuchFilter) => {
+            // After a repair that may have lost names, the server calls an unknown one damaged.
+            Err(error)
+                if matches!(error.code(), Some(ErrorCode::NoSuchFilter | ErrorCode::Damaged)) =>
+            {
+                require_known_end(args, expected, "ready")?;
                 client.create(name, &Options { loading: Some(true), ..sized(&asked, expected) })?;
                 return to(name, Role::Loading, !args.options.loading);
             }
             info => info?,
         };
-        if !args.replace {
-            require_options(name, &info, &asked)?;
-            let loading = info.state == State::Loading;
-            ensure!(loading || !args.options.loading, "{name} exists, and is not loading");
-            return to(name, if loading { Role::Loading } else { Role::Ready }, args.ready);
+        let is_loading = info.state == State::Loading;
+        let is_rebuilding = info.detail("rebuild_into").is_some();
+        if args.replace || (runs_command && (!is_loading || is_rebuilding)) {
+            require_known_end(args, expected, "promote")?;
+            let next = open_rebuild(client, args, &info, files, expected)?;
+            return to(&next, Role::Successor, !args.options.loading);
         }
+        require_options(name, &info, &asked)?;
+        // A load that is resumed repeats its flags. Otherwise, --ttl would promise a new lifetime.
         ensure!(
-            args.ready || args.options.loading || args.files.iter().all(|file| is_regular(file)),
-            "a pipe ends alike whether its writer finished or died, and half a dump must not \
-             replace {name}. Load a file; or give --loading, and run `maybed promote {name}` if \
-             the writer succeeded; or give --ready to trust the pipe"
+            is_loading || asked.ttl.is_none(),
+            "{name} exists, and --ttl does not renew it: use `maybed expire {name}`"
         );
-        let next = match rebuild::successor(client, &info)? {
-            Some(next) => {
-                require_options(&next, &client.filter(&next).info()?, &asked)?;
-                next
-            }
-            // A key that the dump is too old for looks just like one whose row was deleted.
-            None => {
-                output::remark(format_args!(
-                    "{name} will hold these keys and those added from now on. If others add to \
-                     it, run `maybed rebuild {name}` before you dump its keys"
-                ));
-                rebuild::begin(client, name, &sized(&asked, expected))?
-            }
-        };
-        to(&next, Role::Successor, !args.options.loading)
+        let completes = is_loading && (args.ready || (runs_command && !args.options.loading));
+        ensure!(
+            completes || !args.force,
+            "--force would have no effect: this load neither replaces {name} nor makes it ready"
+        );
+        to(name, if is_loading { Role::Loading } else { Role::Ready }, completes)
     }
 
     /// What to do if the load stops early.
@@ -84,7 +94,7 @@ impl Destination {
             Role::Loading => format!(
                 "{name} is still loading, so it answers Yes to every check. Run the load again{}, \
                  or remove the filter with `maybed drop {name}`.",
-                if *completes { " with --ready" } else { "" }
+                if *completes && !self.runs_command { " with --ready" } else { "" }
             ),
             Role::Ready => format!(
                 "{name} keeps the keys that it had, but may lack some of these. Run the load again."
@@ -96,8 +106,8 @@ impl Destination {
         }
     }
 
-    /// `counted` says that the keys came from files, not pipes.
-    pub fn finish(&self, client: &Client, tally: Tally, counted: bool) -> anyhow::Result<()> {
+    /// Makes the filter ready or promotes it, if this run is to do so and the load looks complete.
+    pub fn finish(&self, client: &Client, tally: Tally, force: bool) -> anyhow::Result<()> {
         let Self { name, role, .. } = self;
         let last_step = match role {
             Role::Ready => return Ok(()),
@@ -120,26 +130,87 @@ impl Destination {
             output::remark(format_args!("when all the keys are in, run `{last_step}`"));
             return Ok(());
         }
-        // This is what a dump that failed looks like.
+        // A dump that fails at its start leaves an empty file.
         ensure!(
-            tally.keys > 0 || (counted && *role == Role::Loading),
-            "the input has no keys. If that is right, run `{last_step}`.\n{}",
+            tally.keys > 0 || force,
+            "the input has no keys. If that is right, give --force.\n{}",
             self.advice()
         );
-        let outcome = if *role == Role::Successor { filter.promote() } else { filter.ready() };
+        let outcome = match role {
+            Role::Successor => rebuild::finish(client, &self.receiver, force),
+            _ => filter.ready().map_err(anyhow::Error::from),
+        };
         outcome.map_err(|error| {
-            anyhow!("{error}\nAll the keys were loaded. See `maybed list`, then run `{last_step}`.")
+            anyhow!("{error}\nThe input is loaded. See `maybed list`, then run `{last_step}`.")
         })
     }
 }
 
-/// Standard input is a file too when the shell redirects one to it.
-fn is_regular(file: &Path) -> bool {
-    if is_stream(file) { Path::new("/dev/stdin") } else { file }.is_file()
+/// Refuses a pipe unless a flag says what its end means. `verb` is the command that would finish.
+fn require_known_end(args: &Args, expected: Option<u64>, verb: &str) -> anyhow::Result<()> {
+    let name = &args.name;
+    ensure!(
+        expected.is_some() || args.exec.is_some() || args.ready || args.options.loading,
+        "a pipe ends alike whether its writer finished or died, and with half a dump {name} would \
+         deny real keys. Use --exec 'COMMAND' or a file; or give --loading, and run `maybed {verb} \
+         {name}` if the writer succeeded; or give --ready to trust the pipe"
+    );
+    Ok(())
+}
+
+/// Finds or begins the rebuild, and returns its new filter's name. A key that was added between
+/// the dump and the rebuild would be in neither, so the rebuild must come first.
+fn open_rebuild(
+    client: &Client,
+    args: &Args,
+    live: &FilterInfo,
+    files: &[PathBuf],
+    expected: Option<u64>,
+) -> anyhow::Result<FilterName> {
+    let (name, asked) = (&args.name, args.options.to_options());
+    let Some(next) = rebuild::successor(client, live)? else {
+        ensure!(
+            args.no_writers || args.exec.is_some(),
+            "no rebuild of {name} is under way, so keys added since the dump would be lost. Use \
+             --exec 'COMMAND'; or run `maybed rebuild {name}` and dump the keys again; or give \
+             --no-writers if nothing has been added since before the dump"
+        );
+        return rebuild::begin(client, name, &sized(&asked, expected));
+    };
+    let info = client.filter(&next).info()?;
+    require_options(&next, &info, &asked)?;
+    for file in files {
+        let age = key_source::regular_file(file).and_then(|it| it.modified().ok()?.elapsed().ok());
+        ensure!(
+            args.no_writers || !misses_an_add(age, settle::prior_add_age(&info)),
+            "{} was written before the rebuild of {name} began, and keys were added in between. \
+             Dump the keys again, or give --no-writers if the file has those too",
+            shown(file)
+        );
+    }
+    Ok(next)
+}
+
+/// Whether a dump is older than an add that the rebuild did not get.
+fn misses_an_add(dump_age: Option<Duration>, prior_add_age: Option<Duration>) -> bool {
+    dump_age.zip(prior_add_age).is_some_and(|(dump, add)| dump > add + FILE_TIME_PRECISION)
 }
 
 /// The options asked for, with a capacity that suits the expected keys unless one was given.
 pub fn sized(asked: &Options, expected: Option<u64>) -> Options {
     let fitting = expected.map(|keys| asked.capacity_for(keys));
     Options { capacity: asked.capacity.or(fitting), ..asked.clone() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Duration, misses_an_add};
+
+    #[test]
+    fn a_dump_must_be_newer_than_the_last_add_before_the_rebuild() {
+        let ago = |seconds| Some(Duration::from_secs(seconds));
+        assert!(misses_an_add(ago(600), ago(60)));
+        assert!(!misses_an_add(ago(30), ago(60)) && !misses_an_add(ago(61), ago(60)));
+        assert!(!misses_an_add(ago(600), None) && !misses_an_add(None, ago(60)));
+    }
 }

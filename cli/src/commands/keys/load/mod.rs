@@ -1,12 +1,16 @@
-//! `maybed load`: files of keys into a new, an existing or a rebuilt filter.
+//! `maybed load`: keys from files or a command into a new, an existing or a rebuilt filter.
 //!
-//! A filter leaves the loading state only after its last key is acknowledged, and only if this run
-//! made it or was told to finish it: another's filter may be waiting for keys from elsewhere.
+//! A filter leaves the loading state only after its last key is acknowledged, and only if the
+//! input is known to be complete. A filter that was loading before may be waiting for keys from
+//! elsewhere, so it also needs `--ready` or `--exec`.
 
 mod destination;
+mod exec;
 
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -18,30 +22,51 @@ pub use self::destination::sized;
 use crate::args::connect;
 use crate::args::create_options::CreateOptions;
 use crate::args::filter_name::FilterName;
+use crate::commands::filters::settle;
 use crate::commands::keys::change::{Tally, count_of_keys};
-use crate::input::key_file::{self, KeyReader};
 use crate::input::key_input::Batches;
+use crate::input::{key_file, key_source};
 use crate::output::{self, Cell, Format};
 
 /// What a shell reports for a process that SIGINT ended.
 const INTERRUPTED_STATUS: i32 = 130;
 
 #[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("replacing").multiple(true))]
 pub struct Args {
     /// The filter. It is created if need be
     name: FilterName,
 
-    /// The files of keys, or - for standard input
-    #[arg(value_name = "FILE", required = true)]
+    /// The files of keys, or - for standard input, which is the default
+    #[arg(value_name = "FILE")]
     files: Vec<PathBuf>,
 
-    /// Replace the filter's keys: load a rebuild, begun now or by `maybed rebuild`, and promote it
-    #[arg(long)]
+    /// Take all of the filter's keys from this shell command, and finish only if it succeeds. A
+    /// ready filter is rebuilt
+    #[arg(long, value_name = "COMMAND", conflicts_with = "files", group = "replacing")]
+    exec: Option<OsString>,
+
+    /// How long to wait for transactions in flight before running the command [default: until 10s
+    /// after the last add that came before the rebuild]
+    #[arg(long, value_name = "DURATION", value_parser = settle::parse, requires = "exec")]
+    #[arg(conflicts_with_all = ["files", "no_writers"])]
+    settle: Option<Duration>,
+
+    /// Replace the filter's keys: load the rebuild that `maybed rebuild` began, and promote it
+    #[arg(long, group = "replacing")]
     replace: bool,
 
-    /// End the loading state of an existing filter afterwards, or promote at the end of a pipe
+    /// Nothing has been added to the filter since before the dump, so --replace may begin the rebuild
+    #[arg(long, requires = "replacing")]
+    no_writers: bool,
+
+    /// End the loading state of an existing filter afterwards, or trust a pipe to be complete
     #[arg(long, conflicts_with = "loading")]
     ready: bool,
+
+    /// Finish even if the input has no keys, or under half of those that it replaces
+    #[arg(long, conflicts_with = "loading")]
+    force: bool,
 
     #[command(flatten)]
     reading: key_file::Args,
@@ -58,21 +83,31 @@ pub struct Args {
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let start = Instant::now();
+    let files = args.files()?;
     let client = args.server.connect()?;
     // Reading the files twice also finds their faults before anything is changed.
-    let expected = count_keys(&args.files, &args.reading)?;
-    let destination = Destination::open(&client, args, expected)?;
+    let expected = match args.exec {
+        Some(_) => None,
+        None => key_source::count_keys(&files, &args.reading)?,
+    };
+    let destination = Destination::open(&client, args, &files, expected)?;
     let progress = progress_bar(expected)?;
     let advice = destination.advice();
     advise_on_interrupt(&client, &progress, &advice)?;
-    let outcome = send(&client, args, &destination, &progress).and_then(|tally| {
+    let send = |batches| send(&client, batches, &destination.receiver, &progress);
+    let outcome = match &args.exec {
+        Some(command) => wait_for_transactions(&client, args, &destination.receiver)
+            .and_then(|()| exec::read_keys(command, &args.reading, send)),
+        None => send(Batches::of_files(files, args.reading.clone())),
+    };
+    let outcome = outcome.and_then(|tally| {
         let changed = expected.is_some_and(|expected| expected != tally.keys);
         ensure!(!changed, "a file changed while it was being read");
         Ok(tally)
     });
     progress.finish_and_clear();
     let tally = outcome.map_err(|error| anyhow!("{error:#}\n{advice}"))?;
-    destination.finish(&client, tally, expected.is_some())?;
+    destination.finish(&client, tally, args.force)?;
 
     let (name, seconds) = (&args.name, start.elapsed().as_secs_f64());
     if args.format.json {
@@ -87,24 +122,40 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     Ok(output::print_line(format_args!("{name}: {keys}, {} new, in {seconds:.1} s", tally.yes))?)
 }
 
-/// The keys in all the files, unless one of them can be read only once.
-pub fn count_keys(files: &[PathBuf], reading: &key_file::Args) -> anyhow::Result<Option<u64>> {
-    let mut total = Some(0);
-    for file in files {
-        total = total.zip(KeyReader::count(file, reading)?).map(|(sum, count)| sum + count);
+impl Args {
+    /// The files to read. With `--exec` there are none.
+    fn files(&self) -> anyhow::Result<Vec<PathBuf>> {
+        if self.exec.is_some() || !self.files.is_empty() {
+            return Ok(self.files.clone());
+        }
+        ensure!(
+            !io::stdin().is_terminal(),
+            "no keys are given: name a file, give --exec COMMAND, or give - to type them"
+        );
+        Ok(vec!["-".into()])
     }
-    Ok(total)
+}
+
+fn wait_for_transactions(
+    client: &Client,
+    args: &Args,
+    receiver: &FilterName,
+) -> anyhow::Result<()> {
+    if !args.no_writers {
+        settle::wait(args.settle, &client.filter(receiver).info()?);
+    }
+    Ok(())
 }
 
 fn send(
     client: &Client,
-    args: &Args,
-    destination: &Destination,
+    batches: Batches,
+    receiver: &FilterName,
     progress: &ProgressBar,
 ) -> anyhow::Result<Tally> {
-    let filter = client.as_async().filter(&destination.receiver);
+    let filter = client.as_async().filter(receiver);
     let mut tally = Tally::default();
-    Batches::of_files(args.files.clone(), args.reading.clone()).overlap(
+    batches.pipeline(
         client,
         move |keys| filter.add_many(keys.iter()),
         |_, answers| {
@@ -116,7 +167,7 @@ fn send(
     Ok(tally)
 }
 
-/// It shows only on a terminal.
+/// The bar is drawn only on a terminal.
 fn progress_bar(expected: Option<u64>) -> anyhow::Result<ProgressBar> {
     let (bar, template) = match expected {
         Some(keys) => {
@@ -127,6 +178,8 @@ fn progress_bar(expected: Option<u64>) -> anyhow::Result<ProgressBar> {
     Ok(bar.with_style(ProgressStyle::with_template(template)?))
 }
 
+/// Ends the process on Ctrl-C. That happens on the client's only thread, so no call can follow it,
+/// even if the command of `--exec` answers the same signal with a success.
 fn advise_on_interrupt(
     client: &Client,
     progress: &ProgressBar,

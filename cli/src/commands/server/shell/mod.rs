@@ -24,10 +24,10 @@ const HISTORY_LINES: usize = 1000;
 
 pub fn run(server: &connect::Args) -> anyhow::Result<()> {
     let client = server.connect()?;
-    if io::stdin().is_terminal() { converse(&client) } else { run_script(&client) }
+    if io::stdin().is_terminal() { run_interactive(&client) } else { run_script(&client) }
 }
 
-fn converse(client: &Client) -> anyhow::Result<()> {
+fn run_interactive(client: &Client) -> anyhow::Result<()> {
     let config = Config::builder().completion_type(CompletionType::List).history_ignore_space(true);
     let mut editor =
         Editor::<_, FileHistory>::with_config(config.max_history_size(HISTORY_LINES)?.build())?;
@@ -47,7 +47,7 @@ fn converse(client: &Client) -> anyhow::Result<()> {
             let _ = history.as_ref().map(|file| editor.append_history(file));
         }
         match words::split(line.as_bytes()) {
-            Ok(words) if is_farewell(&words) => return Ok(()),
+            Ok(words) if is_quit(&words) => return Ok(()),
             Ok(words) => execute(client, &words).unwrap_or_else(output::remark),
             Err(error) => output::remark(error),
         }
@@ -68,7 +68,7 @@ fn run_script(client: &Client) -> anyhow::Result<()> {
         }
         ensure!(line.len() <= MAX_LINE_BYTES, "line {number} is over {MAX_LINE_BYTES} bytes");
         let words = words::split(&line).with_context(|| format!("line {number}"))?;
-        if is_farewell(&words) {
+        if is_quit(&words) {
             break;
         }
         execute(client, &words).with_context(|| format!("line {number}"))?;
@@ -115,7 +115,7 @@ fn execute(client: &Client, words: &[Vec<u8>]) -> anyhow::Result<()> {
     refusal.map_or(Ok(()), |refusal| Err(refusal.into()))
 }
 
-fn is_farewell(words: &[Vec<u8>]) -> bool {
+fn is_quit(words: &[Vec<u8>]) -> bool {
     let is = |word: &[u8]| words.first().is_some_and(|first| first.eq_ignore_ascii_case(word));
     is(b"quit") || is(b"exit")
 }

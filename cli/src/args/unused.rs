@@ -1,0 +1,49 @@
+//! Finds a flag that would have no effect beside the other arguments.
+//!
+//! clap's own conflicts do not serve here: they count a variable such as `MAYBED_SERVER` as given,
+//! and cannot depend on a value or on two other flags.
+
+use clap::parser::ValueSource;
+use clap::{ArgMatches, Command, Id};
+
+/// The group of `--server` and the other flags of a connection.
+const CONNECTION: &str = "connect";
+/// The group of `--column` and the other flags that say how a key file is read.
+const READING: &str = "key_file";
+
+/// The message for the first such flag of a subcommand, if there is one.
+pub fn find(command: &Command, matches: &ArgMatches) -> Option<String> {
+    let given = |id: &str| is_given(matches, id);
+    let is = |name: &str| command.get_name() == name;
+    let server = given(CONNECTION).then(|| matches.get_one::<String>("server")).flatten();
+    let is_unix = server.is_some_and(|address| address.starts_with("unix:"));
+    let reads_no_keys = match command.get_name() {
+        "which" => !given("file"),
+        "correlate" => !given("keys"),
+        "related" | "cluster" => given("links"),
+        "recommend" => given("links") && given("history_column"),
+        _ => false,
+    };
+    // Each rule is an argument or a group, whether it is without effect, and why.
+    let rules = [
+        (CONNECTION, given("offline"), "--offline uses no server"),
+        (CONNECTION, given("filters") || given("filter"), "files are asked, and no server"),
+        (CONNECTION, is("advise") && !given("name"), "without a filter's name no server is used"),
+        ("tls_ca", is_unix, "a Unix socket has no TLS"),
+        (READING, reads_no_keys, "no file of keys is read with it"),
+        ("top", given("weights"), "--weights shows every filter"),
+        ("all", given("weights"), "--weights shows every filter"),
+        ("show", given("json"), "JSON has every key"),
+    ];
+    rules.into_iter().filter(|&(id, applies, _)| applies && given(id)).find_map(|(id, _, cause)| {
+        let members = matches.try_get_many::<Id>(id).ok().flatten().into_iter().flatten();
+        let id = members.map(Id::as_str).chain([id]).find(|id| given(id))?;
+        let flag = command.get_arguments().find(|flag| flag.get_id() == id)?.get_long()?;
+        Some(format!("--{flag} would have no effect: {cause}"))
+    })
+}
+
+fn is_given(matches: &ArgMatches, id: &str) -> bool {
+    matches.ids().any(|known| known == id)
+        && matches.value_source(id) == Some(ValueSource::CommandLine)
+}
