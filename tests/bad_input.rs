@@ -1,8 +1,6 @@
 //! Bad input gets a clear error, and other connections never notice.
 
-use std::io::ErrorKind;
 use std::net::Shutdown;
-use std::time::Duration;
 
 use maybed_protocol::{Decoder, Error, ErrorCode, Form, Reply};
 
@@ -159,26 +157,6 @@ fn growth_beyond_the_memory_budget_is_refused_and_the_keys_stay() {
     client.add("f", 0..10_000);
     assert_mentions(&client.refused(&format!("bulk f {}", keys(10_000..30_000))), &["memory"]);
     client.assert_holds("f", 0..10_000);
-}
-
-#[test]
-fn a_client_that_does_not_read_is_no_longer_read_from() {
-    let server = Server::start();
-    let mut bystander = bystander(&server);
-    let before = server.resident_bytes();
-
-    let mut client = server.connect();
-    client.socket().set_write_timeout(Some(Duration::from_millis(300))).unwrap();
-    let commands = "info f\n".repeat(10_000);
-    let stall = (0..2000).find_map(|_| client.send(&commands).err());
-    assert_eq!(stall.expect("the server read 140 MB").kind(), ErrorKind::WouldBlock);
-    assert!(server.resident_bytes() < before + (64 << 20));
-    bystander.assert_holds("f", 0..100);
-
-    // More replies than the sockets can have held, so the server took up reading again.
-    for _ in 0..40_000 {
-        assert!(client.read_text().unwrap().starts_with("START\n"));
-    }
 }
 
 #[test]

@@ -2,6 +2,9 @@
 
 use crate::{Error, Form, MAX_COALESCED_COMMANDS, Request, Span, binary, resp, text};
 
+/// What a key's answer takes, as a value and in the reply.
+const ANSWER_BYTES: usize = 5;
+
 /// The decoding state of one connection.
 #[derive(Debug)]
 pub struct Decoder {
@@ -73,8 +76,10 @@ impl Decoder {
     pub fn decode<'a>(&'a mut self, input: &'a [u8]) -> Result<Option<Frame<'a>>, Fatal> {
         let Some(&first_byte) = input.first() else { return Ok(None) };
         if self.spans.capacity() == 0 {
-            // One allocation for a batch, where growing would take nine.
-            self.spans.reserve((input.len() / 8).min(MAX_COALESCED_COMMANDS + 2));
+            // One allocation for a batch, where growing would take nine. From a power of two,
+            // doubling ends at what the largest request needs and not at twice that.
+            let words = (input.len() / 8).min(MAX_COALESCED_COMMANDS + 2);
+            self.spans.reserve(words.next_power_of_two());
         }
         let limit = self.max_request_bytes;
         let within = |limit: usize| &input[..input.len().min(limit)];
@@ -90,13 +95,20 @@ impl Decoder {
         }
     }
 
-    /// The heap memory that the decoder holds.
+    /// The heap memory that the decoder holds, and that the replies to its commands will need.
+    #[inline]
     pub fn held_bytes(&self) -> usize {
         let in_codec = match &self.codec {
             Some(Codec::Resp(codec)) => codec.held_bytes(),
             _ => 0,
         };
-        in_codec + self.spans.capacity() * size_of::<Span>()
+        in_codec + self.spans.capacity() * size_of::<Span>() + self.spans.len() * ANSWER_BYTES
+    }
+
+    /// Whether commands are being queued for an `EXEC`.
+    #[inline]
+    pub fn is_in_transaction(&self) -> bool {
+        matches!(&self.codec, Some(Codec::Resp(codec)) if codec.is_in_transaction())
     }
 
     /// Frees the scratch space that no unfinished request or transaction needs.
@@ -112,6 +124,17 @@ impl Decoder {
         };
         if !within_request {
             self.spans = Vec::new();
+        } else if self.spans.len() < self.spans.capacity() / 4 {
+            self.spans.shrink_to(self.spans.len().next_power_of_two());
+        }
+    }
+
+    /// Frees the unfinished request and transaction of a connection that is closing. Only
+    /// [`Self::fatal`] is of use afterwards.
+    pub fn discard(&mut self) {
+        self.spans = Vec::new();
+        if let Some(Codec::Resp(codec)) = &mut self.codec {
+            *codec = resp::Decoder::new(self.connection_id, false);
         }
     }
 

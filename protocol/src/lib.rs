@@ -13,6 +13,7 @@ mod keys;
 mod name;
 mod reply;
 mod request;
+mod request_names;
 mod resp;
 mod spread;
 mod text;

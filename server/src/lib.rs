@@ -10,13 +10,15 @@
 
 mod access;
 mod backup;
-mod bloomd;
 mod clock;
+mod compat;
 mod config;
 mod connection;
 mod executor;
 mod http;
+mod limits;
 mod listen;
+mod load_config;
 mod memory;
 mod metrics;
 mod server;
@@ -25,11 +27,13 @@ mod simulation;
 mod storage;
 mod store;
 
-pub use access::{Password, PasswordSource};
 pub use backup::Backup;
-pub use config::{Config, ConfigError, LogFormat, SETTINGS, Setting, Sources};
+pub use config::{
+    Config, ConfigError, LogFormat, MissingFilters, Password, PasswordSource, SETTINGS, Setting,
+    Sources,
+};
 pub use executor::settings_from_options;
-pub use server::{Credentials, Server, ServerError};
+pub use server::{Credentials, MemoryGauge, Server, ServerError};
 pub use storage::inspect::{Report, repair, verify};
 pub use storage::restore::restore;
 pub use storage::{Fault, StorageError};

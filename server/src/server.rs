@@ -13,12 +13,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::access::Passwords;
-use crate::bloomd;
 use crate::clock::Source;
+use crate::compat::bloomd;
 use crate::config::{Config, ConfigError};
 use crate::executor::Shared;
 use crate::http;
 use crate::listen::{Listeners, TcpPort, Tls, UnixSocket};
+use crate::memory::resident_bytes;
 use crate::storage::StorageError;
 use crate::storage::local_disk::LocalDisk;
 use crate::store::Store;
@@ -71,13 +72,16 @@ pub struct Credentials {
     tls: Option<Arc<Tls>>,
 }
 
+/// Compares a running server's resident memory with its budgets.
+pub struct MemoryGauge(Arc<Shared>);
+
 impl Server {
     /// Takes and recovers the data directory, and binds the port. It blocks meanwhile, and must be
     /// called within a multi-threaded runtime.
     pub fn start(config: Config) -> Result<Self, ServerError> {
         let storage = |cause| ServerError::Storage { directory: config.data_dir.clone(), cause };
         config.check()?;
-        config.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
+        config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         let passwords = Passwords::default();
         passwords.load(&config)?;
         let tls = Tls::load(&config)?.map(Arc::new);
@@ -110,9 +114,14 @@ impl Server {
         self.listeners.port.address
     }
 
-    /// A handle for reloading them while it runs.
+    /// A handle for reloading its certificate and passwords while it runs.
     pub fn credentials(&self) -> Credentials {
         Credentials { shared: self.shared.clone(), tls: self.listeners.tls.clone() }
+    }
+
+    /// A handle for watching its memory while it runs.
+    pub fn memory_gauge(&self) -> MemoryGauge {
+        MemoryGauge(self.shared.clone())
     }
 
     /// Serves until `stop` completes. Then it lets replies drain, and snapshots what has changed.
@@ -157,6 +166,15 @@ impl Server {
             join(log_thread);
             outcome.map_err(ServerError::LastSnapshot)
         })
+    }
+}
+
+impl MemoryGauge {
+    /// Resident memory less what filters and buffers are charged for. It is negative while they
+    /// have pages that were never written.
+    pub fn unexplained_bytes(&self) -> Option<i64> {
+        let charged = self.0.store.budget.used() + self.0.buffers.used() as u64;
+        Some(resident_bytes()?.cast_signed() - charged.cast_signed())
     }
 }
 

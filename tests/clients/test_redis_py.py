@@ -54,5 +54,46 @@ class DefaultSettings(unittest.TestCase):
         self.assertEqual(self.client.delete("old", "new"), 1)
 
 
+class LongPipelines(unittest.TestCase):
+    """redis-py writes all of a pipeline before it reads. Long replies keep these quick."""
+
+    def setUp(self):
+        self.client = redis.Redis("127.0.0.1", int(os.environ["PORT"]))
+        self.addCleanup(self.client.close)
+        self.addCleanup(self.client.flushdb)
+
+    def test_replies_far_beyond_the_sockets_buffers(self):
+        message = b"x" * 2000
+        pipeline = self.client.pipeline(transaction=False)
+        for number in range(20_000):
+            pipeline.execute_command("CF.ADD", f"f{number % 2}", number)
+            pipeline.echo(message)
+        self.assertEqual(pipeline.execute(), [1, message] * 20_000)
+
+    def test_past_the_budget_it_gets_an_error_and_sends_nothing_twice(self):
+        self.client.cf().create("f", 1000)
+        limit = int(self.stats()["max_buffer_bytes"])
+        pipeline = self.client.pipeline(transaction=False)
+        pipeline.execute_command("CF.ADD", "f", "once")
+        message = b"x" * 100_000
+        for _ in range(limit // len(message)):
+            pipeline.echo(message)
+        with self.assertRaisesRegex(redis.ResponseError, "unread replies"):
+            pipeline.execute()
+        self.assertEqual(self.client.cf().count("f", "once"), 1)
+
+    def test_a_transaction_past_its_limit_gets_an_error(self):
+        pipeline = self.client.pipeline()
+        for number in range(150_000):
+            pipeline.execute_command("BF.ADD", "f", number)
+        with self.assertRaisesRegex(redis.ResponseError, "at most 100000 commands"):
+            pipeline.execute()
+        self.assertEqual(self.client.exists("f"), 0)
+
+    def stats(self):
+        stats = self.client.execute_command("MAYBED", "stats")
+        return {name.decode(): value for name, value in stats.items()}
+
+
 class Resp2(DefaultSettings):
     settings = (("protocol", 2),)

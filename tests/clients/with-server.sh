@@ -5,7 +5,7 @@ set -euo pipefail
 
 folder=$(mktemp -d)
 touch "$folder/log"
-"${MAYBED:?}" serve --listen 127.0.0.1:0 --data-dir "$folder/data" 2>"$folder/log" &
+"${MAYBED:?}" serve --listen 127.0.0.1:0 --data-dir "$folder/data" --max-memory 1GiB 2>"$folder/log" &
 server=$!
 
 finish() {

@@ -158,8 +158,17 @@ impl Server {
     }
 
     pub fn resident_bytes(&self) -> u64 {
+        self.status_bytes("VmRSS:")
+    }
+
+    /// The most that has been resident since the start.
+    pub fn peak_resident_bytes(&self) -> u64 {
+        self.status_bytes("VmHWM:")
+    }
+
+    fn status_bytes(&self, label: &str) -> u64 {
         let status = fs::read_to_string(format!("/proc/{}/status", self.pid())).unwrap();
-        let kib = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+        let kib = status.lines().find_map(|line| line.strip_prefix(label)?.strip_suffix("kB"));
         kib.unwrap().trim().parse::<u64>().unwrap() << 10
     }
 

@@ -74,20 +74,47 @@ fn the_fixture_answers_as_bloomd_did_and_takes_new_keys() {
 #[test]
 fn a_filter_is_adopted_once_and_never_over_another() {
     let mut server = Server::unstarted(&[]);
-    let folders = ["dropped", "reset"].map(|name| plant(&server, name));
+    ["dropped", "reset"].iter().for_each(|name| drop(plant(&server, name)));
     server.launch();
     let mut client = server.connect();
     ["drop dropped", "reset reset", "create taken"].iter().for_each(|command| client.done(command));
     plant(&server, "taken");
     plant(&server, "late");
-    edit_config(&folders[1], "size = 29974", "size = 30000");
 
     assert_eq!(server.restart(Stop::Kill).names(), ["late", "reset", "taken"]);
-    assert_mentions(&server.log(), &["keep it: taken", "maybed lacks those: reset"]);
+    assert_mentions(&server.log(), &["every check: taken (1 in all)"]);
     BLOOMD.assert_is(&server, "late");
-    assert!(
-        hits(&server, "reset", "k", 100).is_empty() && hits(&server, "taken", "k", 100).is_empty()
-    );
+    assert!(hits(&server, "reset", "k", 100).is_empty());
+    assert_eq!(hits(&server, "taken", "k", 100).len(), 100);
+}
+
+#[test]
+fn a_filter_that_bloomd_writes_to_after_its_adoption_is_loading_each_time() {
+    let mut server = Server::unstarted(&[]);
+    let [written, _, old] = ["written", "copied", "old"].map(|name| plant(&server, name));
+    server.launch();
+    let states = |server: &mut Server| {
+        let mut client = server.restart(Stop::Kill);
+        ["written", "copied", "old"].map(|name| client.info(name, "state"))
+    };
+    // A bloomd that is killed leaves new bits and an old count.
+    let write = |offset: usize| edit(written.join("data.001.mmap"), |bytes| bytes[offset] ^= 1);
+    write(600);
+    plant(&server, "copied");
+    assert_eq!(states(&mut server), ["loading", "ready", "ready"]);
+    assert_eq!(states(&mut server), ["loading", "ready", "ready"]);
+    assert_eq!(server.connect().ask("check written only-in-bloomd"), "Yes");
+    server.connect().done("ready written");
+    assert_eq!(states(&mut server), ["ready"; 3]);
+    write(601);
+    assert_eq!(states(&mut server), ["loading", "ready", "ready"]);
+
+    // Format 1 lists only each filter's count.
+    server.connect().done("ready written");
+    fs::write(server.data_dir().join("adopted"), "29974 copied\n29974 old\n29974 written\n")
+        .unwrap();
+    edit_config(&old, "size = 29974", "size = 20000");
+    assert_eq!(states(&mut server), ["ready", "ready", "loading"]);
 }
 
 #[test]

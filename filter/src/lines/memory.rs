@@ -6,13 +6,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use memmap2::MmapMut;
 
+use super::pool::Slot;
 use super::{LINE_BYTES, Line};
 use crate::{Budget, NoMemory, Reservation};
 
-/// One huge page. Smaller arrays use the heap, since a process may hold only about 65,000 mappings.
+/// One huge page. Smaller arrays share mappings, since a process may hold only about 65,000.
 const MIN_MAPPED_BYTES: u64 = 2 << 20;
-const LINE_WORDS: usize = size_of::<Line>() / size_of::<u64>();
-const SLACK_WORDS: usize = LINE_WORDS - 1;
 
 #[derive(Default)]
 pub(super) struct Memory {
@@ -23,15 +22,13 @@ pub(super) struct Memory {
 }
 
 enum Backing {
-    /// The lines, and [`SLACK_WORDS`] to align them in. glibc seldom reuses a freed aligned block
-    /// for another of its size, so asking it for those lets the heap grow far past the budget.
-    Heap(Box<[u64]>),
+    Pooled(Slot),
     Mapped(MmapMut),
 }
 
 impl Default for Backing {
     fn default() -> Self {
-        Self::Heap(Box::default())
+        Self::Pooled(Slot::default())
     }
 }
 
@@ -40,14 +37,13 @@ impl Memory {
         let needed_bytes = line_count.saturating_mul(LINE_BYTES);
         let reservation = budget.reserve(needed_bytes)?;
         let backing = if needed_bytes < MIN_MAPPED_BYTES {
-            let word_count = line_count as usize * LINE_WORDS + SLACK_WORDS;
-            bytemuck::try_zeroed_slice_box(word_count).ok().map(Backing::Heap)
+            Slot::zeroed(line_count as usize).map(Backing::Pooled)
         } else {
             map(needed_bytes).map(Backing::Mapped)
         };
         let backing = backing.ok_or(NoMemory { needed_bytes })?;
         let uncommitted_bytes = match &backing {
-            Backing::Heap(_) => 0.into(),
+            Backing::Pooled(_) => 0.into(),
             Backing::Mapped(map) => map.len().into(),
         };
         Ok(Self { backing, uncommitted_bytes, _reservation: Some(reservation) })
@@ -88,11 +84,6 @@ fn map(size_bytes: u64) -> Option<MmapMut> {
     Some(map)
 }
 
-#[inline(always)]
-fn line_aligned(address: usize) -> usize {
-    (address + align_of::<Line>() - 1) & !(align_of::<Line>() - 1)
-}
-
 // A checked cast here would test alignment and length again at every probe.
 impl Deref for Memory {
     type Target = [Line];
@@ -100,12 +91,7 @@ impl Deref for Memory {
     #[inline(always)]
     fn deref(&self) -> &[Line] {
         match &self.backing {
-            // SAFETY: aligning skips at most the slack, which the division leaves out of the length.
-            // Any bytes are a valid `Line`, and the slice borrows the words.
-            Backing::Heap(words) => unsafe {
-                let first = words.as_ptr().map_addr(line_aligned);
-                std::slice::from_raw_parts(first.cast(), words.len() / LINE_WORDS)
-            },
+            Backing::Pooled(slot) => slot.lines(),
             // SAFETY: a mapping is page-aligned, the length is rounded down, any bytes are a valid
             // `Line`, and the slice borrows the mapping.
             Backing::Mapped(map) => unsafe {
@@ -119,12 +105,7 @@ impl DerefMut for Memory {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [Line] {
         match &mut self.backing {
-            // SAFETY: as in `deref`, and the borrow is exclusive.
-            Backing::Heap(words) => unsafe {
-                let line_count = words.len() / LINE_WORDS;
-                let first = words.as_mut_ptr().map_addr(line_aligned);
-                std::slice::from_raw_parts_mut(first.cast(), line_count)
-            },
+            Backing::Pooled(slot) => slot.lines_mut(),
             // SAFETY: as in `deref`, and the borrow is exclusive.
             Backing::Mapped(map) => unsafe {
                 let line_count = map.len() / size_of::<Line>();

@@ -6,6 +6,7 @@
 
 mod frozen;
 mod memory;
+mod pool;
 
 use std::ops::Deref;
 

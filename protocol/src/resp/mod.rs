@@ -126,6 +126,11 @@ impl Decoder {
         }
     }
 
+    #[inline]
+    pub(crate) fn is_in_transaction(&self) -> bool {
+        self.open.is_some()
+    }
+
     pub(crate) fn is_within_request(&self) -> bool {
         self.framing.is_within_command()
     }
@@ -135,6 +140,7 @@ impl Decoder {
         self.executed = None;
     }
 
+    #[inline]
     pub(crate) fn held_bytes(&self) -> usize {
         let transactions = self.open.iter().chain(&self.executed);
         let name_bytes = self.session.client_name.as_ref().map_or(0, |name| name.len());

@@ -10,6 +10,8 @@ use crate::{Keys, MAX_COALESCED_COMMANDS, MAX_TRANSACTION_COMMANDS, Request, Spa
 
 /// The replies of a transaction are all in memory at once, and a listing's can be large.
 const MAX_LISTINGS: usize = 64;
+/// About what a command takes during `EXEC`, as a request and as a reply.
+const PARSED_COMMAND_BYTES: usize = 320;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Step {
@@ -86,6 +88,9 @@ impl Transaction {
             + self.bytes.capacity()
             + self.spans.capacity() * size_of::<Span>()
             + self.entries.capacity() * size_of::<Entry>()
+            // `EXEC` parses every command, and its reply can be as long as they are.
+            + self.entries.len() * PARSED_COMMAND_BYTES
+            + self.bytes.len()
     }
 
     fn make_room(&mut self, is_listing: bool, bytes: usize, limit: usize) -> Result<(), Complaint> {

@@ -60,6 +60,8 @@ impl Decoder {
             && let Some(name) = spans.get(1).copied()
         {
             spans.truncate(2);
+            // The words of a key with spaces in it are not needed while the request waits.
+            spans.shrink_to(4 * MAX_COALESCED_COMMANDS);
             let key_start = name.end as usize + 1;
             if key_start < line.len() {
                 spans.push(Span::new(key_start, line.len()));

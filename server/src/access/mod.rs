@@ -1,15 +1,13 @@
 //! Who a caller is, and what it may do.
 
-mod password;
 mod role;
 
 use std::time::Duration;
 
 use parking_lot::RwLock;
 
-pub use self::password::{Password, PasswordSource};
 pub use self::role::Role;
-use crate::config::{Config, ConfigError};
+use crate::config::{Config, ConfigError, Password, PasswordSource};
 
 /// Slows guessing, and keeps a guesser from using a core.
 pub const WRONG_PASSWORD_DELAY: Duration = Duration::from_millis(100);
@@ -42,10 +40,10 @@ impl Passwords {
 
     /// The role of a caller that has given no password.
     pub fn initial_role(&self) -> Role {
-        if self.0.read().full.is_some() { Role::Stranger } else { Role::Full }
+        if self.0.read().full.is_some() { Role::Unauthenticated } else { Role::Full }
     }
 
-    /// The role that `attempt` earns, if it is one of the passwords.
+    /// The role that `attempt` grants, if it is one of the passwords.
     pub fn role_for(&self, attempt: &[u8]) -> Option<Role> {
         let (attempt, accepted) = (Password::padded(attempt)?, self.0.read());
         let matches = |password: &Option<Password>| password.as_ref() == Some(&attempt);

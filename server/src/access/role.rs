@@ -2,11 +2,11 @@
 
 use maybed_protocol::{Error, ErrorCode, IfMissing, KeyOp, KeyRequest, Request, WholeRequest};
 
-/// What a caller has proved. Each role may do all that the ones before it may.
+/// Which password a caller has given. Each role may do all that the ones before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Role {
     /// It has yet to give a password.
-    Stranger,
+    Unauthenticated,
     ReadOnly,
     Full,
 }
@@ -21,7 +21,9 @@ impl Role {
     #[cold]
     pub fn refusal(self) -> Error {
         match self {
-            Self::Stranger => Error::new(ErrorCode::Unauthenticated, "Authentication required."),
+            Self::Unauthenticated => {
+                Error::new(ErrorCode::Unauthenticated, "Authentication required.")
+            }
             Self::ReadOnly | Self::Full => Error::new(
                 ErrorCode::Forbidden,
                 "The read-only password has no permissions to run this command",
@@ -34,7 +36,7 @@ impl Role {
 /// or whose reply holds a filter's bits or secret seed, needs `Full`.
 fn least_role(request: &Request) -> Role {
     match request {
-        Request::Auth { .. } => Role::Stranger,
+        Request::Auth { .. } => Role::Unauthenticated,
         Request::Keys(request) if only_reads(request) => Role::ReadOnly,
         Request::Transaction(requests) => {
             requests.iter().map(least_role).fold(Role::ReadOnly, Role::max)

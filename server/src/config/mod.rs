@@ -1,5 +1,6 @@
 //! The server's settings and their defaults.
 
+mod password;
 mod settings;
 mod sources;
 
@@ -10,9 +11,9 @@ use std::time::Duration;
 use maybed_protocol::SyncMode;
 use tracing::Level;
 
+pub use self::password::{Password, PasswordSource};
 pub use self::settings::{SETTINGS, Setting};
-pub use self::sources::{ConfigError, Sources, is_unusual_space, read_text};
-use crate::access::PasswordSource;
+pub use self::sources::{ConfigError, Sources, read_text};
 use crate::memory::available_memory_bytes;
 
 const DEFAULT_PORT: u16 = 8673;
@@ -39,6 +40,7 @@ pub struct Config {
     pub default_capacity: u64,
     pub default_prob: f64,
     pub in_memory: bool,
+    pub missing_filters: MissingFilters,
     pub password: Option<PasswordSource>,
     pub read_only_password: Option<PasswordSource>,
     pub allow_anonymous: bool,
@@ -48,8 +50,17 @@ pub struct Config {
     pub log_level: Level,
     pub log_format: LogFormat,
     pub slow_request: Duration,
-    /// Not a setting: what the start should log about how the settings were read.
-    pub remarks: Vec<String>,
+    /// Not a setting: warnings about how the settings were read, for the log.
+    pub warnings: Vec<String>,
+}
+
+/// What Redis's commands do about a filter that does not exist.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MissingFilters {
+    /// As in Redis: a check answers 0, and an add creates the filter.
+    Redis,
+    /// Both fail.
+    Error,
 }
 
 /// How log lines are written.
@@ -80,6 +91,7 @@ impl Default for Config {
             default_capacity: 100_000,
             default_prob: 1e-4,
             in_memory: false,
+            missing_filters: MissingFilters::Redis,
             password: None,
             read_only_password: None,
             allow_anonymous: false,
@@ -89,7 +101,7 @@ impl Default for Config {
             log_level: Level::INFO,
             log_format: LogFormat::Text,
             slow_request: Duration::from_millis(100),
-            remarks: Vec::new(),
+            warnings: Vec::new(),
         }
     }
 }

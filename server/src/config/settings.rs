@@ -9,8 +9,7 @@ use bytesize::ByteSize;
 use maybed_filter::{MAX_CAPACITY, MIN_PROB};
 use maybed_protocol::parse_duration;
 
-use super::{Config, LogFormat};
-use crate::access::PasswordSource;
+use super::{Config, LogFormat, MissingFilters, PasswordSource};
 
 /// Keeps the records of the largest transaction within what one log frame can hold.
 const MAX_REQUEST_BYTES: u64 = 512 << 20;
@@ -152,6 +151,12 @@ pub const SETTINGS: &[Setting] = &[
         apply: |config, text| set(&mut config.in_memory, switch(text)),
     },
     Setting {
+        name: "missing_filters",
+        value_name: "redis|error",
+        help: "Whether Redis's commands treat a missing filter as empty, or fail [default: redis]",
+        apply: |config, text| set(&mut config.missing_filters, missing_filters(text)),
+    },
+    Setting {
         name: "password",
         value_name: SECRET,
         help: "The password that callers must give [default: none]",
@@ -250,6 +255,14 @@ fn log_format(text: &str) -> Result<LogFormat, String> {
         "text" => Ok(LogFormat::Text),
         "json" => Ok(LogFormat::Json),
         _ => Err("text or json".to_owned()),
+    }
+}
+
+fn missing_filters(text: &str) -> Result<MissingFilters, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "redis" => Ok(MissingFilters::Redis),
+        "error" => Ok(MissingFilters::Error),
+        _ => Err("redis or error".to_owned()),
     }
 }
 

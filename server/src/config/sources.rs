@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use toml::{Spanned, Value};
 
 use super::{Config, SETTINGS, Setting};
-use crate::bloomd::BloomdFile;
 
 const VARIABLE_PREFIX: &str = "MAYBED_";
 const CONFIG_VARIABLE: &str = "MAYBED_CONFIG";
@@ -17,7 +16,7 @@ const MAX_FILE_BYTES: u64 = 1 << 20;
 /// Where settings come from.
 #[derive(Default)]
 pub struct Sources {
-    /// bloomd's INI file, which every other source beats.
+    /// bloomd's INI file, which every other source overrides.
     pub bloomd_file: Option<PathBuf>,
     /// A TOML file. Without one, `MAYBED_CONFIG` may name it.
     pub file: Option<PathBuf>,
@@ -49,19 +48,14 @@ impl ConfigError {
 }
 
 impl Config {
-    /// The defaults, changed by what the sources say.
-    pub fn load(sources: &Sources) -> Result<Self, ConfigError> {
-        let mut config = Self::default();
-        let bloomd = sources.bloomd_file.as_ref().map(|path| BloomdFile::apply(path, &mut config));
-        let bloomd = bloomd.transpose()?;
+    /// Applies the file, the variables and the flags.
+    pub(crate) fn apply_sources(&mut self, sources: &Sources) -> Result<(), ConfigError> {
         let named = sources.variables.iter().find(|(variable, _)| variable == CONFIG_VARIABLE);
         if let Some(path) = sources.file.as_deref().or(named.map(|(_, path)| Path::new(path))) {
-            config.apply(&from_file(path)?)?;
+            self.apply(&from_file(path)?)?;
         }
-        config.apply(&sources.variables.iter().filter_map(from_variable).collect::<Vec<_>>())?;
-        config.apply(&sources.flags.iter().map(from_flag).collect::<Result<Vec<_>, _>>()?)?;
-        bloomd.map(|file| file.settle(&mut config)).transpose()?;
-        Ok(config)
+        self.apply(&sources.variables.iter().filter_map(from_variable).collect::<Vec<_>>())?;
+        self.apply(&sources.flags.iter().map(from_flag).collect::<Result<Vec<_>, _>>()?)
     }
 
     /// Changes one setting. Fails with what its value must be.

@@ -1,6 +1,6 @@
 //! A queue of bytes that holds next to no memory while its connection waits.
 //!
-//! A busy connection borrows a roomy buffer from its thread, and gives it back when it rests.
+//! A busy connection borrows a large buffer from its thread, and gives it back when it waits.
 
 use std::cell::RefCell;
 use std::io;
@@ -14,9 +14,13 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 use tokio::io::AsyncRead;
 
-/// Also the most that one read takes in, which bounds the work of one turn.
-const SPARE_BYTES: usize = 128 << 10;
-const MAX_SPARES: usize = 8;
+/// The most that one read takes in, which bounds the work of one turn.
+pub const MAX_READ_BYTES: usize = 128 << 10;
+/// The size and number of the buffers that a thread keeps for lending.
+const SPARE_BYTES: usize = MAX_READ_BYTES;
+const MAX_SPARES: usize = 4;
+/// Copying more than this to free memory would hold up the thread's other connections.
+const MAX_COPY_BYTES: usize = 1 << 20;
 
 thread_local! {
     static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
@@ -58,13 +62,26 @@ impl Buffer {
         &mut self.bytes
     }
 
-    /// Reads once. Zero bytes is the end of the stream.
+    /// Reads once, at most `max_bytes`. Zero bytes is the end of the stream.
     pub fn poll_fill(
         &mut self,
         stream: Pin<&mut impl AsyncRead>,
+        max_bytes: usize,
         context: &mut Context,
     ) -> Poll<io::Result<usize>> {
-        tokio_util::io::poll_read_buf(stream, context, &mut self.room().limit(SPARE_BYTES))
+        tokio_util::io::poll_read_buf(stream, context, &mut self.room().limit(max_bytes))
+    }
+
+    /// Reads once, and keeps nothing.
+    pub fn poll_discard(
+        stream: Pin<&mut impl AsyncRead>,
+        context: &mut Context,
+    ) -> Poll<io::Result<usize>> {
+        let mut buffer = Self::default();
+        let read = buffer.poll_fill(stream, MAX_READ_BYTES, context);
+        buffer.consume(buffer.unread().len());
+        buffer.shrink();
+        read
     }
 
     /// Reads once without asking the runtime, and arranges no wake-up. It takes in all that there
@@ -81,11 +98,23 @@ impl Buffer {
         self.bytes.capacity() > SPARE_BYTES
     }
 
-    /// Keeps only what is unread, unless there is so much that copying it would cost too much.
-    pub fn rest(&mut self) {
-        if self.bytes.capacity() >= SPARE_BYTES && self.unread().len() <= SPARE_BYTES / 4 {
-            self.move_to(Vec::with_capacity(self.unread().len()));
+    /// Gives back the memory that the unread bytes do not need, if that is most of it.
+    pub fn shrink(&mut self) {
+        let (length, capacity) = (self.unread().len(), self.bytes.capacity());
+        if capacity > 0 && length <= (capacity / 4).min(MAX_COPY_BYTES) {
+            // From a power of two, doubling ends at the request limit and not just past it.
+            let capacity = if length > SPARE_BYTES { length.next_power_of_two() } else { length };
+            self.move_to(Vec::with_capacity(capacity));
         }
+    }
+
+    /// Moves the first `count` unread bytes to a buffer of their own. Only the others are copied.
+    pub fn split_front(&mut self, count: usize) -> Self {
+        let mut front = std::mem::take(self);
+        self.tail().extend_from_slice(&front.unread()[count..]);
+        front.bytes.truncate(front.consumed + count);
+        front.bytes.shrink_to_fit();
+        front
     }
 
     /// Grows only when full: doubling for the last bytes of a large request would copy all of it.
@@ -125,7 +154,9 @@ mod tests {
         let mut context = Context::from_waker(std::task::Waker::noop());
         for mut piece in request.chunks(1000) {
             while !piece.is_empty() {
-                assert!(buffer.poll_fill(Pin::new(&mut piece), &mut context).is_ready());
+                assert!(
+                    buffer.poll_fill(Pin::new(&mut piece), SPARE_BYTES, &mut context).is_ready()
+                );
             }
         }
         assert_eq!((buffer.unread().len(), buffer.held_bytes()), (request.len(), request.len()));

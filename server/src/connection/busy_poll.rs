@@ -1,4 +1,4 @@
-//! Watching for a caller's next request instead of sleeping.
+//! Polling for a caller's next request instead of sleeping.
 //!
 //! Waking a thread takes about a third of a round trip on one machine. So a thread that serves
 //! only one caller, who answers at once, keeps reading for a moment after each reply.
@@ -7,13 +7,13 @@ use std::cell::Cell;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-/// How long a request is watched for. A caller across a network takes longer.
+/// How long a request is polled for. A caller across a network takes longer.
 const WINDOW: Duration = Duration::from_micros(50);
-/// The turns in a row that earn a watch. A watch in vain starts the count again, so a slow caller
+/// The turns in a row after which a connection is polled. Polling in vain starts the count again, so a slow caller
 /// costs under a microsecond a turn.
 const MIN_STREAK_TURNS: u32 = 64;
-/// A watching thread sees no other socket, so it goes back to the runtime this often.
-const MAX_STRETCH: Duration = Duration::from_micros(250);
+/// A polling thread sees no other socket, so it goes back to the runtime this often.
+const MAX_POLLING_TIME: Duration = Duration::from_micros(250);
 
 thread_local! {
     static STREAK: Cell<Streak> = Cell::default();
@@ -24,7 +24,7 @@ thread_local! {
 struct Streak {
     connection_id: u64,
     turns: u32,
-    watching_since: Option<Instant>,
+    polling_since: Option<Instant>,
 }
 
 /// Notes that this thread is executing a connection's requests.
@@ -32,11 +32,11 @@ pub fn note_turn(connection_id: u64) {
     STREAK.set(STREAK.get().extended_by(connection_id));
 }
 
-/// Calls `read` again and again, if the connection has earned that, until it is ready or the
+/// Calls `read` again and again, if the connection has had enough turns in a row, until it is ready or the
 /// window has passed.
-pub fn watch<T>(connection_id: u64, read: impl FnMut() -> Poll<T>) -> Poll<T> {
+pub fn poll<T>(connection_id: u64, read: impl FnMut() -> Poll<T>) -> Poll<T> {
     let mut streak = STREAK.get();
-    let outcome = streak.watch(connection_id, Instant::now, read);
+    let outcome = streak.poll(connection_id, Instant::now, read);
     STREAK.set(streak);
     outcome
 }
@@ -46,11 +46,11 @@ impl Streak {
         if connection_id == self.connection_id {
             Self { turns: self.turns.saturating_add(1), ..self }
         } else {
-            Self { connection_id, turns: 1, watching_since: None }
+            Self { connection_id, turns: 1, polling_since: None }
         }
     }
 
-    fn watch<T>(
+    fn poll<T>(
         &mut self,
         connection_id: u64,
         now: impl Fn() -> Instant,
@@ -60,8 +60,8 @@ impl Streak {
             return Poll::Pending;
         }
         let start = now();
-        if start - *self.watching_since.get_or_insert(start) >= MAX_STRETCH {
-            self.watching_since = None;
+        if start - *self.polling_since.get_or_insert(start) >= MAX_POLLING_TIME {
+            self.polling_since = None;
             return Poll::Pending;
         }
         while now() - start < WINDOW {
@@ -80,17 +80,17 @@ mod tests {
 
     /// What a thread did, in microseconds of a made-up clock on which a read takes one.
     #[derive(Debug, Default, PartialEq)]
-    struct Account {
+    struct Tally {
         caught: u32,
-        watched_us: u32,
+        polled_us: u32,
         longest_awake_us: u32,
     }
 
     /// Gives a turn to each of `callers`, whose next request comes `gap_us` after its reply.
-    fn serve(callers: impl Iterator<Item = u64>, gap_us: u32) -> Account {
+    fn serve(callers: impl Iterator<Item = u64>, gap_us: u32) -> Tally {
         let (epoch, clock_us) = (Instant::now(), Cell::new(0));
         let now = || epoch + Duration::from_micros(u64::from(clock_us.get()));
-        let (mut streak, mut account, mut woke_us) = (Streak::default(), Account::default(), 0);
+        let (mut streak, mut tally, mut woke_us) = (Streak::default(), Tally::default(), 0);
         for caller in callers {
             streak = streak.extended_by(caller);
             let replied_us = clock_us.get();
@@ -98,41 +98,41 @@ mod tests {
                 clock_us.update(|us| us + 1);
                 if clock_us.get() < replied_us + gap_us { Poll::Pending } else { Poll::Ready(()) }
             };
-            let caught = streak.watch(caller, now, read).is_ready();
-            account.caught += u32::from(caught);
-            account.watched_us += clock_us.get() - replied_us;
-            account.longest_awake_us = account.longest_awake_us.max(clock_us.get() - woke_us);
+            let caught = streak.poll(caller, now, read).is_ready();
+            tally.caught += u32::from(caught);
+            tally.polled_us += clock_us.get() - replied_us;
+            tally.longest_awake_us = tally.longest_awake_us.max(clock_us.get() - woke_us);
             if !caught {
                 woke_us = replied_us + gap_us;
                 clock_us.set(woke_us);
             }
         }
-        account
+        tally
     }
 
     #[test]
-    fn a_quick_lone_caller_is_watched_for_in_short_stretches() {
-        let account = serve(std::iter::repeat_n(7, 10_000), 10);
-        assert!(account.caught > 9_500 && account.longest_awake_us <= 300, "{account:?}");
+    fn a_quick_lone_caller_is_polled_for_in_short_stretches() {
+        let tally = serve(std::iter::repeat_n(7, 10_000), 10);
+        assert!(tally.caught > 9_500 && tally.longest_awake_us <= 300, "{tally:?}");
     }
 
     #[test]
     fn a_slow_caller_costs_under_a_microsecond_a_turn() {
-        let account = serve(std::iter::repeat_n(7, 10_000), 200);
-        assert!(account.caught == 0 && account.watched_us < 10_000, "{account:?}");
+        let tally = serve(std::iter::repeat_n(7, 10_000), 200);
+        assert!(tally.caught == 0 && tally.polled_us < 10_000, "{tally:?}");
     }
 
     #[test]
-    fn a_thread_with_other_callers_never_watches() {
+    fn a_thread_with_other_callers_never_polls() {
         let callers = (0..10_000).map(|turn| if turn % 50 == 0 { 8 } else { 7 });
-        assert_eq!(serve(callers, 10), Account::default());
+        assert_eq!(serve(callers, 10), Tally::default());
     }
 
     #[test]
     fn one_callers_streak_earns_nothing_for_another() {
         let mut streak = (0..100).fold(Streak::default(), |streak, _| streak.extended_by(7));
         let now = Instant::now();
-        assert!(streak.watch(8, || now, || Poll::Ready(())).is_pending());
-        assert!(streak.watch(7, || now, || Poll::Ready(())).is_ready());
+        assert!(streak.poll(8, || now, || Poll::Ready(())).is_pending());
+        assert!(streak.poll(7, || now, || Poll::Ready(())).is_ready());
     }
 }

@@ -1,14 +1,16 @@
 //! One caller's connection: read, execute all that arrived, write once.
 //!
 //! A reply that waits for the log does not stop later requests from being executed. It only holds
-//! back the replies behind it.
+//! back the replies behind it. Before every wait, the connection charges the buffer budget for the
+//! memory that it holds.
 
+mod backpressure;
 mod buffer;
 mod busy_poll;
-mod limits;
-mod lobby;
+mod closing;
 mod outbox;
-mod shedding;
+mod refusals;
+mod stall;
 mod stream;
 
 use std::future::poll_fn;
@@ -18,105 +20,109 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use maybed_protocol::{Decoder, Error, ErrorCode, Frame, Reply, Request};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::time::{Sleep, sleep, timeout};
+use tokio::io::AsyncWriteExt;
+use tokio::time::{Sleep, sleep};
 use tokio_util::sync::CancellationToken;
 
-use self::buffer::Buffer;
-pub use self::limits::{Connections, Seat};
+use self::backpressure::decoding_bytes;
+use self::buffer::{Buffer, MAX_READ_BYTES};
+pub use self::closing::reject;
+use self::closing::{LONG_LINGER, SHORT_LINGER, linger};
 use self::outbox::Outbox;
+use self::stall::Stall;
 pub use self::stream::Stream;
 use crate::access::Role;
 use crate::executor::{Executor, Shared};
+use crate::limits::{BufferCharge, ConnectionPermit, Pressure};
 use crate::metrics::Meter;
 
-/// A caller with this much of its replies unread is no longer read from.
-const MAX_UNSENT_BYTES: usize = 4 << 20;
-/// The most that is written before other connections get a turn.
+/// The most that is rendered before a write, and written before other connections get a turn.
 const TURN_WRITE_BYTES: usize = 256 << 10;
 /// All that a caller may send before it has given a password. This bounds its replies too.
-const MAX_STRANGER_BYTES: usize = 4096;
-/// A decoder may keep this much scratch space while its connection is idle.
-const IDLE_DECODER_BYTES: usize = 1024;
+const MAX_UNAUTHENTICATED_BYTES: usize = 4096;
 /// After a request this large, its buffers are kept for a moment in case another follows. Growing
 /// them again means page faults, which hold up the thread's other connections for milliseconds.
 const LARGE_REQUEST_BYTES: usize = 1 << 20;
-const KEEP_TIME: Duration = Duration::from_millis(200);
-/// How long a caller that is being sent away gets to show its protocol, or to read its last reply.
-const FAREWELL_TIMEOUT: Duration = Duration::from_millis(500);
+const KEEP_BUFFERS_TIME: Duration = Duration::from_millis(200);
+/// Decoding a refused request counts as much work as moving this many bytes.
+const REFUSAL_WORK_BYTES: usize = 4 << 10;
+/// A key's position, with spare room, and its answer.
+const DECODED_KEY_BYTES: usize = 24;
 
 /// Serves a connection until it closes, or until `stop` is cancelled and its replies are out.
-pub async fn serve(stream: impl Stream, shared: &Shared, seat: Seat, stop: &CancellationToken) {
+pub async fn serve(
+    stream: impl Stream,
+    shared: &Shared,
+    permit: ConnectionPermit,
+    stop: &CancellationToken,
+) {
     let mut connection = Connection {
         stream,
         shared,
-        decoder: Decoder::new(seat.id(), shared.config.max_request_bytes),
+        decoder: Decoder::new(permit.id(), shared.config.max_request_bytes),
         executor: Executor::new(shared),
         meter: Meter::new(&shared.meters),
-        stranger_bytes_left: None,
+        unauthenticated_bytes_left: None,
         input: Buffer::default(),
         outbox: Outbox::default(),
-        seat,
-        keeping: None,
+        permit,
+        charge: shared.buffers.charge(),
+        stall: Stall::default(),
+        keep_buffers: None,
         moved_bytes: 0,
-        reading: true,
+        reading: Reading::Requests,
         has_unread_requests: false,
+        is_paused: false,
     };
-    if connection.executor.role() == Role::Stranger {
+    if connection.executor.role() == Role::Unauthenticated {
         connection.decoder.await_auth();
-        connection.stranger_bytes_left = Some(MAX_STRANGER_BYTES);
+        connection.unauthenticated_bytes_left = Some(MAX_UNAUTHENTICATED_BYTES);
     } else {
-        connection.seat.confirm();
+        connection.permit.mark_authenticated();
     }
-    let dismissal = connection.seat.dismissal();
+    let evicted = connection.permit.evicted();
     tokio::select! {
         biased;
         outcome = connection.run(stop) => match outcome {
-            Ok(()) => Box::pin(linger(connection.stream)).await,
+            Ok(()) => Box::pin(connection.finish(stop)).await,
             Err(error) => tracing::debug!("a connection broke: {error}"),
         },
-        () = dismissal => Box::pin(connection.dismiss()).await,
+        () = evicted => Box::pin(connection.report_eviction()).await,
     }
-}
-
-/// Tells a caller, in its own protocol if it speaks soon, why it is not served.
-pub async fn turn_away(mut stream: impl Stream, error: Error, patient: bool) {
-    let wait = if patient { FAREWELL_TIMEOUT } else { Duration::ZERO };
-    let first_byte = timeout(wait, stream.read_u8()).await.ok().and_then(Result::ok);
-    let farewell = Decoder::new(0, 1).fatal(first_byte, &error).farewell;
-    if stream.write_all(&farewell).await.is_ok() && patient {
-        linger(stream).await;
-    }
-}
-
-/// Closing with input unread resets the connection, which can destroy the last reply in transit.
-async fn linger(mut stream: impl Stream) {
-    let drain = async {
-        stream.shutdown().await?;
-        tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
-    };
-    let _ = timeout(FAREWELL_TIMEOUT, drain).await;
 }
 
 struct Connection<'a, S> {
     stream: S,
     shared: &'a Shared,
-    seat: Seat,
+    permit: ConnectionPermit,
     decoder: Decoder,
     executor: Executor<'a>,
     meter: Meter<'a>,
     /// `None` once the caller needs no password.
-    stranger_bytes_left: Option<usize>,
+    unauthenticated_bytes_left: Option<usize>,
     input: Buffer,
     outbox: Outbox,
+    charge: BufferCharge<'a>,
+    stall: Stall,
     /// Runs while the buffers of a large request are kept.
-    keeping: Option<Pin<Box<Sleep>>>,
+    keep_buffers: Option<Pin<Box<Sleep>>>,
     /// Read or written since the executor was last told.
     moved_bytes: usize,
-    /// False once the caller has finished or is being sent away, or the server is stopping.
-    reading: bool,
+    reading: Reading,
     /// The input may hold whole requests that have not been executed.
     has_unread_requests: bool,
+    /// The socket was last left unread for lack of room.
+    is_paused: bool,
+}
+
+/// What becomes of the bytes that the caller sends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reading {
+    Requests,
+    /// The connection is closing, but its caller may read only once its write has finished.
+    Discarding,
+    /// The caller has closed its side.
+    Ended,
 }
 
 impl<S: Stream> Connection<'_, S> {
@@ -124,68 +130,104 @@ impl<S: Stream> Connection<'_, S> {
         let log = &self.shared.store.log;
         let mut stopped = pin!(stop.cancelled());
         loop {
-            self.executor.pace_transfer(std::mem::take(&mut self.moved_bytes)).await;
-            if self.has_unread_requests && !self.is_congested() {
+            let moved_bytes = std::mem::take(&mut self.moved_bytes);
+            self.pace(moved_bytes).await;
+            if self.has_unread_requests {
                 self.execute_input().await;
             }
             self.outbox.release(log);
             self.meter.release(log);
-            if !self.reading && !self.has_unread_requests && self.outbox.is_empty() {
+            if self.is_finished() {
                 // TLS may still hold the end of the last reply.
                 return self.stream.flush().await;
             }
             let awaited = self.outbox.awaited();
             let mut settled = pin!(awaited.map(|ticket| log.settled(ticket)));
             poll_fn(|context| {
-                if self.reading && stopped.as_mut().poll(context).is_ready() {
-                    self.reading = false;
+                if self.reading == Reading::Requests && stopped.as_mut().poll(context).is_ready() {
+                    self.reading = Reading::Discarding;
                     return Poll::Ready(Ok(()));
                 }
                 let moved = self.poll_socket(context)?;
                 let settled = settled.as_mut().as_pin_mut().map(|settled| settled.poll(context));
                 if moved || settled == Some(Poll::Ready(())) {
-                    return Poll::Ready(Ok::<_, io::Error>(()));
+                    return Poll::Ready(Ok(()));
                 }
-                self.rest(context);
-                Poll::Pending
+                self.poll_wait(context)
             })
             .await?;
         }
     }
 
+    /// Counts `bytes` as work done, and lets other connections run when there has been enough.
+    #[inline]
+    async fn pace(&mut self, bytes: usize) {
+        let held_bytes = self.held_bytes();
+        before_waits(pin!(self.executor.pace_transfer(bytes)), || self.charge.set(held_bytes)).await
+    }
+
+    fn is_finished(&self) -> bool {
+        (self.reading != Reading::Requests || self.outbox.is_refusing())
+            && !self.has_unread_requests
+            && self.outbox.is_empty()
+    }
+
     async fn execute_input(&mut self) {
-        let log = &self.shared.store.log;
-        busy_poll::note_turn(self.seat.id());
+        let (log, buffers) = (&self.shared.store.log, &self.shared.buffers);
+        busy_poll::note_turn(self.permit.id());
         self.meter.begin_turn();
-        while self.has_unread_requests && self.outbox.unsent_bytes() < MAX_UNSENT_BYTES {
+        self.outbox.begin_turn();
+        if buffers.pressure() >= Pressure::High {
+            // A request that waits would keep all of the thread's large buffer.
+            self.input.shrink();
+        }
+        let max_unsent_bytes = self.outbox.unsent_bytes() + self.reply_room().min(TURN_WRITE_BYTES);
+        while self.has_unread_requests
+            && self.outbox.unsent_bytes() < max_unsent_bytes
+            && !self.is_transaction_paused()
+        {
             let unread = self.input.unread();
-            let allowed = self.stranger_bytes_left.and_then(|left| unread.get(..left));
+            let allowed = self.unauthenticated_bytes_left.and_then(|left| unread.get(..left));
+            let decoder_bytes = self.decoder.held_bytes();
             match self.decoder.decode(allowed.unwrap_or(unread)) {
+                Ok(Some(Frame { consumed, form, .. })) if self.outbox.is_refusing() => {
+                    self.outbox.refuse(form.commands());
+                    self.input.consume(consumed);
+                    self.pace(REFUSAL_WORK_BYTES).await;
+                }
                 Ok(Some(Frame { consumed, request, form })) => {
                     self.meter.begin_request();
-                    let (mut reply, ticket) = self.executor.execute(&request).await;
-                    shedding::shed(&request, &mut reply, &self.seat);
+                    let charge = || {
+                        self.outbox.shrink();
+                        let buffer_bytes = self.input.held_bytes() + self.outbox.held_bytes();
+                        let request_bytes = decoder_bytes + decoded_bytes(&request, consumed);
+                        let later_bytes = decoding_bytes(unread.len() - consumed);
+                        self.charge.set(buffer_bytes + request_bytes + later_bytes);
+                    };
+                    let (reply, ticket) =
+                        before_waits(pin!(self.executor.execute(&request)), charge).await;
                     let (commands, closes) = (form.commands(), form.closes());
                     let held = self.outbox.push(form, &reply, ticket, log).then_some(ticket);
                     self.meter.end_request(&request, commands, &reply, held);
-                    if let Some(left) = &mut self.stranger_bytes_left {
+                    if let Some(left) = &mut self.unauthenticated_bytes_left {
                         *left -= consumed;
                     }
                     if let Request::Auth { .. } = request {
-                        self.settle_auth(reply == Reply::Done);
+                        self.finish_auth(reply == Reply::Done);
                     }
                     self.input.consume(consumed);
                     if consumed >= LARGE_REQUEST_BYTES {
-                        self.keeping = Some(Box::pin(sleep(KEEP_TIME)));
+                        self.keep_buffers = Some(Box::pin(sleep(KEEP_BUFFERS_TIME)));
                     }
                     if closes {
                         self.close_with(&[]);
                     }
                 }
                 Ok(None) if allowed.is_some() => {
-                    let message =
-                        format!("Authentication required within {MAX_STRANGER_BYTES} bytes.");
-                    self.refuse(ErrorCode::Unauthenticated, &message);
+                    let message = format!(
+                        "Authentication required within {MAX_UNAUTHENTICATED_BYTES} bytes."
+                    );
+                    self.close_with_error(ErrorCode::Unauthenticated, &message);
                 }
                 Ok(None) => self.has_unread_requests = false,
                 Err(fatal) => self.close_with(&fatal.farewell),
@@ -193,67 +235,61 @@ impl<S: Stream> Connection<'_, S> {
         }
         self.meter.end_turn();
         self.outbox.request_sync(log);
-        self.account();
-        let held_bytes = self.input.unread().len() + self.decoder.held_bytes();
-        if !self.has_unread_requests && self.seat.must_refuse(held_bytes) {
-            let message = "the server's memory for unfinished requests is used up: try again later";
-            self.refuse(ErrorCode::Overloaded, message);
-        }
     }
 
-    fn settle_auth(&mut self, accepted: bool) {
+    fn finish_auth(&mut self, accepted: bool) {
         self.decoder.settle_auth(accepted);
         if accepted {
-            self.stranger_bytes_left = None;
-            self.seat.confirm();
+            self.unauthenticated_bytes_left = None;
+            self.permit.mark_authenticated();
         }
-    }
-
-    /// Tells a stranger why it is cut off, if that takes no waiting: another may need its seat.
-    async fn dismiss(&mut self) {
-        self.refuse(ErrorCode::Unauthenticated, "Authentication required, and none came in time.");
-        let farewell = async {
-            self.stream.write_all(self.outbox.sendable()).await?;
-            self.stream.shutdown().await
-        };
-        let mut farewell = pin!(farewell);
-        let _ = poll_fn(|context| Poll::Ready(farewell.as_mut().poll(context))).await;
     }
 
     /// Writes and reads what the socket allows. Returns whether there is something new to do.
     fn poll_socket(&mut self, context: &mut Context) -> io::Result<bool> {
         let mut stream = Pin::new(&mut self.stream);
-        while !self.outbox.sendable().is_empty() {
+        while let sendable @ [_, ..] = self.outbox.sendable() {
             if self.moved_bytes >= TURN_WRITE_BYTES {
                 return Ok(true);
             }
-            let sendable = self.outbox.sendable();
             let piece = &sendable[..sendable.len().min(TURN_WRITE_BYTES)];
             match stream.as_mut().poll_write(context, piece)? {
                 Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Poll::Ready(sent) => {
                     self.outbox.mark_sent(sent);
+                    self.stall.note_write(self.outbox.is_empty());
                     self.moved_bytes += sent;
                 }
                 Poll::Pending => break,
             }
         }
         let flushed = stream.poll_flush(context)?.is_ready();
-        if self.is_congested() {
-            return Ok(false);
+        let has_reply_room = self.reply_room() > 0;
+        self.is_paused = false;
+        let can_execute =
+            self.has_unread_requests && has_reply_room && !self.is_transaction_paused();
+        if can_execute || flushed && self.is_finished() {
+            return Ok(true);
         }
-        if self.has_unread_requests || !self.reading {
-            return Ok(self.has_unread_requests || flushed && self.outbox.is_empty());
-        }
-        match self.poll_read(context) {
-            Poll::Ready(Ok(0)) => self.reading = false,
+        let read = match (self.reading, self.read_room()) {
+            (Reading::Ended, _) => Poll::Pending,
+            (Reading::Discarding, _) => Buffer::poll_discard(Pin::new(&mut self.stream), context),
+            (Reading::Requests, room @ 1..) if has_reply_room => self.poll_read(room, context),
+            (Reading::Requests, _) => {
+                self.is_paused = true;
+                Poll::Pending
+            }
+        };
+        match read {
+            Poll::Ready(Ok(0)) => self.reading = Reading::Ended,
             Poll::Ready(Ok(read)) => {
-                self.has_unread_requests = true;
+                self.has_unread_requests |= self.reading == Reading::Requests;
+                self.stall.clear();
                 self.moved_bytes += read;
             }
             // Many TLS clients close without saying so. A request that was cut is never executed.
             Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                self.reading = false
+                self.reading = Reading::Ended
             }
             Poll::Ready(Err(error)) => return Err(error),
             Poll::Pending => return Ok(false),
@@ -261,54 +297,78 @@ impl<S: Stream> Connection<'_, S> {
         Ok(true)
     }
 
-    fn poll_read(&mut self, context: &mut Context) -> Poll<io::Result<usize>> {
-        let read = self.input.poll_fill(Pin::new(&mut self.stream), context);
+    fn poll_read(&mut self, room: usize, context: &mut Context) -> Poll<io::Result<usize>> {
+        let read = self.input.poll_fill(Pin::new(&mut self.stream), room, context);
         // A caller who is owed a reply may be waiting for it, and the log may need this core.
         if read.is_pending()
             && self.shared.config.busy_poll
             && self.outbox.is_empty()
+            && room == MAX_READ_BYTES
             && !self.input.has_grown()
             && let Some(socket) = self.stream.plain_socket()
         {
-            return busy_poll::watch(self.seat.id(), || self.input.try_fill(socket));
+            return busy_poll::poll(self.permit.id(), || self.input.try_fill(socket));
         }
         read
     }
 
-    fn is_congested(&self) -> bool {
-        let unsent_bytes = self.outbox.unsent_bytes();
-        unsent_bytes >= MAX_UNSENT_BYTES || self.seat.must_refuse(unsent_bytes)
-    }
-
-    /// Gives back the memory that a waiting connection does not need.
-    fn rest(&mut self, context: &mut Context) {
-        self.keeping
-            .take_if(|timer| !self.seat.may_keep() || timer.as_mut().poll(context).is_ready());
-        if self.keeping.is_none() {
-            self.input.rest();
-            self.outbox.rest();
-            if self.decoder.held_bytes() > IDLE_DECODER_BYTES {
-                self.decoder.shrink();
-            }
-        }
-        self.account();
-    }
-
-    fn account(&mut self) {
-        self.seat
-            .hold(self.input.held_bytes() + self.outbox.held_bytes() + self.decoder.held_bytes());
-    }
-
-    fn refuse(&mut self, code: ErrorCode, message: &str) {
+    fn close_with_error(&mut self, code: ErrorCode, message: &str) {
         self.shared.meters.count_error(code);
         let fatal = self.decoder.fatal(None, &Error::new(code, message));
         self.close_with(&fatal.farewell);
     }
 
-    fn close_with(&mut self, farewell: &[u8]) {
-        self.outbox.push_bytes(farewell);
+    /// Forgets all that the caller has sent, and closes once `last_reply` is out.
+    fn close_with(&mut self, last_reply: &[u8]) {
+        self.outbox.push_last(last_reply);
         self.input = Buffer::default();
-        self.reading = false;
+        self.decoder.discard();
         self.has_unread_requests = false;
+        if self.reading == Reading::Requests {
+            self.reading = Reading::Discarding;
+        }
+    }
+
+    async fn finish(mut self, stop: &CancellationToken) {
+        self.close_with(&[]);
+        self.outbox = Outbox::default();
+        self.charge.set(0);
+        // A new caller may be waiting for the permit, or the server for its last connection.
+        let is_awaited = self.unauthenticated_bytes_left.is_some() || stop.is_cancelled();
+        linger(&mut self.stream, if is_awaited { SHORT_LINGER } else { LONG_LINGER }).await;
+    }
+
+    /// Tells the caller why it is cut off, if that takes no waiting: another may need its permit.
+    async fn report_eviction(&mut self) {
+        let message = "Authentication required, and none came in time.";
+        self.close_with_error(ErrorCode::Unauthenticated, message);
+        let mut report = pin!(async {
+            self.stream.write_all(self.outbox.sendable()).await?;
+            self.stream.shutdown().await
+        });
+        let _ = poll_fn(|context| Poll::Ready(report.as_mut().poll(context))).await;
+    }
+}
+
+/// Runs `future`, and calls `action` each time that it has to wait.
+#[inline(always)]
+fn before_waits<F: Future>(
+    mut future: Pin<&mut F>,
+    mut action: impl FnMut(),
+) -> impl Future<Output = F::Output> {
+    poll_fn(move |context| {
+        let poll = future.as_mut().poll(context);
+        if poll.is_pending() {
+            action();
+        }
+        poll
+    })
+}
+
+/// What decoding `request` took, at most. The decoder cannot say while the request borrows it.
+fn decoded_bytes(request: &Request, consumed: usize) -> usize {
+    match request {
+        Request::Keys(request) => request.keys.len().min(MAX_READ_BYTES / 2) * DECODED_KEY_BYTES,
+        _ => 2 * decoding_bytes(consumed),
     }
 }

@@ -1,20 +1,30 @@
-//! A connection's replies, in order, each held back until the log makes it true.
+//! A connection's replies, in order, each held back until the log holds the writes that it reports.
 
 use std::collections::VecDeque;
 
 use maybed_protocol::{Error, ErrorCode, Form, Reply};
 
 use super::buffer::Buffer;
+use super::refusals::Refusals;
 use crate::storage::log::{Log, Ticket};
 
+/// Unread replies are kept in chunks of at least this size. One growing buffer would double, and
+/// free nothing until the caller had read all of it.
+const CHUNK_BYTES: usize = 128 << 10;
+
+/// Replies leave from `chunks`, then from `bytes`, then from `refusals`.
 #[derive(Default)]
 pub struct Outbox {
+    /// Replies that wait only for the caller.
+    chunks: VecDeque<Buffer>,
+    chunk_bytes: usize,
     bytes: Buffer,
-    /// How many bytes have ever been sent, which is the offset of the first one in `bytes`.
-    sent: u64,
+    /// The offset of the first byte of `bytes` among all that the connection has rendered.
+    offset: u64,
     holds: VecDeque<Hold>,
     /// What the log has not been asked for yet.
     unrequested: Option<Ticket>,
+    refusals: Option<Box<Refusals>>,
 }
 
 /// A rendered reply that may not be sent yet.
@@ -40,8 +50,40 @@ impl Outbox {
         is_held
     }
 
-    pub fn push_bytes(&mut self, bytes: &[u8]) {
-        self.bytes.tail().extend_from_slice(bytes);
+    /// Adds the error, if any, with which the connection ends.
+    pub fn push_last(&mut self, reply: &[u8]) {
+        match &mut self.refusals {
+            _ if reply.is_empty() => {}
+            Some(refusals) => refusals.add(1),
+            None => self.bytes.tail().extend_from_slice(reply),
+        }
+    }
+
+    /// Sets aside the replies that the caller has left unread, before more are added.
+    #[inline]
+    pub fn begin_turn(&mut self) {
+        let released = self.released().len();
+        if released >= CHUNK_BYTES && released >= self.bytes.unread().len() / 2 {
+            let chunk = self.bytes.split_front(released);
+            self.chunk_bytes += chunk.held_bytes();
+            self.chunks.push_back(chunk);
+            self.offset += released as u64;
+        }
+    }
+
+    /// From now on, commands get the rendered `error` through [`Self::refuse`]. That ends if the
+    /// caller reads before any has.
+    pub fn start_refusing(&mut self, error: &[u8]) {
+        self.refusals = Some(Box::new(Refusals::new(error)));
+    }
+
+    #[inline]
+    pub fn is_refusing(&self) -> bool {
+        self.refusals.is_some()
+    }
+
+    pub fn refuse(&mut self, commands: usize) {
+        self.refusals.iter_mut().for_each(|refusals| refusals.add(commands));
     }
 
     /// Asks the log for all that the replies wait for.
@@ -68,38 +110,74 @@ impl Outbox {
         }
     }
 
+    /// The next bytes to send.
+    #[inline]
     pub fn sendable(&self) -> &[u8] {
-        let end = self.holds.front().map_or(self.end(), |hold| hold.start);
-        &self.bytes.unread()[..(end - self.sent) as usize]
-    }
-
-    pub fn mark_sent(&mut self, count: usize) {
-        self.bytes.consume(count);
-        self.sent += count as u64;
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.unsent_bytes() == 0
-    }
-
-    /// The size of the waiting replies, with their bookkeeping.
-    pub fn unsent_bytes(&self) -> usize {
-        self.bytes.unread().len() + self.holds.len() * size_of::<Hold>()
-    }
-
-    pub fn held_bytes(&self) -> usize {
-        self.bytes.held_bytes() + self.holds.capacity() * size_of::<Hold>()
-    }
-
-    pub fn rest(&mut self) {
-        self.bytes.rest();
-        if self.holds.is_empty() {
-            self.holds.shrink_to(4);
+        match (self.chunks.front(), &self.refusals) {
+            (Some(chunk), _) => chunk.unread(),
+            (None, Some(refusals)) if self.bytes.unread().is_empty() => refusals.sendable(),
+            (None, _) => self.released(),
         }
     }
 
+    #[inline]
+    pub fn mark_sent(&mut self, count: usize) {
+        self.refusals.take_if(|refusals| refusals.is_unused());
+        match (self.chunks.front_mut(), &mut self.refusals) {
+            (Some(chunk), _) => {
+                chunk.consume(count);
+                let sent = self.chunks.pop_front_if(|chunk| chunk.unread().is_empty());
+                self.chunk_bytes -= sent.map_or(0, |chunk| chunk.held_bytes());
+            }
+            (None, Some(refusals)) if self.bytes.unread().is_empty() => refusals.mark_sent(count),
+            (None, _) => {
+                self.bytes.consume(count);
+                self.offset += count as u64;
+            }
+        }
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.unsent_bytes() == 0 && self.sendable().is_empty()
+    }
+
+    /// The size of the waiting replies, with their bookkeeping.
+    #[inline]
+    pub fn unsent_bytes(&self) -> usize {
+        self.chunk_bytes + self.bytes.unread().len() + self.holds.len() * size_of::<Hold>()
+    }
+
+    /// The part of that which waits for the log.
+    pub fn unreleased_bytes(&self) -> usize {
+        self.unsent_bytes() - self.chunk_bytes - self.released().len()
+    }
+
+    #[inline]
+    pub fn held_bytes(&self) -> usize {
+        self.chunk_bytes + self.bytes.held_bytes() + self.holds.capacity() * size_of::<Hold>()
+    }
+
+    /// Gives back memory that the waiting replies do not need.
+    pub fn shrink(&mut self) {
+        self.bytes.shrink();
+        if self.holds.len() <= self.holds.capacity() / 4 {
+            self.holds.shrink_to((2 * self.holds.len()).max(4));
+        }
+        if self.chunks.is_empty() {
+            self.chunks.shrink_to_fit();
+        }
+    }
+
+    /// The start of `bytes`, up to the first held reply.
+    #[inline]
+    fn released(&self) -> &[u8] {
+        let end = self.holds.front().map_or(self.end(), |hold| hold.start);
+        &self.bytes.unread()[..(end - self.offset) as usize]
+    }
+
     fn end(&self) -> u64 {
-        self.sent + self.bytes.unread().len() as u64
+        self.offset + self.bytes.unread().len() as u64
     }
 
     /// Replaces each reply that the log has not honoured with an error.
@@ -110,9 +188,9 @@ impl Outbox {
         let (old, new) = (old.unread(), self.bytes.tail());
         let mut copied = 0;
         for hold in self.holds.drain(..).filter(|hold| !log.honours(hold.ticket)) {
-            new.extend_from_slice(&old[copied..(hold.start - self.sent) as usize]);
+            new.extend_from_slice(&old[copied..(hold.start - self.offset) as usize]);
             hold.form.render(&unknown, new);
-            copied = (hold.end - self.sent) as usize;
+            copied = (hold.end - self.offset) as usize;
         }
         new.extend_from_slice(&old[copied..]);
     }

@@ -20,7 +20,7 @@ impl Executor<'_> {
         }
         let passwords = &self.shared.passwords;
         let role = match (passwords.initial_role(), user) {
-            (Role::Stranger, _) => passwords.role_for(password),
+            (Role::Unauthenticated, _) => passwords.role_for(password),
             (role, Some(_)) => Some(role),
             (_, None) => {
                 let message =

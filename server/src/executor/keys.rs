@@ -8,6 +8,7 @@ use maybed_protocol::{
 
 use super::Executor;
 use super::stalls::Stalls;
+use crate::config::MissingFilters;
 use crate::store::{GROUP_CHECKS, Stop, Target};
 
 /// The most keys that are handled under one taking of a filter's lock.
@@ -16,6 +17,8 @@ pub(super) const RUN_KEYS: usize = 1024;
 pub(super) const RUN_WORK: usize = 8;
 /// What changing a key costs, in checks. During a snapshot it is more still.
 const CHANGE_WORK: usize = 8;
+/// A reply repeats its error for each refused key. Past this size it names only the error's code.
+const MAX_REFUSAL_BYTES: usize = 1 << 20;
 
 impl Executor<'_> {
     pub(super) async fn keys(&mut self, request: &KeyRequest<'_>) -> Result<Reply, Error> {
@@ -104,7 +107,9 @@ impl Executor<'_> {
         let outcome = match self.get_past(stop, epoch, stalls).await {
             Err(error) if error.code == ErrorCode::NoSuchFilter => match &request.if_missing {
                 IfMissing::Fail => Err(error),
+                _ if self.shared.config.missing_filters == MissingFilters::Error => Err(error),
                 IfMissing::AnswerNo => {
+                    self.shared.meters.count_missing_checks(key_count - answers.values.len());
                     answers.values.resize(key_count, Answer::No);
                     Ok(())
                 }
@@ -115,16 +120,19 @@ impl Executor<'_> {
             },
             other => other,
         };
-        let Err(error) = outcome else { return Ok(true) };
+        let Err(mut error) = outcome else { return Ok(true) };
         let about_one_key = error.code == ErrorCode::Full;
         if answers.values.is_empty() && !about_one_key {
             return Err(error);
         }
-        answers.refusal = Some(error);
         answers.values.push(Answer::Refused);
         if request.after_refusal == AfterRefusal::Continue && !about_one_key {
+            if (key_count - answers.values.len()) * error.message.len() > MAX_REFUSAL_BYTES {
+                error.message = format!("{:?}", error.code);
+            }
             answers.values.resize(key_count, Answer::Refused);
         }
+        answers.refusal = Some(error);
         Ok(request.after_refusal == AfterRefusal::Continue)
     }
 
@@ -146,8 +154,10 @@ impl Executor<'_> {
         match self.retry(|store, claim| store.count(&mut target, claim.as_deref(), key)).await {
             Err(error)
                 if error.code == ErrorCode::NoSuchFilter
-                    && request.if_missing == IfMissing::AnswerNo =>
+                    && request.if_missing == IfMissing::AnswerNo
+                    && self.shared.config.missing_filters == MissingFilters::Redis =>
             {
+                self.shared.meters.count_missing_checks(1);
                 Ok(Reply::Number(0))
             }
             other => other.map(Reply::Number),

@@ -9,18 +9,18 @@ mod options;
 mod stalls;
 mod which;
 mod whole;
+mod working_memory;
 
 use std::sync::Arc;
 
 use maybed_protocol::{Error, ExpiryConditions, Reply, Request};
 use tokio::sync::Semaphore;
 
-pub use self::names::names_of;
 pub use self::options::settings_from_options;
 pub use self::stalls::off_runtime;
 use crate::access::{Passwords, Role};
 use crate::config::Config;
-use crate::connection::Connections;
+use crate::limits::{BufferBudget, BufferCharge, Connections};
 use crate::metrics::Meters;
 use crate::storage::log::Ticket;
 use crate::store::{Claim, Store, Upkeep};
@@ -34,6 +34,7 @@ pub struct Shared {
     pub store: Arc<Store>,
     pub upkeep: Upkeep,
     pub connections: Connections,
+    pub buffers: BufferBudget,
     pub passwords: Passwords,
     pub meters: Meters,
     pub started_at_ms: u64,
@@ -51,6 +52,7 @@ impl Shared {
         Self {
             upkeep: Upkeep::new(store.clone(), config.snapshot_interval, config.cold_interval),
             connections: Connections::new(&config),
+            buffers: BufferBudget::new(&config),
             passwords: Passwords::default(),
             meters: Meters::new(config.slow_request),
             started_at_ms: store.clock.now_ms(),
@@ -78,6 +80,8 @@ pub struct Executor<'a> {
     ticket: Ticket,
     /// Keys' worth of work since other connections last had a turn.
     work: usize,
+    /// What the present request needs beyond its own size.
+    working_memory: BufferCharge<'a>,
 }
 
 impl<'a> Executor<'a> {
@@ -88,6 +92,7 @@ impl<'a> Executor<'a> {
             claim: None,
             ticket: Ticket::default(),
             work: 0,
+            working_memory: shared.buffers.charge(),
         }
     }
 
@@ -97,6 +102,7 @@ impl<'a> Executor<'a> {
             return (Reply::Error(self.role.refusal()), Ticket::default());
         }
         let reply = self.reply_to(request).await;
+        self.working_memory.set(0);
         (reply, std::mem::take(&mut self.ticket))
     }
 
@@ -104,7 +110,7 @@ impl<'a> Executor<'a> {
         let outcome = match request {
             Request::Keys(request) => self.keys(request).await,
             // Boxed, so that an idle connection does not carry the state of every other command.
-            other => Box::pin(self.manage(other)).await,
+            other => Box::pin(self.manage_within_budget(other)).await,
         };
         outcome.unwrap_or_else(Reply::Error)
     }

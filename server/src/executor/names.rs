@@ -1,7 +1,7 @@
 //! Requests that need names to themselves: creating, dropping and expiring, and transactions.
 
 use maybed_protocol::{
-    Error, ErrorCode, Expiry, ExpiryConditions, Family, Keys, Options, Reply, Request, WholeRequest,
+    Error, ErrorCode, Expiry, ExpiryConditions, Family, Keys, Options, Reply, Request,
 };
 
 use super::stalls::COMMAND_WORK;
@@ -126,7 +126,7 @@ impl Executor<'_> {
         }
         let mut named = std::collections::BTreeSet::new();
         for request in requests {
-            names_of(request, &mut |name| {
+            request.for_each_name(&mut |name| {
                 if named.len() <= MAX_TRANSACTION_NAMES {
                     named.insert(name);
                 }
@@ -151,48 +151,5 @@ impl Executor<'_> {
             self.ticket.merge(claim.commit());
         }
         Ok(Reply::Many(replies))
-    }
-}
-
-/// The names that a transaction must claim for a request.
-pub fn names_of<'a>(request: &Request<'a>, found: &mut impl FnMut(&'a [u8])) {
-    match *request {
-        Request::Keys(ref request) => found(request.name),
-        Request::Checks { pairs, .. } => pairs.iter().step_by(2).for_each(found),
-        Request::Create { name, .. }
-        | Request::Drop { name }
-        | Request::Info { name }
-        | Request::Close { name }
-        | Request::Clear { name }
-        | Request::Flush { name: Some(name) }
-        | Request::Expire { name, .. }
-        | Request::Persist { name }
-        | Request::Ttl { name }
-        | Request::Ready { name }
-        | Request::Unready { name }
-        | Request::Promote { next: name, .. }
-        | Request::Whole(WholeRequest::Layers { name })
-        | Request::Reset { name } => found(name),
-        Request::Rename { from: first, to: second, .. }
-        | Request::Rebuild { live: first, next: second, .. } => {
-            found(first);
-            found(second);
-        }
-        Request::DropExisting { names } | Request::CountExisting { names } => {
-            names.iter().for_each(found);
-        }
-        Request::DropAll
-        | Request::CountFilters
-        | Request::List { .. }
-        | Request::Which { .. }
-        | Request::Scan(_)
-        | Request::Flush { name: None }
-        | Request::FlushLater
-        | Request::AcceptLoss
-        | Request::Stats
-        | Request::Whole(_)
-        | Request::Auth { .. }
-        | Request::Transaction(_)
-        | Request::Nothing => {}
     }
 }

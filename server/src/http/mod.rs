@@ -1,7 +1,9 @@
 //! The HTTP listener: health checks, metrics and the status page. Nothing here changes anything.
 
-mod filters;
-mod guard;
+mod auth;
+mod filter_list;
+mod metrics;
+mod search;
 mod status;
 
 use std::convert::Infallible;
@@ -19,13 +21,11 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::status::History;
-use crate::connection::Connections;
 use crate::executor::{Shared, off_runtime};
-use crate::listen::{TcpPort, Tls, next_caller};
-use crate::metrics::exposition;
+use crate::limits::{Connections, MAX_HTTP_CONNECTIONS};
+use crate::listen::{TcpPort, Tls, accept_with_retries};
 
 pub const BACKLOG: i32 = 128;
-pub const MAX_CONNECTIONS: usize = 64;
 const MAX_HEADER_BYTES: usize = 16 << 10;
 /// A connection carries one request, and gets this long from its start to the response's end.
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -48,13 +48,13 @@ const PAGE: [(&str, &str, &str); 4] = [
 type Request = hyper::Request<hyper::body::Incoming>;
 type Response = hyper::Response<String>;
 
-struct Site {
+struct HttpServer {
     shared: Arc<Shared>,
     tls: Option<Arc<Tls>>,
     stopping: CancellationToken,
     history: History,
     /// Looking at every filter takes a core, so one request at a time does it.
-    census_permit: Semaphore,
+    listing_permit: Semaphore,
 }
 
 /// Serves until it is dropped. `stopping` only changes what `/readyz` says.
@@ -64,30 +64,30 @@ pub async fn serve(
     shared: Arc<Shared>,
     stopping: CancellationToken,
 ) {
-    let (history, census_permit) = (History::default(), Semaphore::new(1));
-    let site = Arc::new(Site { shared, tls, stopping, history, census_permit });
-    let connections = Connections::with_limits(MAX_CONNECTIONS, 0, TIMEOUT);
+    let (history, listing_permit) = (History::default(), Semaphore::new(1));
+    let server = Arc::new(HttpServer { shared, tls, stopping, history, listing_permit });
+    let connections = Connections::with_limit(MAX_HTTP_CONNECTIONS, TIMEOUT);
     let accept = async {
         loop {
-            let stream = next_caller(|| port.accept()).await;
-            // No connection leaves the lobby, so an idle one always gives way to a new one.
-            let Some(seat) = connections.admit(true).await else { continue };
-            let site = site.clone();
+            let stream = accept_with_retries(|| port.accept()).await;
+            // None is marked as authenticated, so a new connection can always evict an idle one.
+            let Some(permit) = connections.admit(true).await else { continue };
+            let server = server.clone();
             tokio::spawn(async move {
                 tokio::select! {
-                    outcome = site.converse(stream) => if let Err(error) = outcome {
+                    outcome = server.serve_connection(stream) => if let Err(error) = outcome {
                         tracing::debug!("an HTTP connection broke: {error}");
                     },
-                    () = seat.dismissal() => {}
+                    () = permit.evicted() => {}
                 }
             });
         }
     };
-    tokio::join!(accept, site.history.record(&site.shared.meters));
+    tokio::join!(accept, server.history.record(&server.shared.meters));
 }
 
-impl Site {
-    async fn converse(&self, stream: TcpStream) -> io::Result<()> {
+impl HttpServer {
+    async fn serve_connection(&self, stream: TcpStream) -> io::Result<()> {
         let stream = match &self.tls {
             Some(tls) => tls.accept(stream).await?,
             None => Box::new(stream),
@@ -111,9 +111,11 @@ impl Site {
         match request.uri().path() {
             "/healthz" => plain(StatusCode::OK, "ok"),
             "/readyz" => self.readiness(),
-            path => match guard::refusal(request.headers(), &self.shared).await {
+            path => match auth::refusal(request.headers(), &self.shared).await {
                 Some(refusal) => refusal,
-                None => self.guarded(path, request.uri().query().unwrap_or_default()).await,
+                None => {
+                    self.respond_authorized(path, request.uri().query().unwrap_or_default()).await
+                }
             },
         }
     }
@@ -129,17 +131,18 @@ impl Site {
         }
     }
 
-    async fn guarded(&self, path: &str, query: &str) -> Response {
+    async fn respond_authorized(&self, path: &str, query: &str) -> Response {
         let shared = &*self.shared;
         match path {
-            "/metrics" => match off_runtime(&self.census_permit, || exposition(shared)).await {
+            "/metrics" => match off_runtime(&self.listing_permit, || metrics::render(shared)).await
+            {
                 Ok(text) => response(StatusCode::OK, OPEN_METRICS, text),
                 Err(error) => plain(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
             },
             "/status.json" => json(&status::status(shared, &self.history)),
-            "/filters.json" => match filters::Query::parse(query) {
+            "/filters.json" => match search::Query::parse(query) {
                 Ok(query) => {
-                    json(&off_runtime(&self.census_permit, || query.run(&shared.store)).await)
+                    json(&off_runtime(&self.listing_permit, || query.run(&shared.store)).await)
                 }
                 Err(problem) => plain(StatusCode::BAD_REQUEST, problem),
             },

@@ -19,14 +19,15 @@ pub use self::tcp::TcpPort;
 pub use self::tls::Tls;
 pub use self::unix::UnixSocket;
 use crate::access::Role;
-use crate::connection::{self, Seat, Stream};
+use crate::connection::{self, Stream};
 use crate::executor::Shared;
+use crate::limits::ConnectionPermit;
 
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(50);
-/// How many surplus callers at a time are given a moment to show their protocol.
-const MAX_PATIENT_REFUSALS: usize = 16;
-/// How long a surplus caller's TLS handshake may take.
-const REFUSAL_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(1);
+/// How many callers past the connection limit, at a time, are given a moment to show their protocol.
+const MAX_WAITING_REJECTIONS: usize = 16;
+/// How long such a caller's TLS handshake may take.
+const REJECTION_HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(1);
 /// The first byte of a TLS handshake.
 const TLS_HANDSHAKE: u8 = 0x16;
 
@@ -37,7 +38,7 @@ pub struct Listeners {
     pub unix_socket: Option<UnixSocket>,
 }
 
-enum Caller {
+enum Accepted {
     Plain(TcpStream),
     Tls(TcpStream, Arc<Tls>),
     Unix(UnixStream),
@@ -46,21 +47,19 @@ enum Caller {
 impl Listeners {
     /// Serves callers on `tasks`. It never ends; dropping it closes the listeners.
     pub async fn serve(self, shared: &Arc<Shared>, tasks: &TaskTracker, stop: &CancellationToken) {
-        let refusals = Arc::new(Semaphore::new(MAX_PATIENT_REFUSALS));
-        let needs_password = shared.passwords.initial_role() == Role::Stranger;
+        let rejections = Arc::new(Semaphore::new(MAX_WAITING_REJECTIONS));
+        let needs_password = shared.passwords.initial_role() == Role::Unauthenticated;
         loop {
-            let caller = next_caller(|| self.accept()).await;
-            let unproven = needs_password || matches!(caller, Caller::Tls(..));
-            if let Some(seat) = shared.connections.admit(unproven).await {
+            let caller = accept_with_retries(|| self.accept()).await;
+            let needs_auth = needs_password || matches!(caller, Accepted::Tls(..));
+            if let Some(permit) = shared.connections.admit(needs_auth).await {
                 // A token of its own, since polling one takes its lock.
                 let (shared, stop) = (shared.clone(), stop.child_token());
                 match caller {
-                    Caller::Plain(stream) => {
-                        tasks.spawn(
-                            async move { connection::serve(stream, &shared, seat, &stop).await },
-                        )
-                    }
-                    other => tasks.spawn(other.serve(shared, seat, stop)),
+                    Accepted::Plain(stream) => tasks.spawn(async move {
+                        connection::serve(stream, &shared, permit, &stop).await
+                    }),
+                    other => tasks.spawn(other.serve(shared, permit, stop)),
                 };
                 continue;
             }
@@ -68,35 +67,37 @@ impl Listeners {
             let message =
                 format!("too many connections: the limit is {}", shared.connections.limit());
             let error = Error::new(ErrorCode::Overloaded, message);
-            match refusals.clone().try_acquire_owned() {
-                Ok(permit) => drop(tasks.spawn(async move {
-                    caller.turn_away(error, true).await;
-                    drop(permit);
+            match rejections.clone().try_acquire_owned() {
+                Ok(slot) => drop(tasks.spawn(async move {
+                    caller.reject(error, true).await;
+                    drop(slot);
                 })),
-                Err(_) if matches!(caller, Caller::Tls(..)) => {}
-                Err(_) => caller.turn_away(error, false).await,
+                Err(_) if matches!(caller, Accepted::Tls(..)) => {}
+                Err(_) => caller.reject(error, false).await,
             }
         }
     }
 
-    async fn accept(&self) -> io::Result<Caller> {
+    async fn accept(&self) -> io::Result<Accepted> {
         let over_tcp = async {
             let stream = self.port.accept().await?;
             Ok(match &self.tls {
-                Some(tls) => Caller::Tls(stream, tls.clone()),
-                None => Caller::Plain(stream),
+                Some(tls) => Accepted::Tls(stream, tls.clone()),
+                None => Accepted::Plain(stream),
             })
         };
         let Some(socket) = &self.unix_socket else { return over_tcp.await };
         tokio::select! {
             caller = over_tcp => caller,
-            stream = socket.accept() => stream.map(Caller::Unix),
+            stream = socket.accept() => stream.map(Accepted::Unix),
         }
     }
 }
 
 /// Calls `accept` until it succeeds.
-pub async fn next_caller<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T {
+pub async fn accept_with_retries<T, F: Future<Output = io::Result<T>>>(
+    accept: impl Fn() -> F,
+) -> T {
     loop {
         match accept().await {
             Ok(caller) => return caller,
@@ -106,22 +107,22 @@ pub async fn next_caller<T, F: Future<Output = io::Result<T>>>(accept: impl Fn()
     }
 }
 
-impl Caller {
-    async fn serve(self, shared: Arc<Shared>, seat: Seat, stop: CancellationToken) {
+impl Accepted {
+    async fn serve(self, shared: Arc<Shared>, permit: ConnectionPermit, stop: CancellationToken) {
         let stream = tokio::select! {
             stream = Box::pin(self.open()) => stream,
-            () = seat.dismissal() => return,
+            () = permit.evicted() => return,
             () = stop.cancelled() => return,
         };
         match stream {
-            Ok(stream) => connection::serve(stream, &shared, seat, &stop).await,
+            Ok(stream) => connection::serve(stream, &shared, permit, &stop).await,
             Err(error) => tracing::debug!("a TLS handshake failed: {error}"),
         }
     }
 
-    async fn turn_away(self, error: Error, patient: bool) {
-        if let Ok(Ok(stream)) = timeout(REFUSAL_HANDSHAKE_TIMEOUT, self.open()).await {
-            connection::turn_away(stream, error, patient).await;
+    async fn reject(self, error: Error, may_wait: bool) {
+        if let Ok(Ok(stream)) = timeout(REJECTION_HANDSHAKE_TIMEOUT, self.open()).await {
+            connection::reject(stream, error, may_wait).await;
         }
     }
 
@@ -137,7 +138,7 @@ impl Caller {
                 }
                 // To a client of bloomd, the bytes of a TLS alert would read as No.
                 let error = Error::new(ErrorCode::Malformed, "this port speaks only TLS");
-                connection::turn_away(stream, error.clone(), true).await;
+                connection::reject(stream, error.clone(), true).await;
                 Err(io::Error::other(error))
             }
         }

@@ -7,11 +7,16 @@ use std::time::Duration;
 use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::net::{TcpListener, TcpStream};
 
-/// Frees the seat of a caller whose machine has vanished, after two minutes of silence.
+/// Closes the connection of a caller whose machine has vanished, after two minutes of silence.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(60))
     .with_interval(Duration::from_secs(10))
     .with_retries(6);
+
+/// Without this the kernel queues megabytes for a caller that does not read, outside the buffer
+/// budget, and the server sees a slow reader make progress only at long intervals.
+#[cfg(target_os = "linux")]
+const MAX_KERNEL_UNSENT_BYTES: u32 = 256 << 10;
 
 pub struct TcpPort {
     listener: TcpListener,
@@ -34,6 +39,8 @@ impl TcpPort {
         let (stream, _) = self.listener.accept().await?;
         stream.set_nodelay(true)?;
         SockRef::from(&stream).set_tcp_keepalive(&KEEPALIVE)?;
+        #[cfg(target_os = "linux")]
+        SockRef::from(&stream).set_tcp_notsent_lowat(MAX_KERNEL_UNSENT_BYTES)?;
         Ok(stream)
     }
 }

@@ -14,6 +14,9 @@ use tokio_rustls::TlsAcceptor;
 use crate::config::{Config, ConfigError, read_text};
 use crate::connection::Stream;
 
+/// Encrypted bytes that a connection holds while its socket is full: two records.
+const MAX_UNSENT_BYTES: usize = 32 << 10;
+
 pub struct Tls {
     cert: PathBuf,
     key: PathBuf,
@@ -42,7 +45,9 @@ impl Tls {
 
     pub async fn accept(&self, stream: TcpStream) -> io::Result<Box<dyn Stream>> {
         let acceptor = self.acceptor.lock().clone();
-        Ok(Box::new(acceptor.accept(stream).await?))
+        let mut stream = acceptor.accept(stream).await?;
+        stream.get_mut().1.set_buffer_limit(Some(MAX_UNSENT_BYTES));
+        Ok(Box::new(stream))
     }
 }
 

@@ -13,7 +13,7 @@ use super::slow_log::CoarseInstant;
 use super::{Meters, Op};
 use crate::storage::log::{Log, Ticket};
 
-/// One request in this many is sampled, at random, so that no rhythm of a caller's can hide.
+/// One request in this many is sampled, at random, so that a caller's regular pattern cannot bias it.
 const SAMPLE_ONE_IN: u8 = 64;
 
 pub struct Meter<'a> {
@@ -101,7 +101,7 @@ impl<'a> Meter<'a> {
         }
     }
 
-    /// Stops the clock for the replies that the log has let go.
+    /// Stops the clock for the replies that no longer wait for the log.
     #[inline]
     pub fn release(&mut self, log: &Log) {
         let is_over = |held: &mut Held| log.honours(held.ticket) || log.failure().is_some();

@@ -1,10 +1,8 @@
-//! What the server counts, and how it is shown to Prometheus.
+//! What the server counts.
 //!
 //! A connection counts in its own [`Meter`], without atomics, and adds that to its thread's shard
 //! of the [`Meters`] once for each read. Only a scrape looks at all the shards.
 
-mod census;
-mod exposition;
 mod histogram;
 mod meter;
 mod slow_log;
@@ -14,8 +12,6 @@ use std::time::Duration;
 
 use maybed_protocol::{ErrorCode, KeyOp, Request};
 
-pub use self::census::{Census, FilterRow};
-pub use self::exposition::exposition;
 pub use self::histogram::{Distribution, Histogram};
 pub use self::meter::Meter;
 use self::slow_log::SlowLog;
@@ -25,7 +21,7 @@ const SHARDS: usize = 128;
 /// Above the number of every error code.
 const ERROR_CODES: usize = 32;
 
-/// The sorts of command that are counted apart.
+/// The groups of commands that are counted separately.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
     Check,
@@ -46,6 +42,7 @@ pub struct Meters {
 struct Shard {
     commands: [AtomicU64; Op::ALL.len()],
     keys: [AtomicU64; Op::ALL.len()],
+    missing_checks: AtomicU64,
     errors: [AtomicU64; ERROR_CODES],
     durations: [Histogram; Op::ALL.len()],
 }
@@ -67,7 +64,7 @@ impl Op {
         }
     }
 
-    fn label(self) -> &'static str {
+    pub fn label(self) -> &'static str {
         ["check", "add", "remove", "other"][self as usize]
     }
 }
@@ -86,6 +83,19 @@ impl Meters {
         }
     }
 
+    /// Counts keys that were answered No only because their filter does not exist.
+    pub fn count_missing_checks(&self, keys: usize) {
+        self.shard().missing_checks.fetch_add(keys as u64, Relaxed);
+    }
+
+    pub fn missing_checks(&self) -> u64 {
+        self.sum(|shard| &shard.missing_checks)
+    }
+
+    pub fn slow_requests(&self) -> u64 {
+        self.slow_log.count()
+    }
+
     pub fn commands(&self, op: Op) -> u64 {
         self.sum(|shard| &shard.commands[op as usize])
     }
@@ -94,14 +104,14 @@ impl Meters {
         self.sum(|shard| &shard.keys[op as usize])
     }
 
-    fn errors(&self) -> impl Iterator<Item = (ErrorCode, u64)> {
+    pub fn errors(&self) -> impl Iterator<Item = (ErrorCode, u64)> {
         (0..ERROR_CODES).filter_map(|number| {
             let code = ErrorCode::from_number(number as u16);
             (code as usize == number).then(|| (code, self.sum(|shard| &shard.errors[number])))
         })
     }
 
-    fn durations(&self, op: Op) -> Distribution {
+    pub fn durations(&self, op: Op) -> Distribution {
         Distribution::of(self.shards.iter().map(|shard| &shard.durations[op as usize]))
     }
 

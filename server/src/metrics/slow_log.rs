@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::clock::millis;
-use crate::executor::names_of;
 
 /// When the disk stalls, every connection is slow at once.
 const MAX_LINES_PER_SECOND: u32 = 10;
@@ -58,16 +57,16 @@ impl SlowLog {
     #[cold]
     pub fn note_request(&self, took: Duration, request: &Request) {
         // A wrong password is slow on purpose.
-        if matches!(request, Request::Auth { .. }) || !self.admit(took) {
+        if matches!(request, Request::Auth { .. }) || !self.should_log(took) {
             return;
         }
         let (command, keys) = match request {
-            Request::Keys(request) => (first_word(&request.op), Some(request.keys.len())),
-            Request::Checks { pairs, .. } => (first_word(&KeyOp::Check), Some(pairs.len() / 2)),
-            other => (first_word(other), None),
+            Request::Keys(request) => (variant_name(&request.op), Some(request.keys.len())),
+            Request::Checks { pairs, .. } => (variant_name(&KeyOp::Check), Some(pairs.len() / 2)),
+            other => (variant_name(other), None),
         };
         let mut name = None;
-        names_of(request, &mut |found| name = name.or(Some(found)));
+        request.for_each_name(&mut |found| name = name.or(Some(found)));
         let filter = name.map(escape_name);
         tracing::warn!(
             command,
@@ -79,13 +78,13 @@ impl SlowLog {
     }
 
     pub fn note_log_wait(&self, took: Duration) {
-        if self.admit(took) {
+        if self.should_log(took) {
             tracing::warn!(ms = millis(took), "slow request: its reply waited for the disk");
         }
     }
 
     /// Counts it if it is slow. Returns whether to log it.
-    fn admit(&self, took: Duration) -> bool {
+    fn should_log(&self, took: Duration) -> bool {
         if took < self.threshold {
             return false;
         }
@@ -100,7 +99,7 @@ impl SlowLog {
 }
 
 /// The name of a variant. Formatting stops before its fields, which may hold keys.
-fn first_word(variant: &impl fmt::Debug) -> String {
+fn variant_name(variant: &impl fmt::Debug) -> String {
     struct Word(String);
     impl Write for Word {
         fn write_str(&mut self, text: &str) -> fmt::Result {
@@ -119,17 +118,17 @@ mod tests {
 
     #[test]
     fn only_the_name_of_a_request_is_shown() {
-        assert_eq!(first_word(&Request::Flush { name: Some(b"abc") }), "Flush");
-        assert_eq!(first_word(&Request::Transaction(vec![Request::Stats])), "Transaction");
+        assert_eq!(variant_name(&Request::Flush { name: Some(b"abc") }), "Flush");
+        assert_eq!(variant_name(&Request::Transaction(vec![Request::Stats])), "Transaction");
     }
 
     #[test]
     fn a_storm_is_counted_whole_and_logged_in_part() {
         let log = SlowLog::new(Duration::from_millis(5));
-        assert!(!log.admit(Duration::from_millis(4)));
-        let logged = (0..1000).filter(|_| log.admit(Duration::from_millis(5))).count();
+        assert!(!log.should_log(Duration::from_millis(4)));
+        let logged = (0..1000).filter(|_| log.should_log(Duration::from_millis(5))).count();
         assert!((10..100).contains(&logged), "{logged}");
         assert_eq!(log.count(), 1000);
-        assert!(!SlowLog::new(Duration::ZERO).admit(Duration::from_secs(3600)));
+        assert!(!SlowLog::new(Duration::ZERO).should_log(Duration::from_secs(3600)));
     }
 }

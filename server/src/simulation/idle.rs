@@ -44,13 +44,15 @@ impl connection::Stream for DuplexStream {
 
 #[test]
 fn an_idle_connection_holds_under_8_kib_whatever_it_did_before() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let _timers = runtime.enter();
     let process = Process::boot(&SimulatedDisk::new(0), &Arc::new(1.into())).unwrap();
     process.perform(&Operation::Create("f", Options::default()));
     let (shared, stop) = (&process.shared, CancellationToken::new());
     for request in requests() {
         let (mut caller, stream) = tokio::io::duplex(1 << 20);
-        let seat = finish(shared.connections.admit(false)).unwrap();
-        let mut task = pin!(connection::serve(stream, shared, seat, &stop));
+        let permit = finish(shared.connections.admit(false)).unwrap();
+        let mut task = pin!(connection::serve(stream, shared, permit, &stop));
         let mut send = |bytes| {
             finish(caller.write_all(bytes)).unwrap();
             // It gives other connections a few turns on the way.
@@ -58,12 +60,12 @@ fn an_idle_connection_holds_under_8_kib_whatever_it_did_before() {
         };
         let (most, last) = request.split_at(request.len() - 1);
         send(most);
-        assert!(shared.connections.buffer_bytes() >= most.len(), "buffers are not accounted for");
+        assert!(shared.buffers.used() >= most.len(), "buffers are not accounted for");
         send(last);
         let reply_bytes = finish(caller.read_buf(&mut Vec::with_capacity(1 << 20))).unwrap();
         assert!(reply_bytes > KEYS / 8, "only {reply_bytes} bytes of answers");
 
-        let (state_bytes, buffer_bytes) = (size_of_val(&*task), shared.connections.buffer_bytes());
+        let (state_bytes, buffer_bytes) = (size_of_val(&*task), shared.buffers.used());
         println!("{state_bytes} bytes of state and {buffer_bytes} of buffers");
         assert!(state_bytes + buffer_bytes < MAX_IDLE_BYTES);
     }

@@ -9,7 +9,7 @@ use maybed_protocol::{Answer, ErrorCode, KeyOp, Reply, Request, WholeRequest};
 
 use super::disk::{Mishap, SimulatedDisk};
 use super::process::{KeyList, Process};
-use crate::bloomd;
+use crate::compat::bloomd;
 use crate::config::Config;
 use crate::storage::inspect::verify_disk;
 
@@ -79,6 +79,8 @@ fn an_interrupted_adoption_finishes_at_the_next_start_and_happens_once() {
     strike_everywhere(start_and_drop, |disk, dropped| {
         let process = start(disk).unwrap();
         assert_eq!(size_of_filter(&process, "a"), Some(29_974));
+        let Reply::Info(info) = process.execute(&Request::Info { name: b"a" }).0 else { panic!() };
+        assert_eq!(info.state, maybed_protocol::State::Ready);
         match dropped {
             None => assert_eq!(size_of_filter(&process, "b"), Some(29_974)),
             Some(true) => assert_eq!(process.store().filter_count(), 2),

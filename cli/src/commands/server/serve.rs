@@ -39,7 +39,7 @@ pub fn implied(mut arguments: Vec<OsString>) -> Vec<OsString> {
 fn serve(config: Config) -> anyhow::Result<()> {
     start_logging(&config);
     raise_file_limit();
-    crate::commands::server::allocator::map_large_blocks();
+    super::allocator::map_large_blocks();
     let runtime = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(config.workers)
         .thread_name("worker")
@@ -51,6 +51,8 @@ fn serve(config: Config) -> anyhow::Result<()> {
         let stop = stop_signal().context("cannot handle signals")?;
         let hangups = signal(SignalKind::hangup()).context("cannot handle signals")?;
         let server = Server::start(config)?;
+        super::allocator::trim_in_background(server.memory_gauge())
+            .context("cannot start a thread")?;
         tokio::spawn(reload_on(hangups, server.credentials()));
         notify_systemd(NotifyState::Ready);
         Ok(server.run(stop).await?)

@@ -13,7 +13,7 @@ use crate::executor::Shared;
 
 /// The response for a request that may not be served. Either password will do.
 pub async fn refusal(headers: &HeaderMap, shared: &Shared) -> Option<Response> {
-    if shared.passwords.initial_role() != Role::Stranger {
+    if shared.passwords.initial_role() != Role::Unauthenticated {
         let message = "without a password, only IP addresses, localhost and http_hosts are served";
         let is_known = headers
             .get(header::HOST)

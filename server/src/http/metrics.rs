@@ -11,21 +11,21 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use super::histogram::Distribution;
-use super::{Census, FilterRow, Op};
+use super::filter_list::{FilterList, FilterRow};
 use crate::executor::Shared;
 use crate::memory::resident_bytes;
+use crate::metrics::{Distribution, Op};
 
 /// How many filters have series of their own.
 const MAX_NAMED_FILTERS: usize = 100;
 
 /// The present values in the OpenMetrics text format. It looks at every filter.
-pub fn exposition(shared: &Shared) -> Result<String, fmt::Error> {
+pub fn render(shared: &Shared) -> Result<String, fmt::Error> {
     let mut registry = Registry::default();
     traffic(shared, &mut registry);
     storage(shared, &mut registry);
     resources(shared, &mut registry);
-    filters(Census::take(&shared.store), &mut registry);
+    filters(FilterList::collect(&shared.store), &mut registry);
     let mut out = String::new();
     text::encode(&mut out, &registry).map(|()| out)
 }
@@ -36,12 +36,14 @@ fn traffic(shared: &Shared, registry: &mut Registry) {
     family(registry, "maybed_commands", "Commands answered.", "op", commands);
     let keys = [Op::Check, Op::Add, Op::Remove].map(|op| (op.label(), counter(meters.keys(op))));
     family(registry, "maybed_keys", "Keys answered.", "op", keys);
+    let help = "Keys that got 0 from a Redis command because their filter does not exist";
+    registry.register("maybed_missing_filter_checks", help, counter(meters.missing_checks()));
     let errors = meters.errors().map(|(code, count)| (format!("{code:?}"), counter(count)));
     family(registry, "maybed_errors", "Requests that failed.", "code", errors);
     let durations = Op::ALL.map(|op| (op.label(), meters.durations(op)));
     let help = "Time until a reply may be sent, for a sample of requests.";
     family(registry, "maybed_request_duration_seconds", help, "op", durations);
-    registry.register("maybed_slow_requests", "Slow requests", counter(meters.slow_log.count()));
+    registry.register("maybed_slow_requests", "Slow requests", counter(meters.slow_requests()));
 }
 
 fn storage(shared: &Shared, registry: &mut Registry) {
@@ -76,11 +78,8 @@ fn resources(shared: &Shared, registry: &mut Registry) {
     for (name, help, value) in [
         ("maybed_memory_bytes", "Memory that filters take", budget.used()),
         ("maybed_max_memory_bytes", "Memory that filters may take", budget.limit()),
-        (
-            "maybed_buffer_bytes",
-            "Memory of connections' buffers",
-            connections.buffer_bytes() as u64,
-        ),
+        ("maybed_buffer_bytes", "Memory of connections' buffers", shared.buffers.used() as u64),
+        ("maybed_max_buffer_bytes", "Memory that buffers may take", shared.buffers.limit() as u64),
         ("maybed_connections", "Open connections", connections.open() as u64),
         ("maybed_max_connections", "The limit on connections", connections.limit() as u64),
         ("maybed_uptime_seconds", "Time since the start", shared.uptime_seconds()),
@@ -94,15 +93,15 @@ fn resources(shared: &Shared, registry: &mut Registry) {
     family(registry, "maybed_version", "Always 1.", "version", version);
 }
 
-fn filters(census: Census, registry: &mut Registry) {
+fn filters(list: FilterList, registry: &mut Registry) {
     let states = [State::Ready, State::Loading, State::Damaged];
-    let counts = states.map(|state| (state, gauge(census.count(state) as u64)));
+    let counts = states.map(|state| (state, gauge(list.count(state) as u64)));
     family(registry, "maybed_filters", "Filters by state.", "state", counts);
-    let loaded = census.rows.iter().filter(|row| row.loaded).count() as u64;
+    let loaded = list.rows.iter().filter(|row| row.loaded).count() as u64;
     registry.register("maybed_filters_in_memory", "Filters that are paged in", gauge(loaded));
 
     let weight = |row: &FilterRow| (row.state == State::Damaged, row.summary.bytes);
-    let rows = census.first(MAX_NAMED_FILTERS, |a, b| weight(b).cmp(&weight(a)));
+    let rows = list.first(MAX_NAMED_FILTERS, |a, b| weight(b).cmp(&weight(a)));
     // Doubling a name's own backslashes keeps it apart from another name's escapes.
     let label = |row: &FilterRow| {
         let parts: Vec<_> = row.name.split(|byte| *byte == b'\\').collect();

@@ -1,4 +1,4 @@
-//! A look at every filter, which pages none in.
+//! A summary of every filter, made without paging any in.
 
 use std::cmp::Ordering;
 
@@ -11,7 +11,7 @@ use crate::store::Store;
 /// The registry is locked for this many names at a time.
 const STEP_FILTERS: usize = 1024;
 
-pub struct Census {
+pub struct FilterList {
     pub rows: Vec<FilterRow>,
 }
 
@@ -24,9 +24,9 @@ pub struct FilterRow {
     pub summary: Summary,
 }
 
-impl Census {
+impl FilterList {
     /// Its time grows with the number of filters, so it is not for a runtime thread.
-    pub fn take(store: &Store) -> Self {
+    pub fn collect(store: &Store) -> Self {
         let (mut rows, mut cursor) = (Vec::new(), Some(0));
         while let Some(from) = cursor {
             let (page, next) = store.page(from, STEP_FILTERS, None);

@@ -11,7 +11,7 @@ use crate::config::{Config, ConfigError, read_text};
 const DEFAULT_DATA_DIR: &str = "/tmp/bloomd";
 const WRITABLE_BY_ALL: u32 = 0o002;
 
-/// What the file said that matters only once all other sources have had their say.
+/// The parts of the file that take effect only after all other sources have been applied.
 pub struct BloomdFile {
     path: PathBuf,
     bind_address: Option<IpAddr>,
@@ -50,28 +50,28 @@ impl BloomdFile {
         Ok(file)
     }
 
-    /// Draws the conclusions for the final settings, and leaves remarks for the log.
-    pub fn settle(self, config: &mut Config) -> Result<(), ConfigError> {
+    /// Checks the final settings against the file, and adds warnings for the log.
+    pub fn finish(self, config: &mut Config) -> Result<(), ConfigError> {
         let (path, ip) = (self.path.display(), config.listen.ip());
         if !self.ignored.is_empty() {
             let keys = self.ignored.join(", ");
-            config.remarks.push(format!("{path}: these keys mean nothing here: {keys}"));
+            config.warnings.push(format!("{path}: these keys mean nothing here: {keys}"));
         }
         if self.bind_address == Some(ip) && config.password.is_none() {
             // Consent to loopback is no consent to expose the HTTP port.
             config.allow_anonymous |= !ip.is_loopback();
-            config.remarks.push(format!(
+            config.warnings.push(format!(
                 "{path} sets bind_address, which counts as --allow-anonymous: anyone who can reach \
                  {ip} is served"
             ));
         } else if self.bind_address.is_none() && ip.is_loopback() {
-            config.remarks.push(format!(
+            config.warnings.push(format!(
                 "{path} sets no bind_address, so unlike bloomd this server listens only on loopback"
             ));
         }
         if !self.has_data_dir && config.data_dir == Path::new(DEFAULT_DATA_DIR) {
             require_own_folder(&config.data_dir)?;
-            config.remarks.push(format!(
+            config.warnings.push(format!(
                 "{path} sets no data_dir, so filters are in {DEFAULT_DATA_DIR}, which the system \
                  may empty: move that folder and set data_dir"
             ));
@@ -137,7 +137,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::Sources;
+    use crate::config::Sources;
 
     fn load(text: &str, flags: &[(&'static str, &str)]) -> Result<Config, String> {
         let file = tempfile::NamedTempFile::new().expect("a file");
@@ -162,8 +162,8 @@ mod tests {
         assert_eq!(intervals, [0, 90].map(Duration::from_secs));
         assert_eq!((config.default_capacity, config.default_prob), (20_000, 1e-3));
         assert_eq!((config.in_memory, config.log_level), (true, tracing::Level::ERROR));
-        assert!(config.remarks[0].ends_with("mean nothing here: port, use_mmap"));
-        assert!(config.remarks[1].contains("only on loopback"));
+        assert!(config.warnings[0].ends_with("mean nothing here: port, use_mmap"));
+        assert!(config.warnings[1].contains("only on loopback"));
     }
 
     #[test]
@@ -184,7 +184,7 @@ mod tests {
         let file = |ip| format!("[bloomd]\ndata_dir=/a\nbind_address={ip}");
         let config = load(&file("0.0.0.0"), &[]).expect("allowed");
         assert_eq!(config.listen.to_string(), "0.0.0.0:8673");
-        assert!(config.remarks[0].contains("counts as --allow-anonymous"));
+        assert!(config.warnings[0].contains("counts as --allow-anonymous"));
         for flag in ["listen", "http"] {
             let error = load(&file("127.0.0.1"), &[(flag, "0.0.0.0:1")]).expect_err(flag);
             assert!(error.contains("Set a password"), "{error}");

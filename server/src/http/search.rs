@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use maybed_protocol::{State, escape_name};
 use serde_json::{Value, json};
 
-use crate::metrics::{Census, FilterRow};
+use super::filter_list::{FilterList, FilterRow};
 use crate::store::Store;
 
 const PAGE_ROWS: usize = 50;
@@ -49,13 +49,13 @@ impl Query {
 
     /// It looks at every filter. A page past the end gives the last.
     pub fn run(&self, store: &Store) -> Value {
-        let mut census = Census::take(store);
+        let mut list = FilterList::collect(store);
         let (filters, loading, damaged) =
-            (census.rows.len(), census.count(State::Loading), census.count(State::Damaged));
-        census.rows.retain(|row| self.matches(row));
-        let matches = census.rows.len();
+            (list.rows.len(), list.count(State::Loading), list.count(State::Damaged));
+        list.rows.retain(|row| self.matches(row));
+        let matches = list.rows.len();
         let page = self.page.min(matches.saturating_sub(1) / PAGE_ROWS);
-        let rows = census.first((page + 1) * PAGE_ROWS, self.order);
+        let rows = list.first((page + 1) * PAGE_ROWS, self.order);
         json!({
             "filters": filters,
             "loading": loading,

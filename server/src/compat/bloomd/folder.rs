@@ -5,6 +5,7 @@
 //! saved total must confirm it. Any doubt is damage.
 
 use std::f64::consts::LN_2;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -43,7 +44,7 @@ impl Folder {
     pub fn open(path: &Path) -> Result<Self, FileError> {
         let mut bytes = Vec::new();
         let (file, _) = open_file(path, CONFIG)?;
-        file.take(MAX_CONFIG_BYTES).read_to_end(&mut bytes).map_err(about(CONFIG))?;
+        file.take(MAX_CONFIG_BYTES).read_to_end(&mut bytes).map_err(naming_file(CONFIG))?;
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
         let pairs =
             ini::parse(&text).map_err(|line| damaged(CONFIG, format!("is bad at line {line}")))?;
@@ -96,9 +97,7 @@ impl Folder {
         let mut file_count = 0;
         for entry in self.path.read_dir().map_err(FileError::Io)? {
             let name = entry.map_err(FileError::Io)?.file_name();
-            let number = name.to_str().and_then(|n| n.strip_prefix("data.")?.strip_suffix(".mmap"));
-            let number = number.and_then(|digits| digits.parse::<u16>().ok());
-            file_count = file_count.max(number.map_or(0, |number| usize::from(number) + 1));
+            file_count = file_count.max(layer_index(&name).map_or(0, |index| index + 1));
         }
         let (mut layers, mut total_bytes, mut flushed_count) = (Vec::new(), 0, 0);
         for index in 0..file_count {
@@ -133,7 +132,7 @@ impl Folder {
             return Err(damaged(&name, format!("has only {length} bytes")));
         }
         let mut header = [0; 16];
-        file.read_exact(&mut header).map_err(about(&name))?;
+        file.read_exact(&mut header).map_err(naming_file(&name))?;
         let header = u128::from_le_bytes(header);
         let (magic, hashes, size) = (header as u32, (header >> 32) as u32, (header >> 64) as u64);
         if magic != MAGIC {
@@ -173,6 +172,11 @@ fn field<T: FromStr>(
     value.ok_or_else(|| damaged(CONFIG, format!("has no valid {key}")))
 }
 
+pub fn layer_index(file_name: &OsStr) -> Option<usize> {
+    let digits = file_name.to_str()?.strip_prefix("data.")?.strip_suffix(".mmap")?;
+    digits.parse::<u16>().ok().map(usize::from)
+}
+
 fn layer_name(index: usize) -> String {
     format!("data.{index:03}.mmap")
 }
@@ -180,13 +184,15 @@ fn layer_name(index: usize) -> String {
 /// Returns the file and its length. Opening a pipe would never return.
 fn open_file(folder: &Path, name: &str) -> Result<(File, u64), FileError> {
     let path = folder.join(name);
-    match if_present(path.metadata()).map_err(about(name))? {
-        Some(found) if found.is_file() => Ok((File::open(path).map_err(about(name))?, found.len())),
+    match if_present(path.metadata()).map_err(naming_file(name))? {
+        Some(found) if found.is_file() => {
+            Ok((File::open(path).map_err(naming_file(name))?, found.len()))
+        }
         _ => Err(damaged(name, "is missing")),
     }
 }
 
-fn about(name: &str) -> impl Fn(io::Error) -> FileError {
+fn naming_file(name: &str) -> impl Fn(io::Error) -> FileError {
     move |error| FileError::Io(io::Error::new(error.kind(), format!("{name}: {error}")))
 }
 

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use subtle::ConstantTimeEq;
 
-use crate::config::{ConfigError, is_unusual_space, read_text};
+use super::sources::{ConfigError, is_unusual_space, read_text};
 
 const MAX_PASSWORD_BYTES: usize = 512;
 
@@ -33,7 +33,7 @@ impl Password {
     }
 
     /// `None` if `bytes` is too long to be a password.
-    pub(super) fn padded(bytes: &[u8]) -> Option<Self> {
+    pub(crate) fn padded(bytes: &[u8]) -> Option<Self> {
         let mut padded = Box::new([0; MAX_PASSWORD_BYTES]);
         padded.get_mut(..bytes.len())?.copy_from_slice(bytes);
         Some(Self { padded, length: bytes.len() })

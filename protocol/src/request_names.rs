@@ -1,0 +1,48 @@
+//! The filters that a request names.
+
+use crate::{Request, WholeRequest};
+
+impl<'a> Request<'a> {
+    /// Calls `found` with each name that a transaction must lock for this request.
+    pub fn for_each_name(&self, found: &mut impl FnMut(&'a [u8])) {
+        match *self {
+            Self::Keys(ref request) => found(request.name),
+            Self::Checks { pairs, .. } => pairs.iter().step_by(2).for_each(found),
+            Self::Create { name, .. }
+            | Self::Drop { name }
+            | Self::Info { name }
+            | Self::Close { name }
+            | Self::Clear { name }
+            | Self::Flush { name: Some(name) }
+            | Self::Expire { name, .. }
+            | Self::Persist { name }
+            | Self::Ttl { name }
+            | Self::Ready { name }
+            | Self::Unready { name }
+            | Self::Promote { next: name, .. }
+            | Self::Whole(WholeRequest::Layers { name })
+            | Self::Reset { name } => found(name),
+            Self::Rename { from: first, to: second, .. }
+            | Self::Rebuild { live: first, next: second, .. } => {
+                found(first);
+                found(second);
+            }
+            Self::DropExisting { names } | Self::CountExisting { names } => {
+                names.iter().for_each(found);
+            }
+            Self::DropAll
+            | Self::CountFilters
+            | Self::List { .. }
+            | Self::Which { .. }
+            | Self::Scan(_)
+            | Self::Flush { name: None }
+            | Self::FlushLater
+            | Self::AcceptLoss
+            | Self::Stats
+            | Self::Whole(_)
+            | Self::Auth { .. }
+            | Self::Transaction(_)
+            | Self::Nothing => {}
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Moving in from bloomd: its settings, and the filters in its data directory.
+//!
+//! bloomd's files are only ever read. A list beside them has a fingerprint of each folder that has
+//! been adopted. A line is finished only after its filter is durable, and before any request could
+//! drop that filter. A filter that may lack keys of its folder goes to the loading state before
+//! the folder's new fingerprint is written.
+
+mod adopted_list;
+mod fingerprint;
+mod folder;
+mod ini;
+mod settings;
+
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use maybed_filter::{Budget, FileError, Settings};
+use maybed_protocol::{ErrorCode, Options, escape_name};
+
+use self::adopted_list::{AdoptedList, Line};
+use self::fingerprint::Fingerprint;
+use self::folder::Folder;
+pub(crate) use self::settings::BloomdFile;
+use crate::config::Config;
+use crate::executor::settings_from_options;
+use crate::storage::disk::{self, Disk};
+use crate::store::{Adoption, Store};
+
+const FOLDER_PREFIX: &[u8] = b"bloomd.";
+const MAX_LOGGED_NAMES: usize = 20;
+
+/// Adopts bloomd's filters in the data directory that are not in the list on `disk`, and puts those
+/// that may lack keys in the loading state. It blocks, and must come before any other use of the
+/// store.
+pub fn adopt(config: &Config, disk: &dyn Disk, store: &Arc<Store>) -> io::Result<()> {
+    let folders = folders(&config.data_dir)?;
+    let mut adoption = store.begin_adoption();
+    let old_list = AdoptedList::read(disk)?;
+    let mut list = old_list.clone();
+    list.remove_unfinished();
+    let (mut new, mut incomplete) = (Vec::new(), Vec::new());
+    for (name, path) in &folders {
+        let line = old_list.get(name);
+        let earlier = line.map(|line| line.fingerprint);
+        let found = Fingerprint::of(path, earlier).map_err(|error| unreadable(name, error))?;
+        let fingerprint = found.or(earlier).unwrap_or_else(Fingerprint::empty);
+        let is_new = adoption.is_free(name) && !line.is_some_and(|line| line.is_finished);
+        list.insert(name, Line { fingerprint, is_finished: !is_new });
+        if is_new {
+            new.push((name, path, fingerprint));
+        } else if !adoption.is_free(name)
+            && found.is_some_and(|found| earlier.is_none_or(|then| found.may_differ_from(then)))
+        {
+            incomplete.push(name.as_slice());
+        }
+    }
+    mark_loading(&incomplete, store)?;
+    if list != old_list {
+        // An interrupted adoption may have left its filters in the log without a sync.
+        store.log.sync_through(store.log.end())?;
+        list.write(disk)?;
+    }
+    if new.is_empty() {
+        return Ok(());
+    }
+
+    tracing::info!("adopting {} of bloomd's filters", new.len());
+    let defaults = settings_from_options(&Options::default(), config).map_err(io::Error::other)?;
+    for (name, path, fingerprint) in new {
+        adopt_one(&mut adoption, name, Folder::open(path), &store.budget, defaults)?;
+        list.insert(name, Line { fingerprint, is_finished: true });
+    }
+    adoption.commit()?;
+    list.write(disk)?;
+    tracing::info!("bloomd's filters are adopted, and its folders are no longer needed");
+    Ok(())
+}
+
+/// Durably puts filters in the loading state, in which every check answers Yes.
+fn mark_loading(names: &[&[u8]], store: &Arc<Store>) -> io::Result<()> {
+    if names.is_empty() {
+        return Ok(());
+    }
+    // With the log synced and no other user of the store, nothing can block the claim.
+    store.log.sync_through(store.log.end())?;
+    let mut claim = store.claim(names).map_err(|_| io::Error::other("the log takes no writes"))?;
+    for name in names {
+        match claim.unready(name) {
+            // It has expired.
+            Err(error) if error.code == ErrorCode::NoSuchFilter => {}
+            outcome => outcome.map_err(io::Error::other)?,
+        }
+    }
+    claim.commit();
+    store.log.sync_through(store.log.end())?;
+    let shown: Vec<_> = names.iter().take(MAX_LOGGED_NAMES).map(|name| escape_name(name)).collect();
+    tracing::warn!(
+        "bloomd's folders may hold keys that these filters lack, so they are now loading and \
+         answer Yes to every check: {} ({} in all). Add the missing keys and give `ready`; or, to \
+         adopt one anew, drop it and take its line out of the file {}",
+        shown.join(" "),
+        names.len(),
+        adopted_list::PATH
+    );
+    Ok(())
+}
+
+fn unreadable(name: &[u8], error: impl std::fmt::Display) -> io::Error {
+    io::Error::other(format!("cannot read bloomd's filter {}: {error}", escape_name(name)))
+}
+
+/// A filter whose settings are lost gets `defaults`.
+fn adopt_one(
+    adoption: &mut Adoption,
+    name: &[u8],
+    folder: Result<Folder, FileError>,
+    budget: &Budget,
+    defaults: Settings,
+) -> io::Result<()> {
+    let settings = folder.as_ref().map_or(defaults, Folder::settings);
+    if folder.as_ref().is_ok_and(|folder| folder.is_in_memory) {
+        return adoption.add_in_memory(name, settings);
+    }
+    let shown = escape_name(name);
+    match folder.and_then(|folder| folder.load(budget)) {
+        Ok((foreign, filter)) => adoption.add(name, &foreign, filter),
+        Err(FileError::Damaged(cause)) => {
+            tracing::error!("bloomd's filter {shown} is adopted as damaged: {cause}");
+            adoption.add_damaged(name, settings, format!("in bloomd's folder, {cause}"))
+        }
+        // These can be fixed, and going on without the filter would let a caller create it empty.
+        Err(FileError::NoMemory(short)) => Err(io::Error::other(format!(
+            "bloomd's filter {shown} needs {}, and the memory budget has {} free; raise max_memory",
+            ByteSize(short.needed_bytes),
+            ByteSize(budget.limit() - budget.used()),
+        ))),
+        Err(error) => Err(unreadable(name, error)),
+    }
+}
+
+/// The names of bloomd's filters and their folders, in order.
+fn folders(directory: &Path) -> io::Result<Vec<(Vec<u8>, PathBuf)>> {
+    let mut folders = Vec::new();
+    for entry in directory.read_dir()? {
+        let path = entry?.path();
+        let name = path.file_name().and_then(|name| name.as_bytes().strip_prefix(FOLDER_PREFIX));
+        if let Some(name) = name.filter(|name| !name.is_empty())
+            // A link to nowhere may stand for a disk that is missing, and must not be overlooked.
+            && disk::if_present(path.metadata())?.is_none_or(|found| found.is_dir())
+        {
+            folders.push((name.to_vec(), path));
+        }
+    }
+    folders.sort_unstable();
+    Ok(folders)
+}

@@ -1,0 +1,3 @@
+//! Taking over from other servers.
+
+pub mod bloomd;

@@ -1,0 +1,43 @@
+//! Ending a connection so that its caller can still read the last reply.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::time::Duration;
+
+use maybed_protocol::{Decoder, Error};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::buffer::Buffer;
+use super::stream::Stream;
+
+/// How long a caller may be silent before its connection is closed.
+pub const SHORT_LINGER: Duration = Duration::from_millis(500);
+/// How long a caller that keeps sending may take to finish, since it may read only then.
+pub const LONG_LINGER: Duration = Duration::from_secs(30);
+
+/// Sends `error` to a caller that will not be served. With `may_wait`, the caller gets a moment
+/// to show its protocol and to read the error.
+pub async fn reject(mut stream: impl Stream, error: Error, may_wait: bool) {
+    let wait = if may_wait { SHORT_LINGER } else { Duration::ZERO };
+    let first_byte = timeout(wait, stream.read_u8()).await.ok().and_then(Result::ok);
+    let last_reply = Decoder::new(0, 1).fatal(first_byte, &error).farewell;
+    if stream.write_all(&last_reply).await.is_ok() && may_wait {
+        linger(&mut stream, SHORT_LINGER).await;
+    }
+}
+
+/// Discards input for at most `limit`. Closing with input unread resets the connection, which can
+/// destroy the last reply in transit.
+pub async fn linger(stream: &mut impl Stream, limit: Duration) {
+    let drain = async {
+        stream.shutdown().await?;
+        loop {
+            let read = poll_fn(|context| Buffer::poll_discard(Pin::new(&mut *stream), context));
+            if timeout(SHORT_LINGER, read).await?? == 0 {
+                return Ok::<_, std::io::Error>(());
+            }
+        }
+    };
+    let _ = timeout(limit, drain).await;
+}

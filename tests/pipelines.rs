@@ -1,0 +1,95 @@
+//! Pipelines whose replies are far larger than the sockets' buffers.
+
+use std::io::Read;
+use std::thread;
+
+use crate::harness::{Connection, Server, assert_mentions, wait_until};
+
+/// These give the buffers their lowest limit, 16 MiB.
+const SMALL_BUFFERS: [&str; 4] = ["--max-memory", "32MiB", "--max-request", "1MiB"];
+const MESSAGE_BYTES: usize = 2000;
+
+fn resp(command: &str) -> String {
+    let words: Vec<_> = command.split(' ').map(|w| format!("${}\r\n{w}\r\n", w.len())).collect();
+    format!("*{}\r\n{}", words.len(), words.concat())
+}
+
+/// A command whose reply is as long as itself, and that reply.
+fn echo(number: usize) -> (String, String) {
+    let message = format!("{number:0MESSAGE_BYTES$}");
+    (resp(&format!("ECHO {message}")), format!("${MESSAGE_BYTES}\r\n{message}\r\n"))
+}
+
+/// Adds to two filters in turn, each followed by an echo.
+fn send_adds_and_echoes(client: &mut Connection, count: usize) {
+    let pair = |n: usize| resp(&format!("CF.ADD f{} key-{n}", n % 2)) + &echo(n).0;
+    client.send(String::from_iter((0..count).map(pair))).unwrap();
+}
+
+fn buffer_bytes(server: &Server) -> u64 {
+    server.run_json("stats")["buffer_bytes"].as_u64().unwrap()
+}
+
+#[test]
+fn a_caller_may_write_a_whole_pipeline_before_it_reads() {
+    let server = Server::start();
+    let mut client = server.connect();
+    // A pool uses one connection for pipeline after pipeline.
+    for _ in 0..2 {
+        send_adds_and_echoes(&mut client, 20_000);
+        for number in 0..20_000 {
+            assert_eq!(client.read_resp().unwrap(), ":1\r\n");
+            assert_eq!(client.read_resp().unwrap(), echo(number).1);
+        }
+    }
+    wait_until("the memory is free again", || buffer_bytes(&server) < 1 << 20);
+}
+
+#[test]
+fn past_the_budget_every_further_command_gets_an_error_and_does_not_run() {
+    const PAIRS: usize = 30_000;
+    let server = Server::start_with(&SMALL_BUFFERS);
+    let (mut client, mut bystander) = (server.connect(), server.connect());
+    send_adds_and_echoes(&mut client, PAIRS);
+    bystander.done("create other");
+    bystander.add("other", 0..10_000);
+    assert!(buffer_bytes(&server) < 16 << 20);
+
+    let replies: Vec<_> = (0..2 * PAIRS).map(|_| client.read_resp().unwrap()).collect();
+    let (served, refused) = replies.split_at(replies.partition_point(|r| !r.starts_with('-')));
+    assert!(served.len() / 2 * MESSAGE_BYTES > 7 << 20, "only {} were served", served.len());
+    assert!(served.iter().skip(1).step_by(2).enumerate().all(|(n, reply)| *reply == echo(n).1));
+    assert_mentions(&refused[0], &["-ERR not executed", "unread replies"]);
+    assert!(refused.iter().all(|reply| *reply == refused[0]));
+    assert_eq!(client.read_until_closed(), "");
+    let added = ["f0", "f1"].map(|name| bystander.info(name, "size").parse::<usize>().unwrap());
+    assert_eq!(added[0] + added[1], served.len().div_ceil(2));
+}
+
+#[test]
+fn a_caller_that_reads_slower_than_it_writes_is_paused_and_never_cut_off() {
+    const ECHOES: usize = 30_000;
+    let server = Server::start_with(&SMALL_BUFFERS);
+    let client = server.connect();
+    let (mut reader, mut writer) = (client.socket(), client.socket());
+    let (commands, replies): (String, String) = (0..ECHOES).map(echo).unzip();
+    thread::scope(|scope| {
+        scope.spawn(move || std::io::Write::write_all(&mut writer, commands.as_bytes()).unwrap());
+        wait_until("the budget is used up", || buffer_bytes(&server) > 7 << 20);
+        let mut piece = [0; 200];
+        for expected in replies.as_bytes().chunks(piece.len()) {
+            reader.read_exact(&mut piece[..expected.len()]).unwrap();
+            assert_eq!(&piece[..expected.len()], expected);
+        }
+    });
+}
+
+#[test]
+fn a_caller_that_is_still_writing_gets_to_read_the_error_that_ends_its_connection() {
+    let server = Server::start();
+    let mut client = server.connect();
+    let echoes = String::from_iter((0..1500).map(|number| echo(number).0));
+    client.send(format!("{echoes}*1\r\n:bad\r\n{}", echoes.repeat(20))).unwrap();
+    (0..1500).for_each(|number| assert_eq!(client.read_resp().unwrap(), echo(number).1));
+    assert_mentions(&client.read_until_closed(), &["-ERR Protocol error"]);
+}
