@@ -2,6 +2,7 @@
 
 mod bloomd;
 mod migrate;
+mod mock_redis;
 mod redisbloom;
 
 use std::fs;

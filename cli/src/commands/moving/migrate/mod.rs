@@ -1,24 +1,23 @@
 //! `maybed migrate`: copies the Bloom filters of a running RedisBloom.
 //!
-//! A filter's keys cannot be read, so a copy that missed some cannot catch up. Each copy therefore
-//! arrives in the loading state, where it answers Yes. Only when all are there is each source's
-//! header read again, and the copy made ready if that is unchanged. Every new key changes it.
+//! Clients get 0 for every key of a filter that was left behind. So the command succeeds only if
+//! each filter that matches, of any type and on any primary, is ready here.
 
+mod cluster;
+mod node;
 mod source;
+mod transfer;
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::time::Duration;
 
-use anyhow::bail;
-use maybed_client::ErrorCode;
-use maybed_client::blocking::Client;
-use maybed_filter::{Budget, FileHeader, Filter};
-use maybed_protocol::{Options, escape_name};
+use anyhow::{Context, anyhow, ensure};
+use bytesize::ByteSize;
+use maybed_protocol::escape_name;
 
-use self::source::{BLOOM_TYPE, CUCKOO_TYPE, Source};
+use self::node::FilterType;
+use self::source::{Found, Scan, Source};
+use self::transfer::Destination;
 use crate::args::connect;
 use crate::output::{print_line, remark};
 
@@ -36,114 +35,142 @@ pub struct Args {
     #[arg(long)]
     replace: bool,
 
+    /// List what would be copied and what could not be, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
     #[command(flatten)]
     server: connect::Args,
 }
 
-struct Migration<'a> {
-    args: &'a Args,
-    source: Source,
-    server: Client,
-    /// The destination's own, so that a filter which it would refuse is not fetched.
-    budget: Budget,
-}
+const LEFT_LOADING: &str = "left loading, so it answers Yes to every key";
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let source = Source::connect(&args.source)?;
-    let server = args.server.connect()?;
-    let budget = Budget::new(server.stats()?.number("max_memory_bytes").unwrap_or(u64::MAX));
-    let mut migration = Migration { args, source, server, budget };
+    let mut source = Source::connect(&args.source)?;
+    let destination = Destination::new(args.server.connect()?, args.replace)?;
+    let pattern = args.pattern.as_bytes();
+    let scan = source.scan(pattern)?;
+    for (type_name, count) in &scan.other_types {
+        remark(format_args!(
+            "skipped the keys of type {type_name}, which are not filters: {count}"
+        ));
+    }
+    ensure!(
+        !(scan.filters.is_empty() && scan.in_other_databases.is_empty()),
+        "no filter in Redis matches; check the URL, its database and PATTERN"
+    );
 
-    let mut skipped = BTreeMap::<String, u64>::new();
-    let names = migration.source.bloom_filters(args.pattern.as_bytes(), |name, kind| {
-        if kind == CUCKOO_TYPE {
-            remark(format_args!("skipped {}: cuckoo filters cannot move", escape_name(name)));
-        } else {
-            *skipped.entry(escape_name(kind.as_bytes()).into_owned()).or_default() += 1;
-        }
-    })?;
-    for (kind, count) in skipped {
-        remark(format_args!("skipped the keys of type {kind}, which is not {BLOOM_TYPE}: {count}"));
+    let mut migration = Migration { source, destination, copied: 0, rebuilt: 0, failed: 0 };
+    migration.check_unmovable(&scan);
+    if args.dry_run {
+        migration.list_copies(&scan)?;
+    } else {
+        migration.copy_all(&scan)?;
+        migration.check_for_new_filters(pattern, &scan)?;
     }
-
-    let (mut copies, mut ready, mut failed) = (Vec::new(), 0, 0);
-    let mut fail = |name: &[u8], error: anyhow::Error| {
-        remark(format_args!("{}: {error:#}", escape_name(name)));
-        failed += 1;
-    };
-    for name in &names {
-        match migration.copy(name) {
-            Ok(header) => copies.push((name, header)),
-            Err(error)
-                if migration.source.is_lost() || !migration.server.as_async().is_connected() =>
-            {
-                return Err(error.context("stopped, and the copies so far are still loading"));
-            }
-            Err(error) => fail(name, error.context("not copied")),
-        }
-    }
-    for (name, header) in copies {
-        match migration.confirm(name, &header) {
-            Ok(()) => ready += 1,
-            Err(error) => fail(name, error.context("left loading, so it answers Yes to every key")),
-        }
-    }
-    let names_now = migration.source.bloom_filters(args.pattern.as_bytes(), |_, _| {})?;
-    for name in names_now.difference(&names) {
-        fail(name, anyhow::anyhow!("not copied: it was created meanwhile"));
-    }
-    if failed > 0 {
-        bail!("filters that are ready: {ready}; that are not: {failed}");
-    }
-    Ok(print_line(format_args!("filters copied: {ready}"))?)
+    let Migration { copied, rebuilt, failed, .. } = migration;
+    let (are, done) = if args.dry_run { ("would be", "to copy") } else { ("are", "copied") };
+    ensure!(
+        failed == 0,
+        "filters that {are} ready: {}; that {are} not: {failed}",
+        copied + rebuilt
+    );
+    Ok(print_line(format_args!("filters {done}: {copied}"))?)
 }
 
-impl Migration<'_> {
-    /// Returns the header that the source had before its bits were read.
-    fn copy(&mut self, name: &[u8]) -> anyhow::Result<Vec<u8>> {
-        let (header, foreign, filter) = self.source.fetch(name, &self.budget)?;
-        let prob = filter.settings().prob;
-        let ttl = self.source.ttl(name)?;
-        self.send(name, filter, ttl).map_err(|error| {
-            match error.downcast_ref().and_then(maybed_client::Error::code) {
-                Some(ErrorCode::Exists) => anyhow::anyhow!("it exists here; give --replace"),
-                _ => error,
+struct Migration {
+    source: Source,
+    destination: Destination,
+    copied: u64,
+    /// Filters that cannot be copied, and that the operator has loaded here from their keys.
+    rebuilt: u64,
+    failed: u64,
+}
+
+impl Migration {
+    fn check_unmovable(&mut self, scan: &Scan) {
+        for (database, name) in &scan.in_other_databases {
+            let cause = anyhow!(
+                "it is in database {database}; run once for each database, with /0, /{database} \
+                 and so on at the end of the URL"
+            );
+            self.fail(name, "not copied", &cause);
+        }
+        for (name, found) in scan.filters.iter().filter(|(_, found)| !is_movable(found)) {
+            let node = &mut self.source.primaries[found.primary];
+            match self.destination.check_loaded_from_keys(node, name, found.filter_type) {
+                Ok(()) => {
+                    remark(format_args!("{}: not copied, but it is ready here", escape_name(name)));
+                    self.rebuilt += 1;
+                }
+                Err(error) => self.fail(name, "not copied", &error),
             }
-        })?;
-        if prob > foreign.prob {
-            let (name, old) = (escape_name(name), foreign.prob);
-            remark(format_args!(
-                "{name}: prob is raised from {old} to {prob}, to leave room for keys"
-            ));
         }
-        Ok(header)
     }
 
-    fn send(&self, name: &[u8], mut filter: Filter, ttl: Option<Duration>) -> anyhow::Result<()> {
-        let mut piece = Vec::new();
-        filter.freeze(b"");
-        filter.read_frozen(&mut piece);
-        let file_bytes = FileHeader::read(&mut &piece[..])?.file_bytes();
-        let options = Options { loading: Some(true), ttl, ..Options::default() };
-        let mut import =
-            self.server.filter(name).import(file_bytes, self.args.replace, &options)?;
-        while !piece.is_empty() {
-            import.write_all(&piece)?;
-            piece.clear();
-            filter.read_frozen(&mut piece);
+    fn list_copies(&mut self, scan: &Scan) -> anyhow::Result<()> {
+        for (name, found) in scan.filters.iter().filter(|(_, found)| is_movable(found)) {
+            let node = &mut self.source.primaries[found.primary];
+            match self.destination.check_copy(node, name) {
+                Ok(size_bytes) => {
+                    let (name, size) = (escape_name(name), ByteSize(size_bytes));
+                    print_line(format_args!("would copy {name} ({size}) from {node}"))?;
+                    self.copied += 1;
+                }
+                Err(error) => self.fail(name, "would not be copied", &error),
+            }
         }
-        Ok(import.finish()?)
+        Ok(())
     }
 
-    fn confirm(&mut self, name: &[u8], header: &[u8]) -> anyhow::Result<()> {
-        if self.source.header(name)? != header {
-            bail!("it changed meanwhile; stop its writers and migrate it again with --replace");
+    /// No copy is made ready until all have arrived, so that a writer has longer to show itself.
+    fn copy_all(&mut self, scan: &Scan) -> anyhow::Result<()> {
+        let mut copies = Vec::new();
+        for (name, found) in scan.filters.iter().filter(|(_, found)| is_movable(found)) {
+            let node = &mut self.source.primaries[found.primary];
+            let checked = self.destination.check_copy(node, name);
+            match checked.and_then(|_| self.destination.copy(node, name)) {
+                Ok(header) => copies.push((name, found, header)),
+                Err(error) if !self.destination.is_connected() => {
+                    return Err(error.context("stopped, and the copies so far are still loading"));
+                }
+                Err(error) => self.fail(name, "not copied", &error),
+            }
         }
-        let copy = self.server.filter(name);
-        match self.source.ttl(name)? {
-            Some(ttl) => copy.expire(ttl)?,
-            None => copy.persist()?,
+        if let Err(error) = self.source.check_roles() {
+            for (name, ..) in copies {
+                remark(format_args!("{}: {LEFT_LOADING}", escape_name(name)));
+            }
+            return Err(error.context("stopped"));
         }
-        Ok(copy.ready()?)
+        for (name, found, header) in copies {
+            let node = &mut self.source.primaries[found.primary];
+            match self.destination.make_ready(node, name, &header) {
+                Ok(()) => self.copied += 1,
+                Err(error) => self.fail(name, LEFT_LOADING, &error),
+            }
+        }
+        Ok(())
     }
+
+    fn check_for_new_filters(&mut self, pattern: &[u8], before: &Scan) -> anyhow::Result<()> {
+        let now = self.source.check_roles().and_then(|()| self.source.scan(pattern));
+        let now = now.context("filters may have been missed")?;
+        let new =
+            now.filters.iter().filter(|(name, found)| before.filters.get(*name) != Some(found));
+        let elsewhere = now.in_other_databases.difference(&before.in_other_databases);
+        for name in new.map(|(name, _)| name).chain(elsewhere.map(|(_, name)| name)) {
+            self.fail(name, "not copied", &anyhow!("it was created meanwhile"));
+        }
+        Ok(())
+    }
+
+    fn fail(&mut self, name: &[u8], outcome: &str, cause: &anyhow::Error) {
+        remark(format_args!("{}: {outcome}: {cause:#}", escape_name(name)));
+        self.failed += 1;
+    }
+}
+
+fn is_movable(found: &Found) -> bool {
+    found.filter_type == FilterType::RedisBloom
 }

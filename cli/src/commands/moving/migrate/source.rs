@@ -1,167 +1,157 @@
-//! The RedisBloom server that filters are copied from. It is only ever read.
+//! The Redis that filters are copied from: one primary, or every primary of a cluster.
 
-use std::collections::BTreeSet;
-use std::io::{self, Cursor, Read};
-use std::time::Duration;
+use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, anyhow};
-use maybed_filter::{Budget, FileError, Filter, ForeignFilter};
-use redis::{Connection, ConnectionLike, IntoConnectionInfo, RedisResult};
+use anyhow::{Context, anyhow, bail, ensure};
+use maybed_protocol::escape_name;
+use redis::{ConnectionAddr, ConnectionInfo, IntoConnectionInfo};
+use url::Url;
 
-pub const BLOOM_TYPE: &str = "MBbloom--";
-pub const CUCKOO_TYPE: &str = "MBbloomCF";
-/// The one that redis-cli reads.
-const PASSWORD_VARIABLE: &str = "REDISCLI_AUTH";
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
-const SCAN_KEYS: usize = 1000;
+use super::cluster::{self, Member};
+use super::node::{FilterType, Node, PASSWORD_VARIABLE};
 
 pub struct Source {
-    connection: Connection,
-    /// After a timeout, a late reply would be taken for the next one.
-    is_lost: bool,
+    pub primaries: Vec<Node>,
+    /// Each primary's own view of its slots at the start. Empty outside a cluster.
+    slots_at_start: Vec<Member>,
+    database: i64,
+    /// Whether the URL names the database. If not, filters in the others are not overlooked.
+    is_database_chosen: bool,
 }
 
-/// The bits of one dump, fetched a chunk at a time.
-struct Bits<'a> {
-    source: &'a mut Source,
-    name: &'a [u8],
-    iterator: u64,
-    chunk: Cursor<Vec<u8>>,
+/// The keys that match a pattern.
+#[derive(Default)]
+pub struct Scan {
+    /// By name.
+    pub filters: BTreeMap<Vec<u8>, Found>,
+    /// The database and name of each filter outside the database that is copied.
+    pub in_other_databases: BTreeSet<(i64, Vec<u8>)>,
+    /// How many keys there are of each type that is not a filter.
+    pub other_types: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Found {
+    /// An index into [`Source::primaries`].
+    pub primary: usize,
+    pub filter_type: FilterType,
 }
 
 impl Source {
     /// No error holds the URL, since that may hold a password.
     pub fn connect(url: &str) -> anyhow::Result<Self> {
-        let mut info = url.into_connection_info().map_err(|_| {
-            anyhow!(
-                "the source must be redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], without TLS"
-            )
-        })?;
-        if info.redis_settings().password().is_none()
-            && let Ok(password) = std::env::var(PASSWORD_VARIABLE)
-        {
-            let settings = info.redis_settings().clone().set_password(password);
-            info = info.set_redis_settings(settings);
-        }
-        let address = info.addr().to_string();
-        let open = || {
-            let mut connection =
-                redis::Client::open(info)?.get_connection_with_timeout(CONNECT_TIMEOUT)?;
-            connection.set_read_timeout(Some(REPLY_TIMEOUT))?;
-            connection.set_write_timeout(Some(REPLY_TIMEOUT))?;
-            redis::cmd("PING").exec(&mut connection)?;
-            RedisResult::Ok(Self { connection, is_lost: false })
+        let info = connection_info(url)?;
+        let mut first = Node::connect(info.clone())?;
+        let (primaries, slots_at_start) = if first.info()?.is_cluster {
+            connect_to_primaries(first, &info)?
+        } else {
+            (vec![first], Vec::new())
         };
-        open().map_err(|error| match error.code() {
-            Some("NOAUTH") => {
-                anyhow!("Redis at {address} wants a password: set {PASSWORD_VARIABLE}")
+        let is_database_chosen = Url::parse(url).is_ok_and(|url| {
+            url.scheme() == "redis" && url.path().len() > 1
+                || url.query_pairs().any(|(name, _)| name == "db")
+        });
+        let database = info.redis_settings().db();
+        let mut source = Self { primaries, slots_at_start, database, is_database_chosen };
+        source.check_roles()?;
+        Ok(source)
+    }
+
+    /// Fails unless every node is a primary and has the slots that it had at the start. A replica
+    /// may lack keys, and a scan of each node in turn can miss a filter that moves between them.
+    pub fn check_roles(&mut self) -> anyhow::Result<()> {
+        for (index, node) in self.primaries.iter_mut().enumerate() {
+            if let Some(primary) = node.info()?.replica_of {
+                bail!(
+                    "{node} is a replica, which may lack keys; migrate from its primary, {primary}"
+                );
             }
-            _ => anyhow!("cannot use Redis at {address}: {error}"),
-        })
+            if let Some(at_start) = self.slots_at_start.get(index) {
+                let now = own_slots(node)?;
+                ensure!(
+                    (now.epoch, &now.slots) == (at_start.epoch, &at_start.slots),
+                    "the slots of {node} changed meanwhile; migrate again with --replace"
+                );
+            }
+        }
+        Ok(())
     }
 
-    pub fn is_lost(&self) -> bool {
-        self.is_lost
-    }
-
-    /// The Bloom filters that match. `skip` is given every other key that does, with its type.
-    pub fn bloom_filters(
-        &mut self,
-        pattern: &[u8],
-        mut skip: impl FnMut(&[u8], &str),
-    ) -> anyhow::Result<BTreeSet<Vec<u8>>> {
-        let (mut filters, mut cursor) = (BTreeSet::new(), 0);
-        loop {
-            let mut scan = redis::cmd("SCAN");
-            scan.arg(cursor).arg("MATCH").arg(pattern).arg("COUNT").arg(SCAN_KEYS);
-            let (next, names): (u64, Vec<Vec<u8>>) = self.ask(|redis| scan.query(redis))?;
-            if !names.is_empty() {
-                let mut types = redis::pipe();
-                for name in &names {
-                    types.cmd("TYPE").arg(name);
+    pub fn scan(&mut self, pattern: &[u8]) -> anyhow::Result<Scan> {
+        let mut scan = Scan::default();
+        for (primary, node) in self.primaries.iter_mut().enumerate() {
+            node.scan(pattern, |name, type_name| match FilterType::of(type_name) {
+                Some(filter_type) => {
+                    scan.filters.insert(name, Found { primary, filter_type });
                 }
-                let kinds: Vec<String> = self.ask(|redis| types.query(redis))?;
-                for (name, kind) in names.into_iter().zip(kinds) {
-                    match kind.as_str() {
-                        BLOOM_TYPE => drop(filters.insert(name)),
-                        "none" => {}
-                        _ => skip(&name, &kind),
+                None => {
+                    let type_name = escape_name(type_name.as_bytes()).into_owned();
+                    *scan.other_types.entry(type_name).or_default() += 1;
+                }
+            })?;
+            if self.is_database_chosen {
+                continue;
+            }
+            for other in node.info()?.databases.into_iter().filter(|&one| one != self.database) {
+                node.select(other)?;
+                node.scan(pattern, |name, type_name| {
+                    if FilterType::of(type_name).is_some() {
+                        scan.in_other_databases.insert((other, name));
                     }
-                }
+                })?;
+                node.select(self.database)?;
             }
-            if next == 0 {
-                return Ok(filters);
-            }
-            cursor = next;
         }
-    }
-
-    pub fn header(&mut self, name: &[u8]) -> anyhow::Result<Vec<u8>> {
-        Ok(self.dump(name, 0)?.1)
-    }
-
-    /// A filter's header, what that says, and the filter.
-    pub fn fetch(
-        &mut self,
-        name: &[u8],
-        budget: &Budget,
-    ) -> anyhow::Result<(Vec<u8>, ForeignFilter, Filter)> {
-        let (iterator, header) = self.dump(name, 0)?;
-        let foreign = ForeignFilter::from_redis_header(&header).map_err(refusal)?;
-        let mut bits = Bits { source: self, name, iterator, chunk: Cursor::default() };
-        let filter = foreign.adopt(budget, |_, layer| bits.read_exact(layer)).map_err(refusal)?;
-        Ok((header, foreign, filter))
-    }
-
-    pub fn ttl(&mut self, name: &[u8]) -> anyhow::Result<Option<Duration>> {
-        match self.ask(|redis| redis::cmd("PTTL").arg(name).query::<i64>(redis))? {
-            -1 => Ok(None),
-            ms => u64::try_from(ms)
-                .map(|ms| Some(Duration::from_millis(ms.max(1))))
-                .context("it is gone"),
-        }
-    }
-
-    fn dump(&mut self, name: &[u8], iterator: u64) -> anyhow::Result<(u64, Vec<u8>)> {
-        self.ask(|redis| redis::cmd("BF.SCANDUMP").arg(name).arg(iterator).query(redis))
-    }
-
-    fn ask<T>(
-        &mut self,
-        call: impl FnOnce(&mut Connection) -> RedisResult<T>,
-    ) -> anyhow::Result<T> {
-        anyhow::ensure!(!self.is_lost, "the connection to Redis is lost");
-        call(&mut self.connection).map_err(|error| {
-            self.is_lost = error.is_io_error() || !self.connection.is_open();
-            anyhow!("from Redis: {error}")
-        })
+        Ok(scan)
     }
 }
 
-impl Read for Bits<'_> {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        if self.chunk.position() == self.chunk.get_ref().len() as u64 {
-            let (next, chunk) =
-                self.source.dump(self.name, self.iterator).map_err(io::Error::other)?;
-            if chunk.is_empty() || self.iterator.checked_add(chunk.len() as u64) != Some(next) {
-                return Err(io::Error::other("its chunks do not fit its header"));
-            }
-            (self.iterator, self.chunk) = (next, Cursor::new(chunk));
-        }
-        self.chunk.read(bytes)
+fn connection_info(url: &str) -> anyhow::Result<ConnectionInfo> {
+    let mut info = url.into_connection_info().map_err(|_| {
+        anyhow!("the source must be redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], without TLS")
+    })?;
+    if info.redis_settings().password().is_none()
+        && let Ok(password) = std::env::var(PASSWORD_VARIABLE)
+    {
+        let settings = info.redis_settings().clone().set_password(password);
+        info = info.set_redis_settings(settings);
     }
+    Ok(info)
 }
 
-fn refusal(error: FileError) -> anyhow::Error {
-    match error {
-        FileError::Damaged(cause) => anyhow!("its dump is refused: {cause}"),
-        FileError::NoMemory(short) => {
-            anyhow!(
-                "its {} would pass the server's max_memory",
-                bytesize::ByteSize(short.needed_bytes)
-            )
-        }
-        other => other.into(),
+/// The primaries of the cluster that `first` is in, each with its slots.
+fn connect_to_primaries(
+    mut first: Node,
+    info: &ConnectionInfo,
+) -> anyhow::Result<(Vec<Node>, Vec<Member>)> {
+    let members = cluster::parse(&first.cluster_nodes()?)?;
+    // The first connection is kept, since its address may be a tunnel's.
+    let mut first = Some(first);
+    let (mut primaries, mut slots) = (Vec::new(), Vec::new());
+    for member in members.into_iter().filter(|member| !member.slots.is_empty()) {
+        let mut node = match first.take_if(|_| member.is_myself) {
+            Some(first) => first,
+            None => {
+                Node::connect(info.clone().set_addr(ConnectionAddr::Tcp(member.host, member.port)))
+                    .context("every primary of the cluster is needed")?
+            }
+        };
+        slots.push(own_slots(&mut node)?);
+        primaries.push(node);
     }
+    if let Some(slot) = cluster::first_slot_without_one_owner(&slots) {
+        bail!(
+            "slot {slot} of the cluster does not have exactly one primary; see `redis-cli --cluster check`"
+        );
+    }
+    Ok((primaries, slots))
+}
+
+/// A node's own line of CLUSTER NODES. No other node's reply shows the slots that it is moving.
+fn own_slots(node: &mut Node) -> anyhow::Result<Member> {
+    let members = cluster::parse(&node.cluster_nodes()?)?;
+    let own = members.into_iter().find(|member| member.is_myself);
+    let own = own.with_context(|| format!("{node} does not list itself in CLUSTER NODES"))?;
+    ensure!(!own.is_moving_slots, "{node} is moving a slot; migrate once the resharding is over");
+    Ok(own)
 }

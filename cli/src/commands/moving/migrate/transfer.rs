@@ -1,0 +1,126 @@
+//! Copies one filter.
+//!
+//! A filter's keys cannot be read, so a copy that missed some cannot catch up. Each copy therefore
+//! arrives in the loading state, where it answers Yes. It is made ready later, and only if the
+//! source's header is unchanged. Every new key changes that header.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{anyhow, bail, ensure};
+use maybed_client::blocking::Client;
+use maybed_client::{ErrorCode, FilterInfo};
+use maybed_filter::{Budget, FileHeader, Filter};
+use maybed_protocol::{Options, State, escape_name};
+
+use super::node::{FilterType, Node, dump_error};
+use crate::output::remark;
+
+const EXISTS: &str = "it exists here, and may lack the source's keys; give --replace";
+
+/// The maybed server that receives the filters.
+pub struct Destination {
+    server: Client,
+    /// The server's own limit, so that a filter which it would refuse is not fetched.
+    budget: Budget,
+    replaces: bool,
+}
+
+impl Destination {
+    pub fn new(server: Client, replaces: bool) -> anyhow::Result<Self> {
+        let budget = Budget::new(server.stats()?.number("max_memory_bytes").unwrap_or(u64::MAX));
+        Ok(Self { server, budget, replaces })
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.server.as_async().is_connected()
+    }
+
+    /// Checks what can be checked without fetching the filter's bits, and returns their size.
+    pub fn check_copy(&self, node: &mut Node, name: &[u8]) -> anyhow::Result<u64> {
+        ensure!(self.replaces || self.info(name)?.is_none(), EXISTS);
+        let size_bytes = node.describe(name)?.bytes();
+        self.budget.reserve(size_bytes).map_err(|short| dump_error(short.into()))?;
+        Ok(size_bytes)
+    }
+
+    /// Leaves a copy in the loading state. Returns the source's header from before its bits were read.
+    pub fn copy(&self, node: &mut Node, name: &[u8]) -> anyhow::Result<Vec<u8>> {
+        let (header, foreign, filter) = node.fetch(name, &self.budget)?;
+        let prob = filter.settings().prob;
+        self.import(name, filter, node.ttl(name)?).map_err(|error| {
+            match error.downcast_ref().and_then(maybed_client::Error::code) {
+                Some(ErrorCode::Exists) => anyhow!(EXISTS),
+                _ => error,
+            }
+        })?;
+        if prob > foreign.prob {
+            let (name, old) = (escape_name(name), foreign.prob);
+            remark(format_args!(
+                "{name}: prob is raised from {old} to {prob}, to leave room for keys"
+            ));
+        }
+        Ok(header)
+    }
+
+    /// Makes the copy ready if its source still has this header.
+    pub fn make_ready(&self, node: &mut Node, name: &[u8], header: &[u8]) -> anyhow::Result<()> {
+        if node.header(name)? != header {
+            bail!("it changed meanwhile; stop its writers and migrate it again with --replace");
+        }
+        let copy = self.server.filter(name);
+        match node.ttl(name)? {
+            Some(ttl) => copy.expire(ttl)?,
+            None => copy.persist()?,
+        }
+        Ok(copy.ready()?)
+    }
+
+    /// For a filter that cannot be copied: fails unless it has been loaded here from its keys.
+    pub fn check_loaded_from_keys(
+        &self,
+        node: &mut Node,
+        name: &[u8],
+        filter_type: FilterType,
+    ) -> anyhow::Result<()> {
+        let cause = match filter_type {
+            FilterType::Cuckoo => "cuckoo filters cannot move",
+            _ => "only RedisBloom's Bloom filters can move, and not Valkey's or another module's",
+        };
+        let Some(here) = self.info(name)?.filter(|info| info.state == State::Ready) else {
+            bail!("{cause}; load it from its keys with `maybed load`, or leave it out of PATTERN");
+        };
+        // A client that moved early may have created it here with a few adds. The counts need not
+        // be equal, since repeats and false positives differ.
+        let there = node.key_count(name, filter_type)?;
+        ensure!(
+            here.size >= there.div_ceil(2),
+            "{cause}, and the filter of that name here has {} keys where Redis has {there}; \
+             load its keys with `maybed load`, or leave it out of PATTERN",
+            here.size
+        );
+        Ok(())
+    }
+
+    fn info(&self, name: &[u8]) -> anyhow::Result<Option<FilterInfo>> {
+        match self.server.filter(name).info() {
+            Err(error) if error.code() == Some(ErrorCode::NoSuchFilter) => Ok(None),
+            info => Ok(Some(info?)),
+        }
+    }
+
+    fn import(&self, name: &[u8], mut filter: Filter, ttl: Option<Duration>) -> anyhow::Result<()> {
+        let mut piece = Vec::new();
+        filter.freeze(b"");
+        filter.read_frozen(&mut piece);
+        let file_bytes = FileHeader::read(&mut &piece[..])?.file_bytes();
+        let options = Options { loading: Some(true), ttl, ..Options::default() };
+        let mut import = self.server.filter(name).import(file_bytes, self.replaces, &options)?;
+        while !piece.is_empty() {
+            import.write_all(&piece)?;
+            piece.clear();
+            filter.read_frozen(&mut piece);
+        }
+        Ok(import.finish()?)
+    }
+}
