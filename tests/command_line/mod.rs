@@ -5,6 +5,7 @@ mod backup;
 mod exec;
 mod filters;
 mod flags;
+mod key_files;
 mod keys;
 mod load;
 mod moving;

@@ -22,7 +22,7 @@ const MAX_BATCHES_IN_FLIGHT: usize = 16;
 pub struct Args {
     /// The keys. Put -- before them if one starts with a dash
     #[arg(value_name = "KEY", required_unless_present = "files")]
-    #[arg(conflicts_with_all = ["files", "column", "whole_lines"])]
+    #[arg(conflicts_with_all = ["files", "column", "input_format", "separator", "whole_lines"])]
     keys: Vec<OsString>,
 
     /// Take the keys from a file, or from standard input with -

@@ -44,7 +44,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let counts_repeats = info.kind.family() == Family::Cuckoo;
     let mut out = output::stdout();
     let mut first_header = None;
-    for batch in Batches::of_files(args.files, args.reading).with_lines() {
+    let reading = key_file::Args { is_free_text: true, ..args.reading };
+    for batch in Batches::of_files(args.files, reading).with_lines() {
         let batch = batch?;
         match (batch.header, &first_header) {
             (Some(header), None) => {

@@ -3,6 +3,9 @@
 use std::io;
 
 use super::MAX_LINE_BYTES;
+use super::lookalike::Lookalike;
+
+const NAMES_IN_MESSAGE: usize = 20;
 
 /// A problem in a named file.
 #[derive(Debug, thiserror::Error)]
@@ -20,7 +23,7 @@ pub(super) enum Problem {
 
     #[error(
         "line {line} has a NUL byte, so this is UTF-16 without a byte-order mark, or not text \
-         (a workbook or a compressed file, say); save it as UTF-8 text"
+         (a tar archive or a database file, say); save it as UTF-8 text"
     )]
     Nul { line: u64 },
 
@@ -35,13 +38,68 @@ pub(super) enum Problem {
     )]
     LongRow { line: u64 },
 
-    #[error(
-        "line {line} ({start:?}) looks like the top of a table {shape}; pass --column NAME to \
-         read one column, or --whole-lines if each line is one key"
-    )]
-    TableWithoutColumn { line: u64, start: String, shape: &'static str },
+    #[error("the file is {description}")]
+    Binary { description: &'static str },
 
-    #[error("there is no column {column:?}; the header seems to be line {line}, with {found}")]
+    #[error("the gzip data is cut short: the file has no gzip header")]
+    EmptyGzip,
+
+    #[error("line {line} ({start:?}) {lookalike}, or pass --whole-lines if each line is one key")]
+    Lookalike { line: u64, start: String, lookalike: Lookalike },
+
+    #[error("the file {lookalike}, or pass --whole-lines if each line is one key")]
+    PaddedList { lookalike: Lookalike },
+
+    #[error("line {line} ({start:?}) {lookalike}, or pass --input-format csv if that is a key")]
+    LookalikeCell { line: u64, start: String, lookalike: Lookalike },
+
+    #[error("the column {lookalike}, or pass --input-format csv to keep the spaces")]
+    PaddedColumn { lookalike: Lookalike },
+
+    #[error(
+        "line {line} ({key:?}) looks like it has backslash escapes; pass --input-format copy for \
+         PostgreSQL's COPY, --input-format mysql for mysql or ClickHouse, or --whole-lines if each \
+         line is one key"
+    )]
+    EscapesInList { line: u64, key: String },
+
+    #[error(
+        "line {line} has a key ({key:?}) that looks like it has backslash escapes; pass \
+         --input-format copy for PostgreSQL's COPY, mysql for mysql or ClickHouse, or csv if the \
+         backslashes belong to the keys"
+    )]
+    EscapesInTable { line: u64, key: String },
+
+    #[error(
+        "line {line} has a key that ends in half an escape; export it again with tabs and line \
+         breaks written as \\t and \\n, or pass --input-format unquoted if the file has no escapes"
+    )]
+    UnfinishedEscape { line: u64 },
+
+    #[error(
+        "line {line} has its key in quotes; pass --input-format csv to remove them, or if they \
+         belong to the key, --input-format unquoted (psql -A, sqlite3) or copy (COPY)"
+    )]
+    QuotesInTable { line: u64 },
+
+    #[error("line {line} {problem}")]
+    Json { line: u64, problem: JsonProblem },
+
+    #[error("the file is JSON Lines, which has no separator; leave out --separator")]
+    SeparatorForJson,
+
+    #[error("both {first:?} and {second:?} could separate the columns; choose with --separator")]
+    TwoSeparators { first: char, second: char },
+
+    #[error("the table has {width} columns; choose one with --column NAME or --column N")]
+    ColumnNeeded { width: usize },
+
+    #[error("there is no column {column}: the table has {width}, and none has that name")]
+    TooFewColumns { column: String, width: usize },
+
+    #[error(
+        "there is no column {column:?}; the header seems to be line {line}, with {found}; if the table has no header, give the column's position, from 1"
+    )]
     MissingColumn { column: String, line: u64, found: String },
 
     #[error("there is no column {column:?}: no header was found at the top of the file")]
@@ -57,14 +115,15 @@ pub(super) enum Problem {
     TwoHeaders { column: String, line: u64, other_line: u64 },
 
     #[error(
-        "line {line} is a ragged row: the header has {expected} cell(s) and this has {found}; \
+        "line {line} is a ragged row: the table has {expected} cell(s) and this has {found}; \
          mend or remove it, and put quotes around cells that contain the separator"
     )]
     RaggedRow { line: u64, expected: usize, found: usize },
 
     #[error(
         "line {line} has a cell that starts with a quote and does not end with one; \
-         put the whole cell in quotes and double the quotes inside it"
+         put the whole cell in quotes and double the quotes inside it, or pass \
+         --input-format unquoted if the file has no quoting"
     )]
     StrayQuote { line: u64 },
 
@@ -78,6 +137,31 @@ pub(super) enum Problem {
     NotUtf8 { line: u64 },
 }
 
+/// What is wrong with one line of JSON Lines.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum JsonProblem {
+    #[error("is not UTF-8, as JSON must be")]
+    NotUtf8,
+
+    #[error("is not one line of JSON Lines ({cause:?}); `jq -c` puts each value on one line")]
+    Invalid { cause: String },
+
+    #[error(
+        "has no field {field:?}, only [{found}]; name a nested field as OUTER.INNER, and remove \
+         the lines that have no key or give them a null"
+    )]
+    MissingField { field: String, found: String },
+
+    #[error("has more than one field {field:?}; rename all but one")]
+    RepeatedField { field: String },
+
+    #[error(
+        "has an object or an array ({value:?}) where the key should be; name a field with \
+         --column NAME or --column OUTER.INNER, or print an array's items with `jq -r`"
+    )]
+    NotAKey { value: String },
+}
+
 impl Problem {
     #[cold]
     pub(super) fn in_file(self, file: &str) -> Error {
@@ -88,4 +172,12 @@ impl Problem {
 /// The start of a line or cell, short enough for a message.
 pub(super) fn excerpt(text: &[u8]) -> String {
     String::from_utf8_lossy(text).chars().take(60).collect()
+}
+
+/// The names of columns or fields, few enough for a message.
+pub(super) fn quoted_names<'a>(names: impl ExactSizeIterator<Item = &'a [u8]>) -> String {
+    let more = names.len().saturating_sub(NAMES_IN_MESSAGE);
+    let shown = names.take(NAMES_IN_MESSAGE).map(|name| format!("{:?}", excerpt(name)));
+    let rest = (more > 0).then(|| format!("and {more} more"));
+    shown.chain(rest).collect::<Vec<_>>().join(", ")
 }

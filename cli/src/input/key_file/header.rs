@@ -4,33 +4,31 @@ use std::cmp::Reverse;
 
 use csv::ByteRecord;
 
-use super::error::{Problem, excerpt};
-use super::shape::{self, SEPARATORS, TOP_LINES};
+use super::error::{Problem, quoted_names};
+use super::sample::{Dialect, NO_SEPARATOR, SPREADSHEET_SEPARATORS, TOP_LINES};
 use super::text::{Text, is_blank, is_line_end};
-
-/// Splits nothing, because text with a NUL byte is refused.
-const NO_SEPARATOR: u8 = 0;
-const NAMES_IN_MESSAGE: usize = 20;
 
 pub(super) struct Header {
     /// Where the header starts in the pending text.
     pub(super) offset: usize,
-    pub(super) separator: u8,
-    pub(super) key_index: usize,
+    pub(super) dialect: Dialect,
+    /// The position of the wanted column, from 0.
+    pub(super) index: usize,
+    pub(super) width: usize,
 }
 
 /// A row near the top of the file, as one separator splits it.
 struct Row {
     offset: usize,
-    separator: u8,
+    dialect: Dialect,
     cells: ByteRecord,
     filled: usize,
 }
 
-pub(super) fn find(text: &mut Text, column: &str) -> Result<Header, Problem> {
+pub(super) fn find(text: &mut Text, dialects: &[Dialect], column: &str) -> Result<Header, Problem> {
     let length = text.look_ahead(0, TOP_LINES)?;
     let top = &text.pending()[..length];
-    let mut rows: Vec<Row> = SEPARATORS.iter().flat_map(|&one| split(top, one)).collect();
+    let mut rows: Vec<Row> = dialects.iter().flat_map(|&one| split(top, one)).collect();
     rows.sort_by_key(|row| (row.offset, Reverse(row.cells.len())));
 
     let naming: Vec<&Row> = rows.iter().filter(|row| !row.matches(column).is_empty()).collect();
@@ -43,23 +41,25 @@ pub(super) fn find(text: &mut Text, column: &str) -> Result<Header, Problem> {
     if let Some(rival) = naming.iter().find(is_rival) {
         return Err(Problem::TwoHeaders { column, line, other_line: text.line_at(rival.offset) });
     }
-    let [key_index] = header.matches(&column)[..] else {
+    let [index] = header.matches(&column)[..] else {
         return Err(Problem::RepeatedColumn { column, line });
     };
-    let separator = match header.cells.len() {
+    let (mut dialect, width) = (header.dialect, header.cells.len());
+    if width == 1 && dialects.len() > 1 {
         // One column needs no separator. If most rows have one all the same, they are ragged.
-        1 => shape::common_separator(&top[header.offset..], 2).unwrap_or(NO_SEPARATOR),
-        _ => header.separator,
-    };
-    Ok(Header { offset: header.offset, separator, key_index })
+        let splits =
+            |&separator: &u8| Dialect { separator, ..dialect }.splits(&top[header.offset..], 2);
+        dialect.separator = SPREADSHEET_SEPARATORS.into_iter().find(splits).unwrap_or(NO_SEPARATOR);
+    }
+    Ok(Header { offset: header.offset, dialect, index, width })
 }
 
-fn split(top: &[u8], separator: u8) -> impl Iterator<Item = Row> {
-    shape::filled_rows(top, separator).map(move |cells| {
+fn split(top: &[u8], dialect: Dialect) -> impl Iterator<Item = Row> {
+    dialect.filled_rows(top).map(move |cells| {
         let after_previous = cells.position().map_or(0, |position| position.byte() as usize);
         let endings = top[after_previous..].iter().take_while(|byte| is_line_end(byte)).count();
         let filled = cells.iter().filter(|cell| !is_blank(cell)).count();
-        Row { offset: after_previous + endings, separator, cells, filled }
+        Row { offset: after_previous + endings, dialect, cells, filled }
     })
 }
 
@@ -79,7 +79,9 @@ impl Row {
     /// Spreadsheets pad a title with empty cells to the width of the table below it.
     fn is_padded_title(&self, rows: &[Row]) -> bool {
         let is_table_below = |row: &Row| {
-            row.separator == self.separator && row.offset > self.offset && row.filled > 1
+            row.dialect.separator == self.dialect.separator
+                && row.offset > self.offset
+                && row.filled > 1
         };
         self.cells.len() > 1 && !is_blank(&self.cells[0]) && rows.iter().any(is_table_below)
     }
@@ -90,10 +92,6 @@ fn missing(text: &Text, column: &str, rows: &[Row]) -> Problem {
     let Some(likely) = rows.iter().min_by_key(|row| Reverse(row.filled)) else {
         return Problem::NoHeader { column };
     };
-    let shown = likely.cells.iter().take(NAMES_IN_MESSAGE);
-    let mut names: Vec<String> = shown.map(|cell| format!("{:?}", excerpt(cell))).collect();
-    if likely.cells.len() > NAMES_IN_MESSAGE {
-        names.push(format!("and {} more", likely.cells.len() - NAMES_IN_MESSAGE));
-    }
-    Problem::MissingColumn { column, line: text.line_at(likely.offset), found: names.join(", ") }
+    let found = quoted_names(likely.cells.iter());
+    Problem::MissingColumn { column, line: text.line_at(likely.offset), found }
 }

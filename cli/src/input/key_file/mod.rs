@@ -1,12 +1,23 @@
-//! The one reader of key files: a list with a key on each line, or one column of a table.
+//! The one reader of key files: a list with a key on each line, one column of a table, or one
+//! field of JSON Lines. Each may be compressed with gzip.
 //!
-//! Memory is bounded whatever the input, and a key's own bytes are never changed. Where a file
+//! Memory is bounded whatever the input, and a key is never trimmed or normalised. Where a file
 //! could be read in two ways the answer is an error, since a misread key is a wrong No later.
 
+mod args;
+mod cell;
+mod column;
 mod error;
+mod escapes;
 mod header;
+mod json_lines;
 mod list;
-mod shape;
+mod list_check;
+mod lookalike;
+mod markers;
+mod padding;
+mod sample;
+mod source;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -16,8 +27,11 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::Path;
 
+pub use args::Args;
+use args::Format;
 pub use error::Error;
 use error::Problem;
+use json_lines::JsonLines;
 use list::List;
 use table::Table;
 use text::Text;
@@ -26,19 +40,6 @@ use crate::files::paths::{is_stream, shown};
 
 /// The longest line of a list, or row of a table.
 pub const MAX_LINE_BYTES: usize = 1 << 20;
-
-/// How a command reads its key files.
-#[derive(clap::Args, Clone, Debug, Default)]
-#[group(id = "key_file")]
-pub struct Args {
-    /// Take the keys from this column of a table separated by commas, semicolons or tabs
-    #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
-    pub column: Option<String>,
-
-    /// Take each line as one key, even if the file looks like a table
-    #[arg(long, conflicts_with = "column")]
-    pub whole_lines: bool,
-}
 
 /// A key and the text that it came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,6 +60,7 @@ pub struct KeyReader {
 enum Layout {
     List(List),
     Table(Box<Table>),
+    JsonLines(JsonLines),
 }
 
 impl KeyReader {
@@ -69,6 +71,11 @@ impl KeyReader {
         }
         let name = shown(path);
         let file = File::open(path).map_err(|cause| Problem::Io(cause).in_file(&name))?;
+        if path.extension().is_some_and(|extension| extension == "gz")
+            && regular_file_size(path).is_some_and(|size| size < 2)
+        {
+            return Err(Problem::EmptyGzip.in_file(&name));
+        }
         Self::new(&name, file, regular_file_size(path), args)
     }
 
@@ -92,13 +99,7 @@ impl KeyReader {
         size_bytes: Option<u64>,
         args: &Args,
     ) -> Result<Self, Error> {
-        let text = Text::new(source);
-        let layout = match &args.column {
-            Some(column) => Table::new(text, column).map(|table| Layout::Table(Box::new(table))),
-            None if args.whole_lines => Ok(Layout::List(List::of_whole_lines(text))),
-            None if size_bytes.is_some() => List::of_file(text).map(Layout::List),
-            None => Ok(Layout::List(List::of_stream(text))),
-        };
+        let layout = Layout::choose(Box::new(source), size_bytes.is_some(), args);
         let layout = layout.map_err(|problem| problem.in_file(name))?;
         Ok(Self { name: name.to_owned(), size_bytes, layout })
     }
@@ -115,6 +116,7 @@ impl KeyReader {
         let entry = match &mut self.layout {
             Layout::List(list) => list.next_entry(),
             Layout::Table(table) => table.next_entry(),
+            Layout::JsonLines(lines) => lines.next_entry(),
         };
         entry.map_err(|problem| problem.in_file(&self.name))
     }
@@ -125,14 +127,35 @@ impl KeyReader {
             && match &self.layout {
                 Layout::List(list) => list.may_wait(),
                 Layout::Table(table) => table.may_wait(),
+                Layout::JsonLines(lines) => lines.may_wait(),
             }
     }
 
     /// A table's header row as written, without its line ending.
     pub fn header(&self) -> Option<&[u8]> {
         match &self.layout {
-            Layout::List(_) => None,
-            Layout::Table(table) => Some(table.header()),
+            Layout::List(_) | Layout::JsonLines(_) => None,
+            Layout::Table(table) => table.header(),
+        }
+    }
+}
+
+impl Layout {
+    fn choose(source: source::Source, is_file: bool, args: &Args) -> Result<Self, Problem> {
+        let mut text = Text::new(source::open(source)?);
+        let is_json = match (args.input_format, &args.column) {
+            (None, None) if args.whole_lines => return Ok(Self::List(List::of_whole_lines(text))),
+            (None, None) if is_file => {
+                return List::of_file(text, args.is_free_text).map(Self::List);
+            }
+            (None, None) => return Ok(Self::List(List::of_stream(text, args.is_free_text))),
+            (None, Some(_)) => markers::starts_json_object(text.first_line()?),
+            (Some(format), _) => format == Format::Jsonl,
+        };
+        match (is_json, args.separator) {
+            (true, None) => Ok(Self::JsonLines(JsonLines::new(text, args.column.clone()))),
+            (true, Some(_)) => Err(Problem::SeparatorForJson),
+            (false, _) => Ok(Self::Table(Box::new(Table::new(text, args)?))),
         }
     }
 }

@@ -6,69 +6,68 @@ use std::ops::Range;
 use csv::ByteRecord;
 use memchr::{memchr, memchr_iter, memchr2};
 
-use super::error::{Problem, excerpt};
-use super::text::{Text, is_blank, is_line_end, whole_lines, without_mark};
-use super::{Entry, MAX_LINE_BYTES, header, shape};
+use super::args::{Args, Format};
+use super::cell::KeyCells;
+use super::column::{self, Column};
+use super::error::Problem;
+use super::text::{Text, is_blank, is_line_end, whole_lines, without_bom};
+use super::{Entry, MAX_LINE_BYTES, escapes, markers};
 
 pub(super) struct Table {
     parser: csv::Reader<Feed>,
     cells: ByteRecord,
     /// The text of `cells` stays pending until the next row is read. This is its length.
     row_bytes: usize,
-    header: Vec<u8>,
-    is_header_padded: bool,
-    width: usize,
-    key_index: usize,
-    separator: u8,
+    /// Whether the key cell in `cells` was written in quotes.
+    is_key_quoted: bool,
+    header: Option<Vec<u8>>,
+    column: Column,
+    format: Option<Format>,
+    keys: KeyCells,
 }
 
 impl Table {
-    pub(super) fn new(mut text: Text, column: &str) -> Result<Self, Problem> {
-        let header::Header { offset, separator, key_index } = header::find(&mut text, column)?;
-        text.consume(offset);
-        let feed = Feed { text, fed_bytes: 0, problem: None };
+    pub(super) fn new(mut text: Text, args: &Args) -> Result<Self, Problem> {
+        let (column, format) = (column::find(&mut text, args)?, args.input_format);
         let mut table = Self {
-            parser: shape::dialect(separator).from_reader(feed),
+            parser: column.dialect.parser(Feed { text, fed_bytes: 0, problem: None }),
             cells: ByteRecord::new(),
             row_bytes: 0,
-            header: Vec::new(),
-            is_header_padded: false,
-            width: 0,
-            key_index,
-            separator,
+            is_key_quoted: false,
+            header: None,
+            keys: KeyCells::new(&column, format, b""),
+            column,
+            format,
         };
-        let row = table.next_row()?.unwrap_or_default();
-        table.header = without_mark(&table.text().pending()[row]).to_vec();
-        table.is_header_padded = table.cells.get(key_index).is_some_and(is_padded);
-        table.width = table.cells.len();
+        if table.column.has_header {
+            let row = table.next_row()?.unwrap_or_default();
+            table.header = Some(without_bom(&table.text().pending()[row]).to_vec());
+            let name = table.cells.get(table.column.index).unwrap_or_default();
+            table.keys = KeyCells::new(&table.column, format, name);
+        }
         Ok(table)
     }
 
     pub(super) fn next_entry(&mut self) -> Result<Option<Entry<'_>>, Problem> {
         while let Some(row) = self.next_row()? {
-            // Joined exports repeat the header. In a lone column it could as well be a key.
-            let is_header =
-                self.width > 1 && without_mark(&self.text().pending()[row.clone()]) == self.header;
-            if is_header || is_blank(self.cells.as_slice()) {
+            let text = &self.parser.get_ref().text;
+            if self.is_skipped(&text.pending()[row.clone()]) {
                 continue;
             }
-            let line = || self.text().line_at(row.start);
-            let (expected, found) = (self.width, self.cells.len());
-            let Some(key) = self.cells.get(self.key_index).filter(|_| found == expected) else {
-                return Err(Problem::RaggedRow { line: line(), expected, found });
-            };
-            // A spreadsheet's legacy encoding would give other keys than its user sees.
-            if !key.is_ascii() && str::from_utf8(key).is_err() {
-                return Err(Problem::NotUtf8 { line: line() });
+            let (expected, found) = (self.column.width, self.cells.len());
+            if found != expected {
+                return Err(match markers::recognise(&text.pending()[row.clone()]) {
+                    Some(lookalike) => text.lookalike(row, lookalike),
+                    None => Problem::RaggedRow { line: text.line_at(row.start), expected, found },
+                });
             }
-            if !is_blank(key) {
-                if self.is_header_padded && is_padded(key) {
-                    return Err(Problem::PaddedKey { line: line(), key: excerpt(key) });
-                }
-                let (key, line) = (&self.cells[self.key_index], &self.text().pending()[row]);
-                return Ok(Some(Entry { key, line }));
+            let cell = without_bom(&self.cells[self.column.index]);
+            if self.keys.check(cell, self.is_key_quoted, || text.line_at(row.start))? {
+                let key = self.keys.key(without_bom(&self.cells[self.column.index]));
+                return Ok(Some(Entry { key, line: &self.text().pending()[row] }));
             }
         }
+        self.keys.finish()?;
         Ok(None)
     }
 
@@ -76,17 +75,27 @@ impl Table {
     pub(super) fn may_wait(&self) -> bool {
         let ahead = &self.text().pending()[self.row_bytes..];
         whole_lines(ahead).find(|line| !line.is_empty()).is_none_or(|line| {
-            let key = line.split(|&byte| byte == self.separator).nth(self.key_index);
-            key.is_none_or(|key| is_blank(key) || key == b"\"\"")
+            let mut cells = line.split(|&byte| byte == self.column.dialect.separator);
+            cells
+                .nth(self.column.index)
+                .is_none_or(|key| self.keys.is_absent(key) || key == b"\"\"")
                 || memchr_iter(b'"', line).count() % 2 == 1
         })
     }
 
-    pub(super) fn header(&self) -> &[u8] {
-        &self.header
+    pub(super) fn header(&self) -> Option<&[u8]> {
+        self.header.as_deref()
     }
 
-    pub(super) fn text(&self) -> &Text {
+    /// Whether the row in `cells`, which is written as `row`, holds no data.
+    fn is_skipped(&self, row: &[u8]) -> bool {
+        // Joined exports repeat the header. In a lone column it could as well be a key.
+        self.column.width > 1 && Some(without_bom(row)) == self.header()
+            || is_blank(self.cells.as_slice())
+            || self.format == Some(Format::Copy) && row == escapes::END_OF_DATA
+    }
+
+    fn text(&self) -> &Text {
         &self.parser.get_ref().text
     }
 
@@ -108,36 +117,41 @@ impl Table {
         if row.len() > MAX_LINE_BYTES {
             return Err(Problem::LongRow { line: self.text().line_at(row.start) });
         }
-        if self.has_harmful_quote(&text[row.clone()]) {
+        let Some(is_key_quoted) = self.check_quotes(&text[row.clone()]) else {
             return Err(Problem::StrayQuote { line: self.text().line_at(row.start) });
-        }
+        };
+        self.is_key_quoted = is_key_quoted;
         Ok(Some(row))
     }
 
-    /// The parser forgives a stray quote, though it may change the key or swallow later rows.
-    fn has_harmful_quote(&self, row: &[u8]) -> bool {
-        if memchr(b'"', row).is_none() {
-            return false;
+    /// Whether the key cell is in quotes. `None` for a stray quote that may change the key or
+    /// swallow later rows, which the parser would accept.
+    fn check_quotes(&self, row: &[u8]) -> Option<bool> {
+        let Column { dialect, index: key_index, .. } = self.column;
+        if !dialect.has_quotes || memchr(b'"', row).is_none() {
+            return Some(false);
         }
-        let mut start = 0;
+        // The parser does not see a quote that follows the byte-order mark of a joined file.
+        if key_index == 0 && self.header.is_none() && row.starts_with("\u{feff}\"".as_bytes()) {
+            return None;
+        }
+        let (mut start, mut is_key_quoted) = (0, false);
         for (index, cell) in self.cells.iter().enumerate() {
             let mut end = start + cell.len();
             if row.get(start) == Some(&b'"') {
+                is_key_quoted |= index == key_index;
                 end += 2 + cell.iter().filter(|&&byte| byte == b'"').count();
                 let is_closed = row.get(end - 1) == Some(&b'"')
-                    && row.get(end).is_none_or(|&byte| byte == self.separator);
+                    && row.get(end).is_none_or(|&byte| byte == dialect.separator);
                 if !is_closed {
-                    return index <= self.key_index || memchr2(b'\n', b'\r', row).is_some();
+                    let is_harmless = index > key_index && memchr2(b'\n', b'\r', row).is_none();
+                    return is_harmless.then_some(is_key_quoted);
                 }
             }
             start = end + 1;
         }
-        false
+        Some(is_key_quoted)
     }
-}
-
-fn is_padded(cell: &[u8]) -> bool {
-    cell.starts_with(b" ") || cell.ends_with(b" ")
 }
 
 fn between_line_ends(text: &[u8]) -> Range<usize> {

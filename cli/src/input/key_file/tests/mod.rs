@@ -1,3 +1,7 @@
+mod compressed;
+mod database_output;
+mod formats;
+
 use std::collections::VecDeque;
 use std::io::Cursor;
 
@@ -57,11 +61,23 @@ fn assert_refused(bytes: impl AsRef<[u8]>, args: &Args, parts: &[&str]) {
     assert!(parts.iter().all(|part| message.contains(part)), "{message}");
 }
 
-const LIST: &Args = &Args { column: None, whole_lines: false };
-const WHOLE_LINES: &Args = &Args { column: None, whole_lines: true };
+const LIST: &Args = &Args {
+    column: None,
+    input_format: None,
+    separator: None,
+    whole_lines: false,
+    is_free_text: false,
+};
+const WHOLE_LINES: &Args = &Args {
+    column: None,
+    input_format: None,
+    separator: None,
+    whole_lines: true,
+    is_free_text: false,
+};
 
 fn column(name: &str) -> Args {
-    Args { column: Some(name.to_owned()), whole_lines: false }
+    Args { column: Some(name.to_owned()), ..Args::default() }
 }
 
 fn utf16(text: &str, to_bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
@@ -236,11 +252,14 @@ fn a_file_is_counted_and_a_pipe_is_not() {
 
 #[test]
 fn random_text_reads_alike_however_it_is_cut() {
-    let parts = ["k", "k", "x", ",", ";", "\t", "\"", "\n", "\n", "\r", " ", "\u{feff}", "é"];
+    let parts: Vec<_> =
+        "k.k.x.,.;.\t.\".\n.\n.\r. .\u{feff}.é.|.\\.n.--.(.1.{\"k\":.}".split('.').collect();
+    let copy = &Args { input_format: Some(Format::Copy), ..column("1") };
     let mut random = fastrand::Rng::with_seed(1);
     for _ in 0..500 {
-        let text: String = (0..random.usize(..30)).map(|_| parts[random.usize(..13)]).collect();
-        for args in [LIST, WHOLE_LINES, &column("k")] {
+        let text: String =
+            (0..random.usize(..30)).map(|_| parts[random.usize(..parts.len())]).collect();
+        for args in [LIST, WHOLE_LINES, &column("k"), &column("1"), &column("2"), copy] {
             let keys = read(&text, args).unwrap_or_default();
             assert!(keys.iter().all(|key| !key.is_empty()), "{text:?}");
         }
