@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use fastbloom::BloomFilter;
-use maybed_filter::{Budget, Change, Digest, Filter, Hasher, Kind, Layout, Settings};
+use maybed_filter::{Budget, Change, Effects, Filter, Hasher, Kind, Layout, Settings};
 use xxhash_rust::xxh3::xxh3_64;
 
 const BATCH_KEYS: usize = 1_000;
@@ -34,7 +34,7 @@ fn slices(keys: &[Key]) -> impl Iterator<Item = &[u8]> {
 }
 
 enum Contender {
-    Maybed(Filter, Vec<Digest>),
+    Maybed(Filter, Effects),
     Fastbloom(BloomFilter),
     FastbloomXxh3(BloomFilter),
     Sbbf(sbbf_rs_safe::Filter),
@@ -49,7 +49,7 @@ impl Contender {
             growth: 2,
             hasher: Hasher::Xxh3 { seed: 0, secret: false },
         };
-        Self::Maybed(Filter::new(&settings, &Budget::unlimited()).unwrap(), Vec::new())
+        Self::Maybed(Filter::new(&settings, &Budget::unlimited()).unwrap(), Effects::default())
     }
 
     fn add(&mut self, keys: &[Key], answers: &mut Vec<bool>) {

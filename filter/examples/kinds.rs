@@ -6,7 +6,7 @@ use std::error::Error;
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use maybed_filter::{Budget, Change, Filter, Hasher, Kind, Layout, Scheme, Settings};
+use maybed_filter::{Budget, Change, Effects, Filter, Hasher, Kind, Layout, Scheme, Settings};
 
 /// Enough that no kind fits in a 32 MiB cache.
 const DEFAULT_CAPACITY: u64 = 30_000_000;
@@ -52,7 +52,7 @@ fn print_row(name: &str, kind: Kind, capacity: u64) -> Result<(), Box<dyn Error>
     // A window is at its largest after a steady stream of 1.25 times its span.
     let added = if matches!(kind, Kind::Window { .. }) { capacity / 4 * 5 } else { capacity };
     let time_of = |number: u64| number * WINDOW_MS / capacity;
-    let (mut answers, mut effects, mut result) = (Vec::new(), Vec::new(), Ok(()));
+    let (mut answers, mut effects, mut result) = (Vec::new(), Effects::default(), Ok(()));
     let adds = millions_a_second(0, added, |first, keys| {
         answers.clear();
         effects.clear();

@@ -38,7 +38,7 @@ impl Budget {
 
     /// A budget for filters that are changed under a lock. Scattered writes to a large new layer
     /// would make the kernel zero all of it within one batch, so these filters stop with
-    /// [`Refusal::Uncommitted`](crate::Refusal::Uncommitted) first.
+    /// [`Refusal::Prefault`](crate::Refusal::Prefault) first.
     pub fn with_pauses(limit_bytes: u64) -> Self {
         Self(Arc::new(Account { limit_bytes, pauses: true, used_bytes: AtomicU64::new(0) }))
     }

@@ -2,14 +2,12 @@
 
 use std::fmt;
 
-use serde::{Deserialize, Serialize};
-
 use crate::cpu::Cpu;
 use crate::digest::Digests;
 use crate::file::Freeze;
-use crate::kinds::{Body, with_structure};
-use crate::structure::{Outcome, Request, Structure};
-use crate::{Budget, Digest, NoMemory, Settings};
+use crate::kinds::{Body, Plan, with_structure};
+use crate::structure::{Context, Event, Mode, Structure};
+use crate::{Budget, Change, Digest, Effects, NoMemory, Refusal, ReplayError, Settings, Summary};
 
 /// A membership filter. Times are milliseconds on any one clock, and matter only to windows.
 pub struct Filter {
@@ -19,65 +17,20 @@ pub struct Filter {
     pub(crate) freeze: Option<Box<Freeze>>,
 }
 
-/// What to do with a key. Stored by position: only append.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Change {
-    /// Add it. Kinds that count or age their keys take note of repeats too.
-    Add,
-    /// Add it unless it is present.
-    AddNew,
-    /// Remove one copy.
-    Remove,
-}
-
-/// Why a key was not changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
-    /// A fixed filter has reached its capacity or its `prob`.
-    #[error("the filter is full")]
-    Full,
-    /// The filter would have to grow.
-    #[error(transparent)]
-    NoMemory(#[from] NoMemory),
-    /// The kind has no removal.
-    #[error("this kind of filter cannot remove keys")]
-    NoRemoval,
-    /// Only under [`Budget::with_pauses`]: call [`Filter::commit_step`] until it is done, and go on.
-    #[error("a new layer's memory must be committed first")]
-    Uncommitted,
-}
-
 /// Digests cannot be looked up in foreign layers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the filter has layers from bloomd or RedisBloom, which need the keys themselves")]
 pub struct NeedsKeys;
 
-/// A filter's figures, found without reading its bits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Summary {
-    /// Keys held.
-    pub size: u64,
-    /// The sum of the layers' capacities.
-    pub capacity: u64,
-    /// The memory that the layers' bits take.
-    pub bytes: u64,
-    /// The number of layers.
-    pub layers: u32,
-    /// The share of bits, counters or slots in use.
-    pub fill: f64,
-    /// The present false-positive rate.
-    pub rate: f64,
-    /// Keys removed, where the kind has removal.
-    pub removed: u64,
-    /// Buckets, where the kind has them.
-    pub buckets: u64,
-}
-
 impl Filter {
     /// An empty filter. `settings` must come from [`Settings::checked`].
     pub fn new(settings: &Settings, budget: &Budget) -> Result<Filter, NoMemory> {
-        let body = Body::new(settings, budget)?;
-        Ok(Self { settings: *settings, budget: budget.clone(), body, freeze: None })
+        let body = Body::new(settings, &Plan::first(settings), budget);
+        Ok(Self::of_body(*settings, body.map_err(ReplayError::into_no_memory)?, budget.clone()))
+    }
+
+    pub(crate) fn of_body(settings: Settings, body: Body, budget: Budget) -> Filter {
+        Self { settings, budget, body, freeze: None }
     }
 
     /// The settings that it was created with.
@@ -153,52 +106,47 @@ impl Filter {
 
     /// Applies `change` to each key in turn.
     ///
-    /// Appends to `answers` whether each key was new or was removed, and to `effects` the digests
-    /// that [`Self::replay`] needs. Stops at the first refused key, which changes nothing and gets
-    /// no answer. `keys` may have been read beyond it.
+    /// Appends to `answers` whether each key was new or was removed, and to `effects` what
+    /// [`Self::replay`] needs. Stops at the first refused key, which is not applied and gets no
+    /// answer. `keys` may have been read beyond it. The effects must be logged after a refusal too.
     pub fn change<'k>(
         &mut self,
         change: Change,
         keys: impl Iterator<Item = &'k [u8]>,
         now_ms: u64,
         answers: &mut Vec<bool>,
-        effects: &mut Vec<Digest>,
+        effects: &mut Effects,
     ) -> Result<(), Refusal> {
         if self.has_foreign_layers() && change != Change::Remove {
             return self.add_to_adopted(&mut keys.fuse(), answers, effects);
         }
         let digests = Digests { keys: keys.fuse(), hasher: self.settings.hasher };
-        self.apply_each(change, digests, now_ms, false, |digest, outcome| {
-            answers.push(outcome.answer);
-            if outcome.is_effect {
-                effects.push(digest);
-            }
-        })
-    }
-
-    /// Repeats a [`Self::change`] from its effects. From the same state it reaches the same state.
-    pub fn replay(
-        &mut self,
-        change: Change,
-        effects: &[Digest],
-        now_ms: u64,
-    ) -> Result<(), NoMemory> {
-        match self.apply_each(change, effects.iter().copied(), now_ms, true, |_, _| {}) {
-            Err(Refusal::NoMemory(no_memory)) => Err(no_memory),
-            // A replay is never refused as full, and a removal that is skipped loses no key.
-            Ok(()) | Err(Refusal::Full | Refusal::NoRemoval | Refusal::Uncommitted) => Ok(()),
-        }
+        self.apply_each(
+            change,
+            digests,
+            now_ms,
+            Mode::Live,
+            #[inline(always)]
+            |event| effects.record(event, answers),
+        )
     }
 
     /// Has the kernel supply 2 MiB more of a new layer's memory. Returns false once none is lacking.
-    pub fn commit_step(&self) -> bool {
-        with_structure!(&self.body, structure => structure.arrays().any(|array| array.commit_step()))
+    pub fn prefault_step(&self) -> bool {
+        with_structure!(&self.body, structure => structure.arrays().any(|array| array.prefault_step()))
     }
 
-    /// Frees the generations of a window that have aged out. No answer from `now_ms` on depends
-    /// on whether this was called, so it needs no record in a log.
+    /// Whether [`Self::release_expired`] would free anything.
+    pub fn has_expired_generations(&self, now_ms: u64) -> bool {
+        matches!(&self.body, Body::Window(window) if window.has_expired_generations(now_ms))
+    }
+
+    /// Frees the generations of a window that have expired. That changes its file and its
+    /// fingerprint, so a replay must repeat the call at the same point, with the same time.
     pub fn release_expired(&mut self, now_ms: u64) {
-        with_structure!(&mut self.body, structure => structure.release_expired(now_ms));
+        if let Body::Window(window) = &mut self.body {
+            window.release_expired(now_ms);
+        }
     }
 
     pub(crate) fn check_each(
@@ -218,15 +166,18 @@ impl Filter {
         change: Change,
         digests: impl Iterator<Item = Digest>,
         now_ms: u64,
-        is_replay: bool,
-        report: impl FnMut(Digest, Outcome),
+        mode: Mode,
+        mut report: impl FnMut(Event<Plan>),
     ) -> Result<(), Refusal> {
         let Self { settings, budget, body, .. } = self;
         with_structure!(body, structure => Cpu::run(
             #[inline(always)]
             |cpu| {
-                let request = Request { change, now_ms, is_replay, settings, budget, cpu };
-                structure.apply_each(&request, digests, report)
+                let context = Context { change, now_ms, mode, settings, budget, cpu };
+                structure.apply_each(&context, digests, #[inline(always)] |event| match event {
+                    Event::Key(digest, outcome) => report(Event::Key(digest, outcome)),
+                    Event::Layer(plan) => report(Event::Layer(plan.into())),
+                })
             }
         ))
     }

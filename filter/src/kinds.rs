@@ -3,13 +3,16 @@
 use serde::{Deserialize, Serialize};
 
 use crate::adopted::{Adopted, AdoptedMetadata};
-use crate::bloom::{Bloom, BloomMetadata, Plan};
-use crate::counting::{Counting, CountingMetadata};
-use crate::cuckoo::{Cuckoo, CuckooMetadata};
+use crate::bloom::{Bloom, BloomMetadata, BloomPlan, StackSettings};
+use crate::counting::{Counting, CountingMetadata, CountingPlan};
+use crate::cuckoo::{Cuckoo, CuckooMetadata, CuckooPlan};
 use crate::lines::Lines;
-use crate::recent::Recent;
-use crate::window::{Window, WindowMetadata};
-use crate::{Budget, Kind, NoMemory, Settings};
+use crate::recent::{Recent, RecentPlan};
+use crate::structure::{Context, Structure};
+use crate::window::{Window, WindowMetadata, WindowPlan};
+use crate::{Budget, Kind, ReplayError, Settings};
+
+const OTHER_KIND: ReplayError = ReplayError::Diverged("a layer is of another kind than the filter");
 
 /// A filter's contents.
 pub(crate) enum Body {
@@ -48,16 +51,88 @@ pub(crate) enum Metadata {
     Adopted(AdoptedMetadata),
 }
 
-impl Body {
-    pub fn new(settings: &Settings, budget: &Budget) -> Result<Self, NoMemory> {
-        match settings.kind {
-            Kind::Bloom { .. } => Bloom::new(&Plan::of(settings), budget).map(Self::Bloom),
-            Kind::Window { span_ms } => Window::new(span_ms, settings, budget).map(Self::Window),
-            Kind::Cuckoo { .. } => Cuckoo::new(settings, budget).map(Self::Cuckoo),
-            Kind::Recent => Recent::new(settings, budget).map(Self::Recent),
-            Kind::Counting { scheme } => {
-                Counting::new(scheme, settings, budget).map(Self::Counting)
+/// A kind's plan for a new layer. Variants are stored by position: only append.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Plan {
+    Bloom(BloomPlan),
+    Window(WindowPlan),
+    Cuckoo(CuckooPlan),
+    Counting(CountingPlan),
+    Recent(RecentPlan),
+}
+
+macro_rules! plans_from {
+    ($($variant:ident($plan:ty)),+) => {$(
+        impl From<$plan> for Plan {
+            fn from(plan: $plan) -> Self {
+                Self::$variant(plan)
             }
+        }
+    )+};
+}
+plans_from!(
+    Bloom(BloomPlan),
+    Window(WindowPlan),
+    Cuckoo(CuckooPlan),
+    Counting(CountingPlan),
+    Recent(RecentPlan)
+);
+
+impl Plan {
+    pub fn first(settings: &Settings) -> Self {
+        match settings.kind {
+            Kind::Bloom { .. } => BloomPlan::first(&StackSettings::of(settings)).into(),
+            Kind::Window { .. } => WindowPlan::first(settings).into(),
+            Kind::Cuckoo { .. } => CuckooPlan::first(settings).into(),
+            Kind::Counting { scheme } => CountingPlan::first(scheme, settings).into(),
+            Kind::Recent => RecentPlan::first(settings).into(),
+        }
+    }
+}
+
+impl Body {
+    pub fn new(settings: &Settings, plan: &Plan, budget: &Budget) -> Result<Self, ReplayError> {
+        match (plan, settings.kind) {
+            (Plan::Bloom(plan), Kind::Bloom { .. }) => {
+                Bloom::new(plan, &StackSettings::of(settings), budget).map(Self::Bloom)
+            }
+            (Plan::Window(plan), Kind::Window { span_ms }) => {
+                Window::new(plan, span_ms, settings, budget).map(Self::Window)
+            }
+            (Plan::Cuckoo(plan), Kind::Cuckoo { .. }) => {
+                Cuckoo::new(plan, settings.prob, budget).map(Self::Cuckoo)
+            }
+            (Plan::Counting(plan), Kind::Counting { scheme }) => {
+                Counting::new(plan, scheme, settings.prob, budget).map(Self::Counting)
+            }
+            (Plan::Recent(plan), Kind::Recent) => {
+                Recent::new(plan, settings, budget).map(Self::Recent)
+            }
+            _ => Err(OTHER_KIND),
+        }
+    }
+
+    pub fn push_layer(&mut self, plan: &Plan, context: &Context) -> Result<(), ReplayError> {
+        match (self, plan) {
+            (Self::Bloom(bloom), Plan::Bloom(plan)) => bloom.push_layer(plan, context),
+            (Self::Window(window), Plan::Window(plan)) => window.push_layer(plan, context),
+            (Self::Cuckoo(cuckoo), Plan::Cuckoo(plan)) => cuckoo.push_layer(plan, context),
+            (Self::Counting(counting), Plan::Counting(plan)) => counting.push_layer(plan, context),
+            (Self::Recent(recent), Plan::Recent(plan)) => recent.push_layer(plan, context),
+            (Self::Adopted(adopted), Plan::Bloom(plan)) => adopted.push_layer(plan, context),
+            _ => Err(OTHER_KIND),
+        }
+    }
+
+    /// Everything that a file must hold besides the settings and the arrays.
+    pub fn metadata(&self) -> Metadata {
+        match self {
+            Self::Bloom(bloom) => Metadata::Bloom(bloom.metadata()),
+            Self::Window(window) => Metadata::Window(window.metadata()),
+            Self::Cuckoo(cuckoo) => Metadata::Cuckoo(cuckoo.metadata()),
+            Self::Counting(counting) => Metadata::Counting(counting.metadata()),
+            Self::Recent(_) => Metadata::Recent,
+            Self::Adopted(adopted) => Metadata::Adopted(adopted.metadata()),
         }
     }
 }
@@ -67,7 +142,9 @@ impl Metadata {
     /// passed, no contents of those arrays may lead to a panic.
     pub fn line_counts(&self, settings: &Settings) -> Result<Vec<u64>, &'static str> {
         match (self, settings.kind) {
-            (Self::Bloom(bloom), Kind::Bloom { .. }) => bloom.line_counts(&Plan::of(settings)),
+            (Self::Bloom(bloom), Kind::Bloom { .. }) => {
+                bloom.line_counts(&StackSettings::of(settings))
+            }
             (Self::Window(window), Kind::Window { span_ms }) => {
                 window.line_counts(span_ms, settings)
             }

@@ -1,5 +1,11 @@
-//! How the layers of a growing filter divide its `prob`. Replay repeats this arithmetic, so it is
-//! part of the stored format.
+//! How large the layers of a growing filter are, and how they divide its `prob`.
+
+use crate::MAX_CAPACITY;
+
+/// A growth of 1 acts as 2, so that the number of layers stays logarithmic.
+pub(crate) fn next_capacity(capacity: u64, growth: u16) -> u64 {
+    capacity.saturating_mul(growth.max(2).into()).min(MAX_CAPACITY)
+}
 
 /// Most filters never grow, so the first layer gets most of `prob`.
 pub(crate) fn first_share(prob: f64, growth: u16) -> f64 {

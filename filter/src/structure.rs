@@ -1,12 +1,19 @@
 //! What each kind provides, and the prefetching loop that all of them share.
 
+use crate::checksum::Checksum;
 use crate::cpu::Cpu;
-use crate::kinds::Metadata;
 use crate::lines::Lines;
-use crate::{Budget, Change, Digest, Refusal, Settings, Summary};
+use crate::{Budget, Change, Digest, Refusal, ReplayError, Settings, Summary};
 
 /// One kind of filter, seen through digests. The per-key methods should be `#[inline(always)]`.
+///
+/// Growth has three steps, so that a replay can skip the second: [`Self::apply`] finds no room,
+/// [`Self::plan_layer`] sizes a layer, and [`Self::push_layer`] makes it. What the first and the
+/// last do is part of the log's format.
 pub(crate) trait Structure {
+    /// The whole shape of a new layer.
+    type Plan;
+
     /// Starts loading the lines that `contains` or `apply` will read.
     fn prefetch(&self, digest: Digest);
 
@@ -32,44 +39,80 @@ pub(crate) trait Structure {
         self.contains(Cpu::PORTABLE, digest, now_ms).into()
     }
 
-    /// Applies one change, deterministically. A refusal leaves everything as it was.
-    fn apply(&mut self, request: &Request, digest: Digest) -> Result<Outcome, Refusal>;
+    /// Applies one change to the layers that there are, or returns `None` if it needs another.
+    /// That, and a refusal, leave everything as it was.
+    fn apply(&mut self, context: &Context, digest: Digest) -> Result<Option<Outcome>, Refusal>;
+
+    /// Sizes the layer for a key that found no room.
+    fn plan_layer(&self, context: &Context) -> Result<Self::Plan, Refusal>;
+
+    /// Makes a layer, or fails and changes nothing. The plan may come from a file.
+    fn push_layer(&mut self, plan: &Self::Plan, context: &Context) -> Result<(), ReplayError>;
 
     /// Applies the change to each digest in turn, up to the first refusal.
     #[inline(always)]
     fn apply_each(
         &mut self,
-        request: &Request,
+        context: &Context,
         digests: impl Iterator<Item = Digest>,
-        mut report: impl FnMut(Digest, Outcome),
+        mut report: impl FnMut(Event<Self::Plan>),
     ) -> Result<(), Refusal> {
         let mut ahead = Lookahead::new(digests);
         while let Some(digest) = ahead.next(self) {
-            self.require_committed(request)?;
-            report(digest, self.apply(request, digest)?);
+            self.apply_one(context, digest, &mut report)?;
         }
         Ok(())
     }
 
+    /// Applies one change, after making any layer that it needs.
+    #[inline(always)]
+    fn apply_one(
+        &mut self,
+        context: &Context,
+        digest: Digest,
+        report: &mut impl FnMut(Event<Self::Plan>),
+    ) -> Result<(), Refusal> {
+        self.require_prefaulted(context)?;
+        loop {
+            if let Some(outcome) = self.apply(context, digest)? {
+                report(Event::Key(digest, outcome));
+                return Ok(());
+            }
+            report(Event::Layer(self.grow(context)?));
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn grow(&mut self, context: &Context) -> Result<Self::Plan, Refusal> {
+        if context.mode != Mode::Live {
+            return Err(Refusal::Full);
+        }
+        let plan = self.plan_layer(context)?;
+        match self.push_layer(&plan, context) {
+            Ok(()) => Ok(plan),
+            Err(ReplayError::NoMemory(no_memory)) => Err(no_memory.into()),
+            Err(ReplayError::Diverged(_)) => Err(Refusal::Full),
+        }
+    }
+
     /// To be called before any write that may follow the making of a layer.
     #[inline(always)]
-    fn require_committed(&self, request: &Request) -> Result<(), Refusal> {
-        let pauses = request.budget.pauses() && !request.is_replay;
-        if pauses && !self.arrays().all(Lines::is_committed) {
-            Err(Refusal::Uncommitted)
+    fn require_prefaulted(&self, context: &Context) -> Result<(), Refusal> {
+        let pauses = context.budget.pauses() && context.mode == Mode::Live;
+        if pauses && !self.arrays().all(Lines::is_prefaulted) {
+            Err(Refusal::Prefault)
         } else {
             Ok(())
         }
     }
 
-    fn release_expired(&mut self, _now_ms: u64) {}
-
     fn size(&self) -> u64;
 
     fn summary(&self, settings: &Settings, now_ms: u64) -> Summary;
 
-    /// Everything that a file must hold besides the settings and the arrays.
-    fn metadata(&self) -> Metadata;
+    /// Adds every layer's shape and counts. They must be the same after saving and loading.
+    fn add_counts(&self, checksum: &mut Checksum);
 
     /// The arrays, in the order in which a file holds them.
     fn arrays(&self) -> impl Iterator<Item = &Lines>;
@@ -79,14 +122,46 @@ pub(crate) trait Structure {
 }
 
 /// What the keys of one batch of changes have in common.
-pub(crate) struct Request<'a> {
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
     pub change: Change,
     pub now_ms: u64,
-    /// The change was acknowledged earlier, so it must not be refused as [`Refusal::Full`].
-    pub is_replay: bool,
+    pub mode: Mode,
     pub settings: &'a Settings,
     pub budget: &'a Budget,
     pub cpu: Cpu,
+}
+
+/// Where a change comes from, which decides where its layers come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// From a caller. Layers are sized as they are needed.
+    Live,
+    /// From a record that holds the plans of its layers.
+    Replay,
+    /// From a record of format 1, which holds no plans and is never refused as full.
+    Format1 {
+        /// Growth has been tried, so the newest layer takes the key whether it has room or not.
+        overfill: bool,
+    },
+}
+
+impl Context<'_> {
+    #[inline(always)]
+    pub fn is_format1(&self) -> bool {
+        matches!(self.mode, Mode::Format1 { .. })
+    }
+
+    #[inline(always)]
+    pub fn may_overfill(&self) -> bool {
+        self.mode == Mode::Format1 { overfill: true }
+    }
+}
+
+/// One step of a batch of changes.
+pub(crate) enum Event<Plan> {
+    Key(Digest, Outcome),
+    Layer(Plan),
 }
 
 /// What became of one key.

@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use maybed_filter::{Budget, Change, FileError, Filter, Kind, Union};
+use maybed_filter::{Budget, Change, Effects, FileError, Filter, Kind, Union};
 use serde_json::Value;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
@@ -24,7 +24,7 @@ fn exercise(mut filter: Filter) {
     let keys: Vec<_> = (0..40_u8).map(|number| [number]).collect();
     let keys = keys.iter().map(|key| &key[..]);
     let mut added = Vec::new();
-    let _ = filter.change(Change::Add, keys.clone(), 0, &mut added, &mut Vec::new());
+    let _ = filter.change(Change::Add, keys.clone(), 0, &mut added, &mut Effects::default());
     let reopen = |filter: &Filter| {
         let mut found = Vec::new();
         filter.check(keys.clone().take(added.len()), 0, &mut found);

@@ -81,7 +81,7 @@ impl ForeignFilter {
         }
         let own_prob = settings.prob - rate;
         let body = Body::Adopted(Adopted { hash: self.hash, foreign, own_prob, own: None });
-        Ok(Filter { settings, budget: budget.clone(), body, freeze: None })
+        Ok(Filter::of_body(settings, body, budget.clone()))
     }
 }
 

@@ -4,7 +4,8 @@ use super::Adopted;
 use super::hashing::Words;
 use crate::kinds::Body;
 use crate::lines::LINE_BITS;
-use crate::{Change, Digest, Filter, Refusal, cpu};
+use crate::structure::Mode;
+use crate::{Change, Effects, Filter, Refusal, cpu};
 
 const BLOCK_KEYS: usize = 32;
 
@@ -39,7 +40,7 @@ impl Filter {
         &mut self,
         keys: &mut dyn Iterator<Item = &[u8]>,
         answers: &mut Vec<bool>,
-        effects: &mut Vec<Digest>,
+        effects: &mut Effects,
     ) -> Result<(), Refusal> {
         let hasher = self.settings.hasher;
         while let Some(block) = self.next_block(keys) {
@@ -52,9 +53,8 @@ impl Filter {
             let others = block.keys.iter().zip(is_held).filter(|(_, is_held)| !**is_held);
             let digests = others.map(|(key, _)| hasher.digest(key));
             answer_held_keys(answers);
-            self.apply_each(Change::Add, digests, 0, false, |digest, outcome| {
-                answers.push(outcome.answer);
-                effects.extend(outcome.is_effect.then_some(digest));
+            self.apply_each(Change::Add, digests, 0, Mode::Live, |event| {
+                effects.record(event, answers);
                 answer_held_keys(answers);
             })?;
         }

@@ -17,12 +17,12 @@ pub use self::foreign::ForeignFilter;
 pub use self::hashing::ForeignHash;
 pub use self::layer::ForeignLayer;
 use self::layer::Layer;
-use crate::bloom::{Bloom, BloomMetadata, Plan};
+use crate::bloom::{Bloom, BloomMetadata, BloomPlan, StackSettings};
+use crate::checksum::Checksum;
 use crate::cpu::Cpu;
-use crate::kinds::Metadata;
 use crate::lines::Lines;
-use crate::structure::{Outcome, Request, Structure};
-use crate::{Change, Digest, LayerSummary, Refusal, Settings, Summary};
+use crate::structure::{Context, Outcome, Structure};
+use crate::{Change, Digest, LayerSummary, Refusal, ReplayError, Settings, Summary};
 
 /// RedisBloom halves the error of each layer, so it has none left for this many.
 const MAX_LAYERS: usize = 2048;
@@ -64,19 +64,23 @@ impl Adopted {
             .map_or(0, |last| last.metadata.capacity.saturating_sub(last.metadata.size))
     }
 
-    #[cold]
-    fn first_own_layer(&self, own: &Settings, request: &Request) -> Result<Bloom, Refusal> {
-        let capacity = match (own.growth, self.unused_capacity()) {
-            (0, 0) if !request.is_replay => return Err(Refusal::Full),
-            (0, unused) => unused,
-            (_, unused) => unused.max(self.foreign_size() / 2),
-        };
-        let capacity = capacity.clamp(1, crate::MAX_CAPACITY);
-        Ok(Bloom::new(&Plan { capacity, ..Plan::of(own) }, request.budget)?)
+    fn own_settings(&self, settings: &Settings) -> StackSettings {
+        StackSettings { prob: self.own_prob, ..StackSettings::of(settings) }
+    }
+
+    pub fn metadata(&self) -> AdoptedMetadata {
+        AdoptedMetadata {
+            hash: self.hash,
+            foreign: self.foreign.iter().map(|layer| layer.metadata).collect(),
+            own_prob: self.own_prob,
+            own: self.own.as_ref().map(|own| own.metadata()),
+        }
     }
 }
 
 impl Structure for Adopted {
+    type Plan = BloomPlan;
+
     #[inline(always)]
     fn prefetch(&self, digest: Digest) {
         if let Some(own) = &self.own {
@@ -93,16 +97,35 @@ impl Structure for Adopted {
     }
 
     #[inline(always)]
-    fn apply(&mut self, request: &Request, digest: Digest) -> Result<Outcome, Refusal> {
-        if request.change == Change::Remove {
-            return Err(Refusal::NoRemoval);
+    fn apply(&mut self, context: &Context, digest: Digest) -> Result<Option<Outcome>, Refusal> {
+        match &mut self.own {
+            Some(own) => own.apply(context, digest),
+            None if context.change == Change::Remove => Err(Refusal::NoRemoval),
+            None => Ok(None),
         }
-        let settings = &Settings { prob: self.own_prob, ..*request.settings };
-        let own = match &mut self.own {
-            Some(own) => own,
-            None => self.own.insert(Box::new(self.first_own_layer(settings, request)?)),
+    }
+
+    fn plan_layer(&self, context: &Context) -> Result<BloomPlan, Refusal> {
+        let stack = self.own_settings(context.settings);
+        if let Some(own) = &self.own {
+            return own.next_plan(&stack);
+        }
+        let capacity = match (stack.growth, self.unused_capacity()) {
+            (0, 0) if !context.is_format1() => return Err(Refusal::Full),
+            (0, unused) => unused,
+            (_, unused) => unused.max(self.foreign_size() / 2),
         };
-        own.apply(&Request { settings, ..*request }, digest)
+        let capacity = capacity.clamp(1, crate::MAX_CAPACITY);
+        Ok(BloomPlan::first(&StackSettings { capacity, ..stack }))
+    }
+
+    fn push_layer(&mut self, plan: &BloomPlan, context: &Context) -> Result<(), ReplayError> {
+        let stack = self.own_settings(context.settings);
+        match &mut self.own {
+            Some(own) => own.push(plan, &stack, context.budget)?,
+            None => self.own = Some(Box::new(Bloom::new(plan, &stack, context.budget)?)),
+        }
+        Ok(())
     }
 
     fn size(&self) -> u64 {
@@ -126,13 +149,13 @@ impl Structure for Adopted {
         Summary { fill: ones / (summary.bytes as f64 * 8.0), ..summary }
     }
 
-    fn metadata(&self) -> Metadata {
-        Metadata::Adopted(AdoptedMetadata {
-            hash: self.hash,
-            foreign: self.foreign.iter().map(|layer| layer.metadata).collect(),
-            own_prob: self.own_prob,
-            own: self.own.as_ref().map(|own| own.layer_metadata()),
-        })
+    fn add_counts(&self, checksum: &mut Checksum) {
+        for Layer { metadata, ones, .. } in &self.foreign {
+            checksum.add([metadata.modulus, metadata.hashes.into(), metadata.size, *ones]);
+        }
+        if let Some(own) = &self.own {
+            own.add_counts(checksum);
+        }
     }
 
     fn arrays(&self) -> impl Iterator<Item = &Lines> {
@@ -157,8 +180,10 @@ impl AdoptedMetadata {
         }
         let mut line_counts: Vec<_> = self.foreign.iter().map(ForeignLayer::line_count).collect();
         if let Some(own) = &self.own {
-            line_counts
-                .extend(own.line_counts(&Plan { prob: self.own_prob, ..Plan::of(settings) })?);
+            line_counts.extend(own.line_counts(&StackSettings {
+                prob: self.own_prob,
+                ..StackSettings::of(settings)
+            })?);
         }
         Ok(line_counts)
     }

@@ -99,7 +99,7 @@ impl Union {
             Layers::Bloom(merger) => Body::Bloom(merger.finish(&settings)),
             Layers::Counting(merger) => Body::Counting(merger.finish(&settings)),
         };
-        Ok(Filter { settings, budget: self.budget, body, freeze: None })
+        Ok(Filter::of_body(settings, body, self.budget))
     }
 }
 
@@ -121,7 +121,7 @@ impl Filter {
             shape.bits = shape.bits.div_ceil(1 << folds).max(shape.hashes.into());
             settings.capacity = settings.capacity.min(shape.bits / u64::from(shape.hashes));
         }
-        Ok(Filter { settings, budget, body: Body::Bloom(folded), freeze: None })
+        Ok(Filter::of_body(settings, Body::Bloom(folded), budget))
     }
 
     /// Estimates how the keys of two Bloom filters overlap. Each must have one layer, and the two

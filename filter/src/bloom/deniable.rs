@@ -72,7 +72,7 @@ impl Filter {
             with_noise(layer, rate, &identity.expect("plain data"), noise)
         });
         let (settings, bloom) = without_counts(noisy.collect(), settings)?;
-        Ok(Filter { settings, budget, body: Body::Bloom(bloom), freeze: None })
+        Ok(Filter::of_body(settings, Body::Bloom(bloom), budget))
     }
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::geometry::Geometry;
 use super::layer::{Layer, LayerMetadata};
-use super::{BloomMetadata, Plan};
+use super::{BloomMetadata, StackSettings};
 use crate::kinds::Body;
 use crate::lines::Lines;
 use crate::{Budget, FileError, Filter, Hasher, Kind, Layout, Settings, Shape};
@@ -129,12 +129,12 @@ pub(crate) fn read(input: impl BufRead, budget: &Budget) -> Result<Filter, FileE
     let settings =
         document.settings().ok_or_else(|| damaged("its hash, seed or layout is unknown"))?;
     settings.check_ranges().map_err(|error| damaged(error.to_string()))?;
-    let plan = Plan::of(&settings);
-    let layers = document.layers.iter().map(|layer| layer.metadata(plan.layout));
+    let stack = StackSettings::of(&settings);
+    let layers = document.layers.iter().map(|layer| layer.metadata(stack.layout));
     let layers = layers.collect::<Option<_>>();
     let layers = layers.ok_or_else(|| damaged("a layer's words or hashes do not fit it"))?;
     let metadata = BloomMetadata { layers };
-    let line_counts = metadata.line_counts(&plan).map_err(damaged)?;
+    let line_counts = metadata.line_counts(&stack).map_err(damaged)?;
     let mut arrays = Vec::new();
     for (layer, line_count) in document.layers.into_iter().zip(line_counts) {
         let mut lines = Lines::zeroed(line_count, budget)?;
@@ -142,7 +142,7 @@ pub(crate) fn read(input: impl BufRead, budget: &Budget) -> Result<Filter, FileE
         arrays.push(lines);
     }
     let body = Body::Bloom(metadata.restore(&mut arrays.into_iter()));
-    Ok(Filter { settings, budget: budget.clone(), body, freeze: None })
+    Ok(Filter::of_body(settings, body, budget.clone()))
 }
 
 impl Document<'_> {

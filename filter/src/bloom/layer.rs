@@ -31,14 +31,9 @@ pub(crate) struct Layer {
 }
 
 impl Layer {
-    pub(super) fn new(
-        geometry: Geometry,
-        capacity: u64,
-        share: f64,
-        budget: &Budget,
-    ) -> Result<Self, NoMemory> {
+    pub(super) fn new(metadata: LayerMetadata, budget: &Budget) -> Result<Self, NoMemory> {
+        let LayerMetadata { geometry, share, .. } = metadata;
         let lines = Lines::zeroed(geometry.line_count(), budget)?;
-        let metadata = LayerMetadata { geometry, capacity, share, size: 0 };
         Ok(Self { metadata, lines, ones: 0, weight: 0, weight_limit: geometry.weight_limit(share) })
     }
 
@@ -63,6 +58,14 @@ impl Layer {
         let multipliers = (geometry.layout == Layout::Lines).then(|| geometry.multipliers());
         let locator = geometry.locator();
         Prober { lines: &self.lines, locator, multipliers, probes: geometry.probes }
+    }
+
+    /// What the filter's fingerprint covers.
+    #[inline(always)]
+    pub(super) fn counts(&self) -> [u64; 7] {
+        let LayerMetadata { geometry, capacity, share, size } = self.metadata;
+        let probes = u64::from(geometry.probes) << 8 | u64::from(geometry.probe_bits);
+        [geometry.bits, probes, capacity, share.to_bits(), size, self.ones, self.weight as u64]
     }
 
     pub fn rate(&self) -> f64 {

@@ -9,23 +9,23 @@ mod geometry;
 #[cfg(feature = "formats")]
 pub(crate) mod json;
 mod layer;
+mod plan;
 pub(crate) mod sieve;
 mod sizing;
 
 use serde::{Deserialize, Serialize};
 
-use self::geometry::Geometry;
 use self::layer::{Layer, LayerMetadata};
+pub(crate) use self::plan::{BloomPlan, StackSettings};
 use self::sieve::{CHUNK_KEYS, Chunk};
 pub(crate) use self::sizing::prob_of_shape;
+use crate::checksum::Checksum;
 use crate::cpu::Cpu;
-use crate::kinds::Metadata;
 use crate::lines::Lines;
-use crate::shares::{first_share, next_share};
-use crate::structure::{Outcome, Request, Structure};
+use crate::shares::{next_capacity, next_share};
+use crate::structure::{Context, Event, Outcome, Structure};
 use crate::{
-    Budget, Change, Digest, Kind, LayerSummary, Layout, MAX_CAPACITY, NoMemory, Refusal, Settings,
-    Shape, Summary,
+    Budget, Change, Digest, LayerSummary, MAX_CAPACITY, Refusal, ReplayError, Settings, Summary,
 };
 
 /// Far more than doubling can reach.
@@ -36,55 +36,57 @@ pub(crate) struct Bloom {
     layers: Vec<Layer>,
 }
 
-/// The settings that shape a stack of layers.
-pub(crate) struct Plan {
-    pub layout: Layout,
-    pub shape: Option<Shape>,
-    pub capacity: u64,
-    pub prob: f64,
-    pub growth: u16,
-}
-
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct BloomMetadata {
     layers: Vec<LayerMetadata>,
 }
 
-impl Plan {
-    pub fn of(settings: &Settings) -> Self {
-        let Settings { capacity, prob, growth, .. } = *settings;
-        let (layout, shape) = match settings.kind {
-            Kind::Bloom { layout, shape } => (layout, shape),
-            _ => (Layout::Lines, None),
-        };
-        Self { layout, shape, capacity, prob, growth }
-    }
-}
-
 impl Bloom {
-    pub fn new(plan: &Plan, budget: &Budget) -> Result<Self, NoMemory> {
-        let share = first_share(plan.prob, plan.growth);
-        let geometry = match plan.shape {
-            Some(shape) => Geometry::of_shape(plan.layout, shape),
-            None => sizing::geometry(plan.layout, plan.capacity, share),
-        };
-        Ok(Self { layers: vec![Layer::new(geometry, plan.capacity, share, budget)?] })
+    pub fn new(
+        plan: &BloomPlan,
+        stack: &StackSettings,
+        budget: &Budget,
+    ) -> Result<Self, ReplayError> {
+        let mut bloom = Self { layers: Vec::new() };
+        bloom.push(plan, stack, budget)?;
+        Ok(bloom)
     }
 
-    /// Adds a digest that the filter lacks. `plan` is only called on if the newest layer is full.
-    #[inline(always)]
-    pub fn insert(
+    /// Makes a layer, if the filter's file would be valid with it.
+    pub fn push(
         &mut self,
-        digest: Digest,
-        request: &Request,
-        plan: impl FnOnce() -> Plan,
-    ) -> Result<(), Refusal> {
-        if !self.newest().has_room_for(digest) {
-            self.make_room(&plan(), request.is_replay, request.budget)?;
-        }
-        let newest = self.layers.len() - 1;
-        self.layers[newest].insert(request.cpu, digest);
+        plan: &BloomPlan,
+        stack: &StackSettings,
+        budget: &Budget,
+    ) -> Result<(), ReplayError> {
+        let mut metadata = self.metadata();
+        metadata.layers.push(plan.empty_layer());
+        metadata.line_counts(stack).map_err(ReplayError::Diverged)?;
+        let layer = Layer::new(plan.empty_layer(), budget)?;
+        self.layers.reserve_exact(1);
+        self.layers.push(layer);
         Ok(())
+    }
+
+    /// Sizes the layer after the newest.
+    pub fn next_plan(&self, stack: &StackSettings) -> Result<BloomPlan, Refusal> {
+        let share = next_share(stack.prob, self.layers.iter().map(|layer| layer.metadata.share));
+        if stack.growth == 0 || share <= 0.0 || self.layers.len() == MAX_LAYERS {
+            return Err(Refusal::Full);
+        }
+        let capacity = next_capacity(self.newest().metadata.capacity, stack.growth);
+        Ok(BloomPlan::sized(stack.layout, capacity, share))
+    }
+
+    /// Adds a digest that the filter lacks, or returns false if the newest layer has no room.
+    #[inline(always)]
+    pub fn insert(&mut self, digest: Digest, context: &Context) -> bool {
+        let fits = self.newest().has_room_for(digest) || context.may_overfill();
+        if fits {
+            let newest = self.layers.len() - 1;
+            self.layers[newest].insert(context.cpu, digest);
+        }
+        fits
     }
 
     /// Adds the leading digests of a chunk for which there is surely room, notes which of them were
@@ -98,28 +100,12 @@ impl Bloom {
         )
     }
 
-    #[cold]
-    fn make_room(&mut self, plan: &Plan, is_replay: bool, budget: &Budget) -> Result<(), Refusal> {
-        let share = next_share(plan.prob, self.layers.iter().map(|layer| layer.metadata.share));
-        if plan.growth == 0 || share <= 0.0 || self.layers.len() == MAX_LAYERS {
-            // An acknowledged key matters more than the rate.
-            return if is_replay { Ok(()) } else { Err(Refusal::Full) };
-        }
-        let factor = plan.growth.max(2).into();
-        let capacity = self.newest().metadata.capacity.saturating_mul(factor).min(MAX_CAPACITY);
-        let geometry = sizing::geometry(plan.layout, capacity, share);
-        let layer = Layer::new(geometry, capacity, share, budget)?;
-        self.layers.reserve_exact(1);
-        self.layers.push(layer);
-        Ok(())
-    }
-
     #[inline(always)]
     fn newest(&self) -> &Layer {
         &self.layers[self.layers.len() - 1]
     }
 
-    pub fn layer_metadata(&self) -> BloomMetadata {
+    pub fn metadata(&self) -> BloomMetadata {
         BloomMetadata { layers: self.layers.iter().map(|layer| layer.metadata).collect() }
     }
 
@@ -155,6 +141,8 @@ pub(crate) fn summarize<'a>(layers: impl Iterator<Item = &'a Layer>) -> Summary 
 }
 
 impl Structure for Bloom {
+    type Plan = BloomPlan;
+
     /// A new key goes into every line of the newest layer, and seldom passes the first of another.
     #[inline(always)]
     fn prefetch(&self, digest: Digest) {
@@ -178,15 +166,23 @@ impl Structure for Bloom {
     }
 
     #[inline(always)]
-    fn apply(&mut self, request: &Request, digest: Digest) -> Result<Outcome, Refusal> {
-        if request.change == Change::Remove {
+    fn apply(&mut self, context: &Context, digest: Digest) -> Result<Option<Outcome>, Refusal> {
+        if context.change == Change::Remove {
             return Err(Refusal::NoRemoval);
         }
-        let is_new = !self.contains(request.cpu, digest, request.now_ms);
-        if is_new {
-            self.insert(digest, request, || Plan::of(request.settings))?;
+        let is_new = !self.contains(context.cpu, digest, context.now_ms);
+        if is_new && !self.insert(digest, context) {
+            return Ok(None);
         }
-        Ok(Outcome { answer: is_new, is_effect: is_new })
+        Ok(Some(Outcome { answer: is_new, is_effect: is_new }))
+    }
+
+    fn plan_layer(&self, context: &Context) -> Result<BloomPlan, Refusal> {
+        self.next_plan(&StackSettings::of(context.settings))
+    }
+
+    fn push_layer(&mut self, plan: &BloomPlan, context: &Context) -> Result<(), ReplayError> {
+        self.push(plan, &StackSettings::of(context.settings), context.budget)
     }
 
     #[inline(always)]
@@ -203,29 +199,30 @@ impl Structure for Bloom {
     #[inline(always)]
     fn apply_each(
         &mut self,
-        request: &Request,
+        context: &Context,
         mut digests: impl Iterator<Item = Digest>,
-        mut report: impl FnMut(Digest, Outcome),
+        mut report: impl FnMut(Event<BloomPlan>),
     ) -> Result<(), Refusal> {
         let Some(first) = digests.next() else { return Ok(()) };
-        let Some(second) = digests.next().filter(|_| request.change != Change::Remove) else {
+        let Some(second) = digests.next().filter(|_| context.change != Change::Remove) else {
             self.prefetch(first);
-            self.require_committed(request)?;
-            return self.apply(request, first).map(|outcome| report(first, outcome));
+            return self.apply_one(context, first, &mut report);
         };
         let mut chunk = Chunk::new([first, second]);
         while chunk.fill(&mut digests, self.layers.iter().nth_back(1)) {
-            self.require_committed(request)?;
+            self.require_prefaulted(context)?;
             let mut was_present = [false; CHUNK_KEYS];
             let done = self.add_run(&mut chunk, &mut was_present);
             let (added, rest) = chunk.digests().split_at(done);
             for (&digest, was_present) in added.iter().zip(was_present) {
-                report(digest, Outcome { answer: !was_present, is_effect: !was_present });
+                report(Event::Key(
+                    digest,
+                    Outcome { answer: !was_present, is_effect: !was_present },
+                ));
             }
             // Near a layer's end, any key may be the one that needs a new layer.
             for &digest in rest {
-                self.require_committed(request)?;
-                report(digest, self.apply(request, digest)?);
+                self.apply_one(context, digest, &mut report)?;
             }
             chunk.clear();
         }
@@ -240,8 +237,10 @@ impl Structure for Bloom {
         summarize(self.layers.iter())
     }
 
-    fn metadata(&self) -> Metadata {
-        Metadata::Bloom(self.layer_metadata())
+    fn add_counts(&self, checksum: &mut Checksum) {
+        for layer in &self.layers {
+            checksum.add(layer.counts());
+        }
     }
 
     fn arrays(&self) -> impl Iterator<Item = &Lines> {
@@ -254,12 +253,12 @@ impl Structure for Bloom {
 }
 
 impl BloomMetadata {
-    pub fn line_counts(&self, plan: &Plan) -> Result<Vec<u64>, &'static str> {
+    pub fn line_counts(&self, stack: &StackSettings) -> Result<Vec<u64>, &'static str> {
         if !(1..=MAX_LAYERS).contains(&self.layers.len()) {
             return Err("it has no layers or too many");
         }
         for layer in &self.layers {
-            if !layer.geometry.is_valid() || layer.geometry.layout != plan.layout {
+            if !layer.geometry.is_valid() || layer.geometry.layout != stack.layout {
                 return Err("a layer has an impossible geometry");
             }
             // Each new key sets a bit. Bounding counts by bits also bounds the next layer's size.
@@ -270,7 +269,7 @@ impl BloomMetadata {
             }
         }
         let spent: f64 = self.layers.iter().map(|layer| layer.share).sum();
-        if !(spent <= plan.prob && self.layers.iter().all(|layer| layer.share > 0.0)) {
+        if !(spent <= stack.prob && self.layers.iter().all(|layer| layer.share > 0.0)) {
             return Err("its layers' shares do not fit its prob");
         }
         Ok(self.layers.iter().map(|layer| layer.geometry.line_count()).collect())

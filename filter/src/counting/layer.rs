@@ -129,6 +129,13 @@ impl Layer {
         libm::pow(self.weight as f64 / self.metadata.pairs() as f64, self.metadata.hashes.into())
     }
 
+    /// What the filter's fingerprint covers.
+    #[inline(always)]
+    pub fn counts(&self) -> [u64; 7] {
+        let LayerMetadata { counters, hashes, capacity, share, size, .. } = self.metadata;
+        [counters, hashes.into(), capacity, share.to_bits(), size, self.used_counters, self.weight]
+    }
+
     pub fn used_counters(&self) -> u64 {
         self.used_counters
     }

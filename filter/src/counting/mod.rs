@@ -14,12 +14,12 @@ mod tests;
 use serde::{Deserialize, Serialize};
 
 use self::layer::{Layer, LayerMetadata};
+use crate::checksum::Checksum;
 use crate::cpu::Cpu;
-use crate::kinds::Metadata;
 use crate::lines::Lines;
-use crate::shares::{first_share, next_share};
-use crate::structure::{Outcome, Request, Structure};
-use crate::{Budget, Change, Digest, MAX_CAPACITY, NoMemory, Refusal, Scheme, Settings, Summary};
+use crate::shares::{first_share, next_capacity, next_share};
+use crate::structure::{Context, Outcome, Structure};
+use crate::{Budget, Change, Digest, Refusal, ReplayError, Scheme, Settings, Summary};
 
 /// Far more than doubling can reach.
 const MAX_LAYERS: usize = 1024;
@@ -38,29 +38,86 @@ pub(crate) struct CountingMetadata {
     removed: u64,
 }
 
-impl Counting {
-    pub fn new(scheme: Scheme, settings: &Settings, budget: &Budget) -> Result<Self, NoMemory> {
-        let metadata =
-            sizing::layer(scheme, settings.capacity, first_share(settings.prob, settings.growth));
-        Ok(Self { layers: vec![Layer::new(metadata, budget)?], removed: 0 })
+/// Stored by position.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CountingPlan {
+    scheme: Scheme,
+    counters: u64,
+    hashes: u8,
+    capacity: u64,
+    share: f64,
+}
+
+impl CountingPlan {
+    pub fn first(scheme: Scheme, settings: &Settings) -> Self {
+        Self::sized(scheme, settings.capacity, first_share(settings.prob, settings.growth))
     }
 
+    fn sized(scheme: Scheme, capacity: u64, share: f64) -> Self {
+        let (counters, hashes) = sizing::counters_and_hashes(scheme, capacity, share);
+        Self { scheme, counters, hashes, capacity, share }
+    }
+}
+
+impl Counting {
+    pub fn new(
+        plan: &CountingPlan,
+        scheme: Scheme,
+        prob: f64,
+        budget: &Budget,
+    ) -> Result<Self, ReplayError> {
+        let mut counting = Self { layers: Vec::new(), removed: 0 };
+        counting.push(plan, scheme, prob, budget)?;
+        Ok(counting)
+    }
+
+    pub fn metadata(&self) -> CountingMetadata {
+        let layers = self.layers.iter().map(|layer| layer.metadata).collect();
+        CountingMetadata { layers, removed: self.removed }
+    }
+
+    /// Makes a layer, if the filter's file would be valid with it.
+    fn push(
+        &mut self,
+        plan: &CountingPlan,
+        scheme: Scheme,
+        prob: f64,
+        budget: &Budget,
+    ) -> Result<(), ReplayError> {
+        let CountingPlan { counters, hashes, capacity, share, .. } = *plan;
+        let empty =
+            LayerMetadata { scheme: plan.scheme, counters, hashes, capacity, share, size: 0 };
+        let mut metadata = self.metadata();
+        metadata.layers.push(empty);
+        metadata.line_counts(scheme, prob).map_err(ReplayError::Diverged)?;
+        let layer = Layer::new(empty, budget)?;
+        self.layers.reserve_exact(1);
+        self.layers.push(layer);
+        Ok(())
+    }
+
+    fn newest(&self) -> &LayerMetadata {
+        &self.layers[self.layers.len() - 1].metadata
+    }
+
+    /// Returns `None` if no layer has room.
     #[inline(always)]
-    fn add(&mut self, digest: Digest, request: &Request) -> Result<Outcome, Refusal> {
+    fn add(&mut self, digest: Digest, context: &Context) -> Option<Outcome> {
         let matching = self.layers.iter_mut().rev().find(|layer| layer.contains(digest));
         let is_new = matching.is_none();
-        if !is_new && request.change == Change::AddNew {
-            return Ok(Outcome { answer: false, is_effect: false });
+        if !is_new && context.change == Change::AddNew {
+            return Some(Outcome { answer: false, is_effect: false });
         }
         // A repeat joins its earlier copies if it can, because a key in two layers stays for good.
         if !matching.is_some_and(|layer| layer.add_within_share(digest)) {
             let index = match self.layers.iter().rposition(Layer::has_room) {
                 Some(index) => index,
-                None => self.make_room(request)?,
+                None if context.may_overfill() => self.layers.len() - 1,
+                None => return None,
             };
             self.layers[index].add(digest);
         }
-        Ok(Outcome { answer: is_new, is_effect: true })
+        Some(Outcome { answer: is_new, is_effect: true })
     }
 
     /// Subtracting from a layer that only seems to hold the key would cost other keys their Yes.
@@ -75,27 +132,11 @@ impl Counting {
         self.removed = self.removed.saturating_add(1);
         Outcome { answer: true, is_effect: true }
     }
-
-    /// The index of the layer that takes a key for which none has room.
-    #[cold]
-    fn make_room(&mut self, request: &Request) -> Result<usize, Refusal> {
-        let Settings { prob, growth, .. } = *request.settings;
-        let share = next_share(prob, self.layers.iter().map(|layer| layer.metadata.share));
-        let newest = self.layers.len() - 1;
-        if growth == 0 || share <= 0.0 || self.layers.len() == MAX_LAYERS {
-            // An acknowledged key matters more than the rate.
-            return if request.is_replay { Ok(newest) } else { Err(Refusal::Full) };
-        }
-        let LayerMetadata { scheme, capacity, .. } = self.layers[newest].metadata;
-        let capacity = capacity.saturating_mul(growth.max(2).into()).min(MAX_CAPACITY);
-        let layer = Layer::new(sizing::layer(scheme, capacity, share), request.budget)?;
-        self.layers.reserve_exact(1);
-        self.layers.push(layer);
-        Ok(newest + 1)
-    }
 }
 
 impl Structure for Counting {
+    type Plan = CountingPlan;
+
     #[inline(always)]
     fn prefetch(&self, digest: Digest) {
         if let Some((newest, older)) = self.layers.split_last() {
@@ -116,11 +157,25 @@ impl Structure for Counting {
     }
 
     #[inline(always)]
-    fn apply(&mut self, request: &Request, digest: Digest) -> Result<Outcome, Refusal> {
-        match request.change {
-            Change::Add | Change::AddNew => self.add(digest, request),
-            Change::Remove => Ok(self.remove(digest)),
+    fn apply(&mut self, context: &Context, digest: Digest) -> Result<Option<Outcome>, Refusal> {
+        Ok(match context.change {
+            Change::Add | Change::AddNew => self.add(digest, context),
+            Change::Remove => Some(self.remove(digest)),
+        })
+    }
+
+    fn plan_layer(&self, context: &Context) -> Result<CountingPlan, Refusal> {
+        let Settings { prob, growth, .. } = *context.settings;
+        let share = next_share(prob, self.layers.iter().map(|layer| layer.metadata.share));
+        if growth == 0 || share <= 0.0 || self.layers.len() == MAX_LAYERS {
+            return Err(Refusal::Full);
         }
+        let LayerMetadata { scheme, capacity, .. } = *self.newest();
+        Ok(CountingPlan::sized(scheme, next_capacity(capacity, growth), share))
+    }
+
+    fn push_layer(&mut self, plan: &CountingPlan, context: &Context) -> Result<(), ReplayError> {
+        self.push(plan, self.newest().scheme, context.settings.prob, context.budget)
     }
 
     fn size(&self) -> u64 {
@@ -141,9 +196,11 @@ impl Structure for Counting {
         }
     }
 
-    fn metadata(&self) -> Metadata {
-        let layers = self.layers.iter().map(|layer| layer.metadata).collect();
-        Metadata::Counting(CountingMetadata { layers, removed: self.removed })
+    fn add_counts(&self, checksum: &mut Checksum) {
+        for layer in &self.layers {
+            checksum.add(layer.counts());
+        }
+        checksum.add([self.removed]);
     }
 
     fn arrays(&self) -> impl Iterator<Item = &Lines> {

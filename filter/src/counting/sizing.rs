@@ -6,7 +6,7 @@
 use std::sync::OnceLock;
 
 use super::counter::{CHOICES, Counter};
-use super::layer::{LayerMetadata, MAX_COUNTERS, NEW_KEYS_PART};
+use super::layer::{MAX_COUNTERS, NEW_KEYS_PART};
 use crate::lines::LINE_BITS;
 use crate::{MAX_HASHES, Scheme, packed};
 
@@ -22,8 +22,7 @@ const CROWDED: usize = 16;
 /// The chance that a probe passes, by the number of increments in its counter.
 type PassChances = [f64; CROWDED];
 
-/// An empty layer.
-pub(super) fn layer(scheme: Scheme, capacity: u64, share: f64) -> LayerMetadata {
+pub(super) fn counters_and_hashes(scheme: Scheme, capacity: u64, share: f64) -> (u64, u8) {
     let (chances, rate) = (pass_chances(scheme), share * NEW_KEYS_PART);
     let textbook_hashes = (-libm::log2(rate)).ceil().clamp(1.0, MAX_HASHES.into()) as u8;
     let options: Vec<_> = (1..=textbook_hashes)
@@ -36,7 +35,7 @@ pub(super) fn layer(scheme: Scheme, capacity: u64, share: f64) -> LayerMetadata 
     let bits = u64::from(Counter::of(scheme).bits);
     let line_count = packed::line_count((counters.ceil() as u64).min(MAX_COUNTERS) * bits);
     let counters = (line_count * LINE_BITS - packed::SPARE_BITS) / bits;
-    LayerMetadata { scheme, counters, hashes, capacity, share, size: 0 }
+    (counters, hashes)
 }
 
 fn counters_needed(chances: &PassChances, capacity: u64, hashes: u8, rate: f64) -> f64 {

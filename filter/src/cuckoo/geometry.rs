@@ -19,7 +19,7 @@ const MAX_LOAD: f64 = 0.94;
 const SPREAD: f64 = 3.0;
 const SPARE_SLOTS: f64 = 16.0;
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Geometry {
     /// Half the first layer's buckets.
     base_pairs: u64,

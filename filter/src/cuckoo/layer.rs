@@ -27,9 +27,15 @@ pub(super) struct Layer {
 }
 
 impl Layer {
-    pub fn new(geometry: Geometry, capacity: u64, budget: &Budget) -> Result<Self, NoMemory> {
-        let metadata = LayerMetadata { geometry, capacity, classes: 0, used_slots: 0 };
-        Ok(Self { metadata, lines: Lines::zeroed(geometry.line_count(), budget)? })
+    pub fn new(metadata: LayerMetadata, budget: &Budget) -> Result<Self, NoMemory> {
+        Ok(Self { metadata, lines: Lines::zeroed(metadata.geometry.line_count(), budget)? })
+    }
+
+    /// What the filter's fingerprint covers.
+    #[inline(always)]
+    pub fn counts(&self) -> [u64; 5] {
+        let LayerMetadata { geometry, capacity, classes, used_slots } = self.metadata;
+        [geometry.buckets(), geometry.width().into(), capacity, classes, used_slots]
     }
 
     #[inline(always)]
@@ -200,6 +206,10 @@ impl Layer {
 }
 
 impl LayerMetadata {
+    pub fn empty(geometry: Geometry, capacity: u64) -> Self {
+        Self { geometry, capacity, classes: 0, used_slots: 0 }
+    }
+
     pub fn is_valid(&self) -> bool {
         self.geometry.is_valid()
             && (1..=self.geometry.slots()).contains(&self.capacity)

@@ -20,12 +20,12 @@ use serde::{Deserialize, Serialize};
 use self::geometry::{Class, Geometry};
 use self::layer::{Layer, LayerMetadata};
 use self::overflow::Overflow;
+use crate::checksum::Checksum;
 use crate::cpu::Cpu;
-use crate::kinds::Metadata;
 use crate::lines::Lines;
 use crate::shares::{first_share, next_share};
-use crate::structure::{Outcome, Request, Structure};
-use crate::{Budget, Change, Digest, NoMemory, Refusal, Settings, Summary};
+use crate::structure::{Context, Outcome, Structure};
+use crate::{Budget, Change, Digest, NoMemory, Refusal, ReplayError, Settings, Summary};
 
 /// Many times a layer's prefetch distance, and still small enough for the L1 cache.
 const BLOCK_KEYS: usize = 128;
@@ -48,6 +48,13 @@ pub(crate) struct CuckooMetadata {
     removed: u64,
 }
 
+/// Stored by position.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct CuckooPlan {
+    geometry: Geometry,
+    capacity: u64,
+}
+
 /// Room in which to check several keys together.
 struct Block<const KEYS: usize> {
     digests: [Digest; KEYS],
@@ -61,12 +68,38 @@ impl<const KEYS: usize> Block<KEYS> {
     }
 }
 
+impl CuckooPlan {
+    pub fn first(settings: &Settings) -> Self {
+        let Settings { capacity, prob, growth, .. } = *settings;
+        Self { geometry: Geometry::first(capacity, first_share(prob, growth)), capacity }
+    }
+
+    /// Makes the layer, if it can follow `older` in a filter whose rate stays within `prob`.
+    fn make(&self, older: &[Layer], prob: f64, budget: &Budget) -> Result<Layer, ReplayError> {
+        let Self { geometry, capacity } = *self;
+        let metadata = LayerMetadata::empty(geometry, capacity);
+        let layers: Vec<_> = older.iter().map(|layer| layer.metadata).chain([metadata]).collect();
+        check_layers(&layers).map_err(ReplayError::Diverged)?;
+        if older.iter().map(Layer::greatest_rate).sum::<f64>() + geometry.rate(capacity) > prob {
+            return Err(ReplayError::Diverged("its layers' rates do not fit its prob"));
+        }
+        Ok(Layer::new(metadata, budget)?)
+    }
+}
+
 impl Cuckoo {
-    pub fn new(settings: &Settings, budget: &Budget) -> Result<Self, NoMemory> {
-        let geometry =
-            Geometry::first(settings.capacity, first_share(settings.prob, settings.growth));
-        let layers = vec![Layer::new(geometry, settings.capacity, budget)?];
+    pub fn new(plan: &CuckooPlan, prob: f64, budget: &Budget) -> Result<Self, ReplayError> {
+        let layers = vec![plan.make(&[], prob, budget)?];
         Ok(Self { layers, overflow: Overflow::new(budget)?, size: 0, removed: 0 })
+    }
+
+    pub fn metadata(&self) -> CuckooMetadata {
+        CuckooMetadata {
+            layers: self.layers.iter().map(|layer| layer.metadata).collect(),
+            overflow_tables: self.overflow.arrays().count() as u8,
+            size: self.size,
+            removed: self.removed,
+        }
     }
 
     /// The index of the newest layer that matches, and the digest's class there.
@@ -105,37 +138,22 @@ impl Cuckoo {
         count == KEYS
     }
 
-    /// Adds a key that no layer matches. Room that removals left in old layers is used again.
+    /// Adds a key that no layer matches, or returns false if none has room. Room that removals left
+    /// in old layers is used again.
     #[inline(always)]
-    fn insert(&mut self, digest: Digest, request: &Request) -> Result<(), Refusal> {
-        loop {
-            for (index, layer) in self.layers.iter_mut().enumerate().rev() {
-                if layer.insert(digest, |class| self.overflow.add(index, class, request.budget))? {
-                    return Ok(());
-                }
+    fn insert(&mut self, digest: Digest, budget: &Budget) -> Result<bool, NoMemory> {
+        for (index, layer) in self.layers.iter_mut().enumerate().rev() {
+            if layer.insert(digest, |class| self.overflow.add(index, class, budget))? {
+                return Ok(true);
             }
-            self.grow(request)?;
         }
-    }
-
-    #[cold]
-    fn grow(&mut self, request: &Request) -> Result<(), Refusal> {
-        let Settings { prob, growth, .. } = *request.settings;
-        let share = next_share(prob, self.layers.iter().map(Layer::greatest_rate));
-        let geometry = self.layers[self.layers.len() - 1].geometry().next(growth, share);
-        let geometry = geometry.ok_or(NoMemory { needed_bytes: u64::MAX })?;
-        // In a replay, an acknowledged key matters more than the rate.
-        if !request.is_replay && (growth == 0 || geometry.rate(geometry.capacity()) > share) {
-            return Err(Refusal::Full);
-        }
-        let layer = Layer::new(geometry, geometry.capacity(), request.budget)?;
-        self.layers.reserve_exact(1);
-        self.layers.push(layer);
-        Ok(())
+        Ok(false)
     }
 }
 
 impl Structure for Cuckoo {
+    type Plan = CuckooPlan;
+
     #[inline(always)]
     fn prefetch(&self, digest: Digest) {
         for layer in &self.layers {
@@ -173,11 +191,11 @@ impl Structure for Cuckoo {
     }
 
     #[inline(always)]
-    fn apply(&mut self, request: &Request, digest: Digest) -> Result<Outcome, Refusal> {
+    fn apply(&mut self, context: &Context, digest: Digest) -> Result<Option<Outcome>, Refusal> {
         let newest_match = self.newest_match(digest);
-        match (request.change, newest_match) {
+        match (context.change, newest_match) {
             (Change::AddNew, Some(_)) | (Change::Remove, None) => {
-                return Ok(Outcome { answer: false, is_effect: false });
+                return Ok(Some(Outcome { answer: false, is_effect: false }));
             }
             (Change::Remove, Some((index, class))) => {
                 if !self.overflow.remove(index, class) {
@@ -185,17 +203,41 @@ impl Structure for Cuckoo {
                 }
                 self.size = self.size.saturating_sub(1);
                 self.removed = self.removed.saturating_add(1);
-                return Ok(Outcome { answer: true, is_effect: true });
+                return Ok(Some(Outcome { answer: true, is_effect: true }));
             }
             (Change::Add, Some((index, class))) => {
                 if !self.layers[index].repeat(class) {
-                    self.overflow.add(index, class, request.budget)?;
+                    self.overflow.add(index, class, context.budget)?;
                 }
             }
-            (Change::Add | Change::AddNew, None) => self.insert(digest, request)?,
+            (Change::Add | Change::AddNew, None) => {
+                if !self.insert(digest, context.budget)? {
+                    return Ok(None);
+                }
+            }
         }
         self.size = self.size.saturating_add(1);
-        Ok(Outcome { answer: newest_match.is_none(), is_effect: true })
+        Ok(Some(Outcome { answer: newest_match.is_none(), is_effect: true }))
+    }
+
+    fn plan_layer(&self, context: &Context) -> Result<CuckooPlan, Refusal> {
+        let Settings { prob, growth, .. } = *context.settings;
+        let share = next_share(prob, self.layers.iter().map(Layer::greatest_rate));
+        let geometry = self.layers[self.layers.len() - 1].geometry().next(growth, share);
+        let geometry = geometry.ok_or(NoMemory { needed_bytes: u64::MAX })?;
+        // A cuckoo layer cannot be overfilled, so format 1 makes room at any rate.
+        if !context.is_format1() && (growth == 0 || geometry.rate(geometry.capacity()) > share) {
+            return Err(Refusal::Full);
+        }
+        Ok(CuckooPlan { geometry, capacity: geometry.capacity() })
+    }
+
+    fn push_layer(&mut self, plan: &CuckooPlan, context: &Context) -> Result<(), ReplayError> {
+        let prob = if context.is_format1() { f64::INFINITY } else { context.settings.prob };
+        let layer = plan.make(&self.layers, prob, context.budget)?;
+        self.layers.reserve_exact(1);
+        self.layers.push(layer);
+        Ok(())
     }
 
     fn size(&self) -> u64 {
@@ -218,13 +260,14 @@ impl Structure for Cuckoo {
         }
     }
 
-    fn metadata(&self) -> Metadata {
-        Metadata::Cuckoo(CuckooMetadata {
-            layers: self.layers.iter().map(|layer| layer.metadata).collect(),
-            overflow_tables: self.overflow.arrays().count() as u8,
-            size: self.size,
-            removed: self.removed,
-        })
+    fn add_counts(&self, checksum: &mut Checksum) {
+        for layer in &self.layers {
+            checksum.add(layer.counts());
+        }
+        for used_entries in self.overflow.used_entries() {
+            checksum.add([used_entries]);
+        }
+        checksum.add([self.size, self.removed]);
     }
 
     fn arrays(&self) -> impl Iterator<Item = &Lines> {
@@ -238,12 +281,7 @@ impl Structure for Cuckoo {
 
 impl CuckooMetadata {
     pub fn line_counts(&self) -> Result<Vec<u64>, &'static str> {
-        if self.layers.is_empty() || !self.layers.iter().all(LayerMetadata::is_valid) {
-            return Err("it has no layers or an impossible one");
-        }
-        if !self.layers.is_sorted_by(|older, newer| newer.geometry.refines(&older.geometry)) {
-            return Err("a layer does not refine the one before it");
-        }
+        check_layers(&self.layers)?;
         let layers = self.layers.iter().map(|layer| layer.geometry.line_count());
         Ok(layers.chain(Overflow::line_counts(self.overflow_tables)?).collect())
     }
@@ -254,4 +292,14 @@ impl CuckooMetadata {
         let overflow = Overflow::restore(arrays);
         Cuckoo { layers, overflow, size: self.size, removed: self.removed }
     }
+}
+
+fn check_layers(layers: &[LayerMetadata]) -> Result<(), &'static str> {
+    if layers.is_empty() || !layers.iter().all(LayerMetadata::is_valid) {
+        return Err("it has no layers or an impossible one");
+    }
+    if !layers.is_sorted_by(|older, newer| newer.geometry.refines(&older.geometry)) {
+        return Err("a layer does not refine the one before it");
+    }
+    Ok(())
 }

@@ -76,6 +76,11 @@ impl Overflow {
         true
     }
 
+    /// The entries in use in each table.
+    pub fn used_entries(&self) -> impl Iterator<Item = u64> {
+        self.tables.iter().map(|table| table.used_entries as u64)
+    }
+
     pub fn arrays(&self) -> impl Iterator<Item = &Lines> {
         self.tables.iter().map(|table| &table.lines)
     }

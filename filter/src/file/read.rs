@@ -87,7 +87,7 @@ impl FileHeader {
         self.progress.expect_end(input)?;
         let Header { settings, metadata, .. } = self.header;
         let body = metadata.restore(arrays);
-        Ok(Filter { settings, budget: budget.clone(), body, freeze: None })
+        Ok(Filter::of_body(settings, body, budget.clone()))
     }
 
     /// Checks the rest of the file as [`Self::load`] would, holding one region at a time.

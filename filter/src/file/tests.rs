@@ -1,13 +1,13 @@
 //! Checksums stop accidents only. These tests give nonsense the right checksums.
 
 use super::{FORMAT_VERSION, FileHeader, MAGIC, PREAMBLE_BYTES, continue_crc};
-use crate::{Budget, Change, Filter, Hasher, Kind, Layout, Scheme, Settings, Shape};
+use crate::{Budget, Change, Effects, Filter, Hasher, Kind, Layout, Scheme, Settings, Shape};
 
 fn add_keys(filter: &mut Filter, count: u8, now_ms: u64) {
     let keys: Vec<_> = (0..count).map(|number| [number, now_ms as u8]).collect();
     let keys = keys.iter().map(|key| &key[..]);
     let (mut added, mut found) = (Vec::new(), Vec::new());
-    let _ = filter.change(Change::Add, keys.clone(), now_ms, &mut added, &mut Vec::new());
+    let _ = filter.change(Change::Add, keys.clone(), now_ms, &mut added, &mut Effects::default());
     filter.check(keys.take(added.len()), now_ms, &mut found);
     assert!(!found.contains(&false) || filter.settings().kind == Kind::Recent);
 }
@@ -15,7 +15,7 @@ fn add_keys(filter: &mut Filter, count: u8, now_ms: u64) {
 fn repeat_and_remove(filter: &mut Filter) {
     for change in [Change::Add, Change::Remove] {
         let keys = std::iter::repeat_n(&b"hot"[..], 12);
-        let _ = filter.change(change, keys, 900, &mut Vec::new(), &mut Vec::new());
+        let _ = filter.change(change, keys, 900, &mut Vec::new(), &mut Effects::default());
         filter.count(b"hot", 900);
     }
 }

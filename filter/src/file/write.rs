@@ -101,7 +101,7 @@ impl Filter {
     /// Everything before the first region, and the CRC that ends it.
     pub(super) fn encode_header(&self, note: &[u8]) -> (Vec<u8>, u32) {
         assert!(note.len() <= MAX_NOTE_BYTES, "a note of {} bytes is too long", note.len());
-        let metadata = with_structure!(&self.body, structure => structure.metadata());
+        let metadata = self.body.metadata();
         let header = Header { settings: self.settings, note: note.to_vec(), metadata };
         let encoded = postcard::to_stdvec(&header).expect("a header is plain data");
         let length = (encoded.len() as u32).to_le_bytes();

@@ -17,7 +17,7 @@ const MIN_MAPPED_BYTES: u64 = 2 << 20;
 pub(super) struct Memory {
     backing: Backing,
     /// How much of a mapping, at its end, may still lack pages. It publishes nothing.
-    uncommitted_bytes: AtomicUsize,
+    unfaulted_bytes: AtomicUsize,
     _reservation: Option<Reservation>,
 }
 
@@ -42,23 +42,23 @@ impl Memory {
             map(needed_bytes).map(Backing::Mapped)
         };
         let backing = backing.ok_or(NoMemory { needed_bytes })?;
-        let uncommitted_bytes = match &backing {
+        let unfaulted_bytes = match &backing {
             Backing::Pooled(_) => 0.into(),
             Backing::Mapped(map) => map.len().into(),
         };
-        Ok(Self { backing, uncommitted_bytes, _reservation: Some(reservation) })
+        Ok(Self { backing, unfaulted_bytes, _reservation: Some(reservation) })
     }
 
     #[inline(always)]
-    pub fn is_committed(&self) -> bool {
-        self.uncommitted_bytes.load(Relaxed) == 0
+    pub fn is_prefaulted(&self) -> bool {
+        self.unfaulted_bytes.load(Relaxed) == 0
     }
 
     /// Has the kernel supply one more huge page. Returns false if none was lacking.
-    pub fn commit_step(&self) -> bool {
+    pub fn prefault_step(&self) -> bool {
         let step = MIN_MAPPED_BYTES as usize;
         let take = |left: usize| (left > 0).then(|| left.saturating_sub(step));
-        let Ok(_left) = self.uncommitted_bytes.fetch_update(Relaxed, Relaxed, take) else {
+        let Ok(_left) = self.unfaulted_bytes.fetch_update(Relaxed, Relaxed, take) else {
             return false;
         };
         // Where this fails or is missing, the first write to each page does it instead.
@@ -71,8 +71,8 @@ impl Memory {
     }
 
     /// For a caller that is about to write all of it.
-    pub fn assume_committed(&mut self) {
-        *self.uncommitted_bytes.get_mut() = 0;
+    pub fn assume_prefaulted(&mut self) {
+        *self.unfaulted_bytes.get_mut() = 0;
     }
 }
 

@@ -73,19 +73,19 @@ impl Lines {
     /// All lines at once, to fill an array that is not part of a filter yet.
     pub fn fill(&mut self) -> &mut [Line] {
         assert!(self.frozen.is_none(), "a frozen array is written line by line");
-        self.memory.assume_committed();
+        self.memory.assume_prefaulted();
         &mut self.memory
     }
 
     /// Whether the kernel has supplied all its pages.
     #[inline(always)]
-    pub fn is_committed(&self) -> bool {
-        self.memory.is_committed()
+    pub fn is_prefaulted(&self) -> bool {
+        self.memory.is_prefaulted()
     }
 
-    /// Returns false if there was nothing left to commit.
-    pub fn commit_step(&self) -> bool {
-        self.memory.commit_step()
+    /// Returns false if there was nothing left to prefault.
+    pub fn prefault_step(&self) -> bool {
+        self.memory.prefault_step()
     }
 }
 

@@ -3,12 +3,14 @@
 //!
 //! A digest picks one line. The line keeps the four digests most recently added to it, newest first.
 
+use serde::{Deserialize, Serialize};
+
+use crate::checksum::Checksum;
 use crate::cpu::{self, Cpu};
 use crate::digest::scale;
-use crate::kinds::Metadata;
 use crate::lines::Lines;
-use crate::structure::{Outcome, Request, Structure};
-use crate::{Budget, Change, Digest, NoMemory, Refusal, Settings, Summary};
+use crate::structure::{Context, Outcome, Structure};
+use crate::{Budget, Change, Digest, Refusal, ReplayError, Settings, Summary};
 
 const LINE_SLOTS: usize = 4;
 /// The one digest with this value is always forgotten.
@@ -20,13 +22,36 @@ type Slot = [u64; 2];
 pub(crate) struct Recent {
     lines: Lines,
     size: u64,
+    /// The wrapping sum of the slots' low words. It shows a difference once the table is full and
+    /// its size no longer changes.
+    sum: u64,
+}
+
+/// Stored by position.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RecentPlan {
+    line_count: u64,
+}
+
+impl RecentPlan {
+    pub fn first(settings: &Settings) -> Self {
+        Self { line_count: Recent::line_count(settings) }
+    }
 }
 
 impl Recent {
-    pub fn new(settings: &Settings, budget: &Budget) -> Result<Self, NoMemory> {
-        Ok(Self { lines: Lines::zeroed(Self::line_count(settings), budget)?, size: 0 })
+    pub fn new(
+        plan: &RecentPlan,
+        settings: &Settings,
+        budget: &Budget,
+    ) -> Result<Self, ReplayError> {
+        if plan.line_count != Self::line_count(settings) {
+            return Err(ReplayError::Diverged("its table does not fit its capacity"));
+        }
+        Ok(Self { lines: Lines::zeroed(plan.line_count, budget)?, size: 0, sum: 0 })
     }
 
+    /// A file does not state the table's length, so this formula is part of its format.
     pub fn line_count(settings: &Settings) -> u64 {
         settings.capacity.div_ceil(LINE_SLOTS as u64)
     }
@@ -35,7 +60,8 @@ impl Recent {
         let lines = arrays.next().expect("the header promised one array");
         let slots: &[Slot] = bytemuck::cast_slice(&lines);
         let size = slots.iter().filter(|&&slot| slot != FREE).count() as u64;
-        Self { lines, size }
+        let sum = slots.iter().map(|[low, _]| *low).fold(0, u64::wrapping_add);
+        Self { lines, size, sum }
     }
 
     #[inline(always)]
@@ -50,6 +76,8 @@ impl Recent {
 }
 
 impl Structure for Recent {
+    type Plan = RecentPlan;
+
     #[inline(always)]
     fn prefetch(&self, digest: Digest) {
         cpu::prefetch(&self.lines, self.line_index(digest));
@@ -63,11 +91,13 @@ impl Structure for Recent {
     }
 
     #[inline(always)]
-    fn apply(&mut self, request: &Request, digest: Digest) -> Result<Outcome, Refusal> {
-        let is_new = !self.contains(request.cpu, digest, request.now_ms);
-        match request.change {
+    fn apply(&mut self, context: &Context, digest: Digest) -> Result<Option<Outcome>, Refusal> {
+        let is_new = !self.contains(context.cpu, digest, context.now_ms);
+        match context.change {
             Change::Remove => return Err(Refusal::NoRemoval),
-            Change::AddNew if !is_new => return Ok(Outcome { answer: false, is_effect: false }),
+            Change::AddNew if !is_new => {
+                return Ok(Some(Outcome { answer: false, is_effect: false }));
+            }
             Change::Add | Change::AddNew => {}
         }
         let added = [digest.low, digest.high];
@@ -81,7 +111,16 @@ impl Structure for Recent {
             }
         }
         self.size = self.size + u64::from(added != FREE) - u64::from(carried != FREE);
-        Ok(Outcome { answer: is_new, is_effect: true })
+        self.sum = self.sum.wrapping_add(added[0]).wrapping_sub(carried[0]);
+        Ok(Some(Outcome { answer: is_new, is_effect: true }))
+    }
+
+    fn plan_layer(&self, _context: &Context) -> Result<RecentPlan, Refusal> {
+        Err(Refusal::Full)
+    }
+
+    fn push_layer(&mut self, _plan: &RecentPlan, _context: &Context) -> Result<(), ReplayError> {
+        Err(ReplayError::Diverged("a recent filter has only one table"))
     }
 
     fn size(&self) -> u64 {
@@ -100,8 +139,8 @@ impl Structure for Recent {
         }
     }
 
-    fn metadata(&self) -> Metadata {
-        Metadata::Recent
+    fn add_counts(&self, checksum: &mut Checksum) {
+        checksum.add([self.lines.len() as u64, self.size, self.sum]);
     }
 
     fn arrays(&self) -> impl Iterator<Item = &Lines> {

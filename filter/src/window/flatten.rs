@@ -1,8 +1,8 @@
 //! A window's keys without their times.
 
-use super::{Window, generation_plan};
-use crate::bloom::Bloom;
-use crate::{Budget, NoMemory, Settings};
+use super::{Window, generation_settings};
+use crate::bloom::{Bloom, BloomPlan};
+use crate::{Budget, NoMemory, ReplayError, Settings};
 
 impl Window {
     /// The living generations, or an empty one if there are none.
@@ -12,9 +12,11 @@ impl Window {
         budget: &Budget,
         now_ms: u64,
     ) -> Result<Vec<Bloom>, NoMemory> {
-        self.generations.drain(..self.first_alive(now_ms));
+        self.release_expired(now_ms);
         if self.generations.is_empty() {
-            return Ok(vec![Bloom::new(&generation_plan(settings), budget)?]);
+            let stack = generation_settings(settings);
+            let empty = Bloom::new(&BloomPlan::first(&stack), &stack, budget);
+            return Ok(vec![empty.map_err(ReplayError::into_no_memory)?]);
         }
         Ok(self.generations.into_iter().map(|generation| generation.bloom).collect())
     }

@@ -4,20 +4,19 @@
 //! five are alive, and each has a fifth of `prob`. An add always goes into the newest generation,
 //! also when the clock has gone back, so a key may be forgotten late but never early.
 //!
-//! Nothing that an add does depends on an expired generation. That is why they can be released at
-//! any moment without a replay noticing.
+//! No answer depends on an expired generation. Freeing one still changes the file, so it is logged.
 
 mod flatten;
 mod shift;
 
 use serde::{Deserialize, Serialize};
 
-use crate::bloom::{self, Bloom, BloomMetadata, Plan};
+use crate::bloom::{self, Bloom, BloomMetadata, BloomPlan, StackSettings};
+use crate::checksum::Checksum;
 use crate::cpu::Cpu;
-use crate::kinds::Metadata;
 use crate::lines::Lines;
-use crate::structure::{Outcome, Request, Structure};
-use crate::{Budget, Change, Digest, MAX_CAPACITY, NoMemory, Refusal, Settings, Summary};
+use crate::structure::{Context, Outcome, Structure};
+use crate::{Budget, Change, Digest, MAX_CAPACITY, Refusal, ReplayError, Settings, Summary};
 
 const GENERATIONS_PER_SPAN: u64 = 4;
 const MAX_GENERATIONS: usize = GENERATIONS_PER_SPAN as usize + 1;
@@ -32,6 +31,18 @@ pub(crate) struct Window {
 pub(crate) struct WindowMetadata {
     span_ms: u64,
     generations: Vec<Generation<BloomMetadata>>,
+}
+
+/// One step of making room for a key. Stored by position: only append.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) enum WindowPlan {
+    /// Opens a generation with this first layer.
+    Generation(BloomPlan),
+    /// Adds a layer to the newest generation.
+    Layer(BloomPlan),
+    /// Frees the expired generations, whose memory the next one may need. It is a step of its own
+    /// because that generation may then be refused.
+    ReleaseExpired,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -54,20 +65,51 @@ impl<B> Generation<B> {
 
 /// A generation starts with room for a steady stream and its random swings, and grows under a
 /// burst. It does so in a fixed window too, whose whole capacity may arrive at once.
-fn generation_plan(settings: &Settings) -> Plan {
+fn generation_settings(settings: &Settings) -> StackSettings {
     let steady = settings.capacity.div_ceil(GENERATIONS_PER_SPAN);
-    Plan {
+    StackSettings {
         capacity: (steady + 4 * steady.isqrt()).min(settings.capacity),
         prob: settings.prob / MAX_GENERATIONS as f64,
         growth: settings.growth.max(2),
-        ..Plan::of(settings)
+        ..StackSettings::of(settings)
+    }
+}
+
+impl WindowPlan {
+    pub fn first(settings: &Settings) -> Self {
+        Self::Generation(BloomPlan::first(&generation_settings(settings)))
     }
 }
 
 impl Window {
-    pub fn new(span_ms: u64, settings: &Settings, budget: &Budget) -> Result<Self, NoMemory> {
-        let bloom = Bloom::new(&generation_plan(settings), budget)?;
+    pub fn new(
+        plan: &WindowPlan,
+        span_ms: u64,
+        settings: &Settings,
+        budget: &Budget,
+    ) -> Result<Self, ReplayError> {
+        let WindowPlan::Generation(plan) = plan else {
+            return Err(ReplayError::Diverged("a window must begin with a generation"));
+        };
+        let bloom = Bloom::new(plan, &generation_settings(settings), budget)?;
         Ok(Self { span_ms, generations: vec![Generation { opened_ms: None, size: 0, bloom }] })
+    }
+
+    pub fn has_expired_generations(&self, now_ms: u64) -> bool {
+        self.first_alive(now_ms) > 0
+    }
+
+    pub fn release_expired(&mut self, now_ms: u64) {
+        self.generations.drain(..self.first_alive(now_ms));
+    }
+
+    pub fn metadata(&self) -> WindowMetadata {
+        let generations = self.generations.iter().map(|generation| Generation {
+            opened_ms: generation.opened_ms,
+            size: generation.size,
+            bloom: generation.bloom.metadata(),
+        });
+        WindowMetadata { span_ms: self.span_ms, generations: generations.collect() }
     }
 
     /// How long a generation takes adds.
@@ -112,16 +154,17 @@ impl Window {
             && self.generations[first..].iter().map(|recent| recent.size).sum::<u64>() >= capacity
     }
 
-    #[cold]
-    fn open_generation(&mut self, request: &Request) -> Result<(), NoMemory> {
-        self.release_expired(request.now_ms);
-        let bloom = Bloom::new(&generation_plan(request.settings), request.budget)?;
-        self.generations.push(Generation { opened_ms: None, size: 0, bloom });
-        Ok(())
+    /// The index of the generation that takes adds, unless it is time for a new one.
+    #[inline(always)]
+    fn current(&self, now_ms: u64) -> Option<usize> {
+        let newest = self.generations.len().checked_sub(1)?;
+        self.generations[newest].is_younger(self.period_ms(), now_ms).then_some(newest)
     }
 }
 
 impl Structure for Window {
+    type Plan = WindowPlan;
+
     #[inline(always)]
     fn prefetch(&self, digest: Digest) {
         for generation in &self.generations {
@@ -147,44 +190,67 @@ impl Structure for Window {
     }
 
     #[inline(always)]
-    fn apply(&mut self, request: &Request, digest: Digest) -> Result<Outcome, Refusal> {
-        let Request { change, now_ms, settings, .. } = *request;
+    fn apply(&mut self, context: &Context, digest: Digest) -> Result<Option<Outcome>, Refusal> {
+        let Context { change, now_ms, settings, .. } = *context;
         if change == Change::Remove {
             return Err(Refusal::NoRemoval);
         }
-        let holder = self.holder(request.cpu, digest, now_ms);
-        // A replay may see a generation that had been released, and must add the key all the same.
-        if change == Change::AddNew && holder.is_some() && !request.is_replay {
-            return Ok(Outcome { answer: false, is_effect: false });
+        let holder = self.holder(context.cpu, digest, now_ms);
+        // Format 1 did not log releases. Its replay may see a generation that had been released,
+        // and must add the key all the same.
+        if !context.is_format1() {
+            if change == Change::AddNew && holder.is_some() {
+                return Ok(Some(Outcome { answer: false, is_effect: false }));
+            }
+            if settings.growth == 0 && self.is_full_for(holder, settings.capacity, now_ms) {
+                return Err(Refusal::Full);
+            }
         }
-        if settings.growth == 0
-            && !request.is_replay
-            && self.is_full_for(holder, settings.capacity, now_ms)
-        {
-            return Err(Refusal::Full);
-        }
-        // Counted from the newest, because opening a generation may release the oldest.
-        let mut holder_age = holder.map(|index| self.generations.len() - 1 - index);
-        if !self.generations.last().is_some_and(|last| last.is_younger(self.period_ms(), now_ms)) {
-            self.open_generation(request)?;
-            holder_age = holder_age.map(|age| age + 1);
-        }
-        if holder_age != Some(0) {
-            let last = self.generations.len() - 1;
-            let newest = &mut self.generations[last];
-            newest.bloom.insert(digest, request, || generation_plan(settings))?;
-            newest.opened_ms.get_or_insert(now_ms);
-            newest.size += 1;
-            if let Some(age) = holder_age {
-                let size = &mut self.generations[last - age].size;
+        let Some(current) = self.current(now_ms) else { return Ok(None) };
+        if holder != Some(current) {
+            let generation = &mut self.generations[current];
+            if !generation.bloom.insert(digest, context) {
+                return Ok(None);
+            }
+            generation.opened_ms.get_or_insert(now_ms);
+            generation.size += 1;
+            if let Some(holder) = holder {
+                let size = &mut self.generations[holder].size;
                 *size = size.saturating_sub(1);
             }
         }
-        Ok(Outcome { answer: holder.is_none(), is_effect: true })
+        Ok(Some(Outcome { answer: holder.is_none(), is_effect: true }))
     }
 
-    fn release_expired(&mut self, now_ms: u64) {
-        self.generations.drain(..self.first_alive(now_ms));
+    fn plan_layer(&self, context: &Context) -> Result<WindowPlan, Refusal> {
+        let Context { now_ms, settings, .. } = *context;
+        match self.current(now_ms) {
+            Some(current) => {
+                let bloom = &self.generations[current].bloom;
+                bloom.next_plan(&generation_settings(settings)).map(WindowPlan::Layer)
+            }
+            None if self.has_expired_generations(now_ms) => Ok(WindowPlan::ReleaseExpired),
+            None => Ok(WindowPlan::first(settings)),
+        }
+    }
+
+    fn push_layer(&mut self, plan: &WindowPlan, context: &Context) -> Result<(), ReplayError> {
+        let Context { now_ms, budget, .. } = *context;
+        let stack = generation_settings(context.settings);
+        match (plan, self.current(now_ms)) {
+            (WindowPlan::Generation(plan), None) if self.generations.len() < MAX_GENERATIONS => {
+                let bloom = Bloom::new(plan, &stack, budget)?;
+                self.generations.push(Generation { opened_ms: Some(now_ms), size: 0, bloom });
+            }
+            (WindowPlan::Layer(plan), Some(current)) => {
+                self.generations[current].bloom.push(plan, &stack, budget)?;
+            }
+            (WindowPlan::ReleaseExpired, _) if self.has_expired_generations(now_ms) => {
+                self.release_expired(now_ms);
+            }
+            _ => return Err(ReplayError::Diverged("its generations do not fit the logged time")),
+        }
+        Ok(())
     }
 
     fn size(&self) -> u64 {
@@ -204,16 +270,11 @@ impl Structure for Window {
         }
     }
 
-    fn metadata(&self) -> Metadata {
-        let generations = self.generations.iter().map(|generation| Generation {
-            opened_ms: generation.opened_ms,
-            size: generation.size,
-            bloom: generation.bloom.layer_metadata(),
-        });
-        Metadata::Window(WindowMetadata {
-            span_ms: self.span_ms,
-            generations: generations.collect(),
-        })
+    fn add_counts(&self, checksum: &mut Checksum) {
+        for Generation { opened_ms, size, bloom } in &self.generations {
+            checksum.add([opened_ms.is_some().into(), opened_ms.unwrap_or(0), *size]);
+            bloom.add_counts(checksum);
+        }
     }
 
     fn arrays(&self) -> impl Iterator<Item = &Lines> {
@@ -239,7 +300,7 @@ impl WindowMetadata {
             if generation.size > MAX_CAPACITY {
                 return Err("a generation has too many keys");
             }
-            line_counts.extend(generation.bloom.line_counts(&generation_plan(settings))?);
+            line_counts.extend(generation.bloom.line_counts(&generation_settings(settings))?);
         }
         Ok(line_counts)
     }

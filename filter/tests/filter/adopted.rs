@@ -110,7 +110,7 @@ fn foreign_keys_are_not_new_and_a_replay_gives_the_same_file() {
     let (mut filter, mut replica) = (dump.adopt(), dump.adopt());
     let before = file_of(&filter);
     let changed = change(&mut filter, Change::Add, &keys(0..1_000), 0);
-    assert_eq!((changed.answers, changed.effects), (vec![false; 1_000], Vec::new()));
+    assert_eq!((changed.answers, changed.effects.is_empty()), (vec![false; 1_000], true));
     assert_eq!(file_of(&filter), before);
     assert_eq!(filter.count(&7u64.to_le_bytes(), 0), 1);
 

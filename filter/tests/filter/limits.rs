@@ -14,7 +14,7 @@ fn assert_takes_its_capacity(settings: Settings) {
     let changed = change(&mut filter, Change::Add, &offered, 0);
     assert_eq!(changed.result, Err(Refusal::Full), "{settings:?}");
     assert_eq!(count_yes(&changed.answers), capacity, "{settings:?}");
-    assert_eq!((filter.size(), changed.effects.len() as u64), (capacity, capacity));
+    assert_eq!((filter.size(), changed.effects.digests.len() as u64), (capacity, capacity));
     assert!(filter.summary(0).rate <= prob, "{settings:?}");
 
     let (taken, refused) = offered.split_at(changed.answers.len());
@@ -198,12 +198,12 @@ fn a_pausing_filter_stops_at_each_large_layer_and_ends_with_the_same_bits() {
         let settings = settings(kind, 1000, 1e-4, 2048);
         let mut filter = Filter::new(&settings, &Budget::with_pauses(u64::MAX)).unwrap();
         let stopped = change(&mut filter, Change::Add, &keys(0..5000), 0);
-        assert_eq!(stopped.result, Err(Refusal::Uncommitted));
+        assert_eq!(stopped.result, Err(Refusal::Prefault));
         assert_eq!(filter.summary(0).layers, 2);
         let done = stopped.answers.len() as u64;
         assert!((1001..1500).contains(&done), "{done}");
 
-        while filter.commit_step() {}
+        while filter.prefault_step() {}
         add(&mut filter, done..5000, 0);
         let mut unpaused = create(settings);
         add(&mut unpaused, 0..5000, 0);

@@ -6,7 +6,9 @@ mod adopted;
 mod algebra;
 mod cuckoo;
 mod deniable;
+mod every_kind;
 mod file;
+mod format1;
 #[cfg(feature = "formats")]
 mod formats;
 mod golden;
@@ -14,6 +16,7 @@ mod limits;
 mod options;
 mod recent;
 mod removal;
+mod replay;
 mod sizing;
 mod snapshots;
 mod support;

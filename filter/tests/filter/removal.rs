@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use maybed_filter::{Budget, Change, Digest, Filter, Kind, Refusal, Scheme, Settings};
+use maybed_filter::{Budget, Change, Effects, Filter, Kind, Refusal, Scheme, Settings};
 
 use crate::support::*;
 
@@ -22,7 +22,7 @@ struct Model {
     next_key: u64,
     removed: u64,
     left_in: u64,
-    log: Vec<(Change, Vec<Digest>)>,
+    log: Vec<(Change, Effects)>,
     rng: fastrand::Rng,
 }
 
@@ -54,7 +54,10 @@ impl Model {
             return;
         }
         let counts = how == Change::Add || !was_present;
-        assert_eq!((changed.answers, changed.effects.len()), (vec![!was_present], counts.into()));
+        assert_eq!(
+            (changed.answers, changed.effects.digests.len()),
+            (vec![!was_present], counts.into())
+        );
         self.copies.extend(counts.then_some(key));
         self.log.push((how, changed.effects));
     }
@@ -205,12 +208,12 @@ fn a_refused_key_changes_nothing() {
 }
 
 #[test]
-fn a_replay_is_never_refused_as_full() {
+fn a_format1_replay_is_never_refused_as_full() {
     for kind in KINDS {
         let mut filter = create(settings(kind, 4, 1e-4, 0));
         let digests: Vec<_> =
             keys(0..300).iter().map(|key| filter.settings().hasher.digest(key)).collect();
-        filter.replay(Change::Add, &digests, 0).unwrap();
+        filter.replay_format1(Change::Add, &digests, 0).unwrap();
         assert_eq!(hits(&reload(&filter), 0..300, 0), 300);
     }
 }
@@ -220,10 +223,13 @@ fn copies_are_counted_and_removed_one_by_one() {
     for kind in KINDS {
         let mut filter = create(settings(kind, 100_000, 1e-4, 2));
         let added = change(&mut filter, Change::Add, &["a", "b", "a"], 0);
-        assert_eq!((added.answers, added.effects.len()), (vec![true, true, false], 3));
+        assert_eq!((added.answers, added.effects.digests.len()), (vec![true, true, false], 3));
         assert_eq!([b"a", b"b", b"c"].map(|key| filter.count(key, 0)), [2, 1, 0]);
         let removed = change(&mut filter, Change::Remove, &["a", "c", "a", "a"], 0);
-        assert_eq!((removed.answers, removed.effects.len()), (vec![true, false, true, false], 2));
+        assert_eq!(
+            (removed.answers, removed.effects.digests.len()),
+            (vec![true, false, true, false], 2)
+        );
         assert_eq!(check(&filter, &["a", "b"], 0), [false, true]);
         assert_eq!((filter.size(), filter.summary(0).removed), (1, 2));
     }

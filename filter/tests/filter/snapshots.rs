@@ -94,7 +94,7 @@ fn copies_follow_the_lines_written_and_go_as_they_are_read() {
 }
 
 #[test]
-fn a_replay_from_any_snapshot_reaches_the_same_file() {
+fn a_format1_replay_from_any_snapshot_reaches_the_same_file() {
     let kinds = LAYOUTS.map(bloom).into_iter().chain([WINDOW]);
     for (kind, seed) in kinds.flat_map(|kind| (0..20).map(move |seed| (kind, seed))) {
         let mut rng = fastrand::Rng::with_seed(seed);
@@ -105,7 +105,7 @@ fn a_replay_from_any_snapshot_reaches_the_same_file() {
             let action = rng.choice([Change::Add, Change::AddNew]).unwrap();
             let first = rng.u64(..2_000);
             let changed = change(&mut filter, action, &keys(first..first + 50), now_ms);
-            copy.replay(action, &changed.effects, now_ms).unwrap();
+            copy.replay_format1(action, &changed.effects.digests, now_ms).unwrap();
             match rng.u8(..20) {
                 0 => copy = reload(&filter),
                 1..5 => filter.release_expired(now_ms),
@@ -119,12 +119,12 @@ fn a_replay_from_any_snapshot_reaches_the_same_file() {
 }
 
 #[test]
-fn a_replay_overfills_a_fixed_filter_rather_than_lose_a_key() {
+fn a_format1_replay_overfills_a_fixed_filter_rather_than_lose_a_key() {
     for kind in [BLOOM, WINDOW] {
         let mut filter = create(settings(kind, 10, 0.01, 0));
         let hasher = filter.settings().hasher;
         let digests: Vec<_> = keys(0..2_000).iter().map(|key| hasher.digest(key)).collect();
-        filter.replay(Change::Add, &digests, 0).unwrap();
+        filter.replay_format1(Change::Add, &digests, 0).unwrap();
         assert_eq!(hits(&reload(&filter), 0..2_000, 0), 2_000);
     }
 }

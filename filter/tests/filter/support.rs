@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use maybed_filter::{
-    Budget, Change, Digest, FileError, FileHeader, Filter, Hasher, Kind, Layout, Refusal, Settings,
-    Shape,
+    Budget, Change, Effects, FileError, FileHeader, Filter, Hasher, Kind, Layout, Refusal,
+    Settings, Shape,
 };
 
 pub const LAYOUTS: [Layout; 3] = [Layout::Lines, Layout::Standard, Layout::Partitioned];
@@ -39,7 +39,7 @@ pub fn keys(numbers: Range<u64>) -> Vec<[u8; 8]> {
 pub struct Changed {
     pub result: Result<(), Refusal>,
     pub answers: Vec<bool>,
-    pub effects: Vec<Digest>,
+    pub effects: Effects,
 }
 
 pub fn change(
@@ -48,7 +48,7 @@ pub fn change(
     keys: &[impl AsRef<[u8]>],
     now_ms: u64,
 ) -> Changed {
-    let (mut answers, mut effects) = (Vec::new(), Vec::new());
+    let (mut answers, mut effects) = (Vec::new(), Effects::default());
     let keys: Vec<&[u8]> = keys.iter().map(AsRef::as_ref).collect();
     let result = filter.change(change, keys.into_iter(), now_ms, &mut answers, &mut effects);
     Changed { result, answers, effects }

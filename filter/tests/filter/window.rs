@@ -67,7 +67,7 @@ fn a_clock_that_goes_back_forgets_nothing_early_here_or_in_a_replay() {
             let key = [rng.u8(..)];
             let action = rng.choice([Change::Add, Change::AddNew]).unwrap();
             let changed = change(&mut filter, action, &[key], now_ms);
-            copy.replay(action, &changed.effects, now_ms).unwrap();
+            copy.replay_format1(action, &changed.effects.digests, now_ms).unwrap();
             if action == Change::Add || changed.answers[0] {
                 kept_until.insert(key, now_ms + SPAN_MS);
             }

@@ -162,7 +162,7 @@ impl Entry {
 
     /// Blocks while the kernel zeroes a new layer. Checks go on meanwhile.
     pub fn commit_memory(&self) {
-        while matches!(&self.state.read().body, Body::Loaded(filter) if filter.commit_step()) {
+        while matches!(&self.state.read().body, Body::Loaded(filter) if filter.prefault_step()) {
             disk::give_way();
         }
     }

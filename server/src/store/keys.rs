@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use maybed_filter::{Change, Digest, Refusal};
+use maybed_filter::{Change, Effects, Refusal};
 use maybed_protocol::{Answer, Family, Keys, SyncMode};
 use parking_lot::RwLockWriteGuard;
 
@@ -51,7 +51,7 @@ impl<'a> Target<'a> {
 #[derive(Default)]
 struct Scratch {
     answers: Vec<bool>,
-    effects: Vec<Digest>,
+    effects: Effects,
     record: Vec<u8>,
 }
 
@@ -288,6 +288,7 @@ impl Write<'_> {
         let Body::Loaded(filter) = &mut state.body else { return Err(entry.unavailable(state)) };
         let now_ms = entry.filter_time_ms(&self.store.clock);
         let outcome = filter.change(change, keys.iter(), now_ms, answers, effects);
+        let effects = &effects.digests;
         let sync = self.store.sync_mode(entry.definition.durability);
         if let Some(sync) = sync.filter(|_| !effects.is_empty()) {
             let (id, size, digest_count) = (entry.id, filter.size(), effects.len() as u32);
@@ -315,7 +316,7 @@ impl Write<'_> {
         outcome.map_err(|refusal| match refusal {
             Refusal::Full => errors::full(&state.listing.name).into(),
             Refusal::NoRemoval => errors::no_removal(&state.listing.name).into(),
-            Refusal::Uncommitted => Stop::Commit(entry.clone()),
+            Refusal::Prefault => Stop::Commit(entry.clone()),
             Refusal::NoMemory(short) => {
                 Stop::MakeRoom { bytes: short.needed_bytes, growing: Some(Pin::new(entry)) }
             }

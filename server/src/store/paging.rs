@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use maybed_filter::{Digest, FileError, Filter, NoMemory};
+use maybed_filter::{Digest, FileError, Filter, NoMemory, ReplayError};
 use maybed_protocol::{Error, escape_name};
 
 use super::entry::{Body, Damage, Presence, Unloaded};
@@ -169,8 +169,12 @@ impl Store {
             };
             digests.clear();
             digests.extend(found);
-            if let Err(short) = filter.replay(record.change, &digests, record.now_ms) {
-                return Err(short_of(filter.summary(0).bytes, short));
+            match filter.replay_format1(record.change, &digests, record.now_ms) {
+                Ok(()) => {}
+                Err(ReplayError::NoMemory(short)) => {
+                    return Err(short_of(filter.summary(0).bytes, short));
+                }
+                Err(diverged) => return Err(FileError::Damaged(diverged.to_string())),
             }
         }
         Ok(filter)

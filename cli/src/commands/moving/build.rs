@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, bail, ensure};
 use maybed_client::Options;
-use maybed_filter::{Change, Filter};
+use maybed_filter::{Change, Effects, Filter};
 use maybed_server::{Config, settings_from_options};
 
 use crate::args::create_options::CreateOptions;
@@ -46,7 +46,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let destination = Destination::new(&args.file, &args.format)?;
     let settings = settings_from_options(&options(args)?, &Config::default())?;
     let mut filter = Filter::new(&settings, &filter_file::budget())?;
-    let (mut answers, mut effects, mut count) = (Vec::new(), Vec::new(), 0);
+    let (mut answers, mut effects, mut count) = (Vec::new(), Effects::default(), 0);
     for batch in Batches::of_files(args.from.clone(), args.reading.clone()) {
         let (keys, now_ms) = (batch?.keys, filter_file::now_ms());
         let outcome = filter.change(Change::Add, keys.iter(), now_ms, &mut answers, &mut effects);

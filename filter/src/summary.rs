@@ -1,0 +1,24 @@
+//! The figures that describe a filter of any kind.
+
+use serde::{Deserialize, Serialize};
+
+/// A filter's figures, found without reading its bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    /// Keys held.
+    pub size: u64,
+    /// The sum of the layers' capacities.
+    pub capacity: u64,
+    /// The memory that the layers' bits take.
+    pub bytes: u64,
+    /// The number of layers.
+    pub layers: u32,
+    /// The share of bits, counters or slots in use.
+    pub fill: f64,
+    /// The present false-positive rate.
+    pub rate: f64,
+    /// Keys removed, where the kind has removal.
+    pub removed: u64,
+    /// Buckets, where the kind has them.
+    pub buckets: u64,
+}
