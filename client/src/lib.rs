@@ -14,19 +14,10 @@
 //! it does not hold.
 
 mod address;
-mod algebra;
-mod batch;
+mod asynchronous;
 pub mod blocking;
-mod builder;
-mod client;
 mod connection;
 mod error;
-mod filter;
-mod guard;
-#[cfg(feature = "filter")]
-mod local_copy;
-mod transfer;
-mod which;
 
 pub use maybed_protocol::{
     Answer, Answers, Counters, Error as ServerError, ErrorCode, FilterInfo, Hash, Kind, Layout,
@@ -34,14 +25,14 @@ pub use maybed_protocol::{
 };
 
 pub use self::address::Address;
-pub use self::algebra::Comparison;
-pub use self::batch::Batch;
-pub use self::builder::Builder;
-pub use self::client::{Client, Stats};
-pub use self::error::{Error, Result};
-pub use self::filter::Filter;
-pub use self::guard::{Guard, GuardCounts};
+pub use self::asynchronous::algebra::Comparison;
+pub use self::asynchronous::batch::Batch;
+pub use self::asynchronous::builder::Builder;
+pub use self::asynchronous::client::{Client, Stats};
+pub use self::asynchronous::filter::Filter;
+pub use self::asynchronous::guard::{Guard, GuardCounts};
 #[cfg(feature = "filter")]
-pub use self::local_copy::LocalCopy;
-pub use self::transfer::{Export, Import};
-pub use self::which::Which;
+pub use self::asynchronous::local_copy::LocalCopy;
+pub use self::asynchronous::transfer::{Export, Import};
+pub use self::asynchronous::which::Which;
+pub use self::error::{Error, Result};

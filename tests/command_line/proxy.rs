@@ -3,8 +3,9 @@
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::thread;
+use std::time::{Duration, Instant};
 
-use crate::harness::{Finished, Server, feed};
+use crate::harness::{Finished, PATIENCE, Server, feed};
 
 const GREETING_BYTES: u64 = 2;
 
@@ -14,13 +15,19 @@ pub fn run(server: &Server, words: &str, before: impl FnMut(&str) -> bool + Send
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut command = server.command(words);
     command.env("MAYBED_SERVER", listener.local_addr().unwrap().to_string());
-    let (child, address) = (command.spawn().unwrap(), server.address());
+    let (mut child, address) = (command.spawn().unwrap(), server.address());
     thread::scope(|scope| {
         scope.spawn(move || {
             let client = listener.accept().unwrap().0;
             drop(listener);
             relay(&client, address, before);
         });
+        let start = Instant::now();
+        while child.try_wait().unwrap().is_none() && start.elapsed() < PATIENCE {
+            thread::sleep(Duration::from_millis(5));
+        }
+        // A command that hangs then has no exit code.
+        child.kill().unwrap();
         feed(child, "")
     })
 }

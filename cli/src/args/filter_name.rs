@@ -5,7 +5,7 @@ use std::fmt;
 
 use maybed_protocol::escape_name;
 
-/// Any bytes. It displays escaped, so that it cannot drive a terminal.
+/// A name of any bytes. It displays escaped, so that a terminal acts on none of them.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FilterName(pub Vec<u8>);
 

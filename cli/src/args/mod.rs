@@ -3,6 +3,6 @@
 pub mod connect;
 pub mod create_options;
 pub mod filter_name;
+pub mod location;
 pub mod option_words;
-pub mod place;
 pub mod unused;

@@ -27,15 +27,15 @@ pub struct FormatArgs {
     compress: bool,
 }
 
-/// A place for a filter's file, where nothing but an older one would be lost.
-pub struct Destination {
+/// A filter file that is about to be written. It overwrites only an empty file or another filter.
+pub struct OutputFile {
     path: PathBuf,
     format: FileFormat,
-    /// Those of the file that is there.
+    /// The permissions of the existing file, if there is one.
     permissions: Option<Permissions>,
 }
 
-/// As much memory as a server would take here.
+/// The memory budget that a server would have on this machine by default.
 pub fn budget() -> Budget {
     Budget::new(Config::default().max_memory_bytes)
 }
@@ -52,7 +52,7 @@ pub fn open(path: &Path, budget: &Budget) -> anyhow::Result<PlainFile<'static>> 
 }
 
 /// Reads a whole filter. `-` is standard input.
-pub fn load(path: &Path, budget: &Budget) -> anyhow::Result<Filter> {
+pub fn read(path: &Path, budget: &Budget) -> anyhow::Result<Filter> {
     let source = reader(path).with_context(|| shown(path))?;
     Filter::read_any(source, budget).with_context(|| shown(path))
 }
@@ -67,15 +67,15 @@ impl FormatArgs {
     }
 }
 
-impl Destination {
+impl OutputFile {
     /// For a new filter, which takes the place of any that is there. `-` is standard output.
     pub fn new(path: &Path, args: &FormatArgs) -> anyhow::Result<Self> {
-        Self::find(path, args, false)
+        Self::resolve(path, args, false)
     }
 
-    /// For a change to the filter that may be there, whose format it keeps unless told otherwise.
+    /// For a change to an existing filter, whose format is kept unless a flag gives another.
     pub fn in_place(path: &Path, args: &FormatArgs) -> anyhow::Result<Self> {
-        Self::find(path, args, true)
+        Self::resolve(path, args, true)
     }
 
     pub fn holds_filter(&self) -> bool {
@@ -83,22 +83,22 @@ impl Destination {
     }
 
     pub fn write(&self, filter: &Filter) -> anyhow::Result<()> {
-        self.fill(filter.settings().hasher.is_secret(), |mut out| match self.format {
+        self.write_with(filter.settings().hasher.is_secret(), |mut out| match self.format {
             FileFormat::Json => Ok(filter.write_json(&mut out)?),
             FileFormat::Plain | FileFormat::Compressed => Ok(filter.write_to(b"", &mut out)?),
         })
     }
 
-    /// Holds little of the filter at a time, unless it goes to JSON.
+    /// Streams the filter, unless the output is JSON, which needs all of it in memory.
     pub fn copy(&self, source: PlainFile, budget: &Budget) -> anyhow::Result<()> {
         if self.format == FileFormat::Json {
             return self.write(&source.load(budget)?);
         }
         let is_secret = source.header().settings().hasher.is_secret();
-        self.fill(is_secret, |mut out| Ok(source.copy_to(&mut out)?))
+        self.write_with(is_secret, |mut out| Ok(source.copy_to(&mut out)?))
     }
 
-    fn find(path: &Path, args: &FormatArgs, keeps_format: bool) -> anyhow::Result<Self> {
+    fn resolve(path: &Path, args: &FormatArgs, keeps_format: bool) -> anyhow::Result<Self> {
         let is_json = path.extension().is_some_and(|extension| extension == "json");
         ensure!(
             !is_json || args.chosen().is_none_or(|format| format == FileFormat::Json),
@@ -126,7 +126,7 @@ impl Destination {
         Ok(this)
     }
 
-    fn fill(
+    fn write_with(
         &self,
         is_secret: bool,
         write: impl FnOnce(&mut dyn Write) -> anyhow::Result<()>,
@@ -136,9 +136,9 @@ impl Destination {
             "the output".to_owned()
         } else {
             let private = is_secret.then(|| Permissions::from_mode(PRIVATE));
-            replace(&self.path, private.or(self.permissions.clone()), |aside| {
-                self.encode(aside.as_file(), write)?;
-                Ok(PlainFile::open(aside.reopen()?, &budget())?.copy_to(&mut io::sink())?)
+            replace(&self.path, private.or(self.permissions.clone()), |temp_file| {
+                self.encode(temp_file.as_file(), write)?;
+                Ok(PlainFile::open(temp_file.reopen()?, &budget())?.copy_to(&mut io::sink())?)
             })?;
             shown(&self.path)
         };

@@ -8,7 +8,7 @@ use std::path::Path;
 use anyhow::Context;
 use tempfile::NamedTempFile;
 
-/// Whether it stands for standard input or output.
+/// Whether the path stands for standard input or output.
 pub fn is_stream(path: &Path) -> bool {
     path == "-"
 }
@@ -18,7 +18,7 @@ pub fn reader(path: &Path) -> io::Result<Box<dyn Read>> {
     Ok(if is_stream(path) { Box::new(io::stdin()) } else { Box::new(File::open(path)?) })
 }
 
-/// A path that cannot drive a terminal.
+/// The path for a message, without the control characters that a terminal would act on.
 pub fn shown(path: &Path) -> String {
     path.to_string_lossy().replace(char::is_control, "\u{fffd}")
 }
@@ -33,11 +33,11 @@ pub fn replace(
     let attempt = || {
         let mut builder = tempfile::Builder::new();
         builder.permissions(permissions.clone().unwrap_or(Permissions::from_mode(0o666)));
-        let aside = builder.prefix(".maybed-").tempfile_in(folder)?;
-        write(&aside)?;
-        permissions.map(|exact| fs::set_permissions(&aside, exact)).transpose()?;
-        aside.as_file().sync_all()?;
-        anyhow::Ok(aside.persist(path).map_err(|failure| failure.error)?)
+        let temp_file = builder.prefix(".maybed-").tempfile_in(folder)?;
+        write(&temp_file)?;
+        permissions.map(|exact| fs::set_permissions(&temp_file, exact)).transpose()?;
+        temp_file.as_file().sync_all()?;
+        anyhow::Ok(temp_file.persist(path).map_err(|failure| failure.error)?)
     };
     attempt().with_context(|| format!("{} was not written", shown(path)))?;
     File::open(folder).and_then(|folder| folder.sync_all()).with_context(|| shown(folder))

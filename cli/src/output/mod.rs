@@ -15,7 +15,7 @@ pub struct Format {
     pub json: bool,
 }
 
-/// A value as people and as programs want it.
+/// One value, both as text and as JSON.
 pub struct Cell {
     text: String,
     json: Value,
@@ -68,7 +68,7 @@ impl Cell {
         Self { text: text.to_string(), json: json.into() }
     }
 
-    /// Our own words. Users' text goes through [`Cell::name`].
+    /// Text that this program wrote. Users' text goes through [`Cell::name`].
     pub fn text(text: impl Display) -> Self {
         Self::new(&text, text.to_string())
     }
@@ -117,7 +117,7 @@ pub fn print_line(line: impl Display) -> io::Result<()> {
     out.flush()
 }
 
-/// A remark on standard error. Unlike `eprintln!`, it survives a closed pipe.
+/// Prints a line on standard error. Unlike `eprintln!`, it survives a closed pipe.
 pub fn remark(text: impl Display) {
     let _ = writeln!(io::stderr(), "maybed: {text}");
 }
@@ -128,6 +128,7 @@ pub fn stdout() -> impl Write {
     BufWriter::with_capacity(64 << 10, Pipe(io::stdout().lock()))
 }
 
+/// Standard output that ends the process when its reader has gone.
 struct Pipe(StdoutLock<'static>);
 
 impl Write for Pipe {
@@ -146,7 +147,7 @@ fn exit_if_closed(error: &io::Error) {
     }
 }
 
-/// Keeps its fields in order.
+/// A JSON object that keeps its fields in order.
 struct Object<'a>(Vec<(&'a str, &'a Cell)>);
 
 impl Serialize for Object<'_> {

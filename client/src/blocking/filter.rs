@@ -14,7 +14,7 @@ pub struct Filter {
 }
 
 impl Filter {
-    waiting! { Filter:
+    blocking_methods! { Filter:
         fn check(key: impl AsRef<[u8]>) -> bool;
         fn add(key: impl AsRef<[u8]>) -> bool;
         fn add_new(key: impl AsRef<[u8]>) -> bool;
@@ -43,7 +43,7 @@ impl Filter {
     }
 
     #[cfg(feature = "filter")]
-    waiting! { Filter:
+    blocking_methods! { Filter:
         fn download(max_bytes: u64) -> crate::LocalCopy;
     }
 

@@ -7,7 +7,7 @@
 //! ```
 
 /// Methods that wait for those of the same names on `self.inner`.
-macro_rules! waiting {
+macro_rules! blocking_methods {
     ($type:ident: $(fn $name:ident($($argument:ident: $kind:ty),*) -> $output:ty;)+) => {$(
         #[doc = concat!("Waits for [`crate::", stringify!($type), "::", stringify!($name), "`].")]
         pub fn $name(&self, $($argument: $kind),*) -> crate::Result<$output> {
@@ -71,7 +71,7 @@ impl Client {
         self.thread.block_on(self.inner.open_or_create(&name, options)).map(|_| self.filter(name))
     }
 
-    waiting! { Client:
+    blocking_methods! { Client:
         fn list(prefix: impl AsRef<[u8]>) -> Vec<ListRow>;
         fn which(prefix: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Vec<Vec<u8>>;
         fn which_many(prefix: impl AsRef<[u8]>, keys: &[impl AsRef<[u8]>]) -> Which;
@@ -92,8 +92,11 @@ impl Client {
     pub fn runtime(&self) -> &Handle {
         &self.thread.handle
     }
+}
 
-    pub(crate) fn start(settings: Builder) -> Result<Self> {
+impl Builder {
+    /// Connects, on a thread of the client's own.
+    pub fn connect_blocking(self) -> Result<Client> {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .thread_name("maybed-client")
@@ -101,7 +104,7 @@ impl Client {
             .build()
             .map_err(|error| Error::Setup(format!("cannot start the client's thread: {error}")))?;
         let thread = Arc::new(Thread { handle: runtime.handle().clone(), runtime: Some(runtime) });
-        Ok(Self { inner: thread.block_on(settings.connect())?, thread })
+        Ok(Client { inner: thread.block_on(self.connect())?, thread })
     }
 }
 

@@ -10,26 +10,19 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_util::codec::{Decoder, Encoder};
 
-use crate::{Address, Builder, Error, ErrorCode, Reply, Result, Stats};
+use super::settings::{DialSettings, Trust};
+use crate::{Address, Error, ErrorCode, Reply, Result};
 
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-/// A connection that the server has admitted.
+/// An open connection on which the handshake has succeeded.
 pub(crate) struct Link {
     pub stream: Box<dyn Stream>,
     pub codec: ClientCodec,
     pub input: BytesMut,
     pub limit_bytes: usize,
-}
-
-/// Which TLS certificates are accepted.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Trust {
-    Verified,
-    /// Only for a probe, which sends and learns nothing private.
-    Anyone,
 }
 
 pub(crate) struct Dialer {
@@ -41,13 +34,13 @@ pub(crate) struct Dialer {
 }
 
 impl Dialer {
-    pub fn new(settings: &Builder) -> Result<Self> {
+    pub fn new(settings: &DialSettings) -> Result<Self> {
         Self::with_trust(settings, Trust::Verified)
     }
 
     /// Succeeds if a maybed server answers at the address. No password is sent, so the server's
     /// certificate need not be trusted.
-    pub async fn probe(settings: &Builder) -> Result<()> {
+    pub async fn probe(settings: &DialSettings) -> Result<()> {
         let dialer = Self { password: None, ..Self::with_trust(settings, Trust::Anyone)? };
         match dialer.dial().await {
             Err(error) if error.code() != Some(ErrorCode::Unauthenticated) => Err(error),
@@ -56,7 +49,7 @@ impl Dialer {
     }
 
     #[cfg_attr(not(feature = "tls"), expect(unused_variables, reason = "only TLS has trust"))]
-    fn with_trust(settings: &Builder, trust: Trust) -> Result<Self> {
+    fn with_trust(settings: &DialSettings, trust: Trust) -> Result<Self> {
         let address = settings.address.parse()?;
         #[cfg(not(feature = "tls"))]
         if matches!(address, Address::Tcp { tls: true, .. }) {
@@ -110,10 +103,13 @@ impl Dialer {
         if let Some(password) = &self.password {
             self.ask(&mut link, &[b"auth", password]).await?;
         }
-        let limit_bytes = match self.ask(&mut link, &[b"stats"]).await? {
-            Reply::Fields(fields) => Stats { fields }.number("max_request_bytes"),
+        let field = match self.ask(&mut link, &[b"stats"]).await? {
+            Reply::Fields(fields) => {
+                fields.into_iter().find(|(name, _)| name == "max_request_bytes")
+            }
             _ => None,
         };
+        let limit_bytes = field.and_then(|(_, value)| value.parse::<u64>().ok());
         let limit_bytes = limit_bytes.ok_or_else(|| self.failure(CodecError::Malformed))?;
         link.limit_bytes = limit_bytes.try_into().unwrap_or(usize::MAX);
         Ok(link)

@@ -7,6 +7,7 @@
 mod calls;
 mod dial;
 mod driver;
+mod settings;
 #[cfg(feature = "tls")]
 mod tls;
 
@@ -21,6 +22,7 @@ use tokio::time::{Instant, timeout_at};
 use self::calls::Call;
 pub(crate) use self::dial::Dialer;
 use self::dial::Link;
+pub(crate) use self::settings::DialSettings;
 use crate::{Address, Error, Reply, Result};
 
 /// The memory of a queued call besides its frame.

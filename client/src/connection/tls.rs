@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
-use super::dial::Trust;
+use super::settings::Trust;
 use crate::{Address, Error, Result};
 
 pub(super) struct Tls {

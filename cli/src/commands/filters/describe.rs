@@ -7,7 +7,7 @@ use maybed_client::blocking::Client;
 use maybed_client::{ErrorCode, FilterInfo, Options};
 
 use crate::args::filter_name::FilterName;
-use crate::args::{connect, place};
+use crate::args::{connect, location};
 use crate::files::filter_file;
 use crate::files::paths::shown;
 use crate::output::{Cell, Format};
@@ -36,7 +36,7 @@ pub struct InfoArgs {
     format: Format,
 
     #[command(flatten)]
-    place: place::Args,
+    location: location::Args,
 }
 
 pub fn list(args: &ListArgs) -> anyhow::Result<()> {
@@ -59,11 +59,11 @@ pub fn list(args: &ListArgs) -> anyhow::Result<()> {
 }
 
 pub fn info(args: &InfoArgs) -> anyhow::Result<()> {
-    if args.place.offline {
+    if args.location.offline {
         return file_info(args.name.as_path(), args.format);
     }
     let info =
-        args.place.on_server(&args.name, |client| Ok(client.filter(&args.name).info()?))?;
+        args.location.on_server(&args.name, |client| Ok(client.filter(&args.name).info()?))?;
     Ok(args.format.record(&info_fields(&args.name, &info))?)
 }
 

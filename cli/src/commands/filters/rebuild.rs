@@ -43,7 +43,7 @@ pub struct PromoteArgs {
 /// Returns once it is safe to dump the keys.
 pub fn rebuild(args: &Args) -> anyhow::Result<()> {
     let (client, live) = (args.target.server.connect()?, &args.target.name);
-    match (successor(&client, &client.filter(live).info()?)?, args.cancel) {
+    match (next_name(&client, &client.filter(live).info()?)?, args.cancel) {
         (Some(next), true) => Ok(client.filter(next).delete()?),
         (None, true) => bail!("{live} is not being rebuilt"),
         (Some(next), false) => bail!(
@@ -63,7 +63,7 @@ pub fn rebuild(args: &Args) -> anyhow::Result<()> {
 
 pub fn promote(args: &PromoteArgs) -> anyhow::Result<()> {
     let (client, name) = (args.target.server.connect()?, &args.target.name);
-    let next = successor(&client, &client.filter(name).info()?)?;
+    let next = next_name(&client, &client.filter(name).info()?)?;
     finish(&client, next.as_ref().unwrap_or(name), args.force)
 }
 
@@ -87,7 +87,7 @@ pub fn begin(client: &Client, live: &FilterName, options: &Options) -> anyhow::R
 }
 
 /// The filter that a live one is being rebuilt into, if there is one.
-pub fn successor(client: &Client, live: &FilterInfo) -> anyhow::Result<Option<FilterName>> {
+pub fn next_name(client: &Client, live: &FilterInfo) -> anyhow::Result<Option<FilterName>> {
     // `info` shows the name escaped, and two names can look the same that way.
     let Some(shown) = live.detail("rebuild_into") else { return Ok(None) };
     let mut rows = client.list(shown.split(['\\', '"']).next().unwrap_or_default())?;

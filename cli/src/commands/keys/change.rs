@@ -82,7 +82,7 @@ fn run(
     ))?)
 }
 
-/// The answers that a batch of writes got, and whether that was all of them.
+/// Splits the outcome of a batch of writes into the acknowledged answers and the error, if any.
 pub fn acknowledged(outcome: Result<Vec<bool>, Error>) -> (Vec<bool>, Result<(), Error>) {
     match outcome {
         Ok(answers) => (answers, Ok(())),

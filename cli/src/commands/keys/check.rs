@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use maybed_client::State;
 
 use crate::args::filter_name::FilterName;
-use crate::args::place;
+use crate::args::location;
 use crate::files::filter_file;
 use crate::input::key_input::{self, Strings};
 use crate::output;
@@ -22,7 +22,7 @@ pub struct Args {
     selection: Selection,
 
     #[command(flatten)]
-    place: place::Args,
+    location: location::Args,
 }
 
 #[derive(clap::Args, Clone, Copy)]
@@ -42,17 +42,17 @@ struct Selection {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let Args { name, input, selection, place } = args;
+    let Args { name, input, selection, location } = args;
     let mut printer = Printer { out: output::stdout(), selection, has_printed: false };
-    if place.offline {
-        let filter = filter_file::load(name.as_path(), &filter_file::budget())?;
+    if location.offline {
+        let filter = filter_file::read(name.as_path(), &filter_file::budget())?;
         for batch in input.batches() {
             let (keys, mut answers) = (batch?.keys, Vec::new());
             filter.check(keys.iter(), filter_file::now_ms(), &mut answers);
             printer.print(&keys, &answers)?;
         }
     } else {
-        place.on_server(&name, |client| {
+        location.on_server(&name, |client| {
             let filter = client.filter(&name);
             if filter.info()?.state == State::Loading {
                 output::remark(format_args!("{name} is still loading, so every key gets Yes"));

@@ -8,8 +8,8 @@ use maybed_filter::Union;
 use maybed_protocol::Options;
 
 use crate::args::filter_name::FilterName;
-use crate::args::place;
-use crate::files::filter_file::{self, Destination, FormatArgs};
+use crate::args::location;
+use crate::files::filter_file::{self, FormatArgs, OutputFile};
 use crate::files::paths::shown;
 use crate::output::{Cell, Format};
 
@@ -52,7 +52,7 @@ pub struct CompareArgs {
     format: Format,
 
     #[command(flatten)]
-    place: place::Args,
+    location: location::Args,
 }
 
 #[derive(clap::Args)]
@@ -65,7 +65,7 @@ struct ResultArgs {
     format: FormatArgs,
 
     #[command(flatten)]
-    place: place::Args,
+    location: location::Args,
 }
 
 pub fn merge(args: &MergeArgs) -> anyhow::Result<()> {
@@ -75,11 +75,11 @@ pub fn merge(args: &MergeArgs) -> anyhow::Result<()> {
     };
     let prob = args.result.prob(word.map(ToString::to_string).as_deref())?;
     if !args.result.is_offline()? {
-        return args.result.place.on_server(&sources[0], |client| {
+        return args.result.location.on_server(&sources[0], |client| {
             Ok(client.filter(&args.destination).merge(sources, prob)?)
         });
     }
-    let destination = Destination::in_place(args.destination.as_path(), &args.result.format)?;
+    let destination = OutputFile::in_place(args.destination.as_path(), &args.result.format)?;
     let own = destination.holds_filter().then_some(&args.destination);
     // A file that is named twice would be counted twice in a counting filter.
     let mut seen = HashSet::new();
@@ -87,7 +87,7 @@ pub fn merge(args: &MergeArgs) -> anyhow::Result<()> {
     let paths = paths.filter(|path| seen.insert(path.canonicalize().unwrap_or(path.to_path_buf())));
     let (budget, mut union) = (filter_file::budget(), None::<Union>);
     for path in paths {
-        let filter = filter_file::load(path, &budget)?;
+        let filter = filter_file::read(path, &budget)?;
         let merged = match union {
             Some(mut union) => union.add(filter).map(|()| union),
             None => Union::new(filter),
@@ -100,21 +100,24 @@ pub fn merge(args: &MergeArgs) -> anyhow::Result<()> {
 pub fn shrink(args: &ShrinkArgs) -> anyhow::Result<()> {
     let (name, prob) = (&args.name, args.result.prob(args.word.as_deref())?);
     if !args.result.is_offline()? {
-        return args.result.place.on_server(name, |client| Ok(client.filter(name).shrink(prob)?));
+        return args
+            .result
+            .location
+            .on_server(name, |client| Ok(client.filter(name).shrink(prob)?));
     }
-    let destination = Destination::in_place(name.as_path(), &args.result.format)?;
-    destination.write(&filter_file::load(name.as_path(), &filter_file::budget())?.shrink(prob)?)
+    let destination = OutputFile::in_place(name.as_path(), &args.result.format)?;
+    destination.write(&filter_file::read(name.as_path(), &filter_file::budget())?.shrink(prob)?)
 }
 
 pub fn compare(args: &CompareArgs) -> anyhow::Result<()> {
-    let found = if args.place.offline {
+    let found = if args.location.offline {
         let budget = filter_file::budget();
-        let [a, b] = [&args.a, &args.b].map(|name| filter_file::load(name.as_path(), &budget));
+        let [a, b] = [&args.a, &args.b].map(|name| filter_file::read(name.as_path(), &budget));
         let maybed_filter::Comparison { size_a, size_b, union, intersection, jaccard } =
             a?.compare(&b?)?;
         Comparison { size_a, size_b, union, intersection, jaccard }
     } else {
-        args.place.on_server(&args.a, |client| Ok(client.filter(&args.a).compare(&args.b)?))?
+        args.location.on_server(&args.a, |client| Ok(client.filter(&args.a).compare(&args.b)?))?
     };
     let count = |estimate: f64| Cell::count(estimate.round() as u64);
     let jaccard = (found.jaccard * 1e4).round() / 1e4;
@@ -128,7 +131,7 @@ pub fn compare(args: &CompareArgs) -> anyhow::Result<()> {
 }
 
 impl ResultArgs {
-    /// Refusals advise `prob=P`, so that is taken as well as the flag.
+    /// The server's refusals suggest `prob=P`, so that form is accepted as well as the flag.
     fn prob(&self, word: Option<&str>) -> anyhow::Result<Option<f64>> {
         let Some(word) = word else { return Ok(self.prob) };
         ensure!(self.prob.is_none(), "give the prob only once");
@@ -137,7 +140,7 @@ impl ResultArgs {
     }
 
     fn is_offline(&self) -> anyhow::Result<bool> {
-        let offline = self.place.offline;
+        let offline = self.location.offline;
         ensure!(
             offline || self.format.chosen().is_none(),
             "only files have a format: add --offline"

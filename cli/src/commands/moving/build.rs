@@ -11,7 +11,7 @@ use crate::args::create_options::CreateOptions;
 use crate::args::option_words;
 use crate::commands::keys::change::count_of_keys;
 use crate::commands::keys::load;
-use crate::files::filter_file::{self, Destination, FormatArgs};
+use crate::files::filter_file::{self, FormatArgs, OutputFile};
 use crate::input::key_input::Batches;
 use crate::input::{key_file, key_source};
 
@@ -43,7 +43,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let destination = Destination::new(&args.file, &args.format)?;
+    let destination = OutputFile::new(&args.file, &args.format)?;
     let settings = settings_from_options(&options(args)?, &Config::default())?;
     let mut filter = Filter::new(&settings, &filter_file::budget())?;
     let (mut answers, mut effects, mut count) = (Vec::new(), Effects::default(), 0);

@@ -8,8 +8,8 @@ use maybed_protocol::escape_name;
 
 use super::noise_file;
 use crate::args::filter_name::FilterName;
-use crate::args::place;
-use crate::files::filter_file::{self, Destination, FormatArgs};
+use crate::args::location;
+use crate::files::filter_file::{self, FormatArgs, OutputFile};
 use crate::output;
 
 /// A rate this many times the one asked for is worth a remark.
@@ -35,23 +35,22 @@ pub struct Args {
     noise_file: Option<PathBuf>,
 
     #[command(flatten)]
-    place: place::Args,
+    location: location::Args,
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    let (destination, budget) =
-        (Destination::new(&args.file, &args.format)?, filter_file::budget());
+    let (destination, budget) = (OutputFile::new(&args.file, &args.format)?, filter_file::budget());
     let write = |source| match args.min_rate {
         Some(min_rate) => write_with_noise(args, min_rate, source, &destination, &budget),
         None => destination.copy(source, &budget),
     };
-    if args.place.offline {
+    if args.location.offline {
         let source = filter_file::open(args.name.as_path(), &budget)?;
         // A small compressed file could otherwise fill the disk.
         drop(budget.reserve(source.header().file_bytes()).context(args.name.to_string())?);
         return write(source);
     }
-    args.place.on_server(&args.name, |client| {
+    args.location.on_server(&args.name, |client| {
         write(PlainFile::open(client.filter(&args.name).export()?, &budget)?)
     })
 }
@@ -60,12 +59,12 @@ fn write_with_noise(
     args: &Args,
     min_rate: f64,
     source: PlainFile,
-    destination: &Destination,
+    destination: &OutputFile,
     budget: &Budget,
 ) -> anyhow::Result<()> {
     let filter = source.load(budget).with_context(|| args.name.to_string())?;
     // However the path to a file is written, it must get the same noise.
-    let file_name = args.name.as_path().file_name().filter(|_| args.place.offline);
+    let file_name = args.name.as_path().file_name().filter(|_| args.location.offline);
     let name = escape_name(file_name.map_or(&args.name.0, |it| it.as_encoded_bytes()));
     let published = noise_file::with_noise(args.noise_file.as_deref(), |noise| {
         Ok(filter.deniable(&name, min_rate, noise, filter_file::now_ms())?)

@@ -20,18 +20,18 @@ pub fn with_noise<T>(
 ) -> anyhow::Result<T> {
     let path = path.map_or_else(default_path, |path| Ok(path.to_owned()))?;
     let path = fs::canonicalize(&path).unwrap_or(path);
-    // Two first exports at once would otherwise draw two secrets, and keep one.
+    // Two first exports at once would otherwise make two secrets, and keep one.
     let folder = File::open(folder_of(&path)).and_then(|folder| folder.lock().map(|()| folder));
     let _lock = folder.with_context(|| shown(folder_of(&path)))?;
 
     let stored = read(&path).with_context(|| {
         format!("cannot read the noise in {}; restore it from a copy", shown(&path))
     })?;
-    let mut noise = stored.clone().map_or_else(draw, Ok)?;
+    let mut noise = stored.clone().map_or_else(new_secret, Ok)?;
     let result = work(&mut noise)?;
     if stored.as_ref() != Some(&noise) {
         let private = Some(Permissions::from_mode(0o600));
-        replace(&path, private, |aside| Ok(serde_json::to_writer(aside, &noise)?))?;
+        replace(&path, private, |temp_file| Ok(serde_json::to_writer(temp_file, &noise)?))?;
     }
     if stored.is_none() {
         output::remark(format_args!(
@@ -59,7 +59,7 @@ fn read(path: &Path) -> anyhow::Result<Option<Noise>> {
     }
 }
 
-fn draw() -> anyhow::Result<Noise> {
+fn new_secret() -> anyhow::Result<Noise> {
     let mut secret = [0; 16];
     getrandom::fill(&mut secret).map_err(|error| anyhow!("the system gave no secret: {error}"))?;
     Ok(Noise::new(secret))

@@ -85,7 +85,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Without the checks that were made while it was loading.
+/// The filter's hits and checks, without those from while it was loading.
 fn hit_counts(name: &FilterName, args: &Args) -> anyhow::Result<HitCounts> {
     let info: FilterInfo = args.server.connect()?.filter(name).info()?;
     source::require_ready(&name.0, info.state)?;

@@ -1,4 +1,4 @@
-//! Cells and limits that several of these commands print with.
+//! The table cells and the `--top` flag that these commands share.
 
 use std::num::NonZeroUsize;
 
@@ -29,7 +29,7 @@ impl Top {
 
 /// Every name, for a list that is itself the answer.
 pub fn all_names(names: &[impl AsRef<[u8]>]) -> Cell {
-    Cell::new(spaced(names), json_names(names))
+    Cell::new(join_escaped(names), json_names(names))
 }
 
 pub fn first_names(names: &[impl AsRef<[u8]>]) -> Cell {
@@ -38,12 +38,12 @@ pub fn first_names(names: &[impl AsRef<[u8]>]) -> Cell {
 
 pub fn abridged(names: &[impl AsRef<[u8]>]) -> String {
     match names.split_at_checked(SHOWN_NAMES) {
-        Some((shown, rest @ [_, ..])) => format!("{} and {} more", spaced(shown), rest.len()),
-        _ => spaced(names),
+        Some((shown, rest @ [_, ..])) => format!("{} and {} more", join_escaped(shown), rest.len()),
+        _ => join_escaped(names),
     }
 }
 
-/// Words that someone else wrote.
+/// A link's title, which is untrusted text.
 pub fn title(title: &str) -> Cell {
     Cell::new(printable(title.as_bytes()), title)
 }
@@ -51,7 +51,7 @@ pub fn title(title: &str) -> Cell {
 /// Escaped like a name, but with its spaces.
 pub fn printable(text: &[u8]) -> String {
     let words = text.split(|&byte| byte == b' ').filter(|word| !word.is_empty());
-    spaced(&words.collect::<Vec<_>>())
+    join_escaped(&words.collect::<Vec<_>>())
 }
 
 pub fn flag(yes: bool) -> Cell {
@@ -67,7 +67,7 @@ pub fn decimal(value: f64) -> Cell {
     Cell::new(format!("{value:.2}"), value)
 }
 
-fn spaced(names: &[impl AsRef<[u8]>]) -> String {
+fn join_escaped(names: &[impl AsRef<[u8]>]) -> String {
     names.iter().map(|name| escape_name(name.as_ref())).collect::<Vec<_>>().join(" ")
 }
 

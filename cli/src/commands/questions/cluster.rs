@@ -2,9 +2,9 @@
 
 use maybed_analysis::{Cluster, cluster};
 
+use super::candidates::Candidates;
 use super::cells;
-use super::key_list::Candidates;
-use super::source::{self, Panel};
+use super::source::{self, InformativeFilters};
 use crate::output::{self, Cell, Format};
 
 #[derive(clap::Args)]
@@ -30,8 +30,8 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let candidates = args.candidates.read()?;
     let keys = candidates.keys();
-    let panel = Panel::of(args.source.open()?.ask(&keys)?)?;
-    let found = cluster(&panel.answers(0..keys.len())?, args.clusters)?;
+    let informative = InformativeFilters::of(args.source.open()?.ask(&keys)?)?;
+    let found = cluster(&informative.answers(0..keys.len())?, args.clusters)?;
     if !found.ungrouped.is_empty() {
         let (count, total) = (found.ungrouped.len(), keys.len());
         output::remark(format_args!(
@@ -40,7 +40,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
     let shown = if args.format.json { usize::MAX } else { args.show };
     let row = |(group, number): (&Cluster, u64)| {
-        let filters: Vec<_> = group.filters.iter().map(|&(at, _)| panel.name(at)).collect();
+        let filters: Vec<_> = group.filters.iter().map(|&(at, _)| informative.name(at)).collect();
         let members: Vec<_> = group.keys.iter().take(shown).map(|&at| keys[at]).collect();
         vec![
             Cell::count(number),

@@ -12,7 +12,7 @@ use maybed_protocol::escape_name;
 
 use super::cells;
 use super::key_list::KeyList;
-use super::source::{self, Panel, Source};
+use super::source::{self, InformativeFilters, Source};
 use crate::files::filter_file;
 use crate::input::key_file;
 use crate::output::{self, Cell, Format};
@@ -46,8 +46,8 @@ struct Overlap {
     shared: f64,
 }
 
-/// What compares bits.
-enum Bits<'a> {
+/// Compares two filters' bits, on the server or in this process.
+enum BitComparer<'a> {
     Server(&'a Client),
     Files(HashMap<&'a [u8], Filter>),
 }
@@ -58,21 +58,21 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     // Any key will do to learn the filters' states and rates.
     let keys = list.as_ref().map_or(vec![b"".as_slice()], KeyList::keys);
     let source = args.source.open()?;
-    let (bits, rows) = Bits::open(&source, &keys)?;
-    let panel = Panel::of(rows)?;
-    let count = panel.len();
+    let (bits, rows) = BitComparer::open(&source, &keys)?;
+    let informative = InformativeFilters::of(rows)?;
+    let count = informative.len();
     ensure!(
         (2..=MAX_FILTERS).contains(&count),
         "this compares 2 to {MAX_FILTERS} filters, not {count}"
     );
     let by_keys = match list {
-        Some(_) => Some(correlate(&panel.answers(0..keys.len())?)?),
+        Some(_) => Some(correlate(&informative.answers(0..keys.len())?)?),
         None => None,
     };
 
     let (mut pairs, mut undecided) = (Vec::new(), 0);
     for (a, b) in (0..count).flat_map(|a| (a + 1..count).map(move |b| (a, b))) {
-        let names = [panel.name(a), panel.name(b)];
+        let names = [informative.name(a), informative.name(b)];
         let from_bits = if args.keys_only { Err(String::new()) } else { bits.compare(names)? };
         match (from_bits, &by_keys) {
             (Ok(overlap), _) => pairs.push((names, overlap, "bits")),
@@ -111,7 +111,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     Ok(args.format.table(&["a", "b", "jaccard", "shared", "from"], &rows)?)
 }
 
-impl<'a> Bits<'a> {
+impl<'a> BitComparer<'a> {
     /// Also asks the filters about the keys, so that each file is read once.
     fn open(source: &'a Source, keys: &[&[u8]]) -> anyhow::Result<(Self, Vec<WhichRow>)> {
         let files = match source {
@@ -121,7 +121,7 @@ impl<'a> Bits<'a> {
         let budget = filter_file::budget();
         let (mut filters, mut rows) = (HashMap::new(), Vec::new());
         for (name, path) in files {
-            let filter = filter_file::load(path, &budget)?;
+            let filter = filter_file::read(path, &budget)?;
             rows.push(source::ask_filter(name, &filter, keys));
             filters.insert(name.as_slice(), filter);
         }

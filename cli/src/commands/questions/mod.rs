@@ -4,6 +4,7 @@
 
 mod advise;
 mod audit;
+mod candidates;
 mod cells;
 mod cluster;
 mod correlate;

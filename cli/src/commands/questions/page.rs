@@ -15,10 +15,11 @@ const HEAD: &str = include_str!("page_head.html");
 
 pub struct Entry<'a> {
     pub key: &'a [u8],
-    /// Empty if there is none.
+    /// Empty if the key has no title.
     pub title: &'a str,
     pub score: f64,
-    pub speakers: Vec<&'a [u8]>,
+    /// The filters whose Yes raised the score.
+    pub filters: Vec<&'a [u8]>,
 }
 
 /// Without a path, or with `-`, the page goes to standard output.
@@ -51,8 +52,8 @@ fn render<'a>(entries: impl Iterator<Item = Entry<'a>>, out: &mut impl Write) ->
             write!(out, "<small>{}</small>", encode_text(&key))?;
         }
         write!(out, "<small>Score {:.2}", entry.score)?;
-        if !entry.speakers.is_empty() {
-            write!(out, ", from {}", encode_text(&cells::abridged(&entry.speakers)))?;
+        if !entry.filters.is_empty() {
+            write!(out, ", from {}", encode_text(&cells::abridged(&entry.filters)))?;
         }
         writeln!(out, "</small></li>")?;
     }

@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use maybed_analysis::{Discount, Error, Voice, recommend};
 
+use super::candidates::Candidates;
 use super::cells::{self, Top};
-use super::key_list::{Candidates, KeyList};
+use super::key_list::KeyList;
 use super::page::{self, Entry};
-use super::source::{self, Panel};
+use super::source::{self, InformativeFilters};
 use crate::files::paths::shown;
 use crate::input::key_file;
 use crate::output::{Cell, Format};
@@ -50,21 +51,26 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
-    protect_inputs(args)?;
+    refuse_to_overwrite_inputs(args)?;
     let (history, candidates) = read_keys(args)?;
     let keys = [candidates.keys(), history.keys()].concat();
-    let panel = Panel::of(args.source.open()?.ask(&keys)?)?;
-    let answers = panel.answers(0..candidates.len())?;
+    let informative = InformativeFilters::of(args.source.open()?.ask(&keys)?)?;
+    let answers = informative.answers(0..candidates.len())?;
     let discount = if args.no_discount { Discount::Off } else { Discount::On };
-    let result = recommend(&panel.answers(candidates.len()..keys.len())?, &answers, discount)?;
+    let result =
+        recommend(&informative.answers(candidates.len()..keys.len())?, &answers, discount)?;
     if args.weights {
-        return print_weights(&result.voices, &panel, args.format);
+        return print_weights(&result.voices, &informative, args.format);
     }
     let entries = result.ranking.iter().take(args.top.count()).map(|ranked| Entry {
         key: keys[ranked.key],
         title: candidates.title(ranked.key),
         score: ranked.score,
-        speakers: result.speakers(&answers, ranked.key).iter().map(|&at| panel.name(at)).collect(),
+        filters: result
+            .speakers(&answers, ranked.key)
+            .iter()
+            .map(|&at| informative.name(at))
+            .collect(),
     });
     match &args.html {
         Some(destination) => page::write(entries, destination.as_deref()),
@@ -72,7 +78,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     }
 }
 
-fn protect_inputs(args: &Args) -> anyhow::Result<()> {
+fn refuse_to_overwrite_inputs(args: &Args) -> anyhow::Result<()> {
     let Some(Ok(page)) = args.html.iter().flatten().next().map(fs::canonicalize) else {
         return Ok(());
     };
@@ -106,7 +112,7 @@ fn print_ranking<'a>(entries: impl Iterator<Item = Entry<'a>>, args: &Args) -> a
             Cell::count(rank),
             cells::decimal(entry.score),
             Cell::name(entry.key),
-            cells::first_names(&entry.speakers),
+            cells::first_names(&entry.filters),
         ];
         row.extend(have_titles.then(|| cells::title(entry.title)));
         row
@@ -114,11 +120,15 @@ fn print_ranking<'a>(entries: impl Iterator<Item = Entry<'a>>, args: &Args) -> a
     Ok(args.format.table(&columns, &entries.zip(1..).map(row).collect::<Vec<_>>())?)
 }
 
-fn print_weights(voices: &[Voice], panel: &Panel, format: Format) -> anyhow::Result<()> {
+fn print_weights(
+    voices: &[Voice],
+    informative: &InformativeFilters,
+    format: Format,
+) -> anyhow::Result<()> {
     let columns = ["filter", "history_share", "yes_weight", "no_weight", "copies", "own"];
     let row = |(position, voice): (usize, &Voice)| {
         let numbers = [voice.history_share, voice.yes_weight, voice.no_weight, voice.copies];
-        let mut row = vec![Cell::name(panel.name(position))];
+        let mut row = vec![Cell::name(informative.name(position))];
         row.extend(numbers.map(cells::decimal));
         row.push(cells::flag(voice.is_own));
         row

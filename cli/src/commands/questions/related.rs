@@ -5,9 +5,9 @@ use std::ffi::OsString;
 use anyhow::ensure;
 use maybed_analysis::{Related, related};
 
+use super::candidates::Candidates;
 use super::cells::{self, Top};
-use super::key_list::Candidates;
-use super::source::{self, Panel};
+use super::source::{self, InformativeFilters};
 use crate::output::{Cell, Format};
 
 #[derive(clap::Args)]
@@ -37,9 +37,9 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut keys = candidates.keys();
     keys.push(key);
 
-    let panel = Panel::of(args.source.open()?.ask(&keys)?)?;
-    let for_key: Vec<bool> = panel.answers(count..count + 1)?.for_key(0).collect();
-    let ranking = related(&for_key, &panel.answers(0..count)?)?;
+    let informative = InformativeFilters::of(args.source.open()?.ask(&keys)?)?;
+    let for_key: Vec<bool> = informative.answers(count..count + 1)?.for_key(0).collect();
+    let ranking = related(&for_key, &informative.answers(0..count)?)?;
 
     let have_titles = args.candidates.have_titles();
     let mut columns = vec!["score", "shared", "typical", "key"];

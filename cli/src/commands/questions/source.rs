@@ -39,7 +39,7 @@ pub enum Source {
 impl Args {
     pub fn open(&self) -> anyhow::Result<Source> {
         if !self.filters.is_empty() {
-            return Ok(Source::Files(named(&self.filters)));
+            return Ok(Source::Files(name_files(&self.filters)));
         }
         let prefix = self.prefix.clone().map(|prefix| prefix.0).unwrap_or_default();
         Ok(Source::Server { client: self.server.connect()?, prefix })
@@ -47,7 +47,7 @@ impl Args {
 }
 
 impl Source {
-    /// At least one row. Files are read one at a time, so only one need fit in memory.
+    /// Returns at least one row. Files are read one at a time, so only one need fit in memory.
     pub fn ask(&self, keys: &[&[u8]]) -> anyhow::Result<Vec<WhichRow>> {
         let (client, prefix) = match self {
             Self::Server { client, prefix } => (client, prefix),
@@ -67,7 +67,7 @@ impl Source {
 }
 
 pub fn ask_file(name: &[u8], path: &Path, keys: &[&[u8]]) -> anyhow::Result<WhichRow> {
-    Ok(ask_filter(name, &filter_file::load(path, &filter_file::budget())?, keys))
+    Ok(ask_filter(name, &filter_file::read(path, &filter_file::budget())?, keys))
 }
 
 pub fn ask_filter(name: &[u8], filter: &Filter, keys: &[&[u8]]) -> WhichRow {
@@ -81,9 +81,9 @@ pub fn ask_filter(name: &[u8], filter: &Filter, keys: &[&[u8]]) -> WhichRow {
 }
 
 /// The rows whose answers carry information. Each of the others gets a remark.
-pub struct Panel(Vec<(maybed_analysis::Filter, WhichRow)>);
+pub struct InformativeFilters(Vec<(maybed_analysis::Filter, WhichRow)>);
 
-impl Panel {
+impl InformativeFilters {
     pub fn of(rows: Vec<WhichRow>) -> anyhow::Result<Self> {
         let mut members = Vec::new();
         for row in rows {
@@ -129,8 +129,8 @@ pub fn require_ready(name: &[u8], state: State) -> anyhow::Result<()> {
     }
 }
 
-/// A file goes by its name without the extension, or by its path if two would be confused.
-fn named(paths: &[PathBuf]) -> Vec<(Vec<u8>, PathBuf)> {
+/// Names each file by its stem, or by its path if two stems are equal.
+fn name_files(paths: &[PathBuf]) -> Vec<(Vec<u8>, PathBuf)> {
     let stems: HashSet<_> = paths.iter().filter_map(|path| path.file_stem()).collect();
     let name = |path: &PathBuf| {
         let stem = path.file_stem().filter(|_| stems.len() == paths.len());

@@ -60,7 +60,7 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
         }
     }
     ensure!(!ready.is_empty(), "no filter is left to ask");
-    // Their rates keep the statistics true, so they stay in.
+    // An uninformative filter gets a remark but is still counted, since its rate allows for it.
     ready.iter().filter_map(|row| source::informative(row).err()).for_each(output::remark);
 
     let chance = Chance::new(&ready.iter().map(|row| row.rate).collect::<Vec<_>>())?;

@@ -38,7 +38,7 @@ enum Role {
     /// It was in use before, and only gains keys.
     Ready,
     /// It will take a live filter's place.
-    Successor,
+    Rebuild,
 }
 
 impl Destination {
@@ -71,7 +71,7 @@ impl Destination {
         if args.replace || (runs_command && (!is_loading || is_rebuilding)) {
             require_known_end(args, expected, "promote")?;
             let next = open_rebuild(client, args, &info, files, expected)?;
-            return to(&next, Role::Successor, !args.options.loading);
+            return to(&next, Role::Rebuild, !args.options.loading);
         }
         require_options(name, &info, &asked)?;
         // A load that is resumed repeats its flags. Otherwise, --ttl would promise a new lifetime.
@@ -99,7 +99,7 @@ impl Destination {
             Role::Ready => format!(
                 "{name} keeps the keys that it had, but may lack some of these. Run the load again."
             ),
-            Role::Successor => format!(
+            Role::Rebuild => format!(
                 "{name} is unchanged and its rebuild goes on. Run the load again, or call the \
                  rebuild off with `maybed rebuild {name} --cancel`."
             ),
@@ -112,7 +112,7 @@ impl Destination {
         let last_step = match role {
             Role::Ready => return Ok(()),
             Role::Loading => format!("maybed ready {name}"),
-            Role::Successor => format!("maybed promote {name}"),
+            Role::Rebuild => format!("maybed promote {name}"),
         };
         let filter = client.filter(&self.receiver);
         // The client reconnects unseen, and a restart empties a filter that is only in memory.
@@ -137,7 +137,7 @@ impl Destination {
             self.advice()
         );
         let outcome = match role {
-            Role::Successor => rebuild::finish(client, &self.receiver, force),
+            Role::Rebuild => rebuild::finish(client, &self.receiver, force),
             _ => filter.ready().map_err(anyhow::Error::from),
         };
         outcome.map_err(|error| {
@@ -168,7 +168,7 @@ fn open_rebuild(
     expected: Option<u64>,
 ) -> anyhow::Result<FilterName> {
     let (name, asked) = (&args.name, args.options.to_options());
-    let Some(next) = rebuild::successor(client, live)? else {
+    let Some(next) = rebuild::next_name(client, live)? else {
         ensure!(
             args.no_writers || args.exec.is_some(),
             "no rebuild of {name} is under way, so keys added since the dump would be lost. Use \

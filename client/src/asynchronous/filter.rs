@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use maybed_protocol::{KeyOp, format_duration};
 
-use crate::{Batch, Client, Error, FilterInfo, Options, Reply, Result, Ttl, batch};
+use super::batch;
+use crate::{Batch, Client, Error, FilterInfo, Options, Reply, Result, Ttl};
 
 /// A filter's name on a server. Clones are cheap. A filter that does not exist gives an error,
 /// never `false`.

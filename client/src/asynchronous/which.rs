@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use maybed_protocol::MAX_WHICH_KEYS;
 use maybed_protocol::binary::LENGTH_BYTES;
 
-use crate::batch::MAX_FRAME_BYTES;
+use super::batch::MAX_FRAME_BYTES;
 use crate::{Client, Error, ErrorCode, Reply, Result, WhichRow};
 
 const COMMAND: &[u8] = b"which-many";

@@ -12,7 +12,7 @@ use crate::args::connect;
 use crate::args::filter_name::FilterName;
 
 #[derive(clap::Args)]
-#[group(id = "place")]
+#[group(id = "location")]
 pub struct Args {
     /// The filters are files, and no server is used
     #[arg(long)]
@@ -23,8 +23,8 @@ pub struct Args {
 }
 
 impl Args {
-    /// Does the work on the server. If that or a filter is not found, and a file has `name`, the
-    /// error says how to use the file.
+    /// Runs `work` on the server. If the server or the filter is not found, and `name` is a file,
+    /// the error suggests `--offline`.
     pub fn on_server<T>(
         &self,
         name: &FilterName,

@@ -4,7 +4,7 @@
 
 use maybed_protocol::MAX_PIECE_BYTES;
 
-use crate::algebra::field;
+use super::algebra::field;
 use crate::{Client, Error, Filter, Options, Reply, Result};
 
 /// The bytes kept free in a request for the words before its piece.

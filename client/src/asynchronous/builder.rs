@@ -5,18 +5,14 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::connection::{Connection, Dialer};
-use crate::{Client, Result, blocking};
+use crate::connection::{Connection, DialSettings, Dialer};
+use crate::{Client, Result};
 
 /// Settings for a [`Client`]. Start with [`Client::builder`].
 #[derive(Clone)]
 #[must_use]
 pub struct Builder {
-    pub(crate) address: String,
-    pub(crate) password: Option<Vec<u8>>,
-    #[cfg(feature = "tls")]
-    pub(crate) tls_ca: Option<PathBuf>,
-    pub(crate) connect_timeout: Duration,
+    dial: DialSettings,
     timeout: Duration,
     queue_bytes: u32,
     lazy: bool,
@@ -24,28 +20,26 @@ pub struct Builder {
 
 impl Builder {
     pub(crate) fn new(address: String) -> Self {
-        Self {
+        let dial = DialSettings {
             address,
             password: None,
             #[cfg(feature = "tls")]
             tls_ca: None,
             connect_timeout: Duration::from_secs(5),
-            timeout: Duration::from_secs(10),
-            queue_bytes: 32 << 20,
-            lazy: false,
-        }
+        };
+        Self { dial, timeout: Duration::from_secs(10), queue_bytes: 32 << 20, lazy: false }
     }
 
     /// The password, or the read-only password, to give on every connection.
     pub fn password(self, password: impl Into<Vec<u8>>) -> Self {
-        Self { password: Some(password.into()), ..self }
+        Self { dial: DialSettings { password: Some(password.into()), ..self.dial }, ..self }
     }
 
     /// A PEM file of certificates to trust instead of the system's. A server that shows one of
     /// these very certificates is accepted whatever its name and dates.
     #[cfg(feature = "tls")]
     pub fn tls_ca(self, pem_file: impl Into<PathBuf>) -> Self {
-        Self { tls_ca: Some(pem_file.into()), ..self }
+        Self { dial: DialSettings { tls_ca: Some(pem_file.into()), ..self.dial }, ..self }
     }
 
     /// How long a call may take, queueing and reconnecting included. The default is 10 seconds.
@@ -56,7 +50,7 @@ impl Builder {
     /// How long an attempt to connect may take. A connection is also replaced when a reply is
     /// overdue by this much. The default is 5 seconds.
     pub fn connect_timeout(self, connect_timeout: Duration) -> Self {
-        Self { connect_timeout, ..self }
+        Self { dial: DialSettings { connect_timeout, ..self.dial }, ..self }
     }
 
     /// How much memory the unanswered calls may take before further ones wait. The default is 32 MiB.
@@ -71,7 +65,7 @@ impl Builder {
 
     /// Connects, on the current tokio runtime.
     pub async fn connect(self) -> Result<Client> {
-        let dialer = Dialer::new(&self)?;
+        let dialer = Dialer::new(&self.dial)?;
         let link = if self.lazy { None } else { Some(dialer.dial().await?) };
         Ok(Client::new(Connection::spawn(dialer, link, self.queue_bytes), self.timeout))
     }
@@ -79,17 +73,12 @@ impl Builder {
     /// Succeeds if a maybed server answers at the address, for a health check. It sends no password
     /// and accepts any certificate, so it does not tell whether this client would be let in.
     pub async fn probe(&self) -> Result<()> {
-        Dialer::probe(self).await
-    }
-
-    /// Connects, on a thread of the client's own.
-    pub fn connect_blocking(self) -> Result<blocking::Client> {
-        blocking::Client::start(self)
+        Dialer::probe(&self.dial).await
     }
 }
 
 impl fmt::Debug for Builder {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("address", &self.address).finish_non_exhaustive()
+        f.debug_struct("Builder").field("address", &self.dial.address).finish_non_exhaustive()
     }
 }

@@ -1,0 +1,12 @@
+//! The async client. The crate's root exports its types.
+
+pub mod algebra;
+pub mod batch;
+pub mod builder;
+pub mod client;
+pub mod filter;
+pub mod guard;
+#[cfg(feature = "filter")]
+pub mod local_copy;
+pub mod transfer;
+pub mod which;

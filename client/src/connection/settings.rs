@@ -1,0 +1,23 @@
+//! What it takes to open a connection.
+
+#[cfg(feature = "tls")]
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// The settings of a `Builder` that each attempt to connect uses.
+#[derive(Clone)]
+pub(crate) struct DialSettings {
+    pub address: String,
+    pub password: Option<Vec<u8>>,
+    #[cfg(feature = "tls")]
+    pub tls_ca: Option<PathBuf>,
+    pub connect_timeout: Duration,
+}
+
+/// Which TLS certificates are accepted.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Trust {
+    Verified,
+    /// Only for a probe, which sends and learns nothing private.
+    Anyone,
+}
