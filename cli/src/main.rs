@@ -71,7 +71,11 @@ fn parse(arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
         && let Some(command) = root.find_subcommand_mut(name)
         && let Some(message) = unused::find(command, given)
     {
-        return Err(command.error(ErrorKind::ArgumentConflict, message));
+        // One `bench` command line is run with several workloads in turn, so it gets only a notice.
+        if name != "bench" {
+            return Err(command.error(ErrorKind::ArgumentConflict, message));
+        }
+        output::remark(message);
     }
     Cli::from_arg_matches(&matches)
 }

@@ -1,6 +1,6 @@
 //! No flag is ignored, and `--help` has every command in a group.
 
-use crate::harness::{Server, command, fail, lines, succeed};
+use crate::harness::{Server, assert_mentions, command, fail, lines, succeed};
 
 #[test]
 fn an_existing_filter_must_have_the_options_that_are_given() {
@@ -89,6 +89,9 @@ fn a_flag_without_effect_is_refused() {
     ] {
         server.run_to_fail(words, &[cause]);
     }
+    let bench =
+        format!("bench add --quick --capacity 10000 --target text://{address} --disk-dir .");
+    assert_mentions(&server.remarks(&bench), &["--disk-dir would have no effect"]);
     // A variable is not meant for one command in particular.
     fail(server.command("info --offline none").env("MAYBED_TLS_CA", "ca"), "", &["No such file"]);
 }

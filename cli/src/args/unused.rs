@@ -24,6 +24,9 @@ pub fn find(command: &Command, matches: &ArgMatches) -> Option<String> {
         "recommend" => given("links") && given("history_column"),
         _ => false,
     };
+    let mut workloads = is("bench").then(|| matches.get_raw("workloads")).flatten();
+    let skips_limits =
+        workloads.as_mut().is_some_and(|names| names.all(|name| name != "limits" && name != "all"));
     // Each rule is an argument or a group, whether it is without effect, and why.
     let rules = [
         (CONNECTION, given("offline"), "--offline uses no server"),
@@ -34,6 +37,8 @@ pub fn find(command: &Command, matches: &ArgMatches) -> Option<String> {
         ("top", given("weights"), "--weights shows every filter"),
         ("all", given("weights"), "--weights shows every filter"),
         ("show", given("json"), "JSON has every key"),
+        ("disk_dir", skips_limits, "only the workload `limits` uses it"),
+        ("server_core", skips_limits, "only the workload `limits` uses it"),
     ];
     rules.into_iter().filter(|&(id, applies, _)| applies && given(id)).find_map(|(id, _, cause)| {
         let members = matches.try_get_many::<Id>(id).ok().flatten().into_iter().flatten();
