@@ -65,8 +65,8 @@ fn runs_the_other_workloads() {
     assert!(server.connect().names().is_empty());
 }
 
-/// A text server that does what it is told, and gives `answer` for every key.
-fn stubborn_server(answer: &'static str) -> SocketAddr {
+/// A text server that accepts every command, and gives `answer` for every key.
+fn mock_server(answer: &'static str) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     thread::spawn(move || {
@@ -86,7 +86,7 @@ fn stubborn_server(answer: &'static str) -> SocketAddr {
 #[test]
 fn a_wrong_no_or_an_error_fails_the_run() {
     for (answer, complaint) in [("No", "wrong No"), ("Internal Error", "Internal Error")] {
-        let finished = bench(&format!("add --target text://{}", stubborn_server(answer)));
+        let finished = bench(&format!("add --target text://{}", mock_server(answer)));
         assert_eq!((finished.code, &*finished.stdout), (Some(1), ""));
         assert_mentions(&finished.stderr, &[complaint]);
     }
@@ -94,6 +94,6 @@ fn a_wrong_no_or_an_error_fails_the_run() {
 
 #[test]
 fn a_server_that_always_says_yes_shows_in_the_rate() {
-    let results = results(bench(&format!("batch --target text://{}", stubborn_server("Yes"))));
+    let results = results(bench(&format!("batch --target text://{}", mock_server("Yes"))));
     assert_eq!(results[0]["false_positive_rate"], 1.0);
 }

@@ -10,6 +10,15 @@ use super::padding::Padding;
 use super::sample::NO_SEPARATOR;
 use super::text::is_blank;
 
+/// Which cells of a row are written in quotes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Quoting {
+    NotTheKey,
+    TheKey,
+    /// Only a CSV writer does that.
+    EveryCell,
+}
+
 pub(super) struct KeyCells {
     format: Option<Format>,
     is_header_padded: bool,
@@ -45,7 +54,7 @@ impl KeyCells {
     pub(super) fn check(
         &mut self,
         cell: &[u8],
-        is_quoted: bool,
+        quoting: Quoting,
         line: impl Fn() -> u64,
     ) -> Result<bool, Problem> {
         // A spreadsheet's legacy encoding would give other keys than its user sees.
@@ -58,9 +67,10 @@ impl KeyCells {
         if self.is_header_padded && is_padded(cell) {
             return Err(Problem::PaddedKey { line: line(), key: excerpt(cell) });
         }
-        if self.may_have_literal_quotes && is_quoted {
+        if self.may_have_literal_quotes && quoting == Quoting::TheKey {
             return Err(Problem::QuotesInTable { line: line() });
         }
+        let is_quoted = quoting != Quoting::NotTheKey;
         if let Some(lookalike) = self.lookalike(cell, is_quoted) {
             return Err(Problem::LookalikeCell { line: line(), start: excerpt(cell), lookalike });
         }
@@ -75,7 +85,7 @@ impl KeyCells {
         }
         if let Some(format) = self.escaped_format() {
             escapes::unescape(cell, format, &mut self.unescaped)
-                .ok_or_else(|| Problem::UnfinishedEscape { line: line() })?;
+                .ok_or_else(|| Problem::BadEscape { line: line(), key: excerpt(cell) })?;
         }
         Ok(true)
     }

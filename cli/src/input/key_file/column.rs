@@ -136,8 +136,12 @@ fn refuse_markers(text: &Text, args: &Args, count: usize) -> Result<(), Problem>
         let is_refused = |marker: &Lookalike| {
             args.input_format.is_none() || matches!(marker, Lookalike::Frame | Lookalike::SqlDump)
         };
-        if let Some(lookalike) = marker.filter(is_refused) {
-            return Err(text.lookalike(place, lookalike));
+        match marker.filter(is_refused) {
+            Some(Lookalike::JsonLines) => {
+                return Err(Problem::TextAboveJson { line: text.line_at(place.start) });
+            }
+            Some(lookalike) => return Err(text.lookalike(place, lookalike)),
+            None => {}
         }
     }
     Ok(())

@@ -71,10 +71,10 @@ pub(super) enum Problem {
     EscapesInTable { line: u64, key: String },
 
     #[error(
-        "line {line} has a key that ends in half an escape; export it again with tabs and line \
-         breaks written as \\t and \\n, or pass --input-format unquoted if the file has no escapes"
+        "line {line} has a key ({key:?}) with an unknown or unfinished escape; pass --input-format \
+         unquoted if the file has no escapes, or export it with line breaks written as \\n"
     )]
-    UnfinishedEscape { line: u64 },
+    BadEscape { line: u64, key: String },
 
     #[error(
         "line {line} has its key in quotes; pass --input-format csv to remove them, or if they \
@@ -84,6 +84,9 @@ pub(super) enum Problem {
 
     #[error("line {line} {problem}")]
     Json { line: u64, problem: JsonProblem },
+
+    #[error("line {line} looks like JSON Lines, but the lines above it do not; remove them")]
+    TextAboveJson { line: u64 },
 
     #[error("the file is JSON Lines, which has no separator; leave out --separator")]
     SeparatorForJson,
@@ -143,7 +146,10 @@ pub(super) enum JsonProblem {
     #[error("is not UTF-8, as JSON must be")]
     NotUtf8,
 
-    #[error("is not one line of JSON Lines ({cause:?}); `jq -c` puts each value on one line")]
+    #[error(
+        "is not one line of JSON Lines ({cause:?}); JSON has no NaN, Infinity or comments, and \
+         `jq -c` puts each value on one line"
+    )]
     Invalid { cause: String },
 
     #[error(

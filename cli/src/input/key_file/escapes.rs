@@ -45,7 +45,8 @@ fn is_windows_path(key: &[u8]) -> bool {
     }
 }
 
-/// Replaces `key` with the value of `cell`. `None` if the cell ends in the middle of an escape.
+/// Replaces `key` with the value of `cell`. `None` for an escape that is cut short or that no
+/// database writes, which shows that the file has another format.
 pub(super) fn unescape(cell: &[u8], format: Format, key: &mut Vec<u8>) -> Option<()> {
     key.clear();
     let mut rest = cell;
@@ -66,7 +67,8 @@ pub(super) fn unescape(cell: &[u8], format: Format, key: &mut Vec<u8>) -> Option
                 let (byte, digits) = number(&escape[1..], 16, 2);
                 (byte, 1 + digits)
             }
-            (other, _) => (other, 1),
+            (other, _) if other.is_ascii_punctuation() => (other, 1),
+            _ => return None,
         };
         key.push(byte);
         rest = &escape[length..];

@@ -7,7 +7,7 @@ use csv::ByteRecord;
 use memchr::{memchr, memchr_iter, memchr2};
 
 use super::args::{Args, Format};
-use super::cell::KeyCells;
+use super::cell::{KeyCells, Quoting};
 use super::column::{self, Column};
 use super::error::Problem;
 use super::text::{Text, is_blank, is_line_end, whole_lines, without_bom};
@@ -18,8 +18,7 @@ pub(super) struct Table {
     cells: ByteRecord,
     /// The text of `cells` stays pending until the next row is read. This is its length.
     row_bytes: usize,
-    /// Whether the key cell in `cells` was written in quotes.
-    is_key_quoted: bool,
+    quoting: Quoting,
     header: Option<Vec<u8>>,
     column: Column,
     format: Option<Format>,
@@ -33,7 +32,7 @@ impl Table {
             parser: column.dialect.parser(Feed { text, fed_bytes: 0, problem: None }),
             cells: ByteRecord::new(),
             row_bytes: 0,
-            is_key_quoted: false,
+            quoting: Quoting::NotTheKey,
             header: None,
             keys: KeyCells::new(&column, format, b""),
             column,
@@ -62,7 +61,7 @@ impl Table {
                 });
             }
             let cell = without_bom(&self.cells[self.column.index]);
-            if self.keys.check(cell, self.is_key_quoted, || text.line_at(row.start))? {
+            if self.keys.check(cell, self.quoting, || text.line_at(row.start))? {
                 let key = self.keys.key(without_bom(&self.cells[self.column.index]));
                 return Ok(Some(Entry { key, line: &self.text().pending()[row] }));
             }
@@ -117,40 +116,43 @@ impl Table {
         if row.len() > MAX_LINE_BYTES {
             return Err(Problem::LongRow { line: self.text().line_at(row.start) });
         }
-        let Some(is_key_quoted) = self.check_quotes(&text[row.clone()]) else {
+        let Some(quoting) = self.check_quotes(&text[row.clone()]) else {
             return Err(Problem::StrayQuote { line: self.text().line_at(row.start) });
         };
-        self.is_key_quoted = is_key_quoted;
+        self.quoting = quoting;
         Ok(Some(row))
     }
 
-    /// Whether the key cell is in quotes. `None` for a stray quote that may change the key or
+    /// Which cells are in quotes. `None` for a stray quote that may change the key or
     /// swallow later rows, which the parser would accept.
-    fn check_quotes(&self, row: &[u8]) -> Option<bool> {
+    fn check_quotes(&self, row: &[u8]) -> Option<Quoting> {
         let Column { dialect, index: key_index, .. } = self.column;
         if !dialect.has_quotes || memchr(b'"', row).is_none() {
-            return Some(false);
+            return Some(Quoting::NotTheKey);
         }
         // The parser does not see a quote that follows the byte-order mark of a joined file.
         if key_index == 0 && self.header.is_none() && row.starts_with("\u{feff}\"".as_bytes()) {
             return None;
         }
-        let (mut start, mut is_key_quoted) = (0, false);
+        let (mut start, mut quoted_cells, mut quoting) = (0, 0, Quoting::NotTheKey);
         for (index, cell) in self.cells.iter().enumerate() {
             let mut end = start + cell.len();
             if row.get(start) == Some(&b'"') {
-                is_key_quoted |= index == key_index;
+                quoted_cells += 1;
+                if index == key_index {
+                    quoting = Quoting::TheKey;
+                }
                 end += 2 + cell.iter().filter(|&&byte| byte == b'"').count();
                 let is_closed = row.get(end - 1) == Some(&b'"')
                     && row.get(end).is_none_or(|&byte| byte == dialect.separator);
                 if !is_closed {
                     let is_harmless = index > key_index && memchr2(b'\n', b'\r', row).is_none();
-                    return is_harmless.then_some(is_key_quoted);
+                    return is_harmless.then_some(quoting);
                 }
             }
             start = end + 1;
         }
-        Some(is_key_quoted)
+        Some(if quoted_cells == self.cells.len() { Quoting::EveryCell } else { quoting })
     }
 }
 

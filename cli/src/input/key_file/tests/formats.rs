@@ -44,6 +44,7 @@ fn quotes_and_backslashes_that_could_be_read_two_ways_need_a_format() {
     assert_refused(quoted, &column("2"), &["line 1", "--input-format"]);
     assert_keys(quoted, &with(Format::Csv, Some("2")), &["ann"]);
     assert_keys(quoted, &with(Format::Unquoted, Some("2")), &["\"ann\""]);
+    assert_keys("\"1\"|\"ann\"\n", &column("2"), &["ann"]);
     let escaped = "id\tuser\n1\tcorp\\\\dee\n";
     assert_refused(escaped, &column("user"), &["line 2", "--input-format copy"]);
     assert_keys(escaped, &with(Format::Copy, Some("user")), &["corp\\dee"]);
@@ -54,13 +55,14 @@ fn quotes_and_backslashes_that_could_be_read_two_ways_need_a_format() {
 #[test]
 fn escapes_are_decoded_and_nulls_are_not_keys() {
     let copy = &with(Format::Copy, None);
-    let text = "a\\tb\\nc\\r\n\\N\n\\\\N\n\"x\",y\n\\101\\x42\\xg\\b\\f\\v\n\\.\n";
-    assert_keys(text, copy, &["a\tb\nc\r", "\\N", "\"x\",y", "ABxg\x08\x0c\x0b"]);
+    let text = "a\\tb\\nc\\r\n\\N\n\\\\N\n\"x\",y\n\\101\\x42\\x4g\\b\\f\\v\n\\.\n";
+    assert_keys(text, copy, &["a\tb\nc\r", "\\N", "\"x\",y", "AB\x04g\x08\x0c\x0b"]);
     assert_keys("a\\01\\'\nNULL\n\\N\n", &with(Format::Mysql, None), &["a\x001'", "NULL"]);
     assert_keys("1\t\\N\n2\tbo\n\\.\n", &with(Format::Copy, Some("2")), &["bo"]);
     assert_keys("{\"a\": 1}\n", copy, &["{\"a\": 1}"]);
     assert_refused("1\tann\n", copy, &["2 columns", "--column"]);
-    assert_refused("a\nb\\\nc\n", copy, &["line 2", "half an escape"]);
+    assert_refused("a\nb\\\nc\n", copy, &["line 2", "unfinished escape"]);
+    assert_refused("corp\\dee\n", copy, &["line 1", "unknown", "unquoted"]);
     assert_refused("--\n-- PostgreSQL database dump\n", copy, &["SQL dump"]);
 }
 
@@ -104,5 +106,6 @@ fn a_json_line_without_one_plain_key_is_named() {
     ] {
         assert_refused(format!("{{\"k\":0}}\n{line}\n"), &column("k"), &["line 2 ", part]);
     }
+    assert_refused("# Users\n{\"k\":1}\n", &column("k"), &["line 2", "lines above"]);
     assert_refused("{\"k\":1}", &Args { separator: Some(b','), ..column("k") }, &["--separator"]);
 }
