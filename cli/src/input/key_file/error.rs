@@ -94,7 +94,10 @@ pub(super) enum Problem {
     #[error("both {first:?} and {second:?} could separate the columns; choose with --separator")]
     TwoSeparators { first: char, second: char },
 
-    #[error("the table has {width} columns; choose one with --column NAME or --column N")]
+    #[error(
+        "the table seems to have {width} columns; choose one with --column NAME or --column N, \
+         and give --separator too if the keys hold the character that seems to separate them"
+    )]
     ColumnNeeded { width: usize },
 
     #[error("there is no column {column}: the table has {width}, and none has that name")]
