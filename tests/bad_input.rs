@@ -2,7 +2,7 @@
 
 use std::net::Shutdown;
 
-use maybed_protocol::{Decoder, Error, ErrorCode, Form, Reply};
+use maybed_protocol::{Decoder, Error, ErrorCode, Reply, ReplyFormat};
 
 use crate::harness::{Connection, Server, assert_mentions, keys, wait_until};
 
@@ -201,14 +201,14 @@ fn the_buffers_of_a_large_request_are_given_back_though_small_ones_follow() {
 fn a_transaction_that_waits_for_the_disk_keeps_none_of_its_commands() {
     let exec_after = |echoes: usize| {
         let mut decoder = Decoder::new(1, 1 << 20);
-        let mut form = |command: &[u8]| decoder.decode(command).unwrap().unwrap().form;
-        form(b"*1\r\n$5\r\nMULTI\r\n");
-        (0..echoes).for_each(|_| drop(form(b"*2\r\n$4\r\nECHO\r\n$1\r\na\r\n")));
-        form(b"*1\r\n$4\r\nEXEC\r\n")
+        let mut format = |command: &[u8]| decoder.decode(command).unwrap().unwrap().format;
+        format(b"*1\r\n$5\r\nMULTI\r\n");
+        (0..echoes).for_each(|_| drop(format(b"*2\r\n$4\r\nECHO\r\n$1\r\na\r\n")));
+        format(b"*1\r\n$4\r\nEXEC\r\n")
     };
-    let worded = |form: &Form| {
+    let worded = |format: &ReplyFormat| {
         let mut out = Vec::new();
-        form.render(&Reply::Error(Error::new(ErrorCode::OutcomeUnknown, "unknown")), &mut out);
+        format.render(&Reply::Error(Error::new(ErrorCode::OutcomeUnknown, "unknown")), &mut out);
         out
     };
     let kept = exec_after(100).for_errors();

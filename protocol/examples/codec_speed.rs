@@ -41,13 +41,13 @@ fn best_ns_a_key(greeting: &[u8], input: &[u8]) -> f64 {
         while let Ok(Some(frame)) = &decoder.decode(black_box(rest)) {
             let key_count = match &frame.request {
                 Request::Keys(request) => request.keys.len(),
-                _ => frame.form.commands(),
+                _ => frame.format.commands(),
             };
             if let Reply::Answers(reply) = &mut reply {
                 reply.values.clear();
                 reply.values.extend(unused.split_off(..key_count).unwrap_or_default());
             }
-            black_box(frame).form.render(&reply, &mut out);
+            black_box(frame).format.render(&reply, &mut out);
             rest = &rest[frame.consumed..];
         }
         assert!(unused.is_empty());

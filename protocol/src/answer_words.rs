@@ -134,7 +134,7 @@ impl Answers {
         // A fold has no early exit, so it is vectorised.
         let refused =
             self.values.iter().fold(false, |any, &value| any | (value == Answer::Refused));
-        self.refusal.clone().or_else(|| refused.then(Error::unfit_reply))
+        self.refusal.clone().or_else(|| refused.then(Error::mismatched_reply))
     }
 }
 
@@ -146,7 +146,7 @@ impl Reply {
             Self::Error(error) | Self::Answers(Answers { refusal: Some(error), .. }) => {
                 error.clone()
             }
-            _ => Error::unfit_reply(),
+            _ => Error::mismatched_reply(),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Turns a connection's bytes into requests, in whichever protocol its first byte picks.
 
-use crate::{Error, Form, MAX_COALESCED_COMMANDS, Request, Span, binary, resp, text};
+use crate::reply_format::Protocol;
+use crate::{Decoded, Error, Fatal, MAX_COALESCED_COMMANDS, ReplyFormat, Span, binary, resp, text};
 
 /// What a key's answer takes, as a value and in the reply.
 const ANSWER_BYTES: usize = 5;
@@ -16,23 +17,8 @@ pub struct Decoder {
     starts_unauthenticated: bool,
 }
 
-/// One decoded request.
-#[derive(Debug)]
-pub struct Frame<'a> {
-    /// How many bytes of the input it took.
-    pub consumed: usize,
-    /// What to do.
-    pub request: Request<'a>,
-    /// How to word the reply.
-    pub form: Form,
-}
-
-/// The end of a connection.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Fatal {
-    /// What to send, after the replies to earlier requests, before closing it. May be empty.
-    pub farewell: Vec<u8>,
-}
+/// One decoded request, in any protocol.
+pub type Frame<'a> = Decoded<'a, ReplyFormat>;
 
 #[derive(Debug)]
 enum Codec {
@@ -54,16 +40,16 @@ impl Decoder {
         }
     }
 
-    /// Says, before the first request, that the server refuses all but [`Request::Auth`] for now.
+    /// Says, before the first request, that the server refuses all but `auth` for now.
     /// A refused command must not open a transaction or change the protocol's version.
-    pub fn await_auth(&mut self) {
+    pub fn require_auth(&mut self) {
         self.starts_unauthenticated = true;
     }
 
-    /// Says what became of the [`Request::Auth`] just decoded.
-    pub fn settle_auth(&mut self, accepted: bool) {
+    /// Says what became of the [`Request::Auth`](crate::Request::Auth) just decoded.
+    pub fn finish_auth(&mut self, accepted: bool) {
         if let Some(Codec::Resp(codec)) = &mut self.codec {
-            codec.settle_auth(accepted);
+            codec.finish_auth(accepted);
         }
     }
 
@@ -86,11 +72,18 @@ impl Decoder {
         match self.codec.get_or_insert_with(|| {
             Codec::pick(first_byte, self.connection_id, self.starts_unauthenticated)
         }) {
-            Codec::Text(codec) => codec.decode(within(limit), &mut self.spans, limit),
-            Codec::Binary(codec) => codec.decode(within(limit), &mut self.spans, limit),
+            Codec::Text(codec) => codec.decode(within(limit), &mut self.spans, limit, |style| {
+                ReplyFormat(Protocol::Text(style))
+            }),
+            Codec::Binary(codec) => codec.decode(within(limit), &mut self.spans, limit, |format| {
+                ReplyFormat(Protocol::Binary(format))
+            }),
             Codec::Resp(codec) => {
-                let limit = limit.saturating_add(resp::allowance(input)).min(u32::MAX as usize);
-                codec.decode(within(limit), &mut self.spans, limit)
+                let limit =
+                    limit.saturating_add(resp::extra_limit_bytes(input)).min(u32::MAX as usize);
+                codec.decode(within(limit), &mut self.spans, limit, |version, format| {
+                    ReplyFormat(Protocol::Resp(version, format))
+                })
             }
         }
     }

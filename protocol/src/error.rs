@@ -27,8 +27,8 @@ impl Error {
         Self::new(ErrorCode::TooLarge, message)
     }
 
-    /// Stands in for a reply that does not fit its request, so that the caller still gets one.
-    pub(crate) fn unfit_reply() -> Self {
+    /// Replaces a reply that does not fit its request, so that the caller still gets one.
+    pub(crate) fn mismatched_reply() -> Self {
         Self::new(ErrorCode::Internal, "The server's reply does not fit the request")
     }
 

@@ -6,22 +6,23 @@ pub mod binary;
 mod command;
 mod decoder;
 mod error;
-mod form;
+mod frame;
 mod glob;
 mod info_fields;
-mod keys;
+mod multi_filter;
 mod name;
 mod reply;
+mod reply_format;
 mod request;
 mod request_names;
 mod resp;
-mod spread;
+mod same_length;
 mod text;
 mod which;
 
-pub use decoder::{Decoder, Fatal, Frame};
+pub use decoder::{Decoder, Frame};
 pub use error::{Error, ErrorCode};
-pub use form::Form;
+pub use frame::{Decoded, Fatal};
 pub use glob::glob_matches;
 pub use maybed_types::{
     Counters, ExpiryConditions, Family, Hash, Keys, Kind, Layout, MAX_NAME_BYTES, MAX_PIECE_BYTES,
@@ -29,8 +30,9 @@ pub use maybed_types::{
     parse_duration,
 };
 pub use reply::{Answer, Answers, FilterInfo, ListRow, Reply, Ttl};
+pub use reply_format::ReplyFormat;
 pub use request::{
-    AfterRefusal, Expiry, IfMissing, KeyOp, KeyRequest, Request, Scan, Secret, WholeRequest,
+    AfterRefusal, Expiry, FilterOp, IfMissing, KeyOp, KeyRequest, Request, Scan, Secret,
 };
 pub use which::{MAX_WHICH_ANSWERS, MAX_WHICH_KEYS, WhichRow};
 

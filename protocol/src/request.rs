@@ -64,14 +64,14 @@ pub enum Request<'a> {
     /// Empties a filter and keeps its settings.
     Reset { name: &'a [u8] },
     /// Merges, shrinks, compares, exports or imports.
-    Whole(WholeRequest<'a>),
+    FilterOp(FilterOp<'a>),
     /// Answers the server's counters.
     Stats,
-    /// Gives a password. The server tells the decoder the outcome with `Decoder::settle_auth`.
+    /// Gives a password. The server tells the decoder the outcome with `Decoder::finish_auth`.
     Auth { user: Option<&'a [u8]>, password: Secret<'a> },
     /// Runs the requests in isolation and logs them as one. Answers `Reply::Many`.
     Transaction(Vec<Request<'a>>),
-    /// Has no effect and answers `Reply::Done`; its form holds the words that the caller sees.
+    /// Has no effect and answers `Reply::Done`; its format holds the reply that the caller sees.
     /// `ping`, `help` and `HELLO` are such requests.
     Nothing,
 }
@@ -118,10 +118,10 @@ impl<'a> KeyRequest<'a> {
     }
 }
 
-/// Work on filters as wholes.
+/// An operation on entire filters.
 #[derive(Clone, Debug, PartialEq)]
 #[expect(missing_docs, reason = "each variant describes its fields")]
-pub enum WholeRequest<'a> {
+pub enum FilterOp<'a> {
     /// Makes `destination` the union of itself, if it exists, and the sources.
     Merge { destination: &'a [u8], sources: Keys<'a>, prob: Option<f64> },
     /// Folds a Bloom filter as far as its prob, or the given one, allows.

@@ -1,6 +1,6 @@
 //! The filters that a request names.
 
-use crate::{Request, WholeRequest};
+use crate::{FilterOp, Request};
 
 impl<'a> Request<'a> {
     /// Calls `found` with each name that a transaction must lock for this request.
@@ -20,7 +20,7 @@ impl<'a> Request<'a> {
             | Self::Ready { name }
             | Self::Unready { name }
             | Self::Promote { next: name, .. }
-            | Self::Whole(WholeRequest::Layers { name })
+            | Self::FilterOp(FilterOp::Layers { name })
             | Self::Reset { name } => found(name),
             Self::Rename { from: first, to: second, .. }
             | Self::Rebuild { live: first, next: second, .. } => {
@@ -39,7 +39,7 @@ impl<'a> Request<'a> {
             | Self::FlushLater
             | Self::AcceptLoss
             | Self::Stats
-            | Self::Whole(_)
+            | Self::FilterOp(_)
             | Self::Auth { .. }
             | Self::Transaction(_)
             | Self::Nothing => {}

@@ -1,19 +1,20 @@
 //! The server's side: frames into requests.
 
-use super::{COMMAND_OPCODE, GREETING, LENGTH_BYTES, VERSION, greet, key_op, length_at, render};
-use crate::command::{self, NameRule, Parsed, Shape};
-use crate::form::Wire;
-use crate::keys::extend_alike;
-use crate::spread::{self, Check};
+use super::{
+    COMMAND_OPCODE, Format, GREETING, LENGTH_BYTES, VERSION, greet, key_op, length_at, render,
+};
+use crate::command::{self, NameRule, Parsed, ReplyStyle};
+use crate::multi_filter::{self, SingleCheck};
+use crate::same_length::extend_same_length;
 use crate::{
-    Error, ErrorCode, Fatal, Form, Frame, KeyOp, Keys, MAX_COALESCED_COMMANDS, MAX_NAME_BYTES,
-    Reply, Request, Span,
+    Decoded, Error, ErrorCode, Fatal, KeyOp, Keys, MAX_COALESCED_COMMANDS, MAX_NAME_BYTES, Reply,
+    Request, Span,
 };
 
 /// A frame's length and opcode.
 const HEADER_BYTES: usize = LENGTH_BYTES + 1;
 /// Less of a frame than this is not worth searching for keys of one length.
-const MIN_SKIM_BYTES: usize = 128;
+const MIN_UNIFORM_BYTES: usize = 128;
 
 /// How far into a frame decoding has come.
 #[derive(Debug, Default)]
@@ -26,12 +27,14 @@ pub(crate) struct Decoder {
 impl Decoder {
     /// `input` holds at most `limit` bytes.
     #[inline]
-    pub(crate) fn decode<'a>(
+    pub(crate) fn decode<'a, F>(
         &mut self,
         input: &'a [u8],
         spans: &'a mut Vec<Span>,
         limit: usize,
-    ) -> Result<Option<Frame<'a>>, Fatal> {
+        wrap: impl Fn(Format) -> F,
+    ) -> Result<Option<Decoded<'a, F>>, Fatal> {
+        let as_reply = |style| wrap(Format::Reply(style));
         let consumed = match self.split(input, spans, limit) {
             Ok(Some(consumed)) => consumed,
             Ok(None) if input.len() < limit => return Ok(None),
@@ -40,8 +43,8 @@ impl Decoder {
         };
         if !self.greeted {
             self.greeted = true;
-            let form = Form(Wire::BinaryGreeting { max_request_bytes: limit });
-            return Ok(Some(Frame { consumed, request: Request::Nothing, form }));
+            let format = wrap(Format::Greeting { max_request_bytes: limit });
+            return Ok(Some(Decoded { consumed, request: Request::Nothing, format }));
         }
         let opcode = input[LENGTH_BYTES];
         if let Some(op) = key_op(opcode).filter(|&op| op != KeyOp::Count)
@@ -50,20 +53,19 @@ impl Decoder {
         {
             let consumed =
                 split_run(input, &input[LENGTH_BYTES..name.end as usize], consumed, spans);
-            let check_at = |start| lone_check(input, start, opcode);
-            if let Some(end) = spread::gather(op, input, (spans, 0), consumed, check_at) {
-                return Ok(Some(command::spread_frame(Keys::new(input, spans), end, Wire::Binary)));
+            let check_at = |start| single_check(input, start, opcode);
+            if let Some(end) = multi_filter::gather(op, input, (spans, 0), consumed, check_at) {
+                return Ok(Some(command::multi_filter_frame(
+                    Keys::new(input, spans),
+                    end,
+                    as_reply,
+                )));
             }
-            return Ok(Some(command::run_frame(
-                op,
-                Keys::new(input, spans),
-                consumed,
-                Wire::Binary,
-            )));
+            return Ok(Some(command::run_frame(op, Keys::new(input, spans), consumed, as_reply)));
         }
-        let (request, shape) =
+        let (request, style) =
             parse(opcode, Keys::new(input, spans)).unwrap_or_else(command::refuse);
-        Ok(Some(Frame { consumed, request, form: Form(Wire::Binary(shape)) }))
+        Ok(Some(Decoded { consumed, request, format: as_reply(style) }))
     }
 
     pub(crate) fn is_within_request(&self) -> bool {
@@ -71,12 +73,12 @@ impl Decoder {
     }
 
     pub(crate) fn fatal(&self, error: &Error, limit: usize) -> Fatal {
-        let mut farewell = Vec::new();
+        let mut last_reply = Vec::new();
         if !self.greeted {
-            greet(limit, &mut farewell);
+            greet(limit, &mut last_reply);
         }
-        render(&Shape::Whole, &Reply::Error(error.clone()), &mut farewell);
-        Fatal { farewell }
+        render(&ReplyStyle::Full, &Reply::Error(error.clone()), &mut last_reply);
+        Fatal { last_reply }
     }
 
     /// Marks the strings whose lengths have arrived. Returns the length of the frame, or of the
@@ -101,18 +103,18 @@ impl Decoder {
         }
         let frame = &input[..frame_bytes.min(input.len())];
         let mut next = self.next_string.max(HEADER_BYTES);
-        let mut may_skim = frame.len().saturating_sub(next) > MIN_SKIM_BYTES;
+        let mut may_be_uniform = frame.len().saturating_sub(next) > MIN_UNIFORM_BYTES;
         while let Some(length) = length_at(frame, next) {
             let start = next + LENGTH_BYTES;
             if length > frame_bytes - start {
-                return Err(misfit());
+                return Err(bad_frame_length());
             }
             next = start + length;
             spans.push(Span::new(start, next));
-            if may_skim && spans.len() > 1 {
-                may_skim = false;
-                next +=
-                    extend_alike(frame, LENGTH_BYTES, usize::MAX, spans) * (LENGTH_BYTES + length);
+            if may_be_uniform && spans.len() > 1 {
+                may_be_uniform = false;
+                next += extend_same_length(frame, LENGTH_BYTES, usize::MAX, spans)
+                    * (LENGTH_BYTES + length);
             }
         }
         if frame.len() < frame_bytes {
@@ -120,7 +122,7 @@ impl Decoder {
             return Ok(None);
         }
         self.next_string = 0;
-        if next == frame_bytes { Ok(Some(frame_bytes)) } else { Err(misfit()) }
+        if next == frame_bytes { Ok(Some(frame_bytes)) } else { Err(bad_frame_length()) }
     }
 }
 
@@ -148,7 +150,7 @@ fn parse(opcode: u8, strings: Keys<'_>) -> Result<Parsed<'_>, Error> {
 #[inline]
 fn split_run(input: &[u8], head: &[u8], mut next: usize, spans: &mut Vec<Span>) -> usize {
     for _ in 1..MAX_COALESCED_COMMANDS {
-        let Some(key) = lone_key(input, next, head) else { break };
+        let Some(key) = single_key(input, next, head) else { break };
         spans.push(key);
         next = key.end as usize;
     }
@@ -156,7 +158,7 @@ fn split_run(input: &[u8], head: &[u8], mut next: usize, spans: &mut Vec<Span>) 
 }
 
 #[inline]
-fn lone_key(input: &[u8], offset: usize, head: &[u8]) -> Option<Span> {
+fn single_key(input: &[u8], offset: usize, head: &[u8]) -> Option<Span> {
     let body_start = offset + LENGTH_BYTES;
     let body = input.get(body_start..)?.get(..length_at(input, offset)?)?;
     let (length, key) = body.strip_prefix(head)?.split_first_chunk()?;
@@ -166,15 +168,15 @@ fn lone_key(input: &[u8], offset: usize, head: &[u8]) -> Option<Span> {
 
 /// The frame at `start`, if it holds just `opcode`, a name and one key.
 #[inline]
-fn lone_check(input: &[u8], start: usize, opcode: u8) -> Option<Check> {
+fn single_check(input: &[u8], start: usize, opcode: u8) -> Option<SingleCheck> {
     let name_start = start + HEADER_BYTES + LENGTH_BYTES;
     let name_end = name_start.checked_add(length_at(input, start + HEADER_BYTES)?)?;
     let head = input.get(start + LENGTH_BYTES..name_end).filter(|head| head[0] == opcode)?;
-    let key = lone_key(input, start, head)?;
-    Some(Check { name: Span::new(name_start, name_end), key, end: key.end as usize })
+    let key = single_key(input, start, head)?;
+    Some(SingleCheck { name: Span::new(name_start, name_end), key, end: key.end as usize })
 }
 
 #[cold]
-fn misfit() -> Error {
+fn bad_frame_length() -> Error {
     Error::new(ErrorCode::Malformed, "A frame must be an opcode and strings that fill it exactly")
 }

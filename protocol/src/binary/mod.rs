@@ -7,7 +7,7 @@ mod render;
 
 pub use self::client::{ClientCodec, CodecError, CommandCall, KeyCall};
 pub(crate) use self::decode::Decoder;
-pub(crate) use self::render::{greet, render};
+pub(crate) use self::render::{Format, greet, render};
 use crate::KeyOp;
 
 /// The first byte that either side sends. No UTF-8 text starts with it.

@@ -2,13 +2,20 @@
 
 use super::{GREETING, LENGTH_BYTES, tag};
 use crate::answer_words::{AnswerWords, yes_bits};
-use crate::command::Shape;
+use crate::command::ReplyStyle;
 use crate::{Answer, Answers, Error, ErrorCode, Reply};
 
-static LONE_ANSWERS: AnswerWords = AnswerWords::new(
+static SINGLE_ANSWERS: AnswerWords = AnswerWords::new(
     &[6, 0, 0, 0, tag::ANSWERS, 1, 0, 0, 0, 0],
     &[6, 0, 0, 0, tag::ANSWERS, 1, 0, 0, 0, 1],
 );
+
+/// What a request of this protocol is answered with.
+#[derive(Clone, Debug)]
+pub(crate) enum Format {
+    Greeting { max_request_bytes: usize },
+    Reply(ReplyStyle),
+}
 
 pub(crate) fn greet(max_request_bytes: usize, out: &mut Vec<u8>) {
     out.extend_from_slice(&GREETING);
@@ -16,16 +23,16 @@ pub(crate) fn greet(max_request_bytes: usize, out: &mut Vec<u8>) {
 }
 
 #[inline]
-pub(crate) fn render(shape: &Shape, reply: &Reply, out: &mut Vec<u8>) {
-    match shape {
-        Shape::Each(commands) => LONE_ANSWERS.write_each(
+pub(crate) fn render(style: &ReplyStyle, reply: &Reply, out: &mut Vec<u8>) {
+    match style {
+        ReplyStyle::Each(commands) => SINGLE_ANSWERS.write_each(
             *commands,
             reply,
             out,
             |error, out| write_frame(out, |out| write_refused(&[], error, out)),
             |error, out| write_frame(out, |out| write_error(tag::ERROR, error, out)),
         ),
-        _ => write_frame(out, |out| write_body(shape.shown(reply), out)),
+        _ => write_frame(out, |out| write_body(style.shown(reply), out)),
     }
 }
 

@@ -107,7 +107,7 @@ pub(super) fn surplus() -> Error {
     Error::bad_arguments(SURPLUS)
 }
 
-/// Whether bloomd has these very words for a bad argument.
-pub(crate) fn is_bloomd_complaint(message: &str) -> bool {
+/// Whether bloomd has this exact message for a bad argument.
+pub(crate) fn is_bloomd_message(message: &str) -> bool {
     [NO_NAME, NO_NAME_AND_KEY, BAD_NAME, SURPLUS].contains(&message)
 }

@@ -2,16 +2,15 @@
 //! after RESP's `MAYBED`, or in a binary command frame. A new command is a row in [`table`].
 
 mod arguments;
+mod filter_ops;
 mod table;
 mod which;
-mod whole;
 
 use self::arguments::Arguments;
-pub(crate) use self::arguments::{NameRule, is_bloomd_complaint};
-use crate::form::Wire;
+pub(crate) use self::arguments::{NameRule, is_bloomd_message};
 use crate::name::{excerpt, is_word};
 use crate::{
-    AfterRefusal, Error, ErrorCode, Form, Frame, IfMissing, KeyOp, KeyRequest, Keys, Reply, Request,
+    AfterRefusal, Decoded, Error, ErrorCode, IfMissing, KeyOp, KeyRequest, Keys, Reply, Request,
 };
 
 /// One row of the table.
@@ -35,32 +34,32 @@ pub(crate) enum Grammar {
 }
 
 /// What to do, and what the caller is to see of the outcome.
-pub(crate) type Parsed<'a> = (Request<'a>, Shape);
+pub(crate) type Parsed<'a> = (Request<'a>, ReplyStyle);
 
-/// What the caller sees of a reply.
+/// How much of a reply the caller sees.
 #[derive(Clone, Debug)]
-pub(crate) enum Shape {
+pub(crate) enum ReplyStyle {
     /// The reply as it is.
-    Whole,
+    Full,
     /// A reply of its own for each of this many single-key commands.
     Each(usize),
     /// Only that it worked.
     Done,
     /// The codec's own reply.
-    Canned(Box<Reply>),
+    Fixed(Box<Reply>),
     /// That it worked; then the connection ends.
     Quit,
 }
 
-impl Shape {
+impl ReplyStyle {
     /// The reply to show. An error is always shown, but quitting cannot fail.
     #[inline]
     pub(crate) fn shown<'r>(&'r self, reply: &'r Reply) -> &'r Reply {
         match (self, reply) {
             (Self::Quit, _) => &Reply::Done,
-            (_, Reply::Error(_)) | (Self::Whole | Self::Each(_), _) => reply,
+            (_, Reply::Error(_)) | (Self::Full | Self::Each(_), _) => reply,
             (Self::Done, _) => &Reply::Done,
-            (Self::Canned(canned), _) => canned,
+            (Self::Fixed(fixed_reply), _) => fixed_reply,
         }
     }
 }
@@ -89,13 +88,13 @@ pub(crate) fn parse(words: Keys<'_>, rule: NameRule) -> Parsed<'_> {
 /// A request that only answers with `error`.
 #[cold]
 pub(crate) fn refuse<'a>(error: Error) -> Parsed<'a> {
-    canned(Reply::Error(error))
+    fixed_reply(Reply::Error(error))
 }
 
 /// Reads a name and the keys of one command.
 pub(crate) fn parse_keys(op: KeyOp, words: Keys<'_>) -> Result<Parsed<'_>, Error> {
     let (name, keys) = arguments::name_and_keys(words)?;
-    Ok((key_request(op, name, keys, AfterRefusal::Stop), Shape::Whole))
+    Ok((key_request(op, name, keys, AfterRefusal::Stop), ReplyStyle::Full))
 }
 
 /// The frame for a run of single-key commands; `words` is a valid name and then their keys.
@@ -103,21 +102,25 @@ pub(crate) fn parse_keys(op: KeyOp, words: Keys<'_>) -> Result<Parsed<'_>, Error
 /// The codecs return it directly: moving a frame from one `Result` to another stalls the processor
 /// for as long as decoding a command takes.
 #[inline(always)]
-pub(crate) fn run_frame(
+pub(crate) fn run_frame<F>(
     op: KeyOp,
     words: Keys<'_>,
     consumed: usize,
-    wire: fn(Shape) -> Wire,
-) -> Frame<'_> {
+    wrap: impl Fn(ReplyStyle) -> F,
+) -> Decoded<'_, F> {
     let (name, keys) = (words.get(0).unwrap_or_default(), words.slice(1..words.len()));
     let request = key_request(op, name, keys, AfterRefusal::Continue);
-    Frame { consumed, request, form: Form(wire(Shape::Each(keys.len()))) }
+    Decoded { consumed, request, format: wrap(ReplyStyle::Each(keys.len())) }
 }
 
 /// The frame for single-key checks on different filters.
-pub(crate) fn spread_frame(pairs: Keys<'_>, consumed: usize, wire: fn(Shape) -> Wire) -> Frame<'_> {
-    let (request, commands) = crate::spread::request(pairs, IfMissing::Fail);
-    Frame { consumed, request, form: Form(wire(Shape::Each(commands))) }
+pub(crate) fn multi_filter_frame<F>(
+    pairs: Keys<'_>,
+    consumed: usize,
+    wrap: impl Fn(ReplyStyle) -> F,
+) -> Decoded<'_, F> {
+    let (request, commands) = crate::multi_filter::request(pairs, IfMissing::Fail);
+    Decoded { consumed, request, format: wrap(ReplyStyle::Each(commands)) }
 }
 
 #[inline(always)]
@@ -136,7 +139,7 @@ impl Command {
         let words = words.slice(1..words.len());
         match self.grammar {
             Grammar::Key(_) if words.len() > 2 => Err(arguments::surplus()),
-            Grammar::Key(op) => Ok((parse_keys(op, words)?.0, Shape::Each(1))),
+            Grammar::Key(op) => Ok((parse_keys(op, words)?.0, ReplyStyle::Each(1))),
             Grammar::Keys(op) => parse_keys(op, words),
             Grammar::Words(parse) => {
                 let mut arguments = Arguments::new(words, rule);
@@ -147,6 +150,6 @@ impl Command {
     }
 }
 
-fn canned<'a>(reply: Reply) -> Parsed<'a> {
-    (Request::Nothing, Shape::Canned(Box::new(reply)))
+fn fixed_reply<'a>(reply: Reply) -> Parsed<'a> {
+    (Request::Nothing, ReplyStyle::Fixed(Box::new(reply)))
 }

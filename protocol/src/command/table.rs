@@ -1,6 +1,8 @@
 //! Every command: its names, its help and how its words become a request.
 
-use super::{Arguments, Command, Grammar, Parsed, Shape, canned, require};
+use std::sync::LazyLock;
+
+use super::{Arguments, Command, Grammar, Parsed, ReplyStyle, fixed_reply, require};
 use crate::{Error, Expiry, ExpiryConditions, KeyOp, Reply, Request, Secret};
 
 /// Searched in order, so the key commands come first. The first line of a help is its summary.
@@ -64,7 +66,7 @@ pub(super) static COMMANDS: &[Command] = &[
             ttl=DURATION: drop it after this long\n\
             loading=0|1: 1 answers Yes to every check until the command ready\n\
             layout=lines|standard|partitioned: where a Bloom filter puts a key's bits\n\
-            bits=N hashes=N: the exact shape of a fixed Bloom filter\n\
+            bits=N hashes=N: the exact style of a fixed Bloom filter\n\
             scheme=variable|plain|bh: the counters of a counting filter\n\
             window=DURATION: how long a window filter remembers a key",
         grammar: Grammar::Words(|words| {
@@ -165,7 +167,7 @@ pub(super) static COMMANDS: &[Command] = &[
         usage: "NAME",
         help: "Cancels a filter's expiry.",
         grammar: Grammar::Words(|words| {
-            Ok((Request::Persist { name: words.name()? }, Shape::Done))
+            Ok((Request::Persist { name: words.name()? }, ReplyStyle::Done))
         }),
     },
     Command {
@@ -215,35 +217,35 @@ pub(super) static COMMANDS: &[Command] = &[
         alias: None,
         usage: "DEST SRC... [prob=P]",
         help: "Makes DEST the union of itself, if it exists, and the sources.",
-        grammar: Grammar::Words(super::whole::merge),
+        grammar: Grammar::Words(super::filter_ops::merge),
     },
     Command {
         name: "shrink",
         alias: None,
         usage: "NAME [prob=P]",
         help: "Folds a Bloom filter in half for as long as it stays within prob.",
-        grammar: Grammar::Words(super::whole::shrink),
+        grammar: Grammar::Words(super::filter_ops::shrink),
     },
     Command {
         name: "compare",
         alias: None,
         usage: "A B",
         help: "Estimates two Bloom filters' sizes and overlap from their bits.",
-        grammar: Grammar::Words(super::whole::compare),
+        grammar: Grammar::Words(super::filter_ops::compare),
     },
     Command {
         name: "export",
         alias: None,
         usage: "NAME",
         help: "Begins sending a filter's file, for maybed export.",
-        grammar: Grammar::Words(super::whole::export),
+        grammar: Grammar::Words(super::filter_ops::export),
     },
     Command {
         name: "export-read",
         alias: None,
         usage: "TRANSFER OFFSET",
         help: "Answers a piece of that file, in the binary protocol or RESP.",
-        grammar: Grammar::Words(super::whole::export_read),
+        grammar: Grammar::Words(super::filter_ops::export_read),
     },
     Command {
         name: "import",
@@ -251,14 +253,14 @@ pub(super) static COMMANDS: &[Command] = &[
         usage: "NAME BYTES [OPTION=VALUE...]",
         help: "Begins taking a filter's file, for maybed import.\n\
             The options are replace=1, and sync, in_memory, ttl and loading as in create.",
-        grammar: Grammar::Words(super::whole::import),
+        grammar: Grammar::Words(super::filter_ops::import),
     },
     Command {
         name: "import-write",
         alias: None,
         usage: "TRANSFER OFFSET PIECE",
         help: "Takes a piece of that file, in the binary protocol or RESP.",
-        grammar: Grammar::Words(super::whole::import_write),
+        grammar: Grammar::Words(super::filter_ops::import_write),
     },
     Command {
         name: "accept-loss",
@@ -286,14 +288,14 @@ pub(super) static COMMANDS: &[Command] = &[
         alias: None,
         usage: "",
         help: "Answers Pong.",
-        grammar: Grammar::Words(|_| say("Pong")),
+        grammar: Grammar::Words(|_| text_reply("Pong")),
     },
     Command {
         name: "version",
         alias: None,
         usage: "",
         help: "Shows the server's version.",
-        grammar: Grammar::Words(|_| say(concat!("maybed ", env!("CARGO_PKG_VERSION")))),
+        grammar: Grammar::Words(|_| text_reply(concat!("maybed ", env!("CARGO_PKG_VERSION")))),
     },
     Command {
         name: "help",
@@ -307,22 +309,25 @@ pub(super) static COMMANDS: &[Command] = &[
         alias: None,
         usage: "",
         help: "Ends the connection.",
-        grammar: Grammar::Words(|_| Ok((Request::Nothing, Shape::Quit))),
+        grammar: Grammar::Words(|_| Ok((Request::Nothing, ReplyStyle::Quit))),
     },
 ];
 
 fn whole(request: Request<'_>) -> Result<Parsed<'_>, Error> {
-    Ok((request, Shape::Whole))
+    Ok((request, ReplyStyle::Full))
 }
 
-fn say<'a>(text: impl Into<String>) -> Result<Parsed<'a>, Error> {
-    Ok(canned(Reply::Text(text.into())))
+fn text_reply<'a>(text: impl Into<String>) -> Result<Parsed<'a>, Error> {
+    Ok(fixed_reply(Reply::Text(text.into())))
 }
 
 fn expire<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
     let name = words.name()?;
     let expiry = Expiry::InMs(words.duration()?.as_millis().try_into().unwrap_or(i64::MAX));
-    Ok((Request::Expire { name, expiry, conditions: ExpiryConditions::default() }, Shape::Done))
+    Ok((
+        Request::Expire { name, expiry, conditions: ExpiryConditions::default() },
+        ReplyStyle::Done,
+    ))
 }
 
 fn auth<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
@@ -333,12 +338,15 @@ fn auth<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
 fn help<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
     if let Some(word) = words.next() {
         let command = require(word)?;
-        return say(format!("{}\n{}", synopsis(command), command.help));
+        return text_reply(format!("{}\n{}", synopsis(command), command.help));
     }
-    let lines = COMMANDS.iter().map(|command| {
-        format!("{:<36} {}", synopsis(command), command.help.lines().next().unwrap_or_default())
+    static SUMMARY: LazyLock<String> = LazyLock::new(|| {
+        let lines = COMMANDS.iter().map(|command| {
+            format!("{:<36} {}", synopsis(command), command.help.lines().next().unwrap_or_default())
+        });
+        lines.collect::<Vec<_>>().join("\n")
     });
-    say(lines.collect::<Vec<_>>().join("\n"))
+    text_reply(SUMMARY.clone())
 }
 
 fn synopsis(command: &Command) -> String {

@@ -1,8 +1,8 @@
 //! The `BF.*` commands. Their errors are RedisBloom's, which callers match on.
 
-use super::call::{Call, Complaint, Outcome, UNKNOWN_ARGUMENT};
-use super::key_command::{KeyCommand, MAX_CAPACITY, MAX_EXPANSION, create, described};
-use super::wording::KeyStyle;
+use super::call::{Call, CommandError, Outcome, UNKNOWN_ARGUMENT};
+use super::format::KeyStyle;
+use super::key_command::{KeyCommand, MAX_CAPACITY, MAX_EXPANSION, create, info_format};
 use super::writer::{Version, Writer};
 use crate::{Family, FilterInfo, KeyOp, Options, Request, State};
 
@@ -69,7 +69,7 @@ pub(super) fn info<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     let asked = call
         .keyword()
         .map(|keyword| INFO_FIELDS.iter().position(|(field, _)| *field == keyword.get()));
-    let wording = described(Family::Bloom, move |info, out| match asked {
+    let format = info_format(Family::Bloom, move |info, out| match asked {
         None => {
             out.map(INFO_FIELDS.len());
             (0..INFO_FIELDS.len()).for_each(|field| write_field(info, field, true, out));
@@ -82,17 +82,17 @@ pub(super) fn info<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
             out.map(1);
             write_field(info, field, true, out);
         }
-        Some(None) => out.complaint("Invalid information value"),
+        Some(None) => out.error_line("Invalid information value"),
     });
-    Ok((Request::Info { name }, wording))
+    Ok((Request::Info { name }, format))
 }
 
 pub(super) fn card<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
-    let wording = described(Family::Bloom, |info, out| match info.state {
-        State::Damaged => out.complaint("ERR the filter is damaged, so its size is not known"),
+    let format = info_format(Family::Bloom, |info, out| match info.state {
+        State::Damaged => out.error_line("ERR the filter is damaged, so its size is not known"),
         _ => out.integer(info.size),
     });
-    Ok((Request::Info { name: call.name()? }, wording.if_missing(|out| out.integer(0))))
+    Ok((Request::Info { name: call.name()? }, format.if_missing(|out| out.integer(0))))
 }
 
 fn write_field(info: &FilterInfo, field: usize, labelled: bool, out: &mut Writer) {
@@ -117,7 +117,7 @@ fn error_rate(
     call: &mut Call,
     if_not: &'static str,
     if_outside: &'static str,
-) -> Result<f64, Complaint> {
+) -> Result<f64, CommandError> {
     let rate = str::from_utf8(call.word()?).ok().and_then(|word| word.parse::<f64>().ok());
     match rate.filter(|rate| !rate.is_nan()) {
         Some(rate) if rate > 0.0 && rate < 1.0 => Ok(rate.min(MAX_ERROR_RATE)),
@@ -133,7 +133,7 @@ struct Growth {
 }
 
 impl Growth {
-    fn set(&mut self, grow: u16, options: &mut Options) -> Result<(), Complaint> {
+    fn set(&mut self, grow: u16, options: &mut Options) -> Result<(), CommandError> {
         if *self.grows.get_or_insert(grow > 0) != (grow > 0) {
             return Err("Nonscaling filters cannot expand".into());
         }

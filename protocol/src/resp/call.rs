@@ -4,18 +4,18 @@ use std::borrow::Cow;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use super::wording::Wording;
+use super::format::Format;
 use super::writer::Version;
 use crate::name::{checked_name, excerpt};
 use crate::{Error, Keys, Request};
 
-/// What to do, and how to word the reply.
-pub(super) type Parsed<'a> = (Request<'a>, Wording);
+/// What to do, and how to render the reply.
+pub(super) type Parsed<'a> = (Request<'a>, Format);
 
-pub(super) type Outcome<'a> = Result<Parsed<'a>, Complaint>;
+pub(super) type Outcome<'a> = Result<Parsed<'a>, CommandError>;
 
 /// The whole line of an error in a command. Callers' words go into it only as excerpts.
-pub(super) struct Complaint(pub(super) Cow<'static, str>);
+pub(super) struct CommandError(pub(super) Cow<'static, str>);
 
 pub(super) const SYNTAX_ERROR: &str = "ERR syntax error";
 pub(super) const NOT_AN_INTEGER: &str = "ERR value is not an integer or out of range";
@@ -57,17 +57,17 @@ impl<'a> Call<'a, '_> {
 
     /// The next word, which must be there.
     #[inline]
-    pub(super) fn word(&mut self) -> Result<&'a [u8], Complaint> {
-        self.next().ok_or_else(|| Complaint::arity(self.command))
+    pub(super) fn word(&mut self) -> Result<&'a [u8], CommandError> {
+        self.next().ok_or_else(|| CommandError::arity(self.command))
     }
 
     #[inline]
-    pub(super) fn name(&mut self) -> Result<&'a [u8], Complaint> {
+    pub(super) fn name(&mut self) -> Result<&'a [u8], CommandError> {
         Ok(checked_name(self.word()?)?)
     }
 
-    /// The next word as an integer, or else the complaint `if_not`.
-    pub(super) fn integer(&mut self, if_not: &'static str) -> Result<i64, Complaint> {
+    /// The next word as an integer, or else the error `if_not`.
+    pub(super) fn integer(&mut self, if_not: &'static str) -> Result<i64, CommandError> {
         integer(self.word()?).ok_or(if_not.into())
     }
 
@@ -77,7 +77,7 @@ impl<'a> Call<'a, '_> {
         range: RangeInclusive<T>,
         if_not: &'static str,
         if_outside: &'static str,
-    ) -> Result<T, Complaint> {
+    ) -> Result<T, CommandError> {
         let value = T::try_from(self.integer(if_not)?).ok();
         value.filter(|value| range.contains(value)).ok_or(if_outside.into())
     }
@@ -101,7 +101,7 @@ impl<'a> Keyword<'a> {
         self.lower_case.get(..self.as_sent.len()).unwrap_or_default()
     }
 
-    pub(super) fn unknown_subcommand(&self) -> Complaint {
+    pub(super) fn unknown_subcommand(&self) -> CommandError {
         format!("ERR unknown subcommand '{}'", excerpt(self.as_sent)).into()
     }
 }
@@ -116,7 +116,7 @@ pub(super) fn integer(word: &[u8]) -> Option<i64> {
     }
 }
 
-impl Complaint {
+impl CommandError {
     #[cold]
     pub(super) fn arity(command: &str) -> Self {
         format!("ERR wrong number of arguments for '{command}' command").into()
@@ -124,23 +124,23 @@ impl Complaint {
 
     #[cold]
     pub(super) fn into_parsed<'a>(self) -> Parsed<'a> {
-        (Request::Nothing, Wording::custom(move |_, out| out.complaint(&self.0)))
+        (Request::Nothing, Format::custom(move |_, out| out.error_line(&self.0)))
     }
 }
 
-impl From<&'static str> for Complaint {
+impl From<&'static str> for CommandError {
     fn from(line: &'static str) -> Self {
         Self(line.into())
     }
 }
 
-impl From<String> for Complaint {
+impl From<String> for CommandError {
     fn from(line: String) -> Self {
         Self(line.into())
     }
 }
 
-impl From<Error> for Complaint {
+impl From<Error> for CommandError {
     fn from(error: Error) -> Self {
         format!("ERR {error}").into()
     }

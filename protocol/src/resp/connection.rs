@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use super::answered;
-use super::call::{Call, Complaint, Keyword, NOT_AN_INTEGER, Outcome};
+use super::call::{Call, CommandError, Keyword, NOT_AN_INTEGER, Outcome};
+use super::format::Format;
+use super::local_reply;
 use super::server::{MODULE_VERSION, REDIS_VERSION};
-use super::wording::Wording;
 use super::writer::{Version, Writer};
 use crate::name::excerpt;
 use crate::{Error, ErrorCode, Reply, Request, Secret};
@@ -18,12 +18,12 @@ const HELLO_WITHOUT_PASSWORD: &str = "NOAUTH HELLO must be called with the clien
     authenticate the client and select the RESP protocol version at the same time";
 
 pub(super) fn ping<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
-    if call.rest.is_empty() { answered(Wording::Status("PONG")) } else { echo(call) }
+    if call.rest.is_empty() { local_reply(Format::Status("PONG")) } else { echo(call) }
 }
 
 pub(super) fn echo<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     let message = call.word()?.to_vec();
-    answered(Wording::fixed(move |out| out.string(&message)))
+    local_reply(Format::fixed(move |out| out.string(&message)))
 }
 
 /// Changes nothing unless all of it is valid.
@@ -65,7 +65,7 @@ pub(super) fn hello<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
         return Err(HELLO_WITHOUT_PASSWORD.into());
     }
     (session.version, session.client_name) = (version, name);
-    answered(Wording::fixed(greeting))
+    local_reply(Format::fixed(greeting))
 }
 
 pub(super) fn auth<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
@@ -76,7 +76,7 @@ pub(super) fn auth<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
 
 pub(super) fn select<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     call.integer_in(0..=0, NOT_AN_INTEGER, "ERR DB index is out of range")?;
-    answered(Wording::OK)
+    local_reply(Format::OK)
 }
 
 pub(super) fn client<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
@@ -84,11 +84,11 @@ pub(super) fn client<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     match (subcommand.get(), call.rest.len()) {
         (b"id", 0) => {
             let connection_id = call.session.connection_id;
-            answered(Wording::fixed(move |out| out.integer(connection_id)))
+            local_reply(Format::fixed(move |out| out.integer(connection_id)))
         }
         (b"getname", 0) => {
             let name = call.session.client_name.clone();
-            answered(Wording::fixed(move |out| match &name {
+            local_reply(Format::fixed(move |out| match &name {
                 Some(name) => out.string(name),
                 None => out.null(),
             }))
@@ -98,30 +98,30 @@ pub(super) fn client<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
             if !call.session.awaits_auth {
                 call.session.client_name = name;
             }
-            answered(Wording::OK)
+            local_reply(Format::OK)
         }
         (b"setinfo", 2) => match Keyword::new(call.word()?) {
-            option if matches!(option.get(), b"lib-name" | b"lib-ver") => answered(Wording::OK),
+            option if matches!(option.get(), b"lib-name" | b"lib-ver") => local_reply(Format::OK),
             option => Err(format!("ERR Unrecognized option '{}'", excerpt(option.as_sent)).into()),
         },
         (known @ (b"id" | b"getname" | b"setname" | b"setinfo"), _) => {
-            Err(Complaint::arity(&format!("client|{}", excerpt(known))))
+            Err(CommandError::arity(&format!("client|{}", excerpt(known))))
         }
         _ => Err(subcommand.unknown_subcommand()),
     }
 }
 
-fn if_accepted(write: impl Fn(&mut Writer) + Send + Sync + 'static) -> Wording {
-    Wording::custom(move |reply, out| match reply {
+fn if_accepted(write: impl Fn(&mut Writer) + Send + Sync + 'static) -> Format {
+    Format::custom(move |reply, out| match reply {
         Reply::Error(Error { code: ErrorCode::Unauthenticated, .. }) => {
-            out.complaint(WRONG_PASSWORD)
+            out.error_line(WRONG_PASSWORD)
         }
         Reply::Error(error) => out.error(error),
         _ => write(out),
     })
 }
 
-fn client_name(word: &[u8]) -> Result<Option<Arc<[u8]>>, Complaint> {
+fn client_name(word: &[u8]) -> Result<Option<Arc<[u8]>>, CommandError> {
     if word.len() > MAX_CLIENT_NAME_BYTES {
         Err(format!("ERR a client name has at most {MAX_CLIENT_NAME_BYTES} bytes").into())
     } else if !word.iter().all(u8::is_ascii_graphic) {

@@ -1,8 +1,8 @@
 //! The `CF.*` commands. Their errors are RedisBloom's, which callers match on.
 
-use super::call::{Call, Complaint, Outcome, UNKNOWN_ARGUMENT};
-use super::key_command::{CHECK, KeyCommand, MAX_CAPACITY, MAX_EXPANSION, create, described};
-use super::wording::{KeyStyle, Wording};
+use super::call::{Call, CommandError, Outcome, UNKNOWN_ARGUMENT};
+use super::format::{Format, KeyStyle};
+use super::key_command::{CHECK, KeyCommand, MAX_CAPACITY, MAX_EXPANSION, create, info_format};
 use crate::{Family, KeyOp, Options, Request};
 
 pub(super) const ADD: KeyCommand = command(KeyOp::Add, KeyStyle::CuckooAdd);
@@ -14,7 +14,7 @@ const DEFAULT_MAX_ITERATIONS: u16 = 20;
 
 pub(super) fn reserve<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     if !call.rest.len().is_multiple_of(2) {
-        return Err(Complaint::arity(call.command));
+        return Err(CommandError::arity(call.command));
     }
     let name = call.name()?;
     let capacity = call.integer("Bad capacity")?;
@@ -60,11 +60,11 @@ pub(super) fn insert_new<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
 
 pub(super) fn count<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     let request = KeyCommand { op: KeyOp::Count, ..CHECK }.request(call.name()?, call.rest);
-    Ok((Request::Keys(request), Wording::Number))
+    Ok((Request::Keys(request), Format::Number))
 }
 
 pub(super) fn info<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
-    let wording = described(Family::Cuckoo, |info, out| {
+    let format = info_format(Family::Cuckoo, |info, out| {
         // A counting filter has no buckets, but clients need every field.
         let detail = |word, default: u64| {
             info.detail(word).and_then(|value| value.parse().ok()).unwrap_or(default)
@@ -86,16 +86,20 @@ pub(super) fn info<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
             out.integer(value);
         }
     });
-    Ok((Request::Info { name: call.name()? }, wording))
+    Ok((Request::Info { name: call.name()? }, format))
 }
 
 /// Only confirms that the filter is there.
 pub(super) fn compact<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
-    let wording = described(Family::Cuckoo, |_, out| out.status("OK"));
-    Ok((Request::Info { name: call.name()? }, wording))
+    let format = info_format(Family::Cuckoo, |_, out| out.status("OK"));
+    Ok((Request::Info { name: call.name()? }, format))
 }
 
-fn insert_option(option: &[u8], call: &mut Call, options: &mut Options) -> Result<(), Complaint> {
+fn insert_option(
+    option: &[u8],
+    call: &mut Call,
+    options: &mut Options,
+) -> Result<(), CommandError> {
     if option != b"capacity" {
         return Err(UNKNOWN_ARGUMENT.into());
     }

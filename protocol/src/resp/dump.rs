@@ -1,15 +1,15 @@
 //! `BF.SCANDUMP`, `BF.LOADCHUNK` and `BF.DEBUG`.
 
 use super::call::{Call, Outcome};
-use super::wording::Wording;
-use crate::{MAX_NAME_BYTES, Reply, Request, WholeRequest};
+use super::format::Format;
+use crate::{FilterOp, MAX_NAME_BYTES, Reply, Request};
 
 const LOAD_CHUNK_START: &[u8] = b"*4\r\n$12\r\nbf.loadchunk\r\n";
 
 /// How far the command at the start of `input` may pass the request limit. RedisBloom's chunks are
 /// as long as the default limit, so the other words of `BF.LOADCHUNK` do not count towards it.
 #[inline]
-pub(crate) fn allowance(input: &[u8]) -> usize {
+pub(crate) fn extra_limit_bytes(input: &[u8]) -> usize {
     let start = input.get(..LOAD_CHUNK_START.len()).filter(|start| start[1] == b'4');
     let loads = start.is_some_and(|start| start.eq_ignore_ascii_case(LOAD_CHUNK_START));
     if loads { MAX_NAME_BYTES + 128 } else { 0 }
@@ -18,7 +18,7 @@ pub(crate) fn allowance(input: &[u8]) -> usize {
 pub(super) fn scan_dump<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     let (name, bad) = (call.name()?, "Second argument must be numeric");
     let iterator = call.integer_in(0..=u64::MAX, bad, bad)?;
-    let wording = Wording::custom(|reply, out| match reply {
+    let format = Format::custom(|reply, out| match reply {
         Reply::Many(parts) if let [Reply::Number(next), Reply::Bytes(chunk)] = &parts[..] => {
             out.array(2);
             out.integer(*next);
@@ -26,19 +26,19 @@ pub(super) fn scan_dump<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
         }
         _ => out.failure(reply),
     });
-    Ok((Request::Whole(WholeRequest::DumpRead { name, iterator }), wording))
+    Ok((Request::FilterOp(FilterOp::DumpRead { name, iterator }), format))
 }
 
 pub(super) fn load_chunk<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     let (name, bad) = (call.name()?, "ERR Second argument must be numeric");
     let (iterator, chunk) = (call.integer_in(0..=u64::MAX, bad, bad)?, call.word()?);
-    Ok((Request::Whole(WholeRequest::DumpWrite { name, iterator, chunk }), Wording::OK))
+    Ok((Request::FilterOp(FilterOp::DumpWrite { name, iterator, chunk }), Format::OK))
 }
 
 pub(super) fn debug<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
-    let wording = Wording::custom(|reply, out| match reply {
+    let format = Format::custom(|reply, out| match reply {
         Reply::Text(text) => out.strings(&text.lines().collect::<Vec<_>>()),
         _ => out.failure(reply),
     });
-    Ok((Request::Whole(WholeRequest::Layers { name: call.name()? }), wording))
+    Ok((Request::FilterOp(FilterOp::Layers { name: call.name()? }), format))
 }

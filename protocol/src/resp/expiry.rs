@@ -1,8 +1,8 @@
 //! `EXPIRE`, `TTL` and their relatives. A leading `P` means milliseconds, and an ending of `AT` or
 //! `TIME` a moment instead of a duration.
 
-use super::call::{Call, Complaint, NOT_AN_INTEGER, Outcome, integer};
-use super::wording::Wording;
+use super::call::{Call, CommandError, NOT_AN_INTEGER, Outcome, integer};
+use super::format::Format;
 use crate::name::excerpt;
 use crate::{Expiry, ExpiryConditions, Reply, Request};
 
@@ -23,7 +23,7 @@ pub(super) fn persist<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
 
 pub(super) fn ttl<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     let (unit_ms, is_moment) = (u128::from(unit_ms(call)), call.command.ends_with("time"));
-    let wording = Wording::custom(move |reply, out| match reply {
+    let format = Format::custom(move |reply, out| match reply {
         Reply::Ttl(None) => out.integer(-1),
         Reply::Ttl(Some(ttl)) => {
             let ms = if is_moment { ttl.at_unix_ms.into() } else { ttl.remaining.as_millis() };
@@ -31,10 +31,10 @@ pub(super) fn ttl<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
         }
         _ => out.failure(reply),
     });
-    Ok((Request::Ttl { name: call.name()? }, wording.if_missing(|out| out.integer(-2))))
+    Ok((Request::Ttl { name: call.name()? }, format.if_missing(|out| out.integer(-2))))
 }
 
-fn conditions(call: &mut Call) -> Result<ExpiryConditions, Complaint> {
+fn conditions(call: &mut Call) -> Result<ExpiryConditions, CommandError> {
     let mut conditions = ExpiryConditions::default();
     while let Some(keyword) = call.keyword() {
         match keyword.get() {
@@ -59,6 +59,6 @@ fn unit_ms(call: &Call) -> u16 {
     if call.command.starts_with('p') { 1 } else { 1000 }
 }
 
-fn number_or_zero() -> Wording {
-    Wording::Number.if_missing(|out| out.integer(0))
+fn number_or_zero() -> Format {
+    Format::Number.if_missing(|out| out.integer(0))
 }

@@ -1,14 +1,14 @@
 //! Finds the words of a command: an array of bulk strings.
 
-use crate::keys::extend_alike;
-use crate::spread::Check;
+use crate::multi_filter::SingleCheck;
+use crate::same_length::extend_same_length;
 use crate::{Error, ErrorCode, MAX_COALESCED_COMMANDS, Span};
 
 const CRLF: &[u8] = b"\r\n";
 /// An empty bulk string.
 const MIN_WORD_BYTES: usize = b"$0\r\n\r\n".len();
 /// Fewer words than this are not worth searching for keys of one length.
-const MIN_SKIM_WORDS: usize = 8;
+const MIN_UNIFORM_WORDS: usize = 8;
 
 /// How far into a command decoding has come.
 #[derive(Debug, Default)]
@@ -18,7 +18,7 @@ pub(super) struct Framing {
     words_left: usize,
 }
 
-enum Stop {
+enum ParseError {
     Incomplete,
     Malformed(&'static str),
     TooLarge,
@@ -36,9 +36,9 @@ impl Framing {
     ) -> Result<Option<usize>, Error> {
         match self.resume(input, spans, limit) {
             Ok(length) => Ok(Some(length)),
-            Err(Stop::Incomplete) => Ok(None),
-            Err(Stop::TooLarge) => Err(Error::too_large(limit)),
-            Err(Stop::Malformed(cause)) => {
+            Err(ParseError::Incomplete) => Ok(None),
+            Err(ParseError::TooLarge) => Err(Error::too_large(limit)),
+            Err(ParseError::Malformed(cause)) => {
                 Err(Error::new(ErrorCode::Malformed, format!("Protocol error: {cause}")))
             }
         }
@@ -49,7 +49,12 @@ impl Framing {
     }
 
     #[inline]
-    fn resume(&mut self, input: &[u8], spans: &mut Vec<Span>, limit: usize) -> Result<usize, Stop> {
+    fn resume(
+        &mut self,
+        input: &[u8],
+        spans: &mut Vec<Span>,
+        limit: usize,
+    ) -> Result<usize, ParseError> {
         let (mut next, mut left) = (self.next_word, self.words_left);
         if next == 0 {
             spans.clear();
@@ -57,22 +62,26 @@ impl Framing {
                 [b'*', ..] => length(input, 1, limit / MIN_WORD_BYTES)?,
                 [b'\n', ..] => return Ok(1),
                 [b'\r', b'\n', ..] => return Ok(2),
-                [] | [b'\r'] => return Err(Stop::Incomplete),
-                _ => return Err(Stop::Malformed("expected '*'; inline commands are not served")),
+                [] | [b'\r'] => return Err(ParseError::Incomplete),
+                _ => {
+                    return Err(ParseError::Malformed(
+                        "expected '*'; inline commands are not served",
+                    ));
+                }
             };
         }
-        let mut may_skim = left >= MIN_SKIM_WORDS;
+        let mut may_be_uniform = left >= MIN_UNIFORM_WORDS;
         while left > 0 {
             let mut span = word(input, next, limit).inspect_err(|_| {
                 (self.next_word, self.words_left) = (next, left);
             })?;
             spans.push(span);
             left -= 1;
-            if may_skim && spans.len() > 2 {
-                may_skim = false;
+            if may_be_uniform && spans.len() > 2 {
+                may_be_uniform = false;
                 let gap_bytes = CRLF.len() + span.start as usize - next;
                 // The last of them is read again, since its line end has not been seen.
-                if let added @ 1.. = extend_alike(input, gap_bytes, left, spans) {
+                if let added @ 1.. = extend_same_length(input, gap_bytes, left, spans) {
                     spans.pop();
                     left -= added - 1;
                     span = spans[spans.len() - 1];
@@ -103,13 +112,13 @@ pub(super) fn split_run(input: &[u8], mut next: usize, spans: &mut Vec<Span>) ->
 
 /// The command at `start`, if it is `verb`, a name and a key.
 #[inline]
-pub(super) fn lone_check(input: &[u8], verb: &[u8], start: usize) -> Option<Check> {
+pub(super) fn single_check(input: &[u8], verb: &[u8], start: usize) -> Option<SingleCheck> {
     let name = input[start..]
         .starts_with(verb)
         .then(|| word(input, start + verb.len(), input.len()))?
         .ok()?;
     let key = word(input, name.end as usize + CRLF.len(), input.len()).ok()?;
-    Some(Check { name, key, end: key.end as usize + CRLF.len() })
+    Some(SingleCheck { name, key, end: key.end as usize + CRLF.len() })
 }
 
 /// The bytes of the command at the start of `input`, up to its first argument.
@@ -120,7 +129,7 @@ pub(super) fn verb<'a>(input: &'a [u8], spans: &[Span]) -> &'a [u8] {
 
 /// The bulk string at `offset`, which must end within `limit`.
 #[inline(always)]
-fn word(input: &[u8], offset: usize, limit: usize) -> Result<Span, Stop> {
+fn word(input: &[u8], offset: usize, limit: usize) -> Result<Span, ParseError> {
     let digit = |byte: u8| usize::from(byte - b'0');
     let (bytes, start) = match input[offset..] {
         [b'$', tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
@@ -128,19 +137,19 @@ fn word(input: &[u8], offset: usize, limit: usize) -> Result<Span, Stop> {
         }
         [b'$', ones @ b'0'..=b'9', b'\r', b'\n', ..] => (digit(ones), offset + 4),
         [b'$', ..] => length(input, offset + 1, limit - offset)?,
-        [] => return Err(Stop::Incomplete),
-        _ => return Err(Stop::Malformed("expected '$'")),
+        [] => return Err(ParseError::Incomplete),
+        _ => return Err(ParseError::Malformed("expected '$'")),
     };
     match input.get(start + bytes..start + bytes + CRLF.len()) {
         Some(CRLF) => Ok(Span::new(start, start + bytes)),
-        Some(_) => Err(Stop::Malformed("a string is longer than its declared length")),
-        None => Err(Stop::Incomplete),
+        Some(_) => Err(ParseError::Malformed("a string is longer than its declared length")),
+        None => Err(ParseError::Incomplete),
     }
 }
 
 /// The number on the line from `offset`, and where the next line begins.
 #[inline]
-fn length(input: &[u8], offset: usize, most: usize) -> Result<(usize, usize), Stop> {
+fn length(input: &[u8], offset: usize, most: usize) -> Result<(usize, usize), ParseError> {
     let (mut value, mut end) = (0_usize, offset);
     loop {
         match input[end..] {
@@ -148,13 +157,13 @@ fn length(input: &[u8], offset: usize, most: usize) -> Result<(usize, usize), St
             [digit @ b'0'..=b'9', ..] if value > 0 || end == offset => {
                 value = value.saturating_mul(10).saturating_add(usize::from(digit - b'0'));
                 if value > most {
-                    return Err(Stop::TooLarge);
+                    return Err(ParseError::TooLarge);
                 }
                 end += 1;
             }
             [b'\r', b'\n', ..] if end > offset => return Ok((value, end + CRLF.len())),
-            [] | [b'\r'] => return Err(Stop::Incomplete),
-            _ => return Err(Stop::Malformed("invalid length")),
+            [] | [b'\r'] => return Err(ParseError::Incomplete),
+            _ => return Err(ParseError::Malformed("invalid length")),
         }
     }
 }

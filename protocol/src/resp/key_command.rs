@@ -1,7 +1,7 @@
 //! What the `BF.*` and `CF.*` commands have in common.
 
-use super::call::{Call, Complaint, Outcome, Parsed};
-use super::wording::{KeyStyle, Wording};
+use super::call::{Call, CommandError, Outcome, Parsed};
+use super::format::{Format, KeyStyle};
 use super::writer::{WRONG_TYPE, Writer};
 use crate::{
     AfterRefusal, Family, FilterInfo, IfMissing, KeyOp, KeyRequest, Keys, Options, Reply, Request,
@@ -43,7 +43,7 @@ impl KeyCommand {
     pub(super) fn run<'a>(self, name: &'a [u8], keys: Keys<'a>) -> Parsed<'a> {
         let mut request = self.request(name, keys);
         request.after_refusal = AfterRefusal::Continue;
-        (Request::Keys(request), Wording::Each(keys.len(), self.style))
+        (Request::Keys(request), Format::Each(keys.len(), self.style))
     }
 
     /// Reads `BF.INSERT` and its like. `read_option` is given each word before `ITEMS` but
@@ -52,7 +52,7 @@ impl KeyCommand {
         self,
         call: &mut Call<'a, '_>,
         mut options: Options,
-        mut read_option: impl FnMut(&[u8], &mut Call, &mut Options) -> Result<(), Complaint>,
+        mut read_option: impl FnMut(&[u8], &mut Call, &mut Options) -> Result<(), CommandError>,
     ) -> Outcome<'a> {
         let name = call.name()?;
         let (defaults, mut may_create) = (options.clone(), true);
@@ -64,7 +64,7 @@ impl KeyCommand {
             }
         }
         if call.rest.is_empty() {
-            return Err(Complaint::arity(call.command));
+            return Err(CommandError::arity(call.command));
         }
         let mut request = self.request(name, call.rest);
         if !may_create {
@@ -72,23 +72,23 @@ impl KeyCommand {
         } else if options != defaults {
             request.if_missing = IfMissing::Create(Box::new(options));
         }
-        Ok((Request::Keys(request), Wording::Array(self.style)))
+        Ok((Request::Keys(request), Format::Array(self.style)))
     }
 }
 
-/// Words a filter's description, if the filter is of the command's family.
-pub(super) fn described(
+/// Renders a filter's description, if the filter is of the command's family.
+pub(super) fn info_format(
     family: Family,
     write: impl Fn(&FilterInfo, &mut Writer) + Send + Sync + 'static,
-) -> Wording {
-    Wording::custom(move |reply, out| match reply {
+) -> Format {
+    Format::custom(move |reply, out| match reply {
         Reply::Info(info) if info.kind.family() == family => write(info, out),
-        Reply::Info(_) => out.complaint(WRONG_TYPE),
+        Reply::Info(_) => out.error_line(WRONG_TYPE),
         _ => out.failure(reply),
     })
 }
 
 /// A `*.RESERVE`.
 pub(super) fn create(name: &[u8], options: Options, family: Family) -> Outcome<'_> {
-    Ok((Request::Create { name, options: Box::new(options), family: Some(family) }, Wording::OK))
+    Ok((Request::Create { name, options: Box::new(options), family: Some(family) }, Format::OK))
 }

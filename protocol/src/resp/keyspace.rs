@@ -1,8 +1,8 @@
 //! Redis's commands on whole keys, which here are filters.
 
-use super::answered;
-use super::call::{Call, Complaint, NOT_AN_INTEGER, Outcome, SYNTAX_ERROR};
-use super::wording::Wording;
+use super::call::{Call, CommandError, NOT_AN_INTEGER, Outcome, SYNTAX_ERROR};
+use super::format::Format;
+use super::local_reply;
 use crate::name::checked_name;
 use crate::{Family, Keys, MAX_NAME_BYTES, Reply, Request, Scan};
 
@@ -11,33 +11,33 @@ const MAX_PATTERN_BYTES: usize = 2 * MAX_NAME_BYTES;
 const DEFAULT_SCAN_COUNT: u64 = 10;
 
 pub(super) fn delete<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
-    Ok((Request::DropExisting { names: checked_names(call.rest)? }, Wording::Number))
+    Ok((Request::DropExisting { names: checked_names(call.rest)? }, Format::Number))
 }
 
 pub(super) fn exists<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
-    Ok((Request::CountExisting { names: checked_names(call.rest)? }, Wording::Number))
+    Ok((Request::CountExisting { names: checked_names(call.rest)? }, Format::Number))
 }
 
 pub(super) fn type_of<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
-    let wording = Wording::custom(|reply, out| match reply {
+    let format = Format::custom(|reply, out| match reply {
         Reply::Info(info) => out.status(type_name(info.kind.family())),
         _ => out.failure(reply),
     });
-    Ok((Request::Info { name: call.name()? }, wording.if_missing(|out| out.status("none"))))
+    Ok((Request::Info { name: call.name()? }, format.if_missing(|out| out.status("none"))))
 }
 
 pub(super) fn rename<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
-    let wording = Wording::OK.if_missing(|out| out.complaint("ERR no such key"));
-    Ok((Request::Rename { from: call.name()?, to: call.name()?, replace: true }, wording))
+    let format = Format::OK.if_missing(|out| out.error_line("ERR no such key"));
+    Ok((Request::Rename { from: call.name()?, to: call.name()?, replace: true }, format))
 }
 
 pub(super) fn keys<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     let pattern = Some(checked_pattern(call.word()?)?);
-    let wording = Wording::custom(|reply, out| match reply {
+    let format = Format::custom(|reply, out| match reply {
         Reply::Page { names, .. } => out.strings(names),
         _ => out.failure(reply),
     });
-    Ok((Request::Scan(Scan { cursor: 0, count: u64::MAX, pattern, family: None }), wording))
+    Ok((Request::Scan(Scan { cursor: 0, count: u64::MAX, pattern, family: None }), format))
 }
 
 pub(super) fn scan<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
@@ -61,13 +61,13 @@ pub(super) fn scan<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
         }
     }
     if is_foreign_type {
-        return answered(Wording::fixed(|out| {
+        return local_reply(Format::fixed(|out| {
             out.array(2);
             out.string("0");
             out.array(0);
         }));
     }
-    let wording = Wording::custom(|reply, out| match reply {
+    let format = Format::custom(|reply, out| match reply {
         Reply::Page { cursor, names } => {
             out.array(2);
             out.string(cursor.to_string());
@@ -75,7 +75,7 @@ pub(super) fn scan<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
         }
         _ => out.failure(reply),
     });
-    Ok((Request::Scan(scan), wording))
+    Ok((Request::Scan(scan), format))
 }
 
 pub(super) fn drop_all<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
@@ -83,17 +83,17 @@ pub(super) fn drop_all<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     if !mode_is_known || !call.rest.is_empty() {
         return Err(SYNTAX_ERROR.into());
     }
-    Ok((Request::DropAll, Wording::OK))
+    Ok((Request::DropAll, Format::OK))
 }
 
-pub(super) fn checked_pattern(pattern: &[u8]) -> Result<&[u8], Complaint> {
+pub(super) fn checked_pattern(pattern: &[u8]) -> Result<&[u8], CommandError> {
     if pattern.len() > MAX_PATTERN_BYTES {
         return Err(format!("ERR a pattern has at most {MAX_PATTERN_BYTES} bytes").into());
     }
     Ok(pattern)
 }
 
-fn checked_names(names: Keys<'_>) -> Result<Keys<'_>, Complaint> {
+fn checked_names(names: Keys<'_>) -> Result<Keys<'_>, CommandError> {
     names.iter().try_for_each(|name| checked_name(name).map(drop))?;
     Ok(names)
 }

@@ -1,20 +1,20 @@
 //! `MAYBED`, which carries any command of the text protocol.
 
 use super::call::{Call, Outcome};
-use super::wording::{KeyStyle, Wording};
+use super::format::{Format, KeyStyle};
 use super::writer::Writer;
-use crate::command::{self, NameRule, Shape};
+use crate::command::{self, NameRule, ReplyStyle};
 use crate::{Reply, Request};
 
 pub(super) fn parse<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
-    let (request, shape) = command::parse(call.rest, NameRule::AnyBytes);
-    let wording = match (&request, shape) {
-        (_, Shape::Each(commands)) => Wording::Each(commands, KeyStyle::Maybed),
-        (Request::Keys(_), _) => Wording::Array(KeyStyle::Maybed),
-        (_, Shape::Quit) => Wording::Quit,
-        (_, shape) => Wording::custom(move |reply, out| write_reply(shape.shown(reply), out)),
+    let (request, style) = command::parse(call.rest, NameRule::AnyBytes);
+    let format = match (&request, style) {
+        (_, ReplyStyle::Each(commands)) => Format::Each(commands, KeyStyle::Maybed),
+        (Request::Keys(_), _) => Format::Array(KeyStyle::Maybed),
+        (_, ReplyStyle::Quit) => Format::Quit,
+        (_, style) => Format::custom(move |reply, out| write_reply(style.shown(reply), out)),
     };
-    Ok((request, wording))
+    Ok((request, format))
 }
 
 fn write_reply(reply: &Reply, out: &mut Writer) {
@@ -52,7 +52,7 @@ fn write_reply(reply: &Reply, out: &mut Writer) {
         Reply::Ttl(None) => out.integer(-1),
         Reply::Ttl(Some(ttl)) => out.integer(ttl.remaining.as_millis().div_ceil(1000)),
         Reply::Error(_) | Reply::Answers(_) | Reply::Page { .. } | Reply::Many(_) => {
-            out.error_in_our_words(&reply.failure());
+            out.native_error(&reply.failure());
         }
     }
 }

@@ -1,5 +1,5 @@
 //! RESP2 and RESP3, with the commands that RedisBloom's callers use. A new command is a row in
-//! [`table`] and a function that reads its words and says how to word its reply.
+//! [`table`] and a function that reads its words and says how to render its reply.
 
 mod bloom;
 mod call;
@@ -7,6 +7,7 @@ mod connection;
 mod cuckoo;
 mod dump;
 mod expiry;
+mod format;
 mod framing;
 mod key_command;
 mod keyspace;
@@ -14,19 +15,17 @@ mod maybed;
 mod server;
 mod table;
 mod transaction;
-mod wording;
 mod writer;
 
-use self::call::{Complaint, Outcome, Session};
-pub(crate) use self::dump::allowance;
+use self::call::{CommandError, Outcome, Session};
+pub(crate) use self::dump::extra_limit_bytes;
+pub(crate) use self::format::Format;
 use self::framing::Framing;
 use self::table::Grammar;
 use self::transaction::Transaction;
-pub(crate) use self::wording::Wording;
 pub(crate) use self::writer::Version;
 use self::writer::Writer;
-use crate::form::Wire;
-use crate::{Error, Fatal, Form, Frame, IfMissing, Keys, Request, Span, spread};
+use crate::{Decoded, Error, Fatal, IfMissing, Keys, Request, Span, multi_filter};
 
 /// The state of a RESP connection.
 #[derive(Debug)]
@@ -53,12 +52,13 @@ impl Decoder {
 
     /// `input` holds at most `limit` bytes.
     #[inline]
-    pub(crate) fn decode<'a>(
+    pub(crate) fn decode<'a, F>(
         &'a mut self,
         input: &'a [u8],
         spans: &'a mut Vec<Span>,
         limit: usize,
-    ) -> Result<Option<Frame<'a>>, Fatal> {
+        wrap: impl Fn(Version, Format) -> F,
+    ) -> Result<Option<Decoded<'a, F>>, Fatal> {
         self.forget_executed_transaction();
         let consumed = match self.framing.split(input, spans, limit) {
             Ok(Some(consumed)) => consumed,
@@ -72,53 +72,53 @@ impl Decoder {
         {
             let consumed = framing::split_run(input, consumed, spans);
             let verb = framing::verb(input, spans);
-            let check_at = |start| framing::lone_check(input, verb, start);
+            let check_at = |start| framing::single_check(input, verb, start);
             if let Some(consumed) =
-                spread::gather(command.op, input, (spans, 1), consumed, check_at)
+                multi_filter::gather(command.op, input, (spans, 1), consumed, check_at)
             {
                 let (request, commands) =
-                    spread::request(Keys::new(input, &spans[1..]), IfMissing::AnswerNo);
-                let form =
-                    Form(Wire::Resp(self.session.version, Wording::Each(commands, command.style)));
-                return Ok(Some(Frame { consumed, request, form }));
+                    multi_filter::request(Keys::new(input, &spans[1..]), IfMissing::AnswerNo);
+                let format = wrap(self.session.version, Format::Each(commands, command.style));
+                return Ok(Some(Decoded { consumed, request, format }));
             }
             let words = Keys::new(input, spans);
-            let (request, wording) =
+            let (request, format) =
                 command.run(words.get(1).unwrap_or_default(), words.slice(2..words.len()));
-            let form = Form(Wire::Resp(self.session.version, wording));
-            return Ok(Some(Frame { consumed, request, form }));
+            let format = wrap(self.session.version, format);
+            return Ok(Some(Decoded { consumed, request, format }));
         }
-        Ok(Some(self.other_frame(&input[..consumed], spans, limit)))
+        Ok(Some(self.other_frame(&input[..consumed], spans, limit, wrap)))
     }
 
     /// The frame for any command that cannot be coalesced.
-    fn other_frame<'a>(
+    fn other_frame<'a, F>(
         &'a mut self,
         bytes: &'a [u8],
         spans: &'a [Span],
         limit: usize,
-    ) -> Frame<'a> {
+        wrap: impl Fn(Version, Format) -> F,
+    ) -> Decoded<'a, F> {
         let Self { session, open, executed, .. } = self;
         let parsed = match table::find(Keys::new(bytes, spans)) {
-            Ok(None) => answered(Wording::Silence),
+            Ok(None) => local_reply(Format::NoReply),
             Ok(Some(command)) => match (&command.grammar, open.as_deref_mut()) {
-                (Grammar::Transaction(_), _) if session.awaits_auth => answered(Wording::OK),
-                (Grammar::Transaction(step), _) => step.take(open, executed, session),
+                (Grammar::Transaction(_), _) if session.awaits_auth => local_reply(Format::OK),
+                (Grammar::Transaction(control), _) => control.run(open, executed, session),
                 (Grammar::Quit, _) | (_, None) => {
                     command.parse(Keys::new(bytes, &spans[1..]), 1, session)
                 }
                 (_, Some(open)) => open.queue(command, bytes, spans, limit),
             },
-            Err(complaint) => {
-                open.iter_mut().for_each(|open| open.doom());
-                Err(complaint)
+            Err(error) => {
+                open.iter_mut().for_each(|open| open.abort());
+                Err(error)
             }
         };
-        let (request, wording) = parsed.unwrap_or_else(Complaint::into_parsed);
-        Frame { consumed: bytes.len(), request, form: Form(Wire::Resp(session.version, wording)) }
+        let (request, format) = parsed.unwrap_or_else(CommandError::into_parsed);
+        Decoded { consumed: bytes.len(), request, format: wrap(session.version, format) }
     }
 
-    pub(crate) fn settle_auth(&mut self, accepted: bool) {
+    pub(crate) fn finish_auth(&mut self, accepted: bool) {
         let session = &mut self.session;
         session.awaits_auth &= !accepted;
         if let Some(proposed) = session.proposed.take().filter(|_| accepted) {
@@ -149,12 +149,12 @@ impl Decoder {
 }
 
 pub(crate) fn fatal(error: &Error) -> Fatal {
-    let mut farewell = Vec::new();
-    Writer::new(Version::Two, &mut farewell).error_in_our_words(error);
-    Fatal { farewell }
+    let mut last_reply = Vec::new();
+    Writer::new(Version::Two, &mut last_reply).native_error(error);
+    Fatal { last_reply }
 }
 
 /// A request that the codec has answered by itself.
-fn answered<'a>(wording: Wording) -> Outcome<'a> {
-    Ok((Request::Nothing, wording))
+fn local_reply<'a>(format: Format) -> Outcome<'a> {
+    Ok((Request::Nothing, format))
 }

@@ -2,11 +2,11 @@
 
 use std::fmt::Write;
 
-use super::answered;
-use super::call::{Call, Complaint, Keyword, Outcome, SYNTAX_ERROR};
+use super::call::{Call, CommandError, Keyword, Outcome, SYNTAX_ERROR};
+use super::format::Format;
 use super::keyspace::checked_pattern;
+use super::local_reply;
 use super::table::{self, COMMANDS, Command};
-use super::wording::Wording;
 use super::writer::Writer;
 use crate::{Reply, Request, escape_name, glob_matches};
 
@@ -39,7 +39,7 @@ pub(super) fn info<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     if asked.iter().any(|word| matches!(&word[..], b"all" | b"default" | b"everything")) {
         asked.clear();
     }
-    let wording = Wording::custom(move |reply, out| {
+    let format = Format::custom(move |reply, out| {
         let Reply::Fields(stats) = reply else { return out.failure(reply) };
         let sections = info_sections(stats).into_iter().filter(|(title, _)| {
             asked.is_empty() || asked.iter().any(|word| word.eq_ignore_ascii_case(title.as_bytes()))
@@ -48,18 +48,18 @@ pub(super) fn info<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
             sections.map(|(title, lines)| format!("# {title}\r\n{lines}")).collect();
         out.string(sections.join("\r\n"));
     });
-    Ok((Request::Stats, wording))
+    Ok((Request::Stats, format))
 }
 
 pub(super) fn command<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     let subcommand = call.keyword().unwrap_or(Keyword::new(b"info"));
     check_topics(call)?;
-    answered(match (subcommand.get(), call.rest.len()) {
-        (b"count", 0) => Wording::fixed(|out| out.integer(COMMANDS.len())),
-        (b"list", 0) => Wording::fixed(|out| {
+    local_reply(match (subcommand.get(), call.rest.len()) {
+        (b"count", 0) => Format::fixed(|out| out.integer(COMMANDS.len())),
+        (b"list", 0) => Format::fixed(|out| {
             out.strings(&COMMANDS.iter().map(|command| command.name).collect::<Vec<_>>());
         }),
-        (b"docs", _) => Wording::fixed(|out| out.map(0)),
+        (b"docs", _) => Format::fixed(|out| out.map(0)),
         (b"info", 0) => describe(COMMANDS.iter().map(Some).collect()),
         (b"info", _) => describe(call.rest.iter().map(table::named).collect()),
         (b"count" | b"list", _) => return Err(SYNTAX_ERROR.into()),
@@ -73,7 +73,7 @@ pub(super) fn config<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
         return Err(subcommand.unknown_subcommand());
     }
     if call.rest.is_empty() {
-        return Err(Complaint::arity("config|get"));
+        return Err(CommandError::arity("config|get"));
     }
     check_topics(call)?;
     let patterns =
@@ -81,18 +81,18 @@ pub(super) fn config<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     let patterns = patterns.collect::<Result<Vec<_>, _>>()?;
     let is_asked = |name: &str| patterns.iter().any(|glob| glob_matches(glob, name.as_bytes()));
     let settings: Vec<_> = SETTINGS.into_iter().filter(|(name, _)| is_asked(name)).collect();
-    answered(Wording::fixed(move |out| out.string_map(&settings)))
+    local_reply(Format::fixed(move |out| out.string_map(&settings)))
 }
 
 pub(super) fn save_later<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     if call.keyword().is_some_and(|keyword| keyword.get() != b"schedule") {
         return Err(SYNTAX_ERROR.into());
     }
-    Ok((Request::FlushLater, Wording::Status("Background saving started")))
+    Ok((Request::FlushLater, Format::Status("Background saving started")))
 }
 
-fn check_topics(call: &Call) -> Result<(), Complaint> {
-    if call.rest.len() > MAX_TOPICS { Err(Complaint::arity(call.command)) } else { Ok(()) }
+fn check_topics(call: &Call) -> Result<(), CommandError> {
+    if call.rest.len() > MAX_TOPICS { Err(CommandError::arity(call.command)) } else { Ok(()) }
 }
 
 /// The lines that Redis's clients and tools look for, and then all of `stats`.
@@ -126,8 +126,8 @@ fn info_sections(stats: &[(String, String)]) -> [(&'static str, String); 9] {
     ]
 }
 
-fn describe(commands: Vec<Option<&'static Command>>) -> Wording {
-    Wording::fixed(move |out| {
+fn describe(commands: Vec<Option<&'static Command>>) -> Format {
+    Format::fixed(move |out| {
         out.array(commands.len());
         for command in &commands {
             match command {

@@ -1,9 +1,9 @@
 //! Every RESP command: its name, how many words follow it, and what reads them.
 
-use super::call::{Call, Complaint, Outcome, Session};
+use super::call::{Call, CommandError, Outcome, Session};
+use super::format::Format;
 use super::key_command::{CHECK, KeyCommand};
-use super::transaction::Step;
-use super::wording::Wording;
+use super::transaction::TransactionCommand;
 use super::{bloom, connection, cuckoo, dump, expiry, keyspace, maybed, server};
 use crate::name::{excerpt, is_word};
 use crate::{Keys, MAX_NAME_BYTES, Request, Span};
@@ -25,7 +25,7 @@ pub(super) enum Grammar {
     /// A name and keys.
     Keys(KeyCommand),
     Words(Parse),
-    Transaction(Step),
+    Transaction(TransactionCommand),
     Quit,
 }
 
@@ -58,9 +58,9 @@ pub(super) static COMMANDS: &[Command] = &[
     words("cf.info", 1, 1, 1, cuckoo::info),
     words("cf.compact", 1, 1, 1, cuckoo::compact),
     words("maybed", 1, ANY, 0, maybed::parse),
-    row("multi", 0, 0, 0, Grammar::Transaction(Step::Multi)),
-    row("exec", 0, 0, 0, Grammar::Transaction(Step::Exec)),
-    row("discard", 0, 0, 0, Grammar::Transaction(Step::Discard)),
+    row("multi", 0, 0, 0, Grammar::Transaction(TransactionCommand::Multi)),
+    row("exec", 0, 0, 0, Grammar::Transaction(TransactionCommand::Exec)),
+    row("discard", 0, 0, 0, Grammar::Transaction(TransactionCommand::Discard)),
     words("del", 1, ANY, -1, keyspace::delete),
     words("unlink", 1, ANY, -1, keyspace::delete),
     words("exists", 1, ANY, -1, keyspace::exists),
@@ -68,7 +68,7 @@ pub(super) static COMMANDS: &[Command] = &[
     words("rename", 2, 2, 2, keyspace::rename),
     words("keys", 1, 1, 0, keyspace::keys),
     words("scan", 1, ANY, 0, keyspace::scan),
-    words("dbsize", 0, 0, 0, |_| Ok((Request::CountFilters, Wording::Number))),
+    words("dbsize", 0, 0, 0, |_| Ok((Request::CountFilters, Format::Number))),
     words("flushdb", 0, ANY, 0, keyspace::drop_all),
     words("flushall", 0, ANY, 0, keyspace::drop_all),
     words("expire", 2, ANY, 1, expiry::expire),
@@ -90,7 +90,7 @@ pub(super) static COMMANDS: &[Command] = &[
     words("info", 0, ANY, 0, server::info),
     words("command", 0, ANY, 0, server::command),
     words("config", 1, ANY, 0, server::config),
-    words("save", 0, 0, 0, |_| Ok((Request::Flush { name: None }, Wording::OK))),
+    words("save", 0, 0, 0, |_| Ok((Request::Flush { name: None }, Format::OK))),
     words("bgsave", 0, 1, 0, server::save_later),
 ];
 
@@ -116,18 +116,18 @@ pub(super) fn named(word: &[u8]) -> Option<&'static Command> {
 /// The command that `words` begins with, if there are any. The errors are those that Redis finds
 /// before it queues a command, which do not include surplus words after a module's.
 #[inline]
-pub(super) fn find(words: Keys<'_>) -> Result<Option<&'static Command>, Complaint> {
+pub(super) fn find(words: Keys<'_>) -> Result<Option<&'static Command>, CommandError> {
     let Some(word) = words.get(0) else { return Ok(None) };
     let command = named(word).ok_or_else(|| format!("ERR unknown command '{}'", excerpt(word)))?;
     let given = words.len() - 1;
     if given < command.min_words || (given > command.max_words && !command.name.contains('.')) {
-        return Err(Complaint::arity(command.name));
+        return Err(CommandError::arity(command.name));
     }
     Ok(Some(command))
 }
 
 impl Command {
-    /// What the command does, if `spans` marks a sound single-key one, which can share a request
+    /// What the command does, if `spans` marks a valid single-key one, which can share a request
     /// with its neighbours.
     #[inline]
     pub(super) fn single_key(&self, spans: &[Span]) -> Option<KeyCommand> {
@@ -147,17 +147,17 @@ impl Command {
         session: &mut Session,
     ) -> Outcome<'a> {
         if rest.len() - (commands - 1) > self.max_words {
-            return Err(Complaint::arity(self.name));
+            return Err(CommandError::arity(self.name));
         }
         let mut call = Call { command: self.name, rest, session };
         match self.grammar {
             Grammar::Key(command) => Ok(command.run(call.name()?, call.rest)),
             Grammar::Keys(command) => {
                 let request = command.request(call.name()?, call.rest);
-                Ok((Request::Keys(request), Wording::Array(command.style)))
+                Ok((Request::Keys(request), Format::Array(command.style)))
             }
             Grammar::Words(parse) => parse(&mut call),
-            Grammar::Quit => Ok((Request::Nothing, Wording::Quit)),
+            Grammar::Quit => Ok((Request::Nothing, Format::Quit)),
             Grammar::Transaction(_) => Err("ERR Command not allowed inside a transaction".into()),
         }
     }

@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::answered;
-use super::call::{Complaint, Outcome, Session};
+use super::call::{CommandError, Outcome, Session};
+use super::format::Format;
+use super::local_reply;
 use super::table::Command;
-use super::wording::Wording;
 use crate::{Keys, MAX_COALESCED_COMMANDS, MAX_TRANSACTION_COMMANDS, Request, Span};
 
 /// The replies of a transaction are all in memory at once, and a listing's can be large.
@@ -14,7 +14,7 @@ const MAX_LISTINGS: usize = 64;
 const PARSED_COMMAND_BYTES: usize = 320;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Step {
+pub(super) enum TransactionCommand {
     Multi,
     Exec,
     Discard,
@@ -28,7 +28,7 @@ pub(super) struct Transaction {
     commands: usize,
     listings: usize,
     /// A command was rejected, so `EXEC` will be, and nothing more is kept.
-    doomed: bool,
+    is_aborted: bool,
 }
 
 /// One command, or neighbouring single-key commands that differ only in their key.
@@ -41,8 +41,8 @@ struct Entry {
     can_join: bool,
 }
 
-impl Step {
-    pub(super) fn take<'a>(
+impl TransactionCommand {
+    pub(super) fn run<'a>(
         self,
         open: &mut Option<Box<Transaction>>,
         executed: &'a mut Option<Box<Transaction>>,
@@ -57,7 +57,7 @@ impl Step {
                 return executed.insert(transaction).parse(session);
             }
         }
-        answered(Wording::OK)
+        local_reply(Format::OK)
     }
 }
 
@@ -70,17 +70,17 @@ impl Transaction {
         spans: &[Span],
         limit: usize,
     ) -> Outcome<'a> {
-        if !self.doomed {
+        if !self.is_aborted {
             let words = Keys::new(bytes, spans);
-            self.make_room(is_listing(command, words), bytes.len(), limit)
-                .inspect_err(|_| self.doom())?;
+            self.check_limits(is_listing(command, words), bytes.len(), limit)
+                .inspect_err(|_| self.abort())?;
             self.push(command, bytes, spans);
         }
-        answered(Wording::Status("QUEUED"))
+        local_reply(Format::Status("QUEUED"))
     }
 
-    pub(super) fn doom(&mut self) {
-        *self = Self { doomed: true, ..Self::default() };
+    pub(super) fn abort(&mut self) {
+        *self = Self { is_aborted: true, ..Self::default() };
     }
 
     pub(super) fn held_bytes(&self) -> usize {
@@ -93,7 +93,12 @@ impl Transaction {
             + self.bytes.len()
     }
 
-    fn make_room(&mut self, is_listing: bool, bytes: usize, limit: usize) -> Result<(), Complaint> {
+    fn check_limits(
+        &mut self,
+        is_listing: bool,
+        bytes: usize,
+        limit: usize,
+    ) -> Result<(), CommandError> {
         self.commands += 1;
         self.listings += usize::from(is_listing);
         let (most, what) = if bytes > limit.saturating_sub(self.bytes.len()) {
@@ -134,19 +139,19 @@ impl Transaction {
     }
 
     fn parse(&self, session: &mut Session) -> Outcome<'_> {
-        if self.doomed {
+        if self.is_aborted {
             return Err("EXECABORT Transaction discarded because of previous errors.".into());
         }
         let parse = |entry: &Entry| {
             let words = Keys::new(&self.bytes, &self.spans[entry.words.clone()]);
             let parsed = entry.command.parse(words, entry.commands, session);
-            let (request, wording) = parsed.unwrap_or_else(Complaint::into_parsed);
-            (request, (session.version, wording))
+            let (request, format) = parsed.unwrap_or_else(CommandError::into_parsed);
+            (request, (session.version, format))
         };
-        let (requests, wordings) = self.entries.iter().map(parse).unzip();
+        let (requests, formats) = self.entries.iter().map(parse).unzip();
         // A transaction cannot authenticate.
         session.proposed = None;
-        Ok((Request::Transaction(requests), Wording::Many(wordings)))
+        Ok((Request::Transaction(requests), Format::Many(formats)))
     }
 }
 

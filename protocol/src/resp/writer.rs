@@ -27,7 +27,7 @@ impl<'a> Writer<'a> {
     }
 
     /// An error whose every byte is known to be printable.
-    pub(super) fn complaint(&mut self, line: &str) {
+    pub(super) fn error_line(&mut self, line: &str) {
         self.line(b'-', line);
     }
 
@@ -83,15 +83,15 @@ impl<'a> Writer<'a> {
     /// In RedisBloom's words where it has any, since callers match on them.
     pub(super) fn error(&mut self, error: &Error) {
         match error.code {
-            ErrorCode::NoSuchFilter => self.complaint("ERR not found"),
-            ErrorCode::Exists => self.complaint("ERR item exists"),
-            ErrorCode::WrongKind => self.complaint(WRONG_TYPE),
-            ErrorCode::Full => self.complaint("ERR non scaling filter is full"),
-            _ => self.error_in_our_words(error),
+            ErrorCode::NoSuchFilter => self.error_line("ERR not found"),
+            ErrorCode::Exists => self.error_line("ERR item exists"),
+            ErrorCode::WrongKind => self.error_line(WRONG_TYPE),
+            ErrorCode::Full => self.error_line("ERR non scaling filter is full"),
+            _ => self.native_error(error),
         }
     }
 
-    pub(super) fn error_in_our_words(&mut self, error: &Error) {
+    pub(super) fn native_error(&mut self, error: &Error) {
         let prefix = match error.code {
             ErrorCode::WrongKind => "-WRONGTYPE ",
             ErrorCode::OutOfMemory => "-OOM ",

@@ -4,11 +4,10 @@ mod render;
 mod scan;
 
 pub(crate) use self::render::{fatal, render};
-use crate::command::{self, Grammar, NameRule};
-use crate::form::Wire;
+use crate::command::{self, Grammar, NameRule, ReplyStyle};
+use crate::multi_filter::{self, SingleCheck};
 use crate::name::is_word;
-use crate::spread::{self, Check};
-use crate::{Error, Fatal, Form, Frame, Keys, MAX_COALESCED_COMMANDS, MAX_NAME_BYTES, Span};
+use crate::{Decoded, Error, Fatal, Keys, MAX_COALESCED_COMMANDS, MAX_NAME_BYTES, Span};
 
 /// How far into a line decoding has come.
 #[derive(Debug, Default)]
@@ -24,12 +23,13 @@ pub(crate) struct Decoder {
 impl Decoder {
     /// `input` holds at most `limit` bytes.
     #[inline]
-    pub(crate) fn decode<'a>(
+    pub(crate) fn decode<'a, F>(
         &mut self,
         input: &'a [u8],
         spans: &'a mut Vec<Span>,
         limit: usize,
-    ) -> Result<Option<Frame<'a>>, Fatal> {
+        wrap: impl Fn(ReplyStyle) -> F,
+    ) -> Result<Option<Decoded<'a, F>>, Fatal> {
         if self.scanned == 0 {
             spans.clear();
         }
@@ -49,7 +49,7 @@ impl Decoder {
         (self.scanned, self.word_start) = (0, 0);
         if !self.past_first_line {
             if is_http_request_line(Keys::new(input, spans)) {
-                return Err(Fatal { farewell: Vec::new() });
+                return Err(Fatal { last_reply: Vec::new() });
             }
             self.past_first_line = !spans.is_empty();
         }
@@ -68,13 +68,15 @@ impl Decoder {
                 if name.len() <= MAX_NAME_BYTES {
                     let consumed = split_run(input, &input[..key_start], consumed, spans);
                     let verb = &input[..name.start as usize];
-                    let check_at = |start| lone_check(input, verb, start);
-                    if let Some(end) = spread::gather(op, input, (spans, 1), consumed, check_at) {
+                    let check_at = |start| single_check(input, verb, start);
+                    if let Some(end) =
+                        multi_filter::gather(op, input, (spans, 1), consumed, check_at)
+                    {
                         let pairs = Keys::new(input, &spans[1..]);
-                        return Ok(Some(command::spread_frame(pairs, end, Wire::Text)));
+                        return Ok(Some(command::multi_filter_frame(pairs, end, wrap)));
                     }
                     let words = Keys::new(input, &spans[1..]);
-                    return Ok(Some(command::run_frame(op, words, consumed, Wire::Text)));
+                    return Ok(Some(command::run_frame(op, words, consumed, wrap)));
                 }
             }
         }
@@ -93,8 +95,8 @@ impl Decoder {
             spans.truncate(3);
             spans[2] = Span::new(spans[1].end as usize + 1, line.len());
         }
-        let (request, shape) = command::parse(Keys::new(input, spans), NameRule::Bloomd);
-        Ok(Some(Frame { consumed, request, form: Form(Wire::Text(shape)) }))
+        let (request, style) = command::parse(Keys::new(input, spans), NameRule::Bloomd);
+        Ok(Some(Decoded { consumed, request, format: wrap(style) }))
     }
 
     pub(crate) fn is_within_request(&self) -> bool {
@@ -108,7 +110,7 @@ impl Decoder {
         }
         let second_word = spans.get(1).map_or(self.word_start, |span| span.start as usize);
         if !self.past_first_line && !spans.is_empty() && is_url(&input[second_word..]) {
-            return Err(Fatal { farewell: Vec::new() });
+            return Err(Fatal { last_reply: Vec::new() });
         }
         Err(fatal(&Error::too_large(limit)))
     }
@@ -136,7 +138,7 @@ fn split_run(input: &[u8], head: &[u8], mut next: usize, spans: &mut Vec<Span>) 
 
 /// The line at `start`, if it is `verb`, a name, a space and a key.
 #[inline]
-fn lone_check(input: &[u8], verb: &[u8], start: usize) -> Option<Check> {
+fn single_check(input: &[u8], verb: &[u8], start: usize) -> Option<SingleCheck> {
     let name_start = start + verb.len();
     let line_feed =
         input[start..].starts_with(verb).then(|| scan::find_line_feed(input, name_start))??;
@@ -144,7 +146,7 @@ fn lone_check(input: &[u8], verb: &[u8], start: usize) -> Option<Check> {
     let name_bytes = scan::find_space(&input[name_start..], rest.len())?;
     let key = Span::new(name_start + name_bytes + 1, name_start + rest.len());
     let name = Span::new(name_start, name_start + name_bytes);
-    (name_bytes > 0 && key.start < key.end).then_some(Check { name, key, end: line_feed + 1 })
+    (name_bytes > 0 && key.start < key.end).then_some(SingleCheck { name, key, end: line_feed + 1 })
 }
 
 #[inline]

@@ -1,28 +1,28 @@
-//! Replies as bloomd words them.
+//! Replies in bloomd's wording.
 
 use std::borrow::Cow;
 
 use crate::answer_words::AnswerWords;
-use crate::command::{Shape, is_bloomd_complaint};
+use crate::command::{ReplyStyle, is_bloomd_message};
 use crate::{Answers, Error, ErrorCode, Fatal, ListRow, Reply, WhichRow, escape_name};
 
 static ON_LINES: AnswerWords = AnswerWords::new(b"No\n", b"Yes\n");
 static ON_ONE_LINE: AnswerWords = AnswerWords::new(b"No ", b"Yes ");
 
 #[inline]
-pub(crate) fn render(shape: &Shape, reply: &Reply, out: &mut Vec<u8>) {
-    match shape {
-        Shape::Each(commands) => {
+pub(crate) fn render(style: &ReplyStyle, reply: &Reply, out: &mut Vec<u8>) {
+    match style {
+        ReplyStyle::Each(commands) => {
             ON_LINES.write_each(*commands, reply, out, write_error, write_error)
         }
-        _ => write_reply(shape.shown(reply), out),
+        _ => write_reply(style.shown(reply), out),
     }
 }
 
 pub(crate) fn fatal(error: &Error) -> Fatal {
-    let mut farewell = Vec::new();
-    write_error(error, &mut farewell);
-    Fatal { farewell }
+    let mut last_reply = Vec::new();
+    write_error(error, &mut last_reply);
+    Fatal { last_reply }
 }
 
 fn write_reply(reply: &Reply, out: &mut Vec<u8>) {
@@ -70,7 +70,7 @@ fn write_error(error: &Error, out: &mut Vec<u8>) {
         ErrorCode::Exists => return write_line("Exists", out),
         ErrorCode::NotClosed => return write_line("Filter is not proxied. Close it first.", out),
         ErrorCode::UnknownCommand => return write_line("Client Error: Command not supported", out),
-        ErrorCode::BadArguments if !is_bloomd_complaint(&error.message) => {
+        ErrorCode::BadArguments if !is_bloomd_message(&error.message) => {
             "Client Error: Bad arguments: "
         }
         _ => "Client Error: ",

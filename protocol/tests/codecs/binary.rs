@@ -46,7 +46,7 @@ fn replies_survive_the_wire() {
     CommandCall(["stats"]).write(4096, &mut input).unwrap();
     let mut decoder = Decoder::new(1, 4096);
     decoder.decode(&GREETING).unwrap();
-    let form = decoder.decode(&input).unwrap().unwrap().form;
+    let format = decoder.decode(&input).unwrap().unwrap().format;
     let mut random = fastrand::Rng::with_seed(1);
     let bitmaps = (0..40).map(|count| {
         let values = (0..count).map(|_| Answer::from(random.bool())).collect();
@@ -56,7 +56,7 @@ fn replies_survive_the_wire() {
         every_kind_of_reply().into_iter().take_while(|reply| !matches!(reply, Reply::Page { .. }));
     let replies: Vec<_> = carried.chain(bitmaps).collect();
     let mut output = SERVER_GREETING.to_vec();
-    replies.iter().for_each(|reply| form.render(reply, &mut output));
+    replies.iter().for_each(|reply| format.render(reply, &mut output));
     assert_eq!(read_replies(&output).unwrap(), replies);
 }
 

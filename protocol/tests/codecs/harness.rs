@@ -6,8 +6,8 @@
 use std::time::Duration;
 
 use maybed_protocol::{
-    AfterRefusal, Answer, Answers, Counters, Decoder, Error, ErrorCode, FilterInfo, Form,
-    IfMissing, KeyOp, KeyRequest, Kind, ListRow, MAX_NAME_BYTES, Reply, Request, State, SyncMode,
+    AfterRefusal, Answer, Answers, Counters, Decoder, Error, ErrorCode, FilterInfo, IfMissing,
+    KeyOp, KeyRequest, Kind, ListRow, MAX_NAME_BYTES, Reply, ReplyFormat, Request, State, SyncMode,
     Ttl,
 };
 
@@ -25,7 +25,7 @@ pub fn converse(
     input: &[u8],
     limit: usize,
     mut next_piece: impl FnMut() -> usize,
-    mut inspect: impl FnMut(&Form),
+    mut inspect: impl FnMut(&ReplyFormat),
 ) -> Transcript {
     let (mut decoder, mut transcript) = (Decoder::new(7, limit), Transcript::default());
     let (mut start, mut end) = (0, 0_usize);
@@ -37,9 +37,9 @@ pub fn converse(
                 assert!((1..=limit.min(end - start)).contains(&frame.consumed));
                 start += frame.consumed;
                 let reply = execute(&frame.request, &mut transcript.requests);
-                frame.form.render(&reply, &mut transcript.output);
-                transcript.closed = frame.form.closes();
-                inspect(&frame.form);
+                frame.format.render(&reply, &mut transcript.output);
+                transcript.closed = frame.format.closes();
+                inspect(&frame.format);
             }
             Ok(None) => {
                 assert!(end - start < limit, "the decoder waits for more than its limit");
@@ -50,7 +50,7 @@ pub fn converse(
                 decoder.shrink();
             }
             Err(fatal) => {
-                transcript.output.extend(fatal.farewell);
+                transcript.output.extend(fatal.last_reply);
                 transcript.closed = true;
             }
         }
@@ -64,15 +64,15 @@ fn is_load_chunk(word: &[u8]) -> bool {
 }
 
 /// Checks what must hold for any bytes at all: the outcome does not depend on how they arrive,
-/// and every form renders every reply. A byte at a time, nothing is coalesced.
+/// and every format renders every reply. A byte at a time, nothing is coalesced.
 pub fn check_any_input(input: &[u8], limit: usize) -> Transcript {
     let replies = every_kind_of_reply();
     let whole = converse(
         input,
         limit,
         || usize::MAX,
-        |form| {
-            replies.iter().for_each(|reply| form.render(reply, &mut Vec::new()));
+        |format| {
+            replies.iter().for_each(|reply| format.render(reply, &mut Vec::new()));
         },
     );
     for piece in [1, 2 + input.len() % 97] {

@@ -187,7 +187,7 @@ fn a_run_is_one_request_whose_every_command_is_answered_whatever_the_reply() {
         let mut decoder = Decoder::new(1, LIMIT);
         let mut greeting = Vec::new();
         if let Some(frame) = decoder.decode(&protocol.greeting()).unwrap() {
-            frame.form.render(&Reply::Error(Error::new(ErrorCode::Storage, "")), &mut greeting);
+            frame.format.render(&Reply::Error(Error::new(ErrorCode::Storage, "")), &mut greeting);
         }
         let frame = decoder.decode(&input).unwrap().unwrap();
         assert_eq!(frame.consumed, one.len() * MAX_COALESCED_COMMANDS);
@@ -196,7 +196,7 @@ fn a_run_is_one_request_whose_every_command_is_answered_whatever_the_reply() {
         );
         for reply in every_kind_of_reply() {
             let mut output = greeting.clone();
-            frame.form.render(&reply, &mut output);
+            frame.format.render(&reply, &mut output);
             let are_errors: Vec<_> = if protocol == Protocol::Binary {
                 let replies = binary::read_replies(&output).unwrap();
                 replies.iter().map(|reply| matches!(reply, Reply::Error(_))).collect()

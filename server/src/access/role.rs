@@ -1,6 +1,6 @@
 //! What each role may ask for.
 
-use maybed_protocol::{Error, ErrorCode, IfMissing, KeyOp, KeyRequest, Request, WholeRequest};
+use maybed_protocol::{Error, ErrorCode, FilterOp, IfMissing, KeyOp, KeyRequest, Request};
 
 /// Which password a caller has given. Each role may do all that the ones before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -49,7 +49,7 @@ fn least_role(request: &Request) -> Role {
         | Request::Scan(_)
         | Request::Info { .. }
         | Request::Ttl { .. }
-        | Request::Whole(WholeRequest::Compare { .. } | WholeRequest::Layers { .. })
+        | Request::FilterOp(FilterOp::Compare { .. } | FilterOp::Layers { .. })
         | Request::Stats
         | Request::Nothing => Role::ReadOnly,
         Request::Keys(_)
@@ -70,7 +70,7 @@ fn least_role(request: &Request) -> Role {
         | Request::AcceptLoss
         | Request::Rebuild { .. }
         | Request::Promote { .. }
-        | Request::Whole(_)
+        | Request::FilterOp(_)
         | Request::Reset { .. } => Role::Full,
     }
 }

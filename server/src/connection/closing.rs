@@ -21,7 +21,7 @@ pub const LONG_LINGER: Duration = Duration::from_secs(30);
 pub async fn reject(mut stream: impl Stream, error: Error, may_wait: bool) {
     let wait = if may_wait { SHORT_LINGER } else { Duration::ZERO };
     let first_byte = timeout(wait, stream.read_u8()).await.ok().and_then(Result::ok);
-    let last_reply = Decoder::new(0, 1).fatal(first_byte, &error).farewell;
+    let last_reply = Decoder::new(0, 1).fatal(first_byte, &error).last_reply;
     if stream.write_all(&last_reply).await.is_ok() && may_wait {
         linger(&mut stream, SHORT_LINGER).await;
     }

@@ -75,7 +75,7 @@ pub async fn serve(
         is_paused: false,
     };
     if connection.executor.role() == Role::Unauthenticated {
-        connection.decoder.await_auth();
+        connection.decoder.require_auth();
         connection.unauthenticated_bytes_left = Some(MAX_UNAUTHENTICATED_BYTES);
     } else {
         connection.permit.mark_authenticated();
@@ -190,12 +190,12 @@ impl<S: Stream> Connection<'_, S> {
             let allowed = self.unauthenticated_bytes_left.and_then(|left| unread.get(..left));
             let decoder_bytes = self.decoder.held_bytes();
             match self.decoder.decode(allowed.unwrap_or(unread)) {
-                Ok(Some(Frame { consumed, form, .. })) if self.outbox.is_refusing() => {
-                    self.outbox.refuse(form.commands());
+                Ok(Some(Frame { consumed, format, .. })) if self.outbox.is_refusing() => {
+                    self.outbox.refuse(format.commands());
                     self.input.consume(consumed);
                     self.pace(REFUSAL_WORK_BYTES).await;
                 }
-                Ok(Some(Frame { consumed, request, form })) => {
+                Ok(Some(Frame { consumed, request, format })) => {
                     self.meter.begin_request();
                     let charge = || {
                         self.outbox.shrink();
@@ -206,8 +206,8 @@ impl<S: Stream> Connection<'_, S> {
                     };
                     let (reply, ticket) =
                         before_waits(pin!(self.executor.execute(&request)), charge).await;
-                    let (commands, closes) = (form.commands(), form.closes());
-                    let held = self.outbox.push(form, &reply, ticket, log).then_some(ticket);
+                    let (commands, closes) = (format.commands(), format.closes());
+                    let held = self.outbox.push(format, &reply, ticket, log).then_some(ticket);
                     self.meter.end_request(&request, commands, &reply, held);
                     if let Some(left) = &mut self.unauthenticated_bytes_left {
                         *left -= consumed;
@@ -230,7 +230,7 @@ impl<S: Stream> Connection<'_, S> {
                     self.close_with_error(ErrorCode::Unauthenticated, &message);
                 }
                 Ok(None) => self.has_unread_requests = false,
-                Err(fatal) => self.close_with(&fatal.farewell),
+                Err(fatal) => self.close_with(&fatal.last_reply),
             }
         }
         self.meter.end_turn();
@@ -238,7 +238,7 @@ impl<S: Stream> Connection<'_, S> {
     }
 
     fn finish_auth(&mut self, accepted: bool) {
-        self.decoder.settle_auth(accepted);
+        self.decoder.finish_auth(accepted);
         if accepted {
             self.unauthenticated_bytes_left = None;
             self.permit.mark_authenticated();
@@ -315,7 +315,7 @@ impl<S: Stream> Connection<'_, S> {
     fn close_with_error(&mut self, code: ErrorCode, message: &str) {
         self.shared.meters.count_error(code);
         let fatal = self.decoder.fatal(None, &Error::new(code, message));
-        self.close_with(&fatal.farewell);
+        self.close_with(&fatal.last_reply);
     }
 
     /// Forgets all that the caller has sent, and closes once `last_reply` is out.

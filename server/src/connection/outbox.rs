@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use maybed_protocol::{Error, ErrorCode, Form, Reply};
+use maybed_protocol::{Error, ErrorCode, Reply, ReplyFormat};
 
 use super::buffer::Buffer;
 use super::refusals::Refusals;
@@ -33,18 +33,18 @@ struct Hold {
     end: u64,
     ticket: Ticket,
     /// For saying instead that its outcome is unknown.
-    form: Form,
+    format: ReplyFormat,
 }
 
 impl Outbox {
     /// Returns whether the reply is held back.
-    pub fn push(&mut self, form: Form, reply: &Reply, ticket: Ticket, log: &Log) -> bool {
+    pub fn push(&mut self, format: ReplyFormat, reply: &Reply, ticket: Ticket, log: &Log) -> bool {
         let start = self.end();
-        form.render(reply, self.bytes.tail());
+        format.render(reply, self.bytes.tail());
         let is_held = !log.honours(ticket);
         if is_held {
-            let form = form.for_errors();
-            self.holds.push_back(Hold { start, end: self.end(), ticket, form });
+            let format = format.for_errors();
+            self.holds.push_back(Hold { start, end: self.end(), ticket, format });
             self.unrequested.get_or_insert_default().merge(ticket);
         }
         is_held
@@ -189,7 +189,7 @@ impl Outbox {
         let mut copied = 0;
         for hold in self.holds.drain(..).filter(|hold| !log.honours(hold.ticket)) {
             new.extend_from_slice(&old[copied..(hold.start - self.offset) as usize]);
-            hold.form.render(&unknown, new);
+            hold.format.render(&unknown, new);
             copied = (hold.end - self.offset) as usize;
         }
         new.extend_from_slice(&old[copied..]);

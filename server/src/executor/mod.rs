@@ -161,7 +161,7 @@ impl<'a> Executor<'a> {
             }
             Request::Reset { name } => self.with_claim(&[name], |c| c.reset(name)).await.map(done),
 
-            Request::Whole(ref request) => self.whole(request).await,
+            Request::FilterOp(ref request) => self.whole(request).await,
             Request::Close { name } => self.close(name).await.map(done),
             Request::Flush { name } => self.flush(name).await.map(done),
             Request::FlushLater => {

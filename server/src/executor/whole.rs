@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use maybed_protocol::{Error, ErrorCode, Options, Reply, WholeRequest};
+use maybed_protocol::{Error, ErrorCode, FilterOp, Options, Reply};
 use tokio::sync::Semaphore;
 
 use super::describe::field;
@@ -11,18 +11,18 @@ use crate::storage::log::Ticket;
 use crate::store::{Arrival, Store};
 
 impl Executor<'_> {
-    pub(super) async fn whole(&mut self, request: &WholeRequest<'_>) -> Result<Reply, Error> {
+    pub(super) async fn whole(&mut self, request: &FilterOp<'_>) -> Result<Reply, Error> {
         let (algebra, transfers) = (&self.shared.algebra_requests, &self.shared.transfer_requests);
         match *request {
-            WholeRequest::Merge { destination, sources, prob } => {
+            FilterOp::Merge { destination, sources, prob } => {
                 let mut seen = std::collections::HashSet::new();
                 let sources: Vec<_> = sources.iter().filter(|name| seen.insert(*name)).collect();
                 self.commit(algebra, |store| store.merge(destination, &sources, prob)).await
             }
-            WholeRequest::Shrink { name, prob } => {
+            FilterOp::Shrink { name, prob } => {
                 self.commit(algebra, |store| store.shrink(name, prob)).await
             }
-            WholeRequest::Compare { a, b } => {
+            FilterOp::Compare { a, b } => {
                 let found = self.outside_transaction(algebra, |store| store.compare(a, b)).await?;
                 Ok(Reply::Fields(vec![
                     field("size_a", found.size_a.round()),
@@ -32,29 +32,29 @@ impl Executor<'_> {
                     field("jaccard", format_args!("{:.4}", found.jaccard)),
                 ]))
             }
-            WholeRequest::Export { name } => {
+            FilterOp::Export { name } => {
                 let begin = |store: &Arc<Store>| store.begin_export(name);
                 let (transfer, bytes) = self.outside_transaction(transfers, begin).await?;
                 Ok(Reply::Fields(vec![field("transfer", transfer), field("bytes", bytes)]))
             }
-            WholeRequest::ExportRead { transfer, offset } => {
+            FilterOp::ExportRead { transfer, offset } => {
                 let read = |store: &Arc<Store>| store.read_export(transfer, offset);
                 self.outside_transaction(transfers, read).await.map(Reply::Bytes)
             }
-            WholeRequest::Import { name, size_bytes, replace, ref options } => {
+            FilterOp::Import { name, size_bytes, replace, ref options } => {
                 let arrival = self.arrival(name, replace, options)?;
                 let begin = |store: &Arc<Store>| store.begin_import(arrival, size_bytes);
                 let transfer = self.outside_transaction(transfers, begin).await?;
                 Ok(Reply::Fields(vec![field("transfer", transfer)]))
             }
-            WholeRequest::ImportWrite { transfer, offset, piece } => {
+            FilterOp::ImportWrite { transfer, offset, piece } => {
                 self.commit(transfers, |store| store.write_import(transfer, offset, piece)).await
             }
-            WholeRequest::DumpRead { name, iterator } => self.read_dump(name, iterator).await,
-            WholeRequest::DumpWrite { name, iterator, chunk } => {
+            FilterOp::DumpRead { name, iterator } => self.read_dump(name, iterator).await,
+            FilterOp::DumpWrite { name, iterator, chunk } => {
                 self.write_dump(name, (iterator, chunk)).await
             }
-            WholeRequest::Layers { name } => self.layers(name).await,
+            FilterOp::Layers { name } => self.layers(name).await,
         }
     }
 

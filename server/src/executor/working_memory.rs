@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use maybed_protocol::{Error, ErrorCode, MAX_WHICH_ANSWERS, Reply, Request, WholeRequest};
+use maybed_protocol::{Error, ErrorCode, FilterOp, MAX_WHICH_ANSWERS, Reply, Request};
 
 use super::Executor;
 
@@ -51,7 +51,7 @@ impl Executor<'_> {
                 filters() * (REFERENCE_BYTES + ROW_BYTES) + keys.len() * DIGEST_BYTES + answers / 8
             }
             Request::DropExisting { names } => names.len() * REFERENCE_BYTES,
-            Request::Whole(WholeRequest::Merge { sources, .. }) => sources.len() * REFERENCE_BYTES,
+            Request::FilterOp(FilterOp::Merge { sources, .. }) => sources.len() * REFERENCE_BYTES,
             Request::Transaction(requests) if requests.contains(&Request::DropAll) => {
                 filters() * REFERENCE_BYTES
             }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use maybed_protocol::{Answer, ErrorCode, KeyOp, Reply, Request, WholeRequest};
+use maybed_protocol::{Answer, ErrorCode, FilterOp, KeyOp, Reply, Request};
 
 use super::disk::{Mishap, SimulatedDisk};
 use super::process::{KeyList, Process};
@@ -48,7 +48,7 @@ fn boot(disk: &SimulatedDisk) -> Option<Process> {
 /// `None` unless the filter can be read.
 fn size_of_filter(process: &Process, name: &str) -> Option<u64> {
     let Reply::Text(text) =
-        process.execute(&Request::Whole(WholeRequest::Layers { name: name.as_bytes() })).0
+        process.execute(&Request::FilterOp(FilterOp::Layers { name: name.as_bytes() })).0
     else {
         return None;
     };
@@ -99,8 +99,8 @@ fn an_interrupted_load_leaves_the_whole_filter_or_one_that_denies_nothing() {
     let acknowledged_chunks = |disk: &SimulatedDisk| {
         let Some(process) = boot(disk) else { return 0 };
         let is_acknowledged = |&(iterator, chunk): &(u64, &Vec<u8>)| {
-            let request = WholeRequest::DumpWrite { name: b"f", iterator, chunk };
-            let (reply, ticket) = process.execute(&Request::Whole(request));
+            let request = FilterOp::DumpWrite { name: b"f", iterator, chunk };
+            let (reply, ticket) = process.execute(&Request::FilterOp(request));
             reply == Reply::Done && process.store().log.sync_through(ticket.synced).is_ok()
         };
         iterators.into_iter().zip(&chunks).take_while(is_acknowledged).count()

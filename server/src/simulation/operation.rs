@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use maybed_protocol::{Expiry, Family, KeyOp, Kind, Options, Request, SyncMode, WholeRequest};
+use maybed_protocol::{Expiry, Family, FilterOp, KeyOp, Kind, Options, Request, SyncMode};
 
 use super::model::{MERGED_PROB, Model, WINDOW_MS};
 use super::process::KeyList;
@@ -113,16 +113,16 @@ impl Operation {
             },
             Self::Promote(next) => Request::Promote { next: next.as_bytes(), force: true },
             Self::Reset(name) => Request::Reset { name: name.as_bytes() },
-            Self::Merge(to, _, from) => Request::Whole(WholeRequest::Merge {
+            Self::Merge(to, _, from) => Request::FilterOp(FilterOp::Merge {
                 destination: to.as_bytes(),
                 sources: from.as_keys(),
                 prob: Some(MERGED_PROB),
             }),
-            Self::Shrink(name) => Request::Whole(WholeRequest::Shrink {
+            Self::Shrink(name) => Request::FilterOp(FilterOp::Shrink {
                 name: name.as_bytes(),
                 prob: Some(MERGED_PROB),
             }),
-            Self::Copy(_, from) => Request::Whole(WholeRequest::Export { name: from.as_bytes() }),
+            Self::Copy(_, from) => Request::FilterOp(FilterOp::Export { name: from.as_bytes() }),
             Self::Transaction(steps) => {
                 Request::Transaction(steps.iter().map(Self::request).collect())
             }

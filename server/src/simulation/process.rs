@@ -7,7 +7,7 @@ use std::task::{Context, Poll, Waker};
 
 use maybed_filter::Budget;
 use maybed_protocol::{
-    AfterRefusal, Answer, IfMissing, KeyOp, KeyRequest, Keys, Reply, Request, Span, WholeRequest,
+    AfterRefusal, Answer, FilterOp, IfMissing, KeyOp, KeyRequest, Keys, Reply, Request, Span,
 };
 
 use super::disk::SimulatedDisk;
@@ -68,14 +68,14 @@ impl Process {
         };
         let transfer = export[0].1.parse().unwrap();
         let outcome =
-            self.execute(&Request::Whole(WholeRequest::ExportRead { transfer, offset: 0 }));
+            self.execute(&Request::FilterOp(FilterOp::ExportRead { transfer, offset: 0 }));
         let Reply::Bytes(piece) = &outcome.0 else { return outcome };
         let (name, size_bytes, options) = (to.as_bytes(), piece.len() as u64, Box::default());
-        let import = WholeRequest::Import { name, size_bytes, replace: true, options };
-        let outcome = self.execute(&Request::Whole(import));
+        let import = FilterOp::Import { name, size_bytes, replace: true, options };
+        let outcome = self.execute(&Request::FilterOp(import));
         let Reply::Fields(import) = &outcome.0 else { return outcome };
         let transfer = import[0].1.parse().unwrap();
-        self.execute(&Request::Whole(WholeRequest::ImportWrite { transfer, offset: 0, piece }))
+        self.execute(&Request::FilterOp(FilterOp::ImportWrite { transfer, offset: 0, piece }))
     }
 
     /// Declares the loading filters ready, since they hide their keys, and returns their names.

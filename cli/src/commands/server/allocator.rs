@@ -19,7 +19,7 @@ const IS_GLIBC: bool = cfg!(all(target_os = "linux", target_env = "gnu"));
 pub fn map_large_blocks() {
     // Fixing one threshold fixes the other, whose default would return memory at every request.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
-    for (parameter, bytes) in [(libc::M_MMAP_THRESHOLD, 2 << 20), (libc::M_TRIM_THRESHOLD, 2 << 20)]
+    for (parameter, bytes) in [(libc::M_MMAP_THRESHOLD, 2 << 20), (libc::M_TRIM_THRESHOLD, 4 << 20)]
     {
         // SAFETY: `mallopt` takes two integers, and no other thread is allocating.
         unsafe { libc::mallopt(parameter, bytes) };

@@ -1,4 +1,4 @@
-//! How a RESP command words its reply.
+//! How a RESP command renders its reply.
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,9 +13,9 @@ static ALWAYS_ONE: AnswerWords = AnswerWords::new(b":1\r\n", b":1\r\n");
 static ALWAYS_TRUE: AnswerWords = AnswerWords::new(b"#t\r\n", b"#t\r\n");
 
 #[derive(Clone, Debug)]
-pub(crate) enum Wording {
+pub(crate) enum Format {
     /// No reply at all, as for a blank line.
-    Silence,
+    NoReply,
     /// This status, unless the request failed.
     Status(&'static str),
     /// `OK`, and the connection ends.
@@ -29,10 +29,10 @@ pub(crate) enum Wording {
     /// Whatever the function writes, which must be exactly one value.
     Custom(Custom),
     /// An array of the replies of a transaction's commands.
-    Many(Vec<(Version, Wording)>),
+    Many(Vec<(Version, Format)>),
 }
 
-/// RedisBloom's commands differ in how they word the same outcome.
+/// RedisBloom's commands differ in how they report the same outcome.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum KeyStyle {
     Plain,
@@ -50,7 +50,7 @@ type Write = dyn Fn(&Reply, &mut Writer) + Send + Sync;
 #[derive(Clone)]
 pub(crate) struct Custom(Arc<Write>);
 
-impl Wording {
+impl Format {
     pub(super) const OK: Self = Self::Status("OK");
 
     pub(super) fn custom(write: impl Fn(&Reply, &mut Writer) + Send + Sync + 'static) -> Self {
@@ -87,16 +87,16 @@ impl Wording {
                 style.words(version).write_with_refusals(answers, out, refused);
             }
             (Self::Array(style), _) => style.write_error(version, &reply.failure(), out),
-            (Self::Silence, _) => {}
+            (Self::NoReply, _) => {}
             (Self::Custom(Custom(write)), _) => write(reply, &mut writer),
             (Self::Quit, _) => writer.status("OK"),
             (_, Reply::Error(error)) => writer.error(error),
             (Self::Status(status), _) => writer.status(status),
             (Self::Number, Reply::Number(number)) => writer.integer(*number),
-            (Self::Many(wordings), Reply::Many(replies)) if wordings.len() == replies.len() => {
-                writer.array(wordings.iter().map(|(_, wording)| wording.commands()).sum());
-                for ((version, wording), reply) in wordings.iter().zip(replies) {
-                    wording.render(*version, reply, out);
+            (Self::Many(formats), Reply::Many(replies)) if formats.len() == replies.len() => {
+                writer.array(formats.iter().map(|(_, format)| format.commands()).sum());
+                for ((version, format), reply) in formats.iter().zip(replies) {
+                    format.render(*version, reply, out);
                 }
             }
             (Self::Number | Self::Many(_), _) => writer.failure(reply),
@@ -106,7 +106,7 @@ impl Wording {
     #[inline]
     pub(crate) fn closes(&self) -> bool {
         match self {
-            Self::Many(wordings) => wordings.iter().any(|(_, each)| matches!(each, Self::Quit)),
+            Self::Many(formats) => formats.iter().any(|(_, each)| matches!(each, Self::Quit)),
             _ => matches!(self, Self::Quit),
         }
     }
@@ -144,12 +144,12 @@ impl KeyStyle {
     fn write_error(self, version: Version, error: &Error, out: &mut Vec<u8>) {
         let mut out = Writer::new(version, out);
         match (self, error.code) {
-            (Self::Maybed, _) => out.error_in_our_words(error),
+            (Self::Maybed, _) => out.native_error(error),
             (Self::Plain, _) => out.error(error),
             (Self::CuckooDelete, ErrorCode::NoSuchFilter | ErrorCode::WrongKind) => {
-                out.complaint("Not found");
+                out.error_line("Not found");
             }
-            (_, ErrorCode::Full) => out.complaint("Filter is full"),
+            (_, ErrorCode::Full) => out.error_line("Filter is full"),
             _ => out.error(error),
         }
     }

@@ -7,7 +7,7 @@ use crate::Span;
 ///
 /// Keys are often of one length, and then a word's place need not wait for the length before it.
 #[inline(always)]
-pub(crate) fn extend_alike(
+pub(crate) fn extend_same_length(
     input: &[u8],
     gap_bytes: usize,
     most: usize,

@@ -4,7 +4,7 @@
 use crate::{IfMissing, KeyOp, Keys, MAX_COALESCED_COMMANDS, MAX_NAME_BYTES, Request, Span};
 
 /// A single-key check, as a codec finds it.
-pub(crate) struct Check {
+pub(crate) struct SingleCheck {
     pub name: Span,
     pub key: Span,
     /// Where the next command begins.
@@ -12,14 +12,14 @@ pub(crate) struct Check {
 }
 
 /// `spans[first..]` mark the name and keys of the commands that end at `consumed`. If that is a
-/// lone check, this adds those that `check_at` finds after it, and returns where they end.
+/// single check, this adds those that `check_at` finds after it, and returns where they end.
 #[inline(always)]
 pub(crate) fn gather(
     op: KeyOp,
     input: &[u8],
     (spans, first): (&mut Vec<Span>, usize),
     consumed: usize,
-    check_at: impl Fn(usize) -> Option<Check>,
+    check_at: impl Fn(usize) -> Option<SingleCheck>,
 ) -> Option<usize> {
     let &[mut last_name, _] = &spans[first..] else { return None };
     let bytes = |span: Span| &input[span.start as usize..span.end as usize];

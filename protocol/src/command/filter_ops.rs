@@ -1,9 +1,9 @@
 //! The words of the commands about whole filters.
 
 use super::arguments::MAX_OPTION_WORDS;
-use super::{Arguments, Parsed, Shape};
+use super::{Arguments, Parsed, ReplyStyle};
 use crate::name::checked_name;
-use crate::{Error, Options, Request, WholeRequest};
+use crate::{Error, FilterOp, Options, Request};
 
 const MAX_SOURCES: usize = 10_000;
 
@@ -21,7 +21,7 @@ pub(super) fn merge<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> 
         return Err(Error::bad_arguments(format!("merge takes 1 to {MAX_SOURCES} sources")));
     }
     sources.iter().try_for_each(|name| checked_name(name).map(drop))?;
-    parsed(WholeRequest::Merge { destination, sources, prob })
+    parsed(FilterOp::Merge { destination, sources, prob })
 }
 
 pub(super) fn shrink<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
@@ -29,20 +29,20 @@ pub(super) fn shrink<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error>
     if *options != (Options { prob: options.prob, ..Options::default() }) {
         return Err(Error::bad_arguments("shrink takes only the option prob"));
     }
-    parsed(WholeRequest::Shrink { name, prob: options.prob })
+    parsed(FilterOp::Shrink { name, prob: options.prob })
 }
 
 pub(super) fn compare<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
-    parsed(WholeRequest::Compare { a: words.name()?, b: words.name()? })
+    parsed(FilterOp::Compare { a: words.name()?, b: words.name()? })
 }
 
 pub(super) fn export<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
-    parsed(WholeRequest::Export { name: words.name()? })
+    parsed(FilterOp::Export { name: words.name()? })
 }
 
 pub(super) fn export_read<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
     let (transfer, offset) = (words.number("TRANSFER")?, words.number("OFFSET")?);
-    parsed(WholeRequest::ExportRead { transfer, offset })
+    parsed(FilterOp::ExportRead { transfer, offset })
 }
 
 pub(super) fn import<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
@@ -56,15 +56,15 @@ pub(super) fn import<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error>
             None => options.set(&word)?,
         }
     }
-    parsed(WholeRequest::Import { name, size_bytes, replace, options })
+    parsed(FilterOp::Import { name, size_bytes, replace, options })
 }
 
 pub(super) fn import_write<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
     let (transfer, offset) = (words.number("TRANSFER")?, words.number("OFFSET")?);
     let piece = words.next().ok_or_else(|| Error::bad_arguments("PIECE is missing"))?;
-    parsed(WholeRequest::ImportWrite { transfer, offset, piece })
+    parsed(FilterOp::ImportWrite { transfer, offset, piece })
 }
 
-fn parsed(request: WholeRequest<'_>) -> Result<Parsed<'_>, Error> {
-    Ok((Request::Whole(request), Shape::Whole))
+fn parsed(request: FilterOp<'_>) -> Result<Parsed<'_>, Error> {
+    Ok((Request::FilterOp(request), ReplyStyle::Full))
 }

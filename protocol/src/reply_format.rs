@@ -1,0 +1,69 @@
+//! How a reply is to be rendered.
+
+use crate::command::ReplyStyle;
+use crate::{Reply, binary, resp, text};
+
+/// What a decoder remembers of a request in order to render its reply. It borrows nothing, so it
+/// can wait for the disk after the read buffer has moved on.
+#[derive(Clone, Debug)]
+pub struct ReplyFormat(pub(crate) Protocol);
+
+#[derive(Clone, Debug)]
+pub(crate) enum Protocol {
+    Text(ReplyStyle),
+    Binary(binary::Format),
+    Resp(resp::Version, resp::Format),
+}
+
+impl ReplyFormat {
+    /// Appends one reply for each command behind the request. Any reply can be rendered, any
+    /// number of times; one that does not fit the request never reads as No.
+    #[inline]
+    pub fn render(&self, reply: &Reply, out: &mut Vec<u8>) {
+        match &self.0 {
+            Protocol::Text(style) => text::render(style, reply, out),
+            Protocol::Binary(binary::Format::Reply(style)) => binary::render(style, reply, out),
+            Protocol::Binary(binary::Format::Greeting { max_request_bytes }) => {
+                binary::greet(*max_request_bytes, out)
+            }
+            Protocol::Resp(version, format) => format.render(*version, reply, out),
+        }
+    }
+
+    /// A format that renders an error as this one does, and is small whatever the request was.
+    /// That of a transaction holds a format for each command, `ECHO`'s message among them.
+    #[inline]
+    #[must_use]
+    pub fn for_errors(self) -> Self {
+        match self.0 {
+            Protocol::Resp(version, resp::Format::Many(_)) => {
+                Self(Protocol::Resp(version, resp::Format::Many(Vec::new())))
+            }
+            protocol => Self(protocol),
+        }
+    }
+
+    /// How many commands are behind the request.
+    #[inline]
+    pub fn commands(&self) -> usize {
+        match &self.0 {
+            Protocol::Text(ReplyStyle::Each(commands))
+            | Protocol::Binary(binary::Format::Reply(ReplyStyle::Each(commands))) => *commands,
+            Protocol::Binary(binary::Format::Greeting { .. }) => 0,
+            Protocol::Text(_) | Protocol::Binary(_) => 1,
+            Protocol::Resp(_, format) => format.commands(),
+        }
+    }
+
+    /// Whether the connection ends after this reply.
+    #[inline]
+    pub fn closes(&self) -> bool {
+        match &self.0 {
+            Protocol::Text(style) | Protocol::Binary(binary::Format::Reply(style)) => {
+                matches!(style, ReplyStyle::Quit)
+            }
+            Protocol::Binary(binary::Format::Greeting { .. }) => false,
+            Protocol::Resp(_, format) => format.closes(),
+        }
+    }
+}
