@@ -20,7 +20,9 @@ fn main() -> Result<(), Error> {
 
     timed("which, every candidate", || {
         let chance = Chance::new(&[RATE; FILTERS])?;
-        (0..CANDIDATES).map(|key| chance.meaning(&answers_for(key))).collect::<Result<Vec<_>, _>>()
+        (0..CANDIDATES)
+            .map(|key| chance.interpret(&answers_for(key)))
+            .collect::<Result<Vec<_>, _>>()
     })?;
     timed("recommend", || recommend(&history, &candidates, Discount::On))?;
     timed("related", || related(&answers_for(0), &candidates))?;

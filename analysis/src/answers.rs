@@ -1,9 +1,7 @@
 //! What each filter answered for each key, at one bit an answer.
 
+use crate::SATURATED_RATE;
 use crate::error::{Error, check_probability};
-
-/// From this rate up, a filter's answers are not worth weighing.
-pub const SATURATED_RATE: f64 = 0.99;
 
 /// A filter whose answers carry information.
 #[derive(Clone, Debug, PartialEq)]

@@ -9,7 +9,7 @@ pub const DENIABLE_SHARE: f64 = 0.9;
 /// Deniable rates are given in thousandths.
 const RATE_STEPS: f64 = 1000.0;
 
-/// What an onlooker can conclude about a group of keys.
+/// What anyone who can check keys can conclude about a group of keys.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Audit {
     /// The average number of hits if the filter held none of the keys.
@@ -50,7 +50,8 @@ pub fn audit(
         let spare_hits = least_exposing_hits(key_count, raised, significance).saturating_sub(hits);
         binomial_tail(key_count - hits, spare_hits, noise) <= 1.0 - DENIABLE_SHARE
     };
-    // Whole hits make the p-value jagged, so walk down to the first failure instead of bisecting.
+    // Hits are whole numbers, so the test is not monotonic in the rate. Walk down to the first
+    // failure instead of bisecting.
     let steps = (1..(SATURATED_RATE * RATE_STEPS) as u32).rev();
     let raised = steps.map(|step| f64::from(step) / RATE_STEPS).take_while(|&raised| raised > rate);
     Ok(Audit {

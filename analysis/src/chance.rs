@@ -3,7 +3,7 @@
 use crate::SATURATED_RATE;
 use crate::error::{Error, check_probability};
 
-/// Probabilities below this are dropped, which keeps the work under the square of the filters.
+/// Probabilities below this are dropped, so that the work is less than quadratic in the filters.
 const NEGLIGIBLE: f64 = 1e-300;
 
 /// The distribution of false Yes answers over a set of filters. Build it once for many keys.
@@ -17,7 +17,7 @@ pub struct Chance {
 
 /// What one key's answers mean.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Meaning {
+pub struct Interpretation {
     /// How many filters answered Yes.
     pub yes_count: usize,
     /// How many would on average if none held the key.
@@ -53,7 +53,7 @@ impl Chance {
     }
 
     /// Interprets each filter's answer for one key, in the order of the rates.
-    pub fn meaning(&self, yes: &[bool]) -> Result<Meaning, Error> {
+    pub fn interpret(&self, yes: &[bool]) -> Result<Interpretation, Error> {
         if yes.len() != self.rates.len() {
             return Err(Error::AnswerCount { expected: self.rates.len(), found: yes.len() });
         }
@@ -61,7 +61,7 @@ impl Chance {
             self.rates.iter().zip(yes).filter_map(|(&rate, &yes)| yes.then_some(rate)).collect();
         let yes_count = yes_rates.len();
         let holders = likeliest_share(&yes_rates, yes.len() - yes_count) * yes.len() as f64;
-        Ok(Meaning {
+        Ok(Interpretation {
             yes_count,
             expected_by_chance: self.expected,
             p_value: self.at_least(yes_count),
@@ -70,7 +70,8 @@ impl Chance {
     }
 }
 
-/// The probability of each number of successes in trials with these probabilities.
+/// The Poisson binomial distribution: the probability of each number of successes in trials with
+/// these probabilities.
 fn poisson_binomial(rates: &[f64]) -> Vec<f64> {
     let mut exactly = vec![0.0; rates.len() + 1];
     exactly[0] = 1.0;
@@ -94,7 +95,7 @@ fn poisson_binomial(rates: &[f64]) -> Vec<f64> {
 }
 
 /// The maximum-likelihood share of filters that hold a key. Unlike subtracting the expected count,
-/// this believes the Yes of a nearly exact filter however noisy the others are.
+/// this trusts the Yes of a nearly exact filter however noisy the others are.
 fn likeliest_share(yes_rates: &[f64], no_count: usize) -> f64 {
     if no_count == 0 {
         return 1.0;
@@ -123,14 +124,14 @@ pub(crate) fn binomial_tail(trials: u64, hits: u64, rate: f64) -> f64 {
         return 0.0;
     }
     if hits as f64 > trials as f64 * rate {
-        falling_tail(trials, hits, rate)
+        tail_above_mean(trials, hits, rate)
     } else {
-        1.0 - falling_tail(trials, trials - hits + 1, 1.0 - rate)
+        1.0 - tail_above_mean(trials, trials - hits + 1, 1.0 - rate)
     }
 }
 
 /// A tail that starts above the mean, where the terms only shrink and the sum can stop early.
-fn falling_tail(trials: u64, hits: u64, rate: f64) -> f64 {
+fn tail_above_mean(trials: u64, hits: u64, rate: f64) -> f64 {
     let ln_factorial = |number: u64| libm::lgamma(number as f64 + 1.0);
     let ln_ways = ln_factorial(trials) - ln_factorial(hits) - ln_factorial(trials - hits);
     let ln_first = ln_ways + hits as f64 * rate.ln() + (trials - hits) as f64 * (-rate).ln_1p();

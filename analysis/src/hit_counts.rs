@@ -1,10 +1,8 @@
 //! What a filter's own counts of checks and hits say about its callers' keys.
 
-use crate::SATURATED_RATE;
 use crate::error::{Error, check_probability};
+use crate::{MIN_CHECKS, SATURATED_RATE};
 
-/// Fewer checks than this give no estimate.
-pub const MIN_CHECKS: u64 = 100;
 const MIN_HITS: u64 = 30;
 /// The largest standard error with which a precision is still reported.
 const MAX_PRECISION_ERROR: f64 = 0.05;
@@ -47,14 +45,15 @@ impl HitCounts {
         let (checks, hits) = (self.checks as f64, self.hits as f64);
         let members =
             |yes_share: f64| ((yes_share - self.rate) / (1.0 - self.rate)).clamp(0.0, 1.0);
-        let extra = Z_95 * Z_95;
-        let centre = (hits + extra / 2.0) / (checks + extra);
-        let reach = Z_95 * (hits * (1.0 - hits / checks) + extra / 4.0).sqrt() / (checks + extra);
+        let z_squared = Z_95 * Z_95;
+        let centre = (hits + z_squared / 2.0) / (checks + z_squared);
+        let half_width =
+            Z_95 * (hits * (1.0 - hits / checks) + z_squared / 4.0).sqrt() / (checks + z_squared);
         let estimate = members(hits / checks);
         Ok(Prior {
             estimate,
-            low: members(centre - reach).min(estimate),
-            high: members(centre + reach).max(estimate),
+            low: members(centre - half_width).min(estimate),
+            high: members(centre + half_width).max(estimate),
         })
     }
 

@@ -4,21 +4,23 @@
 use crate::chance::binomial_tail;
 use crate::{Answers, Correlations, Error, Filter};
 
-/// Each estimated share starts from this many imagined keys, so that a few real ones move it little.
-const PRIOR_KEYS: f64 = 10.0;
+/// Each estimated share is smoothed with this many pseudo-counts, so that a few keys move it little.
+const PSEUDO_COUNT: f64 = 10.0;
 /// Keeps the logarithms finite for filters that are nearly exact.
 const MIN_SHARE: f64 = 1e-6;
-/// Filters count as partly one from the first correlation, and wholly from the second.
+/// Two filters count as partial duplicates from the first correlation, and as full ones from the
+/// second.
 const DUPLICATE_RANGE: (f64, f64) = (0.65, 0.9);
 /// Standard errors by which answers must agree before their filters can be duplicates.
-const DUPLICATE_EVIDENCE: f64 = 4.0;
+const DUPLICATE_Z_SCORE: f64 = 4.0;
 /// A filter with this share of the history may be the user's own.
 const OWN_SHARE: f64 = 0.95;
 /// Hits with a p-value under this are more than chance.
 const SIGNIFICANCE: f64 = 0.001;
-/// The bar for learning at all, as a p-value and in standard errors. It is low, for short histories.
-const KNOWN_SIGNIFICANCE: f64 = 0.02;
-const KNOWN_EVIDENCE: f64 = 2.0;
+/// The evidence needed that the filters hold any of the history, as a p-value and in standard
+/// errors. The threshold is lenient, so that short histories work.
+const HISTORY_SIGNIFICANCE: f64 = 0.02;
+const HISTORY_Z_SCORE: f64 = 2.0;
 
 /// Whether filters that duplicate one another share one vote.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -30,13 +32,13 @@ pub enum Discount {
     Off,
 }
 
-/// A ranking, and what was learnt on the way.
+/// A ranking, and the weights that gave it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Recommendations {
     /// Every candidate, best first; ties keep their order.
     pub ranking: Vec<Ranked>,
     /// One for each filter, in order.
-    pub voices: Vec<Voice>,
+    pub weights: Vec<FilterWeight>,
 }
 
 /// A candidate's place in the ranking.
@@ -50,7 +52,7 @@ pub struct Ranked {
 
 /// How much one filter's answer counts.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Voice {
+pub struct FilterWeight {
     /// The estimated share of the history that the filter really holds.
     pub history_share: f64,
     /// How many filters share its vote, itself included.
@@ -80,62 +82,66 @@ pub fn recommend(
         Discount::On if history.filters().len() > 1 => count_copies(history, candidates)?,
         _ => vec![1.0; history.filters().len()],
     };
-    let learn = |(index, copies)| {
-        Voice::learn(Tally::of(history, index), Tally::of(candidates, index), copies)
+    let estimate = |(index, copies)| {
+        FilterWeight::estimate(
+            FilterHits::of(history, index),
+            FilterHits::of(candidates, index),
+            copies,
+        )
     };
-    let voices: Vec<Voice> = copies.into_iter().enumerate().map(learn).collect();
-    if !is_known(history, &voices) {
+    let weights: Vec<FilterWeight> = copies.into_iter().enumerate().map(estimate).collect();
+    if !history_beats_chance(history, &weights) {
         return Err(Error::UnknownHistory);
     }
-    let scores = candidates.sum_by_key(voices.iter().map(|v| [v.no_weight, v.yes_weight]));
+    let scores = candidates.sum_by_key(weights.iter().map(|v| [v.no_weight, v.yes_weight]));
     let mut ranking: Vec<Ranked> =
         scores.into_iter().enumerate().map(|(key, score)| Ranked { key, score }).collect();
     ranking.sort_by(|a, b| b.score.total_cmp(&a.score));
-    Ok(Recommendations { ranking, voices })
+    Ok(Recommendations { ranking, weights })
 }
 
 impl Recommendations {
     /// The positions of the filters whose Yes raised this candidate, the strongest first.
     pub fn speakers(&self, candidates: &Answers, key: usize) -> Vec<usize> {
-        let gain = |voice: &Voice| voice.yes_weight - voice.no_weight;
-        let answers = self.voices.iter().zip(candidates.for_key(key)).enumerate();
+        let gain = |weight: &FilterWeight| weight.yes_weight - weight.no_weight;
+        let answers = self.weights.iter().zip(candidates.for_key(key)).enumerate();
         let mut speakers: Vec<usize> = answers
-            .filter_map(|(index, (voice, yes))| (yes && gain(voice) > 0.0).then_some(index))
+            .filter_map(|(index, (weight, yes))| (yes && gain(weight) > 0.0).then_some(index))
             .collect();
-        speakers.sort_by(|&a, &b| gain(&self.voices[b]).total_cmp(&gain(&self.voices[a])));
+        speakers.sort_by(|&a, &b| gain(&self.weights[b]).total_cmp(&gain(&self.weights[a])));
         speakers
     }
 }
 
-impl Voice {
-    fn learn(history: Tally, candidates: Tally, copies: f64) -> Self {
+impl FilterWeight {
+    fn estimate(history: FilterHits, candidates: FilterHits, copies: f64) -> Self {
         let history_share = history.held_share();
         let is_own =
             history_share >= OWN_SHARE && history.beats_chance() && !candidates.beats_chance();
         // With few candidates to go by, a filter is taken to hold less of them than of the history.
-        let typical = candidates.held_share_from(history_share / 2.0);
-        let liked = history.held_share_from(typical);
-        let [typical, liked] = [typical, liked]
+        let typical = candidates.smoothed_held_share(history_share / 2.0);
+        let in_history = history.smoothed_held_share(typical);
+        let [typical, in_history] = [typical, in_history]
             .map(|held| history.filter.yes_share(held).clamp(MIN_SHARE, 1.0 - MIN_SHARE));
         let vote = if is_own { 0.0 } else { 1.0 / copies };
         Self {
             history_share,
             copies,
             is_own,
-            yes_weight: vote * (liked / typical).ln(),
-            no_weight: vote * ((1.0 - liked) / (1.0 - typical)).ln(),
+            yes_weight: vote * (in_history / typical).ln(),
+            no_weight: vote * ((1.0 - in_history) / (1.0 - typical)).ln(),
         }
     }
 }
 
 /// One filter's hits in one list of keys.
-struct Tally<'a> {
+struct FilterHits<'a> {
     filter: &'a Filter,
     keys: usize,
     hits: usize,
 }
 
-impl<'a> Tally<'a> {
+impl<'a> FilterHits<'a> {
     fn of(answers: &'a Answers, index: usize) -> Self {
         let hits = answers.rows()[index].yes_count;
         Self { filter: &answers.filters()[index], keys: answers.key_count(), hits }
@@ -145,10 +151,10 @@ impl<'a> Tally<'a> {
         self.filter.held_share(self.hits as f64 / self.keys as f64)
     }
 
-    /// The held share, drawn towards `prior`. Only the keys that noise did not cover are evidence.
-    fn held_share_from(&self, prior: f64) -> f64 {
+    /// The held share, shrunk towards `prior`. Keys that would get Yes by chance are no evidence.
+    fn smoothed_held_share(&self, prior: f64) -> f64 {
         let evidence = self.keys as f64 * (1.0 - self.filter.rate());
-        (evidence * self.held_share() + PRIOR_KEYS * prior) / (evidence + PRIOR_KEYS)
+        (evidence * self.held_share() + PSEUDO_COUNT * prior) / (evidence + PSEUDO_COUNT)
     }
 
     fn beats_chance(&self) -> bool {
@@ -162,31 +168,32 @@ impl<'a> Tally<'a> {
 
 /// Whether the voting filters hold any of the history, one of them clearly or many a little.
 /// Otherwise the weights, and so the ranking, would be noise.
-fn is_known(history: &Answers, voices: &[Voice]) -> bool {
-    let voting = (0..voices.len()).filter(|&index| !voices[index].is_own);
+fn history_beats_chance(history: &Answers, weights: &[FilterWeight]) -> bool {
+    let voting = (0..weights.len()).filter(|&index| !weights[index].is_own);
     let (mut excess, mut variance) = (0.0, 0.0);
-    for tally in voting.map(|index| Tally::of(history, index)) {
-        if tally.p_value() * voices.len() as f64 <= KNOWN_SIGNIFICANCE {
+    for hits in voting.map(|index| FilterHits::of(history, index)) {
+        if hits.p_value() * weights.len() as f64 <= HISTORY_SIGNIFICANCE {
             return true;
         }
-        let expected = tally.keys as f64 * tally.filter.rate();
-        excess += tally.hits as f64 - expected;
-        variance += expected * (1.0 - tally.filter.rate());
+        let expected = hits.keys as f64 * hits.filter.rate();
+        excess += hits.hits as f64 - expected;
+        variance += expected * (1.0 - hits.filter.rate());
     }
-    excess > KNOWN_EVIDENCE * variance.sqrt()
+    excess > HISTORY_Z_SCORE * variance.sqrt()
 }
 
-/// Goes by the keys held, so that a copy with another seed or size is still a copy.
+/// How many copies each filter has. It compares the keys held, so that a copy with another seed or
+/// size is found too.
 fn count_copies(history: &Answers, candidates: &Answers) -> Result<Vec<f64>, Error> {
     let key_count = (history.key_count() + candidates.key_count()) as f64;
     let (from, to) = DUPLICATE_RANGE;
     let mut copies = vec![1.0; history.filters().len()];
     for (a, b, correlation) in Correlations::over(&[history, candidates])?.pairs() {
-        if correlation.of_answers * key_count.sqrt() >= DUPLICATE_EVIDENCE {
-            let likeness = correlation.of_keys.max(correlation.of_answers);
-            let sameness = ((likeness - from) / (to - from)).clamp(0.0, 1.0);
-            copies[a] += sameness;
-            copies[b] += sameness;
+        if correlation.of_answers * key_count.sqrt() >= DUPLICATE_Z_SCORE {
+            let similarity = correlation.of_keys.max(correlation.of_answers);
+            let duplicate_fraction = ((similarity - from) / (to - from)).clamp(0.0, 1.0);
+            copies[a] += duplicate_fraction;
+            copies[b] += duplicate_fraction;
         }
     }
     Ok(copies)

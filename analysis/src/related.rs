@@ -2,8 +2,9 @@
 
 use crate::{Answers, Error};
 
-/// Imagined keys that no filter holds, so that a short list of candidates is not its own baseline.
-const PRIOR_KEYS: f64 = 10.0;
+/// Pseudo-counts of keys that no filter holds, so that a short list of candidates is not its own
+/// baseline.
+const PSEUDO_COUNT: f64 = 10.0;
 /// Keeps one rare Yes from outweighing every other filter.
 const MIN_VARIANCE: f64 = 0.05;
 
@@ -16,7 +17,7 @@ pub struct Related {
     pub shared: usize,
     /// How many of the key's filters answer Yes for a typical candidate.
     pub expected_shared: f64,
-    /// From -1 to 1: the cosine of the two keys' surprising answers. A candidate that is in every
+    /// From -1 to 1: the cosine of the two keys' standardized answers. A candidate that is in every
     /// filter shares the most, but scores less than one that is in just the key's.
     pub score: f64,
 }
@@ -31,14 +32,17 @@ pub fn related(key_answers: &[bool], candidates: &Answers) -> Result<Vec<Related
     if !key_answers.contains(&true) {
         return Err(Error::UnknownKey);
     }
-    let surprises = surprises(candidates);
-    let of_key: Vec<f64> =
-        surprises.iter().zip(key_answers).map(|(pair, &yes)| pair[usize::from(yes)]).collect();
+    let standard_scores = standard_scores(candidates);
+    let of_key: Vec<f64> = standard_scores
+        .iter()
+        .zip(key_answers)
+        .map(|(pair, &yes)| pair[usize::from(yes)])
+        .collect();
     let key_square: f64 = of_key.iter().map(|x| x * x).sum();
 
-    let products =
-        candidates.sum_by_key(surprises.iter().zip(&of_key).map(|(pair, x)| pair.map(|y| x * y)));
-    let squares = candidates.sum_by_key(surprises.iter().map(|pair| pair.map(|y| y * y)));
+    let products = candidates
+        .sum_by_key(standard_scores.iter().zip(&of_key).map(|(pair, x)| pair.map(|y| x * y)));
+    let squares = candidates.sum_by_key(standard_scores.iter().map(|pair| pair.map(|y| y * y)));
     let shared = candidates.sum_by_key(key_answers.iter().map(|&yes| [0.0, f64::from(yes)]));
     let expected_shared = shared.iter().sum::<f64>() / shared.len() as f64;
 
@@ -55,12 +59,12 @@ pub fn related(key_answers: &[bool], candidates: &Answers) -> Result<Vec<Related
 }
 
 /// For each filter, how far a No and a Yes lie from its usual answer, in standard deviations.
-/// Noisy filters are scaled down, since less of their surprise comes from what they hold.
-pub(crate) fn surprises(answers: &Answers) -> Vec<[f64; 2]> {
+/// Noisy filters are scaled down, since less of their variance comes from what they hold.
+pub(crate) fn standard_scores(answers: &Answers) -> Vec<[f64; 2]> {
     let rows = answers.filters().iter().zip(answers.rows());
     rows.map(|(filter, row)| {
-        let usual = (row.yes_count as f64 + PRIOR_KEYS * filter.rate())
-            / (answers.key_count() as f64 + PRIOR_KEYS);
+        let usual = (row.yes_count as f64 + PSEUDO_COUNT * filter.rate())
+            / (answers.key_count() as f64 + PSEUDO_COUNT);
         let scale = (1.0 - filter.rate()) / (usual * (1.0 - usual) + MIN_VARIANCE).sqrt();
         [-usual * scale, (1.0 - usual) * scale]
     })

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// A limit on bytes in use. Clones share one account.
+/// A limit on bytes in use. Clones share one count.
 #[derive(Clone, Debug)]
 pub struct Budget(Arc<Account>);
 
@@ -11,7 +11,7 @@ pub struct Budget(Arc<Account>);
 struct Account {
     limit_bytes: u64,
     pauses: bool,
-    /// Publishes no other memory, so every access is relaxed.
+    /// It orders no other memory, so every access is relaxed.
     used_bytes: AtomicU64,
 }
 
@@ -37,7 +37,7 @@ impl Budget {
     }
 
     /// A budget for filters that are changed under a lock. Scattered writes to a large new layer
-    /// would make the kernel zero all of it within one batch, so these filters stop with
+    /// would page-fault all of it while the lock is held, so these filters stop with
     /// [`Refusal::Prefault`](crate::Refusal::Prefault) first.
     pub fn with_pauses(limit_bytes: u64) -> Self {
         Self(Arc::new(Account { limit_bytes, pauses: true, used_bytes: AtomicU64::new(0) }))

@@ -73,7 +73,8 @@ fn has_bits_avx2(line: &Line, pattern: u32, multipliers: &[u32; 8]) -> bool {
     let [low, high]: [__m256; 2] = bytemuck::cast(line.0);
     let products =
         _mm256_mullo_epi32(_mm256_set1_epi32(pattern as i32), bytemuck::cast(*multipliers));
-    // A product's top bit picks the half of the line, the next three the word, the next five the bit.
+    // A product's top bit picks the half of the line, the next three the word, the next five the
+    // bit.
     let word_indexes = _mm256_srli_epi32::<28>(products);
     let words = _mm256_blendv_ps(
         _mm256_permutevar8x32_ps(low, word_indexes),

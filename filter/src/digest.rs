@@ -59,7 +59,7 @@ impl Digest {
     }
 }
 
-/// Maps a probe evenly onto `0..range` by its high bits. Halving `range` joins neighbours.
+/// Maps a probe evenly onto `0..range` by its high bits. Halving `range` halves the result.
 #[inline(always)]
 pub(crate) fn scale(probe: u64, range: u64) -> u64 {
     ((u128::from(probe) * u128::from(range)) >> 64) as u64
@@ -104,7 +104,7 @@ impl<'k, I: Iterator<Item = &'k [u8]>> Iterator for Digests<I> {
     }
 }
 
-/// Kept out of line, so that it does not crowd the default hash's loops.
+/// Kept out of line, so that the loops of the default hash stay small.
 #[inline(never)]
 fn siphash(secret: &[u8; 16], key: &[u8]) -> u128 {
     SipHasher13::new_with_key(secret).hash(key).as_u128()

@@ -22,11 +22,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A kind is a folder that implements `Structure`, its arms in `kinds.rs`, and its settings in
-//! `maybed-types`. Batching, snapshots and the file then work for it unchanged.
+//! Each kind is a folder that implements `Structure` and knows nothing of [`Filter`].
+//! `filter/kinds.rs` lists the kinds, and batching, replay, snapshots and the file work for all of
+//! them alike.
 
 #[cfg(not(target_endian = "little"))]
-compile_error!("lines go to files as they lie in memory, which must be little-endian");
+compile_error!(
+    "arrays are written to files as they are in memory, so the target must be little-endian"
+);
 
 mod adopted;
 mod algebra;
@@ -38,16 +41,14 @@ mod counting;
 mod cpu;
 mod cuckoo;
 mod digest;
-mod effects;
 mod file;
 mod filter;
-mod format1;
-mod kinds;
-mod layers;
+mod foreign;
 mod lines;
+mod merging;
+mod options;
 mod packed;
 mod recent;
-mod replay;
 mod settings;
 mod shares;
 mod structure;
@@ -55,22 +56,21 @@ mod summary;
 pub mod token_key;
 mod window;
 
-pub use adopted::{ForeignFilter, ForeignHash, ForeignLayer};
-pub use algebra::{AlgebraError, Comparison, MAX_STACKED_LAYERS, Union};
+pub use adopted::{ForeignHash, ForeignLayer};
+pub use algebra::{Comparison, Union};
 pub use bloom::deniable::Noise;
-#[cfg(feature = "formats")]
-pub use bloom::json::JsonError;
 pub use budget::{Budget, NoMemory, Reservation};
 pub use change::{Change, Refusal, ReplayError};
 pub use digest::{Digest, Hasher};
-pub use effects::{Effects, LayerPlan, NewLayer};
 #[cfg(feature = "formats")]
-pub use file::{Compressor, FileFormat, PlainFile};
+pub use file::{Compressor, FileFormat, JsonError, PlainFile};
 pub use file::{FORMAT_VERSION, FileError, FileHeader, MAX_NOTE_BYTES};
-pub use filter::{Filter, NeedsKeys};
-pub use layers::LayerSummary;
+pub use filter::{Effects, Filter, LayerPlan, LayerSummary, NeedsKeys, NewLayer};
+pub use foreign::ForeignFilter;
 pub use maybed_types::{
     KindSettings as Kind, Layout, MAX_CAPACITY, MAX_HASHES, MIN_PROB, Scheme, SettingsError, Shape,
 };
-pub use settings::{Defaults, Settings};
+pub use merging::{AlgebraError, MAX_STACKED_LAYERS};
+pub use options::Defaults;
+pub use settings::Settings;
 pub use summary::Summary;

@@ -164,18 +164,18 @@ pub(crate) enum Event<Plan> {
     Layer(Plan),
 }
 
-/// What became of one key.
+/// The result of changing one key.
 pub(crate) struct Outcome {
     /// It was new, or it was removed.
     pub answer: bool,
-    /// A replay needs it.
+    /// The digest must be logged.
     pub is_effect: bool,
 }
 
-/// Enough keys to cover a trip to memory, and few enough that their lines stay in the L1 cache.
+/// Enough keys to cover a cache miss, and few enough that their lines stay in the L1 cache.
 const LOOKAHEAD_KEYS: usize = 16;
 
-/// Hands out digests in order, each some keys after its lines were prefetched.
+/// Yields digests in order, and prefetches the lines of those that are [`LOOKAHEAD_KEYS`] ahead.
 pub(crate) struct Lookahead<I> {
     digests: std::iter::Fuse<I>,
     ring: [Digest; LOOKAHEAD_KEYS],

@@ -1,8 +1,8 @@
-//! The figures that describe a filter of any kind.
+//! The statistics of a filter of any kind.
 
 use serde::{Deserialize, Serialize};
 
-/// A filter's figures, found without reading its bits.
+/// A filter's statistics, found without reading its bits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     /// Keys held.
@@ -13,7 +13,7 @@ pub struct Summary {
     pub bytes: u64,
     /// The number of layers.
     pub layers: u32,
-    /// The share of bits, counters or slots in use.
+    /// The fraction of bits, counters or slots in use.
     pub fill: f64,
     /// The present false-positive rate.
     pub rate: f64,

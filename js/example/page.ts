@@ -2,7 +2,7 @@
 
 import { Filter } from "maybed";
 
-/** The group makes `split` keep the words, at the odd places. */
+/** The capture group makes `split` keep the words, at the odd indexes. */
 const WORD = /([\p{L}\p{M}]+(?:['’][\p{L}\p{M}]+)*)/u;
 
 function element<T extends Element>(selector: string): T {

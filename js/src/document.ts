@@ -1,4 +1,4 @@
-/** Reads and checks the JSON document. In doubt it throws, since a wrong No is worse. */
+/** Reads and checks the JSON document. It throws on any fault, so that no key gets a wrong No. */
 
 import { crc32, createCRC32 } from "hash-wasm";
 
@@ -23,22 +23,22 @@ export interface Contents {
 export async function readDocument(source: string | object): Promise<Contents> {
   const document = fieldsOf(typeof source === "string" ? parse(source) : source);
   const { format, version, hash, seed, prob, layers: entries } = document;
-  expect(format === "maybed-bloom", "this is not the JSON of a maybed filter");
-  expect(version === VERSION, `this package reads only version ${VERSION} of the document`);
-  expect(hash === HASH, "this package checks only filters with hash=xxh3");
+  ensure(format === "maybed-bloom", "this is not the JSON of a maybed filter");
+  ensure(version === VERSION, `this package reads only version ${VERSION} of the document`);
+  ensure(hash === HASH, "this package checks only filters with hash=xxh3");
   const layout = LAYOUTS.find((name) => name === document.layout);
-  expect(layout !== undefined, "the filter's layout is unknown");
-  expect(
+  ensure(layout !== undefined, "the filter's layout is unknown");
+  ensure(
     typeof seed === "string" && /^\d{1,20}$/.test(seed) && BigInt(seed) < 1n << 64n,
     "the filter's seed is not a 64-bit number in a string",
   );
-  expect(typeof prob === "number", "the filter has no prob");
-  expect(Array.isArray(entries) && entries.length > 0, "the filter has no layers");
+  ensure(typeof prob === "number", "the filter has no prob");
+  ensure(Array.isArray(entries) && entries.length > 0, "the filter has no layers");
 
   const layers = entries.map((entry) => readLayer(entry, layout));
   const crc = await checksum(`${hash} ${seed} ${layout}`, layers);
-  expect(document.crc32 === crc, "the filter fails its checksum");
-  expect(
+  ensure(document.crc32 === crc, "the filter fails its checksum");
+  ensure(
     document.figures_crc32 === undefined ||
       document.figures_crc32 === (await figuresChecksum(document, entries)),
     "the filter's figures fail their checksum",
@@ -49,21 +49,21 @@ export async function readDocument(source: string | object): Promise<Contents> {
 
 function readLayer(entry: unknown, layout: Layer["layout"]): Layer & { size: number } {
   const { bits, hashes, probes, size, words } = fieldsOf(entry);
-  expect(
+  ensure(
     isCount(bits) && isCount(hashes) && isCount(probes) && isCount(size),
     "a layer lacks its bits, hashes, probes or size",
   );
   const unitBits = { lines: LINE_BITS, standard: 1, partitioned: probes }[layout];
   const mostHashes = probes * (layout === "lines" ? MULTIPLIERS.length : 1);
-  expect(
+  ensure(
     bits > 0 && bits % unitBits === 0 && probes <= MAX_PROBES,
     "a layer's bits do not fit its layout",
   );
-  expect(
+  ensure(
     hashes > 0 && hashes <= mostHashes && hashes % probes === 0,
     "a layer's hashes do not fit its probes",
   );
-  expect(
+  ensure(
     Array.isArray(words) && words.length === Math.ceil(bits / 32) && words.every(isWord),
     "a layer's words do not fit its bits",
   );
@@ -113,6 +113,6 @@ function isWord(value: unknown): value is number {
   return isCount(value) && value < 2 ** 32;
 }
 
-function expect(condition: boolean, fault: string): asserts condition {
+function ensure(condition: boolean, fault: string): asserts condition {
   if (!condition) throw new FilterError(fault);
 }

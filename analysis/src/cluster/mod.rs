@@ -8,11 +8,9 @@ mod sample;
 
 use std::cmp::Reverse;
 
-use crate::{Answers, Error};
+use crate::{Answers, Error, MAX_CLUSTERS};
 use mixture::{Group, Mixture};
 
-/// The most clusters that can be asked for or found.
-pub const MAX_CLUSTERS: usize = 100;
 /// A filter that holds this share of a group marks it, however high its rate.
 const DISTINCT_SHARE: f64 = 0.2;
 
@@ -50,7 +48,7 @@ pub fn cluster(answers: &Answers, count: Option<usize>) -> Result<Clusters, Erro
     let mut ungrouped = Vec::new();
     for key in 0..answers.key_count() {
         match mixture.likeliest_group(key).filter(|&group| is_distinct[group]) {
-            Some(group) => members[group].push((key, mixture.lead(group, key))),
+            Some(group) => members[group].push((key, mixture.margin(group, key))),
             None => ungrouped.push(key),
         }
     }
@@ -60,15 +58,16 @@ pub fn cluster(answers: &Answers, count: Option<usize>) -> Result<Clusters, Erro
     Ok(Clusters { clusters, ungrouped })
 }
 
-/// Stray visits form a faint group, in which every filter's Yes is still mostly a false one.
+/// Whether some filter clearly holds the group. Unrelated keys can form a weak group, in which most
+/// Yes answers are still false positives.
 fn is_distinct(answers: &Answers, group: &Group) -> bool {
     let mut shares = answers.filters().iter().zip(&group.held_shares);
     shares.any(|(filter, &held)| held >= filter.rate().min(DISTINCT_SHARE))
 }
 
-fn describe(group: &Group, mut leads: Vec<(usize, f64)>) -> Cluster {
-    leads.sort_by(|a, b| b.1.total_cmp(&a.1));
-    let keys = leads.into_iter().map(|(key, _)| key).collect();
+fn describe(group: &Group, mut margins: Vec<(usize, f64)>) -> Cluster {
+    margins.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let keys = margins.into_iter().map(|(key, _)| key).collect();
     let mut filters: Vec<(usize, f64)> = group.held_shares.iter().copied().enumerate().collect();
     filters.sort_by(|a, b| b.1.total_cmp(&a.1));
     let most = filters.first().map_or(0.0, |&(_, share)| share);

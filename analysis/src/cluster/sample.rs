@@ -2,9 +2,8 @@
 
 use kodama::{Dendrogram, Method, linkage};
 
-use super::MAX_CLUSTERS;
-use crate::Answers;
-use crate::related::surprises;
+use crate::related::standard_scores;
+use crate::{Answers, MAX_CLUSTERS};
 
 const SAMPLE_KEYS: usize = 2000;
 /// A split is real if it is this many times as wide as the widest in shuffled answers.
@@ -16,12 +15,12 @@ const LANES: usize = 8;
 pub(super) fn find_groups(answers: &Answers, count: Option<usize>) -> Vec<Vec<usize>> {
     let mut random = fastrand::Rng::with_seed(0);
     let excess = answers.sum_by_key(answers.filters().iter().map(|f| [-f.rate(), 1.0 - f.rate()]));
-    let promising = (0..answers.key_count()).filter(|&key| excess[key] > 0.0);
-    let keys = random.choose_multiple(promising, SAMPLE_KEYS);
+    let above_chance = (0..answers.key_count()).filter(|&key| excess[key] > 0.0);
+    let keys = random.choose_multiple(above_chance, SAMPLE_KEYS);
     if keys.is_empty() {
         return Vec::new();
     }
-    let mut columns: Vec<Vec<f32>> = (answers.rows().iter().zip(surprises(answers)))
+    let mut columns: Vec<Vec<f32>> = (answers.rows().iter().zip(standard_scores(answers)))
         .map(|(row, pair)| {
             keys.iter().map(|&key| pair[usize::from(row.is_yes(key))] as f32).collect()
         })
@@ -29,7 +28,8 @@ pub(super) fn find_groups(answers: &Answers, count: Option<usize>) -> Vec<Vec<us
     let tree = ward(&columns, keys.len());
 
     let count = count.unwrap_or_else(|| {
-        // Shuffling keeps each filter's share of Yes answers and breaks every tie between filters.
+        // Shuffling keeps each filter's share of Yes answers and removes any correlation between
+        // filters.
         columns.iter_mut().for_each(|column| random.shuffle(column));
         let noise =
             ward(&columns, keys.len()).steps().last().map_or(0.0, |step| step.dissimilarity);
@@ -47,7 +47,7 @@ pub(super) fn find_groups(answers: &Answers, count: Option<usize>) -> Vec<Vec<us
     groups
 }
 
-/// Clusters by direction, so that a popular key and a rare one of the same circle lie together.
+/// Clusters by direction, so that a popular key and a rare one of the same group lie together.
 fn ward(columns: &[Vec<f32>], key_count: usize) -> Dendrogram<f32> {
     let points: Vec<Vec<f32>> = (0..key_count)
         .map(|key| {

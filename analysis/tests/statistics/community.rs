@@ -37,7 +37,7 @@ fn recommendations_beat_chance_and_a_plain_count() {
 
         let speakers = result.speakers(&answers, result.ranking[0].key);
         assert!(speakers[..4].iter().all(|&friend| topic_of(friend) == 0), "seed {seed}");
-        assert!(result.voices.iter().all(|voice| voice.copies == 1.0 && !voice.is_own));
+        assert!(result.weights.iter().all(|weight| weight.copies == 1.0 && !weight.is_own));
     }
 }
 
@@ -68,9 +68,9 @@ fn a_noisier_filter_of_the_same_visits_counts_for_less() {
         let user = User::new(&mut community);
         let visits = community.visits[0].clone();
         community.filters = [0.001, 0.6].map(|rate| community.publish(&visits, rate)).into();
-        let voices = recommend_for(&user, &community, Discount::Off).voices;
-        assert!(voices[0].yes_weight > 3.0 * voices[1].yes_weight, "seed {seed}");
-        assert!((voices[0].history_share - voices[1].history_share).abs() < 0.2, "seed {seed}");
+        let weights = recommend_for(&user, &community, Discount::Off).weights;
+        assert!(weights[0].yes_weight > 3.0 * weights[1].yes_weight, "seed {seed}");
+        assert!((weights[0].history_share - weights[1].history_share).abs() < 0.2, "seed {seed}");
     }
 }
 
@@ -84,7 +84,7 @@ fn the_users_own_filter_gets_no_vote() {
         let own = community.publish(&own, RATE);
         community.filters.push(own);
         let after = recommend_for(&user, &community, Discount::On);
-        assert!(after.voices[FRIENDS].is_own, "seed {seed}");
+        assert!(after.weights[FRIENDS].is_own, "seed {seed}");
         assert_eq!(before.ranking, after.ranking, "seed {seed}");
     }
 }

@@ -70,7 +70,7 @@ fn extreme_input_never_gives_nan_or_infinity() {
         let results = format!(
             "{:?}",
             (
-                Chance::new(&rates).unwrap().meaning(&key),
+                Chance::new(&rates).unwrap().interpret(&key),
                 recommend(&history, &candidates, Discount::On),
                 related(&key, &candidates),
                 correlate(&candidates).map(|all| all.pairs().collect::<Vec<_>>()),

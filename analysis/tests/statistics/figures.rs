@@ -12,7 +12,7 @@ fn twenty_filters_at_one_half() {
     let chance = Chance::new(&[0.5; 20]).unwrap();
     assert_near(chance.at_least(14), 0.058, 0.01);
     assert_near(chance.at_least(16), 0.0059, 0.01);
-    let meaning = chance.meaning(&std::array::from_fn::<_, 20, _>(|index| index < 14)).unwrap();
+    let meaning = chance.interpret(&std::array::from_fn::<_, 20, _>(|index| index < 14)).unwrap();
     assert_eq!((meaning.yes_count, meaning.expected_by_chance), (14, 10.0));
     assert_eq!(meaning.p_value, chance.at_least(14));
     assert_near(meaning.holders, 8.0, 1e-6);
@@ -36,8 +36,8 @@ fn mixed_rates_match_an_enumeration_of_every_outcome() {
 #[test]
 fn a_nearly_exact_filter_is_believed_among_noisy_ones() {
     let chance = Chance::new(&[1e-9, 0.5, 0.5, 0.5, 0.5]).unwrap();
-    assert!(chance.meaning(&[true, true, false, false, false]).unwrap().holders >= 1.0);
-    assert_eq!(chance.meaning(&[false, true, true, false, false]).unwrap().holders, 0.0);
+    assert!(chance.interpret(&[true, true, false, false, false]).unwrap().holders >= 1.0);
+    assert_eq!(chance.interpret(&[false, true, true, false, false]).unwrap().holders, 0.0);
 }
 
 #[test]

@@ -20,11 +20,11 @@ pub enum ForeignHash {
     Redis32,
 }
 
-/// What all of a key's bits follow from, in every layer.
-pub(super) type Words = [u64; 4];
+/// The hashes of a key, from which its bits in every layer are computed.
+pub(super) type KeyHashes = [u64; 4];
 
 impl ForeignHash {
-    pub(super) fn words(self, key: &[u8]) -> Words {
+    pub(super) fn hashes(self, key: &[u8]) -> KeyHashes {
         match self {
             Self::Bloomd => {
                 let murmur = murmur3::murmur3_x64_128_of_slice(key, 0);
@@ -44,13 +44,13 @@ impl ForeignHash {
 
     /// The index of a key's `probe`th bit.
     #[inline(always)]
-    pub(super) fn bit_index(self, words: &Words, probe: u64, layer: &ForeignLayer) -> u64 {
+    pub(super) fn bit_index(self, hashes: &KeyHashes, probe: u64, layer: &ForeignLayer) -> u64 {
         if self != Self::Bloomd {
-            return words[0].wrapping_add(probe.wrapping_mul(words[1])) % layer.modulus;
+            return hashes[0].wrapping_add(probe.wrapping_mul(hashes[1])) % layer.modulus;
         }
-        let derived = || words[1].wrapping_add(probe.wrapping_mul(words[3]) % BLOOMD_PRIME);
-        let word = words.get(probe as usize).copied().unwrap_or_else(derived);
-        probe * layer.modulus + word % layer.modulus
+        let derived = || hashes[1].wrapping_add(probe.wrapping_mul(hashes[3]) % BLOOMD_PRIME);
+        let hash = hashes.get(probe as usize).copied().unwrap_or_else(derived);
+        probe * layer.modulus + hash % layer.modulus
     }
 }
 
@@ -65,10 +65,10 @@ mod tests {
         for line in vectors {
             let fields: Vec<_> = line.splitn(7, ' ').collect();
             let hex = |field: &&str| u64::from_str_radix(field, 16).expect("hex");
-            let words: Vec<_> = fields[..6].iter().map(hex).collect();
+            let hashes: Vec<_> = fields[..6].iter().map(hex).collect();
             let key = fields[6].as_bytes();
-            assert_eq!(ForeignHash::Bloomd.words(key), words[..4], "{line}");
-            assert_eq!(ForeignHash::Redis64.words(key)[..2], words[4..], "{line}");
+            assert_eq!(ForeignHash::Bloomd.hashes(key), hashes[..4], "{line}");
+            assert_eq!(ForeignHash::Redis64.hashes(key)[..2], hashes[4..], "{line}");
             longest = longest.max(key.len());
         }
         assert_eq!(longest, 400);
@@ -81,7 +81,7 @@ mod tests {
             [("21", -973_932_308_i32), ("foobar", -790_332_482), ("abc", 479_470_107)]
         {
             assert_eq!(
-                ForeignHash::Redis32.words(key.as_bytes())[0],
+                ForeignHash::Redis32.hashes(key.as_bytes())[0],
                 u64::from(first.cast_unsigned())
             );
         }

@@ -1,4 +1,4 @@
-//! One foreign layer: its bytes as its maker left them, and the rate that they have.
+//! One foreign layer: its bytes as bloomd or RedisBloom wrote them, and its rate.
 
 use std::ops::Range;
 
@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::ForeignHash;
+use crate::MAX_CAPACITY;
 use crate::lines::{LINE_BITS, LINE_BYTES, Lines};
-use crate::{LayerSummary, MAX_CAPACITY};
 
-/// More than the smallest error that a double can hold asks for.
+/// More hashes than even the smallest `f64` error rate needs.
 const MAX_HASHES: u32 = 2048;
 const MAX_BYTES: u64 = 1 << 48;
-/// The rate of a RedisBloom layer this small turns on its few keys' patterns, so it is sampled.
+/// The rate of a RedisBloom layer this small depends on the patterns of its few keys, so it is
+/// sampled.
 const MAX_SAMPLED_BITS: u64 = 256;
 const MAX_TRIALS: u32 = 1 << 14;
 const ENOUGH_HITS: u32 = 1 << 10;
@@ -32,7 +33,7 @@ pub struct ForeignLayer {
     pub size: u64,
 }
 
-pub(super) struct Layer {
+pub(crate) struct Layer {
     pub metadata: ForeignLayer,
     pub lines: Lines,
     pub ones: u64,
@@ -54,11 +55,11 @@ impl ForeignLayer {
         Ok(())
     }
 
-    pub(super) fn line_count(&self) -> u64 {
+    pub(crate) fn line_count(&self) -> u64 {
         self.bytes.div_ceil(LINE_BYTES)
     }
 
-    fn slices(&self, hash: ForeignHash) -> u64 {
+    pub(crate) fn slices(&self, hash: ForeignHash) -> u64 {
         if hash == ForeignHash::Bloomd { self.hashes.into() } else { 1 }
     }
 }
@@ -75,25 +76,21 @@ impl Layer {
         layer.rate = match (hash, layer.rate) {
             (ForeignHash::Bloomd, product) => product,
             (_, fill) if fill > 0.0 && modulus <= MAX_SAMPLED_BITS => layer.sampled_rate(hash),
-            (_, fill) => libm::pow(fill, hashes.into()) + repeats(hash, &metadata) * fill,
+            (_, fill) => {
+                libm::pow(fill, hashes.into()) + double_hashing_rate(hash, &metadata) * fill
+            }
         };
         layer
     }
 
-    /// Bits are numbered as the layer's maker numbers them.
+    /// Bits are numbered as in the program that made the layer.
     #[inline(always)]
     pub fn bit(&self, hash: ForeignHash, index: u64) -> bool {
         let index = if hash == ForeignHash::Bloomd { index ^ 7 } else { index };
         self.lines[(index / LINE_BITS) as usize].bit((index % LINE_BITS) as usize)
     }
 
-    pub fn summary(&self, hash: ForeignHash) -> LayerSummary {
-        let ForeignLayer { bytes, modulus, hashes, capacity, size } = self.metadata;
-        let bits = modulus * self.metadata.slices(hash);
-        LayerSummary { foreign: Some(hash), bytes, bits, hashes, capacity, size, share: self.rate }
-    }
-
-    /// Tries a fixed series of hashes, and adds three standard deviations.
+    /// Estimates the rate from a fixed series of hashes, and adds three standard deviations.
     fn sampled_rate(&self, hash: ForeignHash) -> f64 {
         let shift = if hash == ForeignHash::Redis32 { 32 } else { 0 };
         // Leaving probes out can only raise the result.
@@ -101,8 +98,8 @@ impl Layer {
         let (mut trials, mut hits) = (0_u32, 0_u32);
         while trials < MAX_TRIALS && hits < ENOUGH_HITS {
             let digest = xxh3_128(&trials.to_le_bytes());
-            let words = [digest as u64 >> shift, (digest >> 64) as u64 >> shift, 0, 0];
-            let is_set = |probe| self.bit(hash, hash.bit_index(&words, probe, &self.metadata));
+            let hashes = [digest as u64 >> shift, (digest >> 64) as u64 >> shift, 0, 0];
+            let is_set = |probe| self.bit(hash, hash.bit_index(&hashes, probe, &self.metadata));
             hits += u32::from((0..probes).all(is_set));
             trials += 1;
         }
@@ -125,7 +122,7 @@ impl Layer {
 /// bits or follow a stored key's, which adds this much, times the fill, to a layer's rate. Sums that
 /// wrap at 64 bits break some of those patterns, and in a small layer one stored key can make many.
 /// The factors are fitted, with a margin, to simulated layers.
-fn repeats(hash: ForeignHash, layer: &ForeignLayer) -> f64 {
+fn double_hashing_rate(hash: ForeignHash, layer: &ForeignLayer) -> f64 {
     let wraps = hash == ForeignHash::Redis64 && !layer.modulus.is_power_of_two();
     let (hashes, bits) = (f64::from(layer.hashes), layer.modulus as f64);
     let factor = if wraps { (20.0 / hashes).min(2.0) } else { 4.0 };

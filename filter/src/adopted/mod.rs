@@ -1,42 +1,40 @@
 //! A Bloom filter adopted from bloomd or RedisBloom: their layers, read-only, under ours.
 //!
-//! Foreign layers hash the key itself. So as a [`Structure`], which sees only digests, this is just
-//! our own layers, and `Filter` sends keys through `keys.rs` first. A key that a foreign layer holds
-//! is never an effect, which keeps a replay exact.
+//! Foreign layers hash the key itself, but a [`Structure`] sees only digests. So the methods of that
+//! trait check and change only our own layers, and `Filter` first looks keys up with `lookup.rs`. A
+//! key that a foreign layer holds is never logged, so a replay needs no keys.
 
-mod foreign;
 mod hashing;
-mod keys;
 mod layer;
-mod redis;
+mod lookup;
 mod spooky;
 
 use serde::{Deserialize, Serialize};
 
-pub use self::foreign::ForeignFilter;
 pub use self::hashing::ForeignHash;
 pub use self::layer::ForeignLayer;
-use self::layer::Layer;
+pub(crate) use self::layer::Layer;
+pub(crate) use self::lookup::BLOCK_KEYS;
 use crate::bloom::{Bloom, BloomMetadata, BloomPlan, StackSettings};
 use crate::checksum::Checksum;
 use crate::cpu::Cpu;
 use crate::lines::Lines;
 use crate::structure::{Context, Outcome, Structure};
-use crate::{Change, Digest, LayerSummary, Refusal, ReplayError, Settings, Summary};
+use crate::{Change, Digest, Refusal, ReplayError, Settings, Summary};
 
-/// RedisBloom halves the error of each layer, so it has none left for this many.
-const MAX_LAYERS: usize = 2048;
-/// Our own layers get at least this part of `prob`.
-const MIN_OWN_PART: f64 = 0.05;
+/// RedisBloom halves the error of each layer, so that error reaches 0 before this many layers.
+pub(crate) const MAX_LAYERS: usize = 2048;
+/// Our own layers get at least this fraction of `prob`.
+pub(crate) const MIN_OWN_FRACTION: f64 = 0.05;
 
 pub(crate) struct Adopted {
-    hash: ForeignHash,
+    pub hash: ForeignHash,
     /// Oldest first, and never empty.
-    foreign: Vec<Layer>,
+    pub foreign: Vec<Layer>,
     /// What the foreign layers leave of the filter's `prob`.
-    own_prob: f64,
-    /// Made for the first new key, so that a filter which is only read costs what it did before.
-    own: Option<Box<Bloom>>,
+    pub own_prob: f64,
+    /// Made for the first new key, so that a filter which is only read needs no more memory.
+    pub own: Option<Box<Bloom>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -48,11 +46,6 @@ pub(crate) struct AdoptedMetadata {
 }
 
 impl Adopted {
-    pub fn layer_summaries(&self) -> Vec<LayerSummary> {
-        let foreign = self.foreign.iter().map(|layer| layer.summary(self.hash));
-        foreign.chain(self.own.iter().flat_map(|own| own.layer_summaries())).collect()
-    }
-
     fn foreign_size(&self) -> u64 {
         self.foreign.iter().map(|layer| layer.metadata.size).sum()
     }
@@ -144,7 +137,7 @@ impl Structure for Adopted {
             summary.rate = (summary.rate + layer.rate).min(1.0);
             ones += layer.ones as f64;
         }
-        // Our first layer has taken over that room.
+        // That unused capacity is now part of our first layer's.
         summary.capacity -= own.map_or(0, |_| self.unused_capacity());
         Summary { fill: ones / (summary.bytes as f64 * 8.0), ..summary }
     }
@@ -175,7 +168,7 @@ impl AdoptedMetadata {
             return Err("it has no foreign layers");
         }
         check_layers(self.hash, &self.foreign)?;
-        if !(settings.prob * MIN_OWN_PART..=settings.prob).contains(&self.own_prob) {
+        if !(settings.prob * MIN_OWN_FRACTION..=settings.prob).contains(&self.own_prob) {
             return Err("its layers' shares do not fit its prob");
         }
         let mut line_counts: Vec<_> = self.foreign.iter().map(ForeignLayer::line_count).collect();
@@ -197,7 +190,7 @@ impl AdoptedMetadata {
 }
 
 /// Once this has passed, no probe is out of bounds and no sum over the layers overflows.
-fn check_layers(hash: ForeignHash, layers: &[ForeignLayer]) -> Result<(), &'static str> {
+pub(crate) fn check_layers(hash: ForeignHash, layers: &[ForeignLayer]) -> Result<(), &'static str> {
     if layers.len() > MAX_LAYERS {
         return Err("it has too many layers");
     }

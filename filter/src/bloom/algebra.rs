@@ -3,19 +3,19 @@
 use super::Bloom;
 use super::geometry::Geometry;
 use super::layer::{Layer, LayerMetadata};
-use crate::algebra::{
-    AlgebraError, Mergeable, Pile, allot_shares, is_within_prob, refused, too_full_to_fold,
-};
 use crate::cpu::Cpu;
 use crate::lines::{LINE_BITS, Line, Lines};
+use crate::merging::{
+    AlgebraError, Mergeable, UnionLayers, assign_shares, is_within_prob, refused, too_full_to_fold,
+};
 use crate::{Budget, Layout, MAX_CAPACITY, NoMemory, Settings};
 
-/// A union of Bloom filters in the making.
-pub(crate) struct Merger(Pile<Layer>);
+/// Builds the union of Bloom filters.
+pub(crate) struct Merger(UnionLayers<Layer>);
 
 impl Merger {
     pub fn new(first: Bloom, prob: f64) -> Self {
-        Self(Pile::new(first.layers, prob))
+        Self(UnionLayers::new(first.layers, prob))
     }
 
     pub fn add(&mut self, other: Bloom) -> Result<(), AlgebraError> {
@@ -27,7 +27,7 @@ impl Merger {
     }
 
     pub fn finish(self, settings: &Settings) -> Bloom {
-        stack(self.0.finish(settings), settings)
+        into_filter(self.0.finish(settings), settings)
     }
 }
 
@@ -55,7 +55,7 @@ pub(crate) fn fold(
         most_folds = most_folds.max(folds);
     }
     match most_folds {
-        1.. => Ok((stack(layers, settings), most_folds)),
+        1.. => Ok((into_filter(layers, settings), most_folds)),
         0 if least_refused_rate.is_finite() => Err(too_full_to_fold(least_refused_rate, settings)),
         0 => {
             Err(refused("its length is odd and cannot be halved; add the keys to a smaller filter"))
@@ -90,21 +90,21 @@ pub(crate) fn estimate_sizes(a: &Bloom, b: &Bloom) -> Result<[f64; 3], AlgebraEr
             "together the filters have every bit set; create them with a greater capacity",
         ));
     }
-    Ok([a.ones, b.ones, union_ones].map(|ones| keys_for(&geometry, ones)))
+    Ok([a.ones, b.ones, union_ones].map(|ones| estimate_keys(&geometry, ones)))
 }
 
-/// Makes a filter of any layers. The one with the most room becomes the newest, and the others
-/// keep only as much of `prob` as their rates take.
-fn stack(mut layers: Vec<Layer>, settings: &Settings) -> Bloom {
+/// Makes a filter from the given layers. The one with the most room becomes the newest, and the
+/// others keep only as much of `prob` as their rates take.
+fn into_filter(mut layers: Vec<Layer>, settings: &Settings) -> Bloom {
     let room = |layer: &Layer| layer.metadata.capacity.saturating_sub(layer.metadata.size);
     let by_room = |&index: &usize| (room(&layers[index]), layers[index].metadata.capacity);
     let roomiest = (0..layers.len()).max_by_key(by_room).unwrap_or(0);
     layers[roomiest..].rotate_left(1);
 
-    let mut claims: Vec<_> = layers.iter().map(|layer| (layer.rate(), 0.0)).collect();
+    let mut rates_and_wanted: Vec<_> = layers.iter().map(|layer| (layer.rate(), 0.0)).collect();
     let newest = layers.len() - 1;
-    claims[newest].1 = layers[newest].metadata.share;
-    let shares = allot_shares(&claims, settings);
+    rates_and_wanted[newest].1 = layers[newest].metadata.share;
+    let shares = assign_shares(&rates_and_wanted, settings);
     let layers = layers.into_iter().zip(shares).enumerate().map(|(index, (layer, share))| {
         let LayerMetadata { geometry, capacity, size, .. } = layer.metadata;
         let size = size.min(geometry.bits);
@@ -134,7 +134,7 @@ impl Mergeable for Layer {
 
     fn combine(mut self, other: Self) -> Self {
         for (line, other) in self.lines.fill().iter_mut().zip(other.lines.iter()) {
-            *line = either(line, other);
+            *line = bitwise_or(line, other);
         }
         let (a, b) = (self.metadata, other.metadata);
         let metadata = LayerMetadata {
@@ -146,7 +146,7 @@ impl Mergeable for Layer {
         // Only the part of the smaller layer that is new is estimated, so a repeat adds nothing.
         let [less, more, both] =
             [self.ones.min(other.ones), self.ones.max(other.ones), combined.ones]
-                .map(|ones| keys_for(&a.geometry, ones));
+                .map(|ones| estimate_keys(&a.geometry, ones));
         let new_part = if both > more { ((both - more) / less).min(1.0) } else { 0.0 };
         let new_keys = (new_part * a.size.min(b.size) as f64).round() as u64;
         combined.metadata.size = a.size.max(b.size).saturating_add(new_keys);
@@ -154,14 +154,14 @@ impl Mergeable for Layer {
     }
 }
 
-/// The ones and the weight that two matching layers would have together.
+/// The set bits and the weight that two matching layers would have together.
 fn measure_union(a: &Layer, b: &Layer) -> (u64, u128) {
     let (mut ones, mut weight) = (0, 0);
     Cpu::run(
         #[inline(always)]
         |_| {
             for (line, other) in a.lines.iter().zip(b.lines.iter()) {
-                let line_ones = either(line, other).ones();
+                let line_ones = bitwise_or(line, other).ones();
                 ones += line_ones as u64;
                 weight += u128::from(a.metadata.geometry.line_weight(line_ones));
             }
@@ -171,12 +171,12 @@ fn measure_union(a: &Layer, b: &Layer) -> (u64, u128) {
 }
 
 #[inline(always)]
-fn either(a: &Line, b: &Line) -> Line {
+fn bitwise_or(a: &Line, b: &Line) -> Line {
     Line(std::array::from_fn(|word| a.0[word] | b.0[word]))
 }
 
 /// The number of keys that is expected to set `ones` bits (Swamidass and Baldi, 2007).
-pub(super) fn keys_for(geometry: &Geometry, ones: u64) -> f64 {
+pub(super) fn estimate_keys(geometry: &Geometry, ones: u64) -> f64 {
     let (bits, probes) = (geometry.bits as f64, f64::from(geometry.probes));
     // The logarithm of the chance that a key leaves a given bit clear.
     let log_clear = match geometry.layout {
@@ -204,7 +204,7 @@ fn fold_layer(layer: &Layer, budget: &Budget) -> Result<Option<Layer>, NoMemory>
     let mut lines = Lines::zeroed(geometry.line_count(), budget)?;
     for (line, pair) in lines.fill().iter_mut().zip(layer.lines.chunks(2)) {
         if geometry.layout == Layout::Lines {
-            *line = either(&pair[0], &pair[1]);
+            *line = bitwise_or(&pair[0], &pair[1]);
         } else {
             let halves: &mut [u32; 16] = bytemuck::cast_mut(&mut line.0);
             for (half, &word) in halves.iter_mut().zip(pair.iter().flat_map(|line| &line.0)) {

@@ -1,8 +1,9 @@
 //! A copy of a filter to publish, in which no single Yes proves anything.
 //!
-//! Every bit of a layer has a secret draw, and is set as noise if that is below the layer's *level*.
-//! The first export finds the lowest level that gives the rate. No later one goes below it, even
-//! when new keys would make up the rate, so what several exports have in common holds all its noise.
+//! Each bit of a layer has a secret pseudorandom number, its *draw*, and is set as noise if that is
+//! below the layer's noise *level*. The first export finds the lowest level that gives the rate.
+//! Later exports never lower the level, even when new keys alone would give the rate. Otherwise a
+//! reader could remove noise by intersecting several exports.
 
 use std::collections::BTreeMap;
 
@@ -10,12 +11,11 @@ use serde::{Deserialize, Serialize};
 use siphasher::sip128::SipHasher24;
 
 use super::Bloom;
-use super::algebra::keys_for;
+use super::algebra::estimate_keys;
 use super::layer::{Layer, LayerMetadata};
-use crate::algebra::{Mergeable, allot_shares, enough_prob, refused, wrong_kind};
-use crate::kinds::Body;
 use crate::lines::LINE_BITS;
-use crate::{AlgebraError, Filter, Kind, MAX_CAPACITY, Settings};
+use crate::merging::{Mergeable, assign_shares, refused, sufficient_prob};
+use crate::{AlgebraError, Kind, MAX_CAPACITY, Settings};
 
 const LEVELS: usize = 1 << u16::BITS;
 
@@ -28,7 +28,7 @@ pub struct Noise {
 }
 
 /// The draws of one layer's bits.
-struct Draws {
+struct BitDraws {
     hasher: SipHasher24,
     bits: u64,
 }
@@ -40,44 +40,28 @@ impl Noise {
     }
 }
 
-impl Filter {
-    /// A full, fixed Bloom filter that has this Bloom or window filter's keys and a false-positive
-    /// rate of at least `min_rate`. It holds no time, and no count but what its bits show.
-    ///
-    /// Filters of different `name` get unrelated noise. Store `noise` before publishing the result.
-    pub fn deniable(
-        mut self,
-        name: &str,
-        min_rate: f64,
-        noise: &mut Noise,
-        now_ms: u64,
-    ) -> Result<Filter, AlgebraError> {
-        if !(min_rate > 0.0 && min_rate < 1.0) {
-            return Err(refused("the rate must be above 0 and below 1"));
-        }
-        self.require_own_layers("made deniable")?;
-        self.thaw();
-        let Filter { settings, budget, body, .. } = self;
-        let layers = flatten(match body {
-            Body::Bloom(bloom) => vec![bloom],
-            Body::Window(window) => window.into_generations(&settings, &budget, now_ms)?,
-            _ => return Err(wrong_kind(settings.kind, "bloom and window", "made deniable")),
-        });
-        // A reader sees which layer says Yes, so each needs noise in proportion to its room for keys.
-        let all_bits: f64 = layers.iter().map(|layer| layer.metadata.geometry.bits as f64).sum();
-        let noisy = layers.into_iter().map(|layer| {
-            let part = layer.metadata.geometry.bits as f64 / all_bits;
-            let rate = -libm::expm1(part * libm::log1p(-min_rate));
-            let identity = postcard::to_stdvec(&(name, settings.hasher, layer.metadata.geometry));
-            with_noise(layer, rate, &identity.expect("plain data"), noise)
-        });
-        let (settings, bloom) = without_counts(noisy.collect(), settings)?;
-        Ok(Filter::of_body(settings, Body::Bloom(bloom), budget))
-    }
+/// One Bloom filter with the keys of `blooms` and enough noise for `min_rate`, and its settings.
+pub(crate) fn add_noise(
+    blooms: Vec<Bloom>,
+    settings: Settings,
+    name: &str,
+    min_rate: f64,
+    noise: &mut Noise,
+) -> Result<(Settings, Bloom), AlgebraError> {
+    let layers = combine_matching(blooms);
+    // A reader sees which layer says Yes, so each needs noise in proportion to its room for keys.
+    let all_bits: f64 = layers.iter().map(|layer| layer.metadata.geometry.bits as f64).sum();
+    let noisy = layers.into_iter().map(|layer| {
+        let part = layer.metadata.geometry.bits as f64 / all_bits;
+        let rate = -libm::expm1(part * libm::log1p(-min_rate));
+        let identity = postcard::to_stdvec(&(name, settings.hasher, layer.metadata.geometry));
+        with_noise(layer, rate, &identity.expect("plain data"), noise)
+    });
+    without_counts(noisy.collect(), settings)
 }
 
 /// Combines all layers that match, whatever it does to the rate.
-fn flatten(blooms: Vec<Bloom>) -> Vec<Layer> {
+fn combine_matching(blooms: Vec<Bloom>) -> Vec<Layer> {
     let mut flat = BTreeMap::<_, Layer>::new();
     for layer in blooms.into_iter().flat_map(|bloom| bloom.layers) {
         let geometry = layer.metadata.geometry;
@@ -94,7 +78,7 @@ fn flatten(blooms: Vec<Bloom>) -> Vec<Layer> {
 fn with_noise(mut layer: Layer, rate: f64, identity: &[u8], noise: &mut Noise) -> Layer {
     let key = SipHasher24::new_with_key(&noise.secret).hash(identity).as_bytes();
     let draws =
-        Draws { hasher: SipHasher24::new_with_key(&key), bits: layer.metadata.geometry.bits };
+        BitDraws { hasher: SipHasher24::new_with_key(&key), bits: layer.metadata.geometry.bits };
     let level = noise.levels.entry(draws.hasher.hash(b"level").h1).or_default();
     *level = (*level).max(level_for(&layer, &draws, rate));
     for (index, line) in layer.lines.fill().iter_mut().enumerate() {
@@ -106,7 +90,7 @@ fn with_noise(mut layer: Layer, rate: f64, identity: &[u8], noise: &mut Noise) -
 }
 
 /// The lowest level at which the layer has `rate`.
-fn level_for(layer: &Layer, draws: &Draws, rate: f64) -> u32 {
+fn level_for(layer: &Layer, draws: &BitDraws, rate: f64) -> u32 {
     let geometry = layer.metadata.geometry;
     // What each level adds to the weight.
     let mut gains = vec![0_u128; LEVELS + 1];
@@ -129,21 +113,21 @@ fn level_for(layer: &Layer, draws: &Draws, rate: f64) -> u32 {
     gains.iter().position(reaches_rate).unwrap_or(LEVELS) as u32
 }
 
-/// Derives every figure anew from the bits, which a reader has anyway.
+/// Recomputes the sizes, capacities and shares from the bits, so that they reveal nothing more.
 fn without_counts(layers: Vec<Layer>, source: Settings) -> Result<(Settings, Bloom), AlgebraError> {
-    let claims: Vec<_> = layers.iter().map(|layer| (layer.rate(), 0.0)).collect();
-    let prob = enough_prob(claims.iter().map(|(rate, _)| rate).sum()).ok_or_else(|| {
+    let rates_and_wanted: Vec<_> = layers.iter().map(|layer| (layer.rate(), 0.0)).collect();
+    let prob = sufficient_prob(rates_and_wanted.iter().map(|(rate, _)| rate).sum()).ok_or_else(|| {
         refused(
             "the result would answer Yes to nearly every key; lower the rate or raise the capacity",
         )
     })?;
     let kind = Kind::Bloom { layout: layers[0].metadata.geometry.layout, shape: None };
     let mut settings = Settings { kind, capacity: 0, prob, growth: 0, hasher: source.hasher };
-    let shares = allot_shares(&claims, &settings);
+    let shares = assign_shares(&rates_and_wanted, &settings);
     let layers = layers.into_iter().zip(shares).map(|(layer, share)| {
         let geometry = layer.metadata.geometry;
         let size =
-            (keys_for(&geometry, layer.ones) as u64).clamp(1, geometry.bits.min(MAX_CAPACITY));
+            (estimate_keys(&geometry, layer.ones) as u64).clamp(1, geometry.bits.min(MAX_CAPACITY));
         settings.capacity = (settings.capacity + size).min(MAX_CAPACITY);
         Layer::restore(LayerMetadata { geometry, capacity: size, share, size }, layer.lines)
     });
@@ -151,7 +135,7 @@ fn without_counts(layers: Vec<Layer>, source: Settings) -> Result<(Settings, Blo
     Ok((settings, bloom))
 }
 
-impl Draws {
+impl BitDraws {
     /// Each bit of a line that belongs to the layer, and its draw.
     fn of_line(&self, index: usize) -> impl Iterator<Item = (usize, u16)> {
         let first_bit = index as u64 * LINE_BITS;

@@ -1,8 +1,9 @@
 //! Where a digest's bits lie in a layer, and what the layer's contents say about its rate.
 //!
-//! A key makes `probes` independent probes. A layer's *weight*, over its full weight, is the chance
-//! that one probe of an absent key passes, so its rate is that ratio to the power of `probes`.
-//! Weights are integers, so that a running sum never drifts from a recount.
+//! A key makes `probes` independent probes. The chance that one probe of an absent key passes is
+//! kept as a fixed-point number, the layer's *weight*: it is the weight over that of a full layer.
+//! The rate is that chance to the power of `probes`. Weights are integers, so that the running sum
+//! always equals a recount.
 
 use serde::{Deserialize, Serialize};
 
@@ -10,12 +11,12 @@ use crate::digest::scale;
 use crate::lines::LINE_BITS;
 use crate::{Digest, Layout, MAX_HASHES, Shape};
 
-/// As many as one AVX2 step can test.
+/// One AVX2 instruction tests this many bits.
 pub(super) const MAX_PROBE_BITS: u8 = 8;
 
 /// Layers of equal geometry put a digest in the same places, whatever filter they belong to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Geometry {
+pub(crate) struct Geometry {
     pub layout: Layout,
     /// Whole lines for [`Layout::Lines`], whole slices for [`Layout::Partitioned`].
     pub bits: u64,
@@ -52,8 +53,8 @@ static LANES: [[u32; 8]; MAX_PROBE_BITS as usize] = {
 
 const FULL_LINE_WEIGHT: u64 = 1 << 32;
 
-/// Row `k - 1` has a line's weight for each number of ones: `(ones / 512)^k`, plus 2^-32 for each
-/// one, which covers a probe having the very pattern of a key in the line.
+/// Row `k - 1` has a line's weight for each number of set bits: `(ones / 512)^k`, plus 2^-32 for
+/// each set bit. The second term covers a probe with the same 32-bit pattern as a stored key.
 static LINE_WEIGHTS: [[u64; 513]; MAX_PROBE_BITS as usize] = {
     let mut rows = [[0; 513]; MAX_PROBE_BITS as usize];
     let mut cell = 0;
@@ -103,7 +104,7 @@ impl Geometry {
     }
 
     #[inline(always)]
-    pub fn locator(&self) -> Locator {
+    pub(super) fn locator(&self) -> Locator {
         if self.layout == Layout::Partitioned {
             let slice_bits = self.bits / u64::from(self.probes);
             Locator { range_bits: slice_bits, stride_bits: slice_bits }
@@ -117,7 +118,7 @@ impl Geometry {
         &LANES[usize::from(self.probe_bits - 1) % 8]
     }
 
-    /// What a line with so many ones adds to the layer's weight.
+    /// What a line with `ones` set bits adds to the layer's weight.
     #[inline(always)]
     pub fn line_weight(&self, ones: usize) -> u64 {
         match self.layout {
@@ -128,7 +129,7 @@ impl Geometry {
 
     /// The most that one key can add to the weight.
     #[inline(always)]
-    pub fn greatest_step(&self) -> u64 {
+    pub fn max_key_weight(&self) -> u64 {
         let full = LINE_BITS as usize;
         let step = self.line_weight(full) - self.line_weight(full - usize::from(self.probe_bits));
         // Rounding down may have made the last step smaller by one than an earlier one.
@@ -147,7 +148,7 @@ impl Geometry {
 
     /// How often one probe may pass if all of them together may pass with `prob`.
     pub fn probe_prob(&self, prob: f64) -> f64 {
-        // The margin outweighs rounding, here and in the sum over layers.
+        // The margin covers rounding errors, here and in the sum over layers.
         libm::pow(prob, 1.0 / f64::from(self.probes)) * (1.0 - 1e-12)
     }
 
@@ -159,7 +160,7 @@ impl Geometry {
     }
 }
 
-/// Places probes, by one formula for all layouts.
+/// Computes the positions of probes, by one formula for all layouts.
 #[derive(Clone, Copy)]
 pub(super) struct Locator {
     range_bits: u64,
@@ -168,7 +169,7 @@ pub(super) struct Locator {
 
 /// Where a probe falls.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Spot {
+pub(super) struct Position {
     pub line: usize,
     /// Picks the bits of the line in [`Layout::Lines`].
     pub pattern: u32,
@@ -178,11 +179,11 @@ pub(super) struct Spot {
 
 impl Locator {
     #[inline(always)]
-    pub fn spot(self, digest: Digest, probe: u8) -> Spot {
+    pub fn position(self, digest: Digest, probe: u8) -> Position {
         let value = digest.probe(probe.into());
-        let position = u64::from(probe) * self.stride_bits + scale(value, self.range_bits);
-        let (line, bit) = ((position / LINE_BITS) as usize, (position % LINE_BITS) as u32);
-        Spot { line, pattern: value as u32, bit }
+        let index = u64::from(probe) * self.stride_bits + scale(value, self.range_bits);
+        let (line, bit) = ((index / LINE_BITS) as usize, (index % LINE_BITS) as u32);
+        Position { line, pattern: value as u32, bit }
     }
 }
 
@@ -208,7 +209,8 @@ mod tests {
             let (mut coarse, mut fine) = ([0; 4096], [0; 4096]);
             for (key, probe) in (0..100_000_u64).flat_map(|key| [(key, 0), (key, 1), (key, 2)]) {
                 let digest = hasher.digest(&key.to_le_bytes());
-                let Spot { line, pattern, mut bit } = geometry.locator().spot(digest, probe);
+                let Position { line, pattern, mut bit } =
+                    geometry.locator().position(digest, probe);
                 if layout == Layout::Lines {
                     bit = cpu::bit_of(pattern, MULTIPLIERS[0]) as u32;
                 }
@@ -226,7 +228,7 @@ mod tests {
         let [whole, half] = [48, 24].map(|lines| Geometry::new(Layout::Lines, lines * 512, 2, 7));
         for key in 0..=u8::MAX {
             let digest = hasher.digest(&[key]);
-            let [before, after] = [whole, half].map(|each| each.locator().spot(digest, 1));
+            let [before, after] = [whole, half].map(|each| each.locator().position(digest, 1));
             assert_eq!((after.line, after.pattern), (before.line / 2, before.pattern));
         }
     }

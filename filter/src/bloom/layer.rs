@@ -1,19 +1,19 @@
-//! One Bloom layer: its bits, and a running account of its rate.
+//! One Bloom layer: its bits, and the running counts from which its rate follows.
 
 use serde::{Deserialize, Serialize};
 
-use super::geometry::{Geometry, Locator, Spot};
+use super::geometry::{Geometry, Locator, Position};
 use crate::cpu::{self, Cpu};
 use crate::lines::{Line, Lines};
 use crate::{Budget, Digest, Layout, NoMemory};
 
-/// Lines prefetched back to back. Spread out, prefetches that miss the TLB do not overlap one
-/// another; in much longer bursts they do not overlap other work.
+/// How many lines are prefetched back to back. Prefetches that miss the TLB overlap each other only
+/// if they are close together, and a much longer burst would not overlap other work.
 pub(super) const BURST_LINES: usize = 16;
 
-/// What a file says about a layer. The rest is recounted from the bits.
+/// The stored description of a layer. Its other counts are recomputed from the bits on loading.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(super) struct LayerMetadata {
+pub(crate) struct LayerMetadata {
     pub geometry: Geometry,
     pub capacity: u64,
     /// Its part of the filter's `prob`.
@@ -22,9 +22,11 @@ pub(super) struct LayerMetadata {
 }
 
 pub(crate) struct Layer {
-    pub(super) metadata: LayerMetadata,
-    pub(super) lines: Lines,
+    pub metadata: LayerMetadata,
+    pub lines: Lines,
+    /// The number of set bits.
     pub(super) ones: u64,
+    /// Proportional to the chance that one probe passes; see `geometry.rs`.
     weight: u128,
     /// The weight at which the rate reaches the share.
     weight_limit: u128,
@@ -53,11 +55,11 @@ impl Layer {
     }
 
     #[inline(always)]
-    pub(super) fn prober(&self) -> Prober<'_> {
+    pub(super) fn view(&self) -> LayerView<'_> {
         let geometry = &self.metadata.geometry;
         let multipliers = (geometry.layout == Layout::Lines).then(|| geometry.multipliers());
         let locator = geometry.locator();
-        Prober { lines: &self.lines, locator, multipliers, probes: geometry.probes }
+        LayerView { lines: &self.lines, locator, multipliers, probes: geometry.probes }
     }
 
     /// What the filter's fingerprint covers.
@@ -75,32 +77,37 @@ impl Layer {
     /// Whether one more key leaves the layer within both its capacity and its share.
     #[inline(always)]
     pub fn has_room_for(&self, digest: Digest) -> bool {
-        self.has_room_for_any(self.metadata.geometry.greatest_step())
+        self.has_room_for_any(self.metadata.geometry.max_key_weight())
             || self.metadata.size < self.metadata.capacity
                 && self.weight_with(digest) <= self.weight_limit
     }
 
     #[inline(always)]
-    fn has_room_for_any(&self, greatest_step: u64) -> bool {
+    fn has_room_for_any(&self, max_key_weight: u64) -> bool {
         self.metadata.size < self.metadata.capacity
-            && self.weight + u128::from(greatest_step) <= self.weight_limit
+            && self.weight + u128::from(max_key_weight) <= self.weight_limit
     }
 
     /// Adds the digests that are not marked `is_present`, and marks those that were here already.
     /// Stops where there might be no room, and returns how many it has dealt with.
     #[inline(always)]
-    pub fn insert_run(&mut self, cpu: Cpu, digests: &[Digest], is_present: &mut [bool]) -> usize {
+    pub fn insert_while_room(
+        &mut self,
+        cpu: Cpu,
+        digests: &[Digest],
+        is_present: &mut [bool],
+    ) -> usize {
         let geometry = self.metadata.geometry;
-        let (locator, greatest_step) = (geometry.locator(), geometry.greatest_step());
+        let (locator, max_key_weight) = (geometry.locator(), geometry.max_key_weight());
         let burst_keys = (BURST_LINES / usize::from(geometry.probes)).max(1);
         let mut ahead = digests.chunks(burst_keys);
-        self.prober().prefetch_burst(ahead.next().unwrap_or_default());
+        self.view().prefetch_burst(ahead.next().unwrap_or_default());
         let mut done = 0;
         for (burst, is_present) in digests.chunks(burst_keys).zip(is_present.chunks_mut(burst_keys))
         {
-            self.prober().prefetch_burst(ahead.next().unwrap_or_default());
+            self.view().prefetch_burst(ahead.next().unwrap_or_default());
             for (&digest, is_present) in burst.iter().zip(is_present) {
-                if !self.has_room_for_any(greatest_step) {
+                if !self.has_room_for_any(max_key_weight) {
                     return done;
                 }
                 *is_present = *is_present || !self.set_probes(cpu, &geometry, locator, digest);
@@ -127,8 +134,9 @@ impl Layer {
     ) -> bool {
         let (mut added_ones, mut added_weight) = (0, 0);
         for probe in 0..geometry.probes {
-            let spot = locator.spot(digest, probe);
-            let (before, after) = set_probe(cpu, geometry, self.lines.line_mut(spot.line), spot);
+            let position = locator.position(digest, probe);
+            let (before, after) =
+                set_probe(cpu, geometry, self.lines.line_mut(position.line), position);
             added_ones += after - before;
             added_weight += geometry.line_weight(after) - geometry.line_weight(before);
         }
@@ -142,14 +150,17 @@ impl Layer {
     #[cold]
     fn weight_with(&self, digest: Digest) -> u128 {
         let geometry = &self.metadata.geometry;
-        let spots = (0..geometry.probes).map(|probe| geometry.locator().spot(digest, probe));
+        let positions =
+            (0..geometry.probes).map(|probe| geometry.locator().position(digest, probe));
         let mut weight = self.weight;
-        for (probe, spot) in spots.clone().enumerate() {
-            let mut line = self.lines[spot.line];
-            for earlier in spots.clone().take(probe).filter(|earlier| earlier.line == spot.line) {
+        for (probe, position) in positions.clone().enumerate() {
+            let mut line = self.lines[position.line];
+            for earlier in
+                positions.clone().take(probe).filter(|earlier| earlier.line == position.line)
+            {
                 set_probe(Cpu::PORTABLE, geometry, &mut line, earlier);
             }
-            let (before, after) = set_probe(Cpu::PORTABLE, geometry, &mut line, spot);
+            let (before, after) = set_probe(Cpu::PORTABLE, geometry, &mut line, position);
             weight += u128::from(geometry.line_weight(after) - geometry.line_weight(before));
         }
         weight
@@ -158,18 +169,18 @@ impl Layer {
 
 /// Sets one probe's bits in its line. Returns the line's ones before and after.
 #[inline(always)]
-fn set_probe(cpu: Cpu, geometry: &Geometry, line: &mut Line, spot: Spot) -> (usize, usize) {
+fn set_probe(cpu: Cpu, geometry: &Geometry, line: &mut Line, position: Position) -> (usize, usize) {
     if geometry.layout == Layout::Lines {
-        cpu.set_bits(line, spot.pattern, geometry.multipliers())
+        cpu.set_bits(line, position.pattern, geometry.multipliers())
     } else {
-        // Here weight is linear in the ones, so only the difference matters.
-        (0, line.set_bit(spot.bit as usize).into())
+        // In these layouts the weight is the number of set bits, so only the difference matters.
+        (0, line.set_bit(position.bit as usize).into())
     }
 }
 
-/// What reading a layer takes, copied out so that a loop can keep it in registers.
+/// The fields that a check reads, copied out of a layer so that a loop can keep them in registers.
 #[derive(Clone, Copy)]
-pub(super) struct Prober<'a> {
+pub(super) struct LayerView<'a> {
     lines: &'a [Line],
     locator: Locator,
     /// Only in [`Layout::Lines`].
@@ -177,12 +188,12 @@ pub(super) struct Prober<'a> {
     pub probes: u8,
 }
 
-impl Prober<'_> {
+impl LayerView<'_> {
     #[inline(always)]
-    pub fn prefetch(&self, digest: Digest, probe: u8) -> Spot {
-        let spot = self.locator.spot(digest, probe);
-        cpu::prefetch(self.lines, spot.line);
-        spot
+    pub fn prefetch(&self, digest: Digest, probe: u8) -> Position {
+        let position = self.locator.position(digest, probe);
+        cpu::prefetch(self.lines, position.line);
+        position
     }
 
     #[inline(always)]
@@ -195,18 +206,18 @@ impl Prober<'_> {
     }
 
     #[inline(always)]
-    pub fn passes(&self, cpu: Cpu, spot: Spot) -> bool {
-        let line = &self.lines[spot.line];
+    pub fn passes(&self, cpu: Cpu, position: Position) -> bool {
+        let line = &self.lines[position.line];
         match self.multipliers {
-            Some(multipliers) => cpu.has_bits(line, spot.pattern, multipliers),
-            None => line.bit(spot.bit as usize),
+            Some(multipliers) => cpu.has_bits(line, position.pattern, multipliers),
+            None => line.bit(position.bit as usize),
         }
     }
 
     #[inline(always)]
     pub fn contains(&self, cpu: Cpu, digest: Digest) -> bool {
         for probe in 0..self.probes {
-            if !self.passes(cpu, self.locator.spot(digest, probe)) {
+            if !self.passes(cpu, self.locator.position(digest, probe)) {
                 return false;
             }
         }

@@ -4,31 +4,29 @@
 //! above its share. That holds the ceiling whatever the keys are.
 
 pub(crate) mod algebra;
+pub(crate) mod block;
 pub(crate) mod deniable;
 mod geometry;
-#[cfg(feature = "formats")]
-pub(crate) mod json;
 mod layer;
 mod plan;
-pub(crate) mod sieve;
 mod sizing;
 
 use serde::{Deserialize, Serialize};
 
-use self::layer::{Layer, LayerMetadata};
+use self::block::{BLOCK_KEYS, KeyBlock};
+#[cfg(feature = "formats")]
+pub(crate) use self::geometry::Geometry;
+pub(crate) use self::layer::{Layer, LayerMetadata};
 pub(crate) use self::plan::{BloomPlan, StackSettings};
-use self::sieve::{CHUNK_KEYS, Chunk};
 pub(crate) use self::sizing::prob_of_shape;
 use crate::checksum::Checksum;
 use crate::cpu::Cpu;
 use crate::lines::Lines;
 use crate::shares::{next_capacity, next_share};
 use crate::structure::{Context, Event, Outcome, Structure};
-use crate::{
-    Budget, Change, Digest, LayerSummary, MAX_CAPACITY, Refusal, ReplayError, Settings, Summary,
-};
+use crate::{Budget, Change, Digest, MAX_CAPACITY, Refusal, ReplayError, Settings, Summary};
 
-/// Far more than doubling can reach.
+/// Far more layers than any memory holds, since each is at least twice the last.
 const MAX_LAYERS: usize = 1024;
 
 pub(crate) struct Bloom {
@@ -38,7 +36,7 @@ pub(crate) struct Bloom {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct BloomMetadata {
-    layers: Vec<LayerMetadata>,
+    pub layers: Vec<LayerMetadata>,
 }
 
 impl Bloom {
@@ -89,14 +87,14 @@ impl Bloom {
         fits
     }
 
-    /// Adds the leading digests of a chunk for which there is surely room, notes which of them were
-    /// present, and returns their number.
-    fn add_run(&mut self, chunk: &mut Chunk, was_present: &mut [bool]) -> usize {
+    /// Adds a block's digests for as long as the newest layer has room for any key. Notes which of
+    /// them were already present, and returns how many it handled.
+    fn add_while_room(&mut self, block: &mut KeyBlock, was_present: &mut [bool]) -> usize {
         let Some((newest, closed)) = self.layers.split_last_mut() else { return 0 };
-        chunk.sieve(&mut closed.iter().rev(), was_present);
+        block.check_layers(&mut closed.iter().rev(), was_present);
         Cpu::run(
             #[inline(always)]
-            |cpu| newest.insert_run(cpu, chunk.digests(), was_present),
+            |cpu| newest.insert_while_room(cpu, block.digests(), was_present),
         )
     }
 
@@ -109,21 +107,12 @@ impl Bloom {
         BloomMetadata { layers: self.layers.iter().map(|layer| layer.metadata).collect() }
     }
 
-    pub fn layer_summaries(&self) -> impl Iterator<Item = LayerSummary> {
-        self.layers.iter().map(|layer| {
-            let LayerMetadata { geometry, capacity, share, size } = layer.metadata;
-            let hashes = u32::from(geometry.probes) * u32::from(geometry.probe_bits);
-            let (bytes, bits) = (layer.lines.size_bytes(), geometry.bits);
-            LayerSummary { foreign: None, bytes, bits, hashes, capacity, size, share }
-        })
-    }
-
     pub fn layers(&self) -> &[Layer] {
         &self.layers
     }
 }
 
-/// The figures of any set of layers.
+/// The summary of any set of layers.
 pub(crate) fn summarize<'a>(layers: impl Iterator<Item = &'a Layer>) -> Summary {
     let mut summary = Summary::default();
     let (mut ones, mut bits) = (0, 0);
@@ -132,7 +121,7 @@ pub(crate) fn summarize<'a>(layers: impl Iterator<Item = &'a Layer>) -> Summary 
         summary.capacity += layer.metadata.capacity;
         summary.bytes += layer.lines.size_bytes();
         summary.layers += 1;
-        // Layers share their probes, so their errors are not independent. A sum bounds them anyway.
+        // The layers' false positives are not independent, but the sum of their rates is a bound.
         summary.rate = (summary.rate + layer.rate()).min(1.0);
         ones += layer.ones;
         bits += layer.metadata.geometry.bits;
@@ -143,13 +132,14 @@ pub(crate) fn summarize<'a>(layers: impl Iterator<Item = &'a Layer>) -> Summary 
 impl Structure for Bloom {
     type Plan = BloomPlan;
 
-    /// A new key goes into every line of the newest layer, and seldom passes the first of another.
+    /// A new key writes all its lines in the newest layer. In older layers it usually fails the
+    /// first probe, so only that line is fetched.
     #[inline(always)]
     fn prefetch(&self, digest: Digest) {
         for layer in &self.layers {
-            layer.prober().prefetch(digest, 0);
+            layer.view().prefetch(digest, 0);
         }
-        let newest = self.newest().prober();
+        let newest = self.newest().view();
         for probe in 1..newest.probes {
             newest.prefetch(digest, probe);
         }
@@ -158,7 +148,7 @@ impl Structure for Bloom {
     #[inline(always)]
     fn contains(&self, cpu: Cpu, digest: Digest, _now_ms: u64) -> bool {
         for layer in self.layers.iter().rev() {
-            if layer.prober().contains(cpu, digest) {
+            if layer.view().contains(cpu, digest) {
                 return true;
             }
         }
@@ -193,7 +183,7 @@ impl Structure for Bloom {
         _now_ms: u64,
         answers: &mut Vec<bool>,
     ) {
-        sieve::check(cpu, self.layers.iter().rev(), digests, answers);
+        block::check(cpu, self.layers.iter().rev(), digests, answers);
     }
 
     #[inline(always)]
@@ -208,23 +198,23 @@ impl Structure for Bloom {
             self.prefetch(first);
             return self.apply_one(context, first, &mut report);
         };
-        let mut chunk = Chunk::new([first, second]);
-        while chunk.fill(&mut digests, self.layers.iter().nth_back(1)) {
+        let mut block = KeyBlock::new([first, second]);
+        while block.fill(&mut digests, self.layers.iter().nth_back(1)) {
             self.require_prefaulted(context)?;
-            let mut was_present = [false; CHUNK_KEYS];
-            let done = self.add_run(&mut chunk, &mut was_present);
-            let (added, rest) = chunk.digests().split_at(done);
+            let mut was_present = [false; BLOCK_KEYS];
+            let done = self.add_while_room(&mut block, &mut was_present);
+            let (added, rest) = block.digests().split_at(done);
             for (&digest, was_present) in added.iter().zip(was_present) {
                 report(Event::Key(
                     digest,
                     Outcome { answer: !was_present, is_effect: !was_present },
                 ));
             }
-            // Near a layer's end, any key may be the one that needs a new layer.
+            // The layer is nearly full, so any of the remaining keys may need a new one.
             for &digest in rest {
                 self.apply_one(context, digest, &mut report)?;
             }
-            chunk.clear();
+            block.clear();
         }
         Ok(())
     }

@@ -1,15 +1,17 @@
 //! The smallest layer that takes its whole capacity within its share of `prob`.
 //!
-//! Sizing never has to keep `prob`: a layer watches its own rate. It has to leave enough headroom
-//! that the rate is not what closes the layer. All arithmetic is `libm`'s or exact in IEEE 754, so
+//! The ceiling does not depend on sizing, since a layer refuses any key that would pass its share.
+//! Sizing must leave enough headroom that a layer reaches its capacity before that happens.
+//!
+//! All arithmetic is `libm`'s or exact in IEEE 754, so
 //! equal settings give equal geometry on every platform. docs/sizing.md explains the formulas.
 
 use super::geometry::{Geometry, MAX_PROBE_BITS};
 use crate::lines::LINE_BITS;
 use crate::{Layout, MAX_HASHES, MIN_PROB, Shape};
 
-/// One line that passes fewer absent keys than this costs over 5% more bits than a textbook
-/// filter, so another probe takes over.
+/// To reach a lower rate than this within one line costs over 5% more bits than a textbook filter,
+/// so lower rates use several probes.
 const MIN_LINE_PROB: f64 = 0.003;
 /// Lengths are multiples of this, so that a layer can be folded in half four times.
 const FOLD_FACTOR: u64 = 16;
@@ -28,10 +30,11 @@ pub(super) fn geometry(layout: Layout, capacity: u64, prob: f64) -> Geometry {
         ((textbook_hashes.round() as u8).clamp(1, MAX_HASHES as u8), 1)
     };
     let with_lines = |line_count| Geometry::new(layout, line_count * LINE_BITS, probes, probe_bits);
-    let line_count = least(|line_count| fits(&with_lines(line_count), capacity, prob));
+    let line_count = smallest_passing(|line_count| fits(&with_lines(line_count), capacity, prob));
     let bits = match layout {
         Layout::Lines => {
-            // A layer of up to 4 KiB gives up some folds rather than grow by over a quarter.
+            // A layer of up to 4 KiB can be folded less often, so that rounding adds at most a
+            // quarter.
             let step = (line_count.next_power_of_two() / 8).clamp(1, FOLD_FACTOR);
             line_count.next_multiple_of(step) * LINE_BITS
         }
@@ -52,12 +55,12 @@ pub(crate) fn prob_of_shape(layout: Layout, shape: Shape, capacity: u64) -> Opti
         ((100 + step % STEPS_PER_DECADE) as f64 / divisor as f64).max(MIN_PROB)
     };
     let geometry = Geometry::of_shape(layout, shape);
-    let step = least(|n| n > STEPS || fits(&geometry, capacity, prob_at(n - 1))) - 1;
+    let step = smallest_passing(|n| n > STEPS || fits(&geometry, capacity, prob_at(n - 1))) - 1;
     (step < STEPS).then(|| prob_at(step))
 }
 
-/// The least positive number that passes a test which all greater numbers pass too.
-fn least(passes: impl Fn(u64) -> bool) -> u64 {
+/// Binary search for the smallest positive number that passes. All greater numbers must pass too.
+fn smallest_passing(passes: impl Fn(u64) -> bool) -> u64 {
     const MAX: u64 = 1 << 54;
     let (mut failing, mut passing) = (0, 1);
     while passing < MAX && !passes(passing) {

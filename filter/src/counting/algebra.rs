@@ -2,39 +2,40 @@
 //! would have left, so removals work on it as on any layer.
 
 use super::Counting;
-use super::counter::{CHOICES, Counter};
-use super::layer::{Layer, LayerMetadata, NEW_KEYS_PART};
-use crate::algebra::{AlgebraError, Mergeable, Pile, allot_shares};
+use super::counter::{Counter, INCREMENTS};
+use super::layer::{Layer, LayerMetadata, NEW_KEYS_FRACTION};
+use crate::merging::{AlgebraError, Mergeable, UnionLayers, assign_shares};
 use crate::{Settings, packed};
 
-/// A union of counting filters in the making.
+/// Builds the union of counting filters.
 pub(crate) struct Merger {
-    pile: Pile<Layer>,
+    layers: UnionLayers<Layer>,
     removed: u64,
 }
 
 impl Merger {
     pub fn new(first: Counting, prob: f64) -> Self {
-        Self { pile: Pile::new(first.layers, prob), removed: first.removed }
+        Self { layers: UnionLayers::new(first.layers, prob), removed: first.removed }
     }
 
     pub fn add(&mut self, other: Counting) -> Result<(), AlgebraError> {
         self.removed = self.removed.saturating_add(other.removed);
-        self.pile.add(other.layers)
+        self.layers.add(other.layers)
     }
 
     pub fn rate(&self) -> f64 {
-        self.pile.rate()
+        self.layers.rate()
     }
 
-    /// Every layer may take more keys, and repeats of its own, so each claims more than its rate.
+    /// Every layer may take more keys, and repeats of its own, so each needs a share above its rate.
     pub fn finish(self, settings: &Settings) -> Counting {
-        let mut layers = self.pile.finish(settings);
+        let mut layers = self.layers.finish(settings);
         // Growth goes on from the last layer's capacity.
         layers.sort_by_key(|layer| layer.metadata.capacity);
-        let wanted = |layer: &Layer| layer.metadata.share.max(layer.rate() / NEW_KEYS_PART);
-        let claims: Vec<_> = layers.iter().map(|layer| (layer.rate(), wanted(layer))).collect();
-        let shared = layers.into_iter().zip(allot_shares(&claims, settings));
+        let wanted = |layer: &Layer| layer.metadata.share.max(layer.rate() / NEW_KEYS_FRACTION);
+        let rates_and_wanted: Vec<_> =
+            layers.iter().map(|layer| (layer.rate(), wanted(layer))).collect();
+        let shared = layers.into_iter().zip(assign_shares(&rates_and_wanted, settings));
         let layers = shared.map(|(layer, share)| {
             Layer::restore(LayerMetadata { share, ..layer.metadata }, layer.lines)
         });
@@ -61,7 +62,7 @@ impl Mergeable for Layer {
         let counter = Counter::of(scheme);
         let sums = (0..counters).map(|index| counter.sum(self.get(index), other.get(index)));
         let weight: u64 = sums.map(|sum| counter.weight(sum)).sum();
-        libm::pow(weight as f64 / (counters * CHOICES as u64) as f64, hashes.into())
+        libm::pow(weight as f64 / (counters * INCREMENTS as u64) as f64, hashes.into())
     }
 
     fn combine(mut self, other: Self) -> Self {

@@ -1,32 +1,35 @@
 //! What one counter holds under each scheme.
 //!
-//! A key adds one of four increments, its *choice*, to each of its counters. A counter is the
+//! A key adds one of four increments, chosen by its hash, to each of its counters. A counter is the
 //! plain sum of what was added, so equal layers merge by [`Counter::sum`]. The `variable` and `bh`
-//! schemes are from Rottenstreich, Kanizo and Keslassy, "The Variable-Increment Counting Bloom Filter".
+//! schemes are from Rottenstreich, Kanizo and Keslassy, "The Variable-Increment Counting Bloom
+//! Filter".
 
 use crate::Scheme;
 
-pub(super) const CHOICES: usize = 4;
-const ALL_CHOICES: u8 = 0b1111;
+pub(super) const INCREMENTS: usize = 4;
+const ALL_INCREMENTS: u8 = 0b1111;
 
 /// The arithmetic of one scheme. The value with all bits set is saturated and never changes.
 pub(super) struct Counter {
     pub bits: u8,
-    increments: [u16; CHOICES],
+    increments: [u16; INCREMENTS],
     /// Any sum that reaches this is saturated.
     limit: u16,
-    /// For each value, a bit for each choice that may be among its increments.
-    choices: &'static [u8],
+    /// For each value, a bit for each increment that may be part of it.
+    possible_increments: &'static [u8],
 }
 
-static PLAIN: Counter = Counter::new([1; CHOICES], 15, &choices::<16>([1; CHOICES], 15));
-static VARIABLE: Counter = Counter::new(FOUR_TO_SEVEN, 127, &choices::<128>(FOUR_TO_SEVEN, 127));
-static BH: Counter = Counter::new(B3, 15 << 8, &choices::<4096>(B3, 15 << 8));
+static PLAIN: Counter =
+    Counter::new([1; INCREMENTS], 15, &possible_increments::<16>([1; INCREMENTS], 15));
+static VARIABLE: Counter =
+    Counter::new(FOUR_TO_SEVEN, 127, &possible_increments::<128>(FOUR_TO_SEVEN, 127));
+static BH: Counter = Counter::new(B3, 15 << 8, &possible_increments::<4096>(B3, 15 << 8));
 
-const FOUR_TO_SEVEN: [u16; CHOICES] = [4, 5, 6, 7];
+const FOUR_TO_SEVEN: [u16; INCREMENTS] = [4, 5, 6, 7];
 /// A count in the top four bits, and a sum of 1, 4, 8 and 13 in the low eight. The count saturates
 /// at 15, before the sum can carry into it.
-const B3: [u16; CHOICES] = [256 + 1, 256 + 4, 256 + 8, 256 + 13];
+const B3: [u16; INCREMENTS] = [256 + 1, 256 + 4, 256 + 8, 256 + 13];
 
 impl Counter {
     pub fn of(scheme: Scheme) -> &'static Self {
@@ -37,47 +40,57 @@ impl Counter {
         }
     }
 
-    const fn new(increments: [u16; CHOICES], limit: u16, choices: &'static [u8]) -> Self {
-        Self { bits: choices.len().ilog2() as u8, increments, limit, choices }
+    const fn new(
+        increments: [u16; INCREMENTS],
+        limit: u16,
+        possible_increments: &'static [u8],
+    ) -> Self {
+        Self {
+            bits: possible_increments.len().ilog2() as u8,
+            increments,
+            limit,
+            possible_increments,
+        }
     }
 
-    /// Whether a key with this choice may be counted in `value`.
+    /// Whether a key with this increment may be counted in `value`.
     #[inline(always)]
-    pub fn passes(&self, value: u16, choice: usize) -> bool {
-        self.choices[usize::from(value)] >> choice & 1 != 0
+    pub fn passes(&self, value: u16, increment_index: usize) -> bool {
+        self.possible_increments[usize::from(value)] >> increment_index & 1 != 0
     }
 
-    /// How many of the choices pass.
+    /// How many of the increments pass.
     #[inline(always)]
     pub fn weight(&self, value: u16) -> u64 {
-        self.choices[usize::from(value)].count_ones().into()
+        self.possible_increments[usize::from(value)].count_ones().into()
     }
 
-    /// A value that no adds could have made, which only a file can bring, saturates.
+    /// Adds an increment. A value that no adds could have made, as in a forged file, saturates.
     #[inline(always)]
-    pub fn with(&self, value: u16, choice: usize) -> u16 {
-        let sum = self.sum(value, self.increments[choice]);
-        if self.passes(sum, choice) { sum } else { self.saturated() }
+    pub fn with(&self, value: u16, increment_index: usize) -> u16 {
+        let sum = self.sum(value, self.increments[increment_index]);
+        if self.passes(sum, increment_index) { sum } else { self.saturated() }
     }
 
-    /// Leaves alone a value that cannot hold the choice, so that a removal never raises the rate.
+    /// Subtracts an increment. A value that cannot contain it is left alone, so that a removal
+    /// never raises the rate.
     #[inline(always)]
-    pub fn without(&self, value: u16, choice: usize) -> u16 {
-        if value < self.limit && self.passes(value, choice) {
-            value - self.increments[choice]
+    pub fn without(&self, value: u16, increment_index: usize) -> u16 {
+        if value < self.limit && self.passes(value, increment_index) {
+            value - self.increments[increment_index]
         } else {
             value
         }
     }
 
-    /// The most times that a choice may be counted in `value`.
-    pub fn copies(&self, mut value: u16, choice: usize) -> u64 {
+    /// The most times that an increment may be counted in `value`.
+    pub fn copies(&self, mut value: u16, increment_index: usize) -> u64 {
         if value >= self.limit {
             return u64::MAX;
         }
         let mut copies = 0;
-        while self.passes(value, choice) {
-            value -= self.increments[choice];
+        while self.passes(value, increment_index) {
+            value -= self.increments[increment_index];
             copies += 1;
         }
         copies
@@ -94,20 +107,23 @@ impl Counter {
     }
 }
 
-/// A choice passes if the value less its increment is itself a sum of increments, or 0.
-const fn choices<const VALUES: usize>(increments: [u16; CHOICES], limit: usize) -> [u8; VALUES] {
-    let mut table = [ALL_CHOICES; VALUES];
+/// An increment passes if the value less that increment is itself a sum of increments, or 0.
+const fn possible_increments<const VALUES: usize>(
+    increments: [u16; INCREMENTS],
+    limit: usize,
+) -> [u8; VALUES] {
+    let mut table = [ALL_INCREMENTS; VALUES];
     let mut value = 0;
     while value < limit {
         table[value] = 0;
-        let mut choice = 0;
-        while choice < CHOICES {
-            if let Some(rest) = value.checked_sub(increments[choice] as usize)
+        let mut increment_index = 0;
+        while increment_index < INCREMENTS {
+            if let Some(rest) = value.checked_sub(increments[increment_index] as usize)
                 && (rest == 0 || table[rest] != 0)
             {
-                table[value] |= 1 << choice;
+                table[value] |= 1 << increment_index;
             }
-            choice += 1;
+            increment_index += 1;
         }
         value += 1;
     }

@@ -1,20 +1,20 @@
-//! One layer of packed counters, and a running account of its rate.
+//! One layer of packed counters, and the running counts from which its rate follows.
 //!
-//! A probe picks a counter and a choice, evenly. The layer's *weight* is the number of such pairs
-//! that pass, so its rate is exactly `(weight / pairs)^hashes`.
+//! A probe picks a counter and an increment, uniformly. The layer's *weight* is the number of such
+//! pairs that pass, so its rate is exactly `(weight / pairs)^hashes`.
 
 use serde::{Deserialize, Serialize};
 
-use super::counter::{CHOICES, Counter};
+use super::counter::{Counter, INCREMENTS};
 use crate::digest::scale;
 use crate::lines::{LINE_BITS, Lines};
 use crate::{Budget, Digest, MAX_CAPACITY, MAX_HASHES, NoMemory, Scheme, cpu, packed};
 
 pub(super) const MAX_COUNTERS: u64 = 1 << 58;
-/// New keys stop at this part of a layer's share. The rest is for repeats of the keys in it.
-pub(super) const NEW_KEYS_PART: f64 = 0.8;
+/// New keys stop at this fraction of a layer's share. The rest is for repeats of the keys in it.
+pub(super) const NEW_KEYS_FRACTION: f64 = 0.8;
 
-/// What a file says about a layer. The rest is recounted from the counters.
+/// The stored description of a layer. Its other counts are recomputed from the counters on loading.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct LayerMetadata {
     pub scheme: Scheme,
@@ -38,11 +38,11 @@ pub(super) struct Layer {
 
 impl Layer {
     pub fn new(metadata: LayerMetadata, budget: &Budget) -> Result<Self, NoMemory> {
-        Ok(Self::uncounted(metadata, Lines::zeroed(metadata.line_count(), budget)?))
+        Ok(Self::with_zero_counts(metadata, Lines::zeroed(metadata.line_count(), budget)?))
     }
 
     pub fn restore(metadata: LayerMetadata, lines: Lines) -> Self {
-        let mut layer = Self::uncounted(metadata, lines);
+        let mut layer = Self::with_zero_counts(metadata, lines);
         for index in 0..metadata.counters {
             let value = layer.get(index);
             layer.used_counters += u64::from(value != 0);
@@ -51,7 +51,7 @@ impl Layer {
         layer
     }
 
-    fn uncounted(metadata: LayerMetadata, lines: Lines) -> Self {
+    fn with_zero_counts(metadata: LayerMetadata, lines: Lines) -> Self {
         let weight_at = |rate| {
             (libm::pow(rate, 1.0 / f64::from(metadata.hashes)) * metadata.pairs() as f64) as u64
         };
@@ -61,7 +61,7 @@ impl Layer {
             counter: Counter::of(metadata.scheme),
             used_counters: 0,
             weight: 0,
-            new_keys_weight_limit: weight_at(metadata.share * NEW_KEYS_PART),
+            new_keys_weight_limit: weight_at(metadata.share * NEW_KEYS_FRACTION),
             weight_limit: weight_at(metadata.share),
         }
     }
@@ -75,25 +75,28 @@ impl Layer {
 
     #[inline(always)]
     pub fn contains(&self, digest: Digest) -> bool {
-        self.probes(digest).all(|(index, choice)| self.counter.passes(self.get(index), choice))
+        self.probes(digest)
+            .all(|(index, increment_index)| self.counter.passes(self.get(index), increment_index))
     }
 
     /// An upper bound on the copies. Where all counters are saturated, that is the layer's size.
     pub fn count(&self, digest: Digest) -> u64 {
-        let copies = |(index, choice)| self.counter.copies(self.get(index), choice);
+        let copies =
+            |(index, increment_index)| self.counter.copies(self.get(index), increment_index);
         self.probes(digest).map(copies).fold(self.metadata.size.max(1), u64::min)
     }
 
-    /// Whether any key at all would fit.
+    /// Whether the layer has room for a new key, whichever key it is.
     #[inline(always)]
     pub fn has_room(&self) -> bool {
-        self.weight + u64::from(self.metadata.hashes) * CHOICES as u64 <= self.new_keys_weight_limit
+        self.weight + u64::from(self.metadata.hashes) * INCREMENTS as u64
+            <= self.new_keys_weight_limit
     }
 
     #[inline(always)]
     pub fn add(&mut self, digest: Digest) {
-        for (index, choice) in self.probes(digest) {
-            self.update(index, |counter, value| counter.with(value, choice));
+        for (index, increment_index) in self.probes(digest) {
+            self.update(index, |counter, value| counter.with(value, increment_index));
         }
         self.metadata.size = self.metadata.size.saturating_add(1);
     }
@@ -119,8 +122,8 @@ impl Layer {
 
     #[inline(always)]
     pub fn remove(&mut self, digest: Digest) {
-        for (index, choice) in self.probes(digest) {
-            self.update(index, |counter, value| counter.without(value, choice));
+        for (index, increment_index) in self.probes(digest) {
+            self.update(index, |counter, value| counter.without(value, increment_index));
         }
         self.metadata.size = self.metadata.size.saturating_sub(1);
     }
@@ -140,13 +143,13 @@ impl Layer {
         self.used_counters
     }
 
-    /// Each probe's counter and choice.
+    /// Each probe's counter, and the index of its increment.
     #[inline(always)]
     fn probes(&self, digest: Digest) -> impl Iterator<Item = (u64, usize)> + use<> {
         let pairs = self.metadata.pairs();
         (0..self.metadata.hashes).map(move |probe| {
             let pair = scale(digest.probe(probe.into()), pairs);
-            (pair / CHOICES as u64, pair as usize % CHOICES)
+            (pair / INCREMENTS as u64, pair as usize % INCREMENTS)
         })
     }
 
@@ -180,6 +183,6 @@ impl LayerMetadata {
 
     #[inline(always)]
     fn pairs(&self) -> u64 {
-        self.counters * CHOICES as u64
+        self.counters * INCREMENTS as u64
     }
 }

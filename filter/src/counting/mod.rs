@@ -2,7 +2,7 @@
 //!
 //! Each add goes wholly into one layer, and no layer takes an add that would lift its rate above
 //! its share of `prob`. The rate is read off the counters, so it covers repeats, saturated counters
-//! and keys that had to be left in.
+//! and keys that could not be removed.
 
 pub(crate) mod algebra;
 mod counter;
@@ -21,7 +21,7 @@ use crate::shares::{first_share, next_capacity, next_share};
 use crate::structure::{Context, Outcome, Structure};
 use crate::{Budget, Change, Digest, Refusal, ReplayError, Scheme, Settings, Summary};
 
-/// Far more than doubling can reach.
+/// Far more layers than any memory holds, since each is at least twice the last.
 const MAX_LAYERS: usize = 1024;
 /// Most absent keys fail within this many probes.
 const EARLY_PROBES: u8 = 3;
@@ -108,7 +108,7 @@ impl Counting {
         if !is_new && context.change == Change::AddNew {
             return Some(Outcome { answer: false, is_effect: false });
         }
-        // A repeat joins its earlier copies if it can, because a key in two layers stays for good.
+        // A repeat joins its earlier copies if it can, since a key in two layers cannot be removed.
         if !matching.is_some_and(|layer| layer.add_within_share(digest)) {
             let index = match self.layers.iter().rposition(Layer::has_room) {
                 Some(index) => index,
@@ -120,8 +120,8 @@ impl Counting {
         Some(Outcome { answer: is_new, is_effect: true })
     }
 
-    /// Subtracting from a layer that only seems to hold the key would cost other keys their Yes.
-    /// The right layer always matches, so it is known exactly when no other does.
+    /// Subtracting from a layer where the key is a false positive could make other keys absent. The
+    /// layer that holds the key always matches, so the key is removed only if just one layer does.
     #[inline(always)]
     fn remove(&mut self, digest: Digest) -> Outcome {
         let mut matching = self.layers.iter_mut().filter(|layer| layer.contains(digest));

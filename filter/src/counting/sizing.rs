@@ -1,29 +1,31 @@
 //! The smallest layer that takes its whole capacity of different keys within its share of `prob`.
 //!
-//! Sizing never has to keep `prob`: a layer watches its own rate. All arithmetic is `libm`'s or
+//! The ceiling does not depend on sizing, since a layer refuses any key that would pass its share.
+//! All arithmetic is `libm`'s or
 //! exact in IEEE 754, so equal settings give equal layers on every platform.
 
 use std::sync::OnceLock;
 
-use super::counter::{CHOICES, Counter};
-use super::layer::{MAX_COUNTERS, NEW_KEYS_PART};
+use super::counter::{Counter, INCREMENTS};
+use super::layer::{MAX_COUNTERS, NEW_KEYS_FRACTION};
 use crate::lines::LINE_BITS;
 use crate::{MAX_HASHES, Scheme, packed};
 
 /// Headroom in the number of increments, in standard deviations.
 const SIGMAS: f64 = 6.0;
-/// Each hash is a trip to memory, so fewer are worth this many more counters.
+/// Each hash is a cache miss, so fewer hashes are chosen if they need at most this factor more
+/// counters.
 const SPEED_ALLOWANCE: f64 = 1.02;
 /// No layer is sized for a higher mean of increments a counter.
 const MAX_LOAD: f64 = 4.0;
-/// A counter with this many increments is taken to pass every choice.
+/// A counter with this many increments is taken to pass every probe.
 const CROWDED: usize = 16;
 
 /// The chance that a probe passes, by the number of increments in its counter.
 type PassChances = [f64; CROWDED];
 
 pub(super) fn counters_and_hashes(scheme: Scheme, capacity: u64, share: f64) -> (u64, u8) {
-    let (chances, rate) = (pass_chances(scheme), share * NEW_KEYS_PART);
+    let (chances, rate) = (pass_chances(scheme), share * NEW_KEYS_FRACTION);
     let textbook_hashes = (-libm::log2(rate)).ceil().clamp(1.0, MAX_HASHES.into()) as u8;
     let options: Vec<_> = (1..=textbook_hashes)
         .map(|hashes| (hashes, counters_needed(chances, capacity, hashes, rate)))
@@ -74,10 +76,10 @@ fn pass_chances(scheme: Scheme) -> &'static PassChances {
         std::array::from_fn(|_| {
             let (mut next, mut pass) = (vec![0.0; values.len()], 0.0);
             for (value, chance) in (0..).zip(&values).filter(|(_, chance)| **chance > 0.0) {
-                let per_choice = chance / CHOICES as f64;
-                pass += per_choice * counter.weight(value) as f64;
-                for choice in 0..CHOICES {
-                    next[usize::from(counter.with(value, choice))] += per_choice;
+                let per_increment = chance / INCREMENTS as f64;
+                pass += per_increment * counter.weight(value) as f64;
+                for increment_index in 0..INCREMENTS {
+                    next[usize::from(counter.with(value, increment_index))] += per_increment;
                 }
             }
             values = next;

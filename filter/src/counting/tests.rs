@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::counter::{CHOICES, Counter};
+use super::counter::{Counter, INCREMENTS};
 use super::layer::{Layer, LayerMetadata};
 use crate::{Budget, Digest, Hasher, Scheme};
 
@@ -43,10 +43,10 @@ fn the_schemes_reach_their_known_rates() {
 
 #[test]
 fn variable_rules_out_a_rest_below_four_unless_it_is_zero() {
-    for (value, (choice, increment)) in
-        (0..127).flat_map(|value| (4..8).enumerate().map(move |choice| (value, choice)))
+    for (value, (increment_index, increment)) in (0..127)
+        .flat_map(|value| (4..8).enumerate().map(move |increment_index| (value, increment_index)))
     {
-        let passes = Counter::of(Scheme::Variable).passes(value, choice);
+        let passes = Counter::of(Scheme::Variable).passes(value, increment_index);
         assert_eq!(passes, value == increment || value >= increment + 4, "{value} {increment}");
     }
 }
@@ -56,9 +56,14 @@ fn bh_names_the_increments_of_up_to_three_keys() {
     let counter = Counter::of(Scheme::Bh);
     for number in 0..64 {
         let added = [number % 4, number / 4 % 4, number / 16];
-        let value = added.iter().fold(0, |value, &choice| counter.with(value, choice));
-        for choice in 0..CHOICES {
-            assert_eq!(counter.passes(value, choice), added.contains(&choice), "{added:?}");
+        let value =
+            added.iter().fold(0, |value, &increment_index| counter.with(value, increment_index));
+        for increment_index in 0..INCREMENTS {
+            assert_eq!(
+                counter.passes(value, increment_index),
+                added.contains(&increment_index),
+                "{added:?}"
+            );
         }
     }
 }
@@ -68,9 +73,12 @@ fn a_saturated_counter_stays_saturated() {
     for counter in SCHEMES.map(Counter::of) {
         let full = (0..40).fold(0, |value, _| counter.with(value, 0));
         assert_eq!(full, (1 << counter.bits) - 1);
-        for choice in 0..CHOICES {
-            assert!(counter.passes(full, choice));
-            assert_eq!([counter.with(full, choice), counter.without(full, choice)], [full; 2]);
+        for increment_index in 0..INCREMENTS {
+            assert!(counter.passes(full, increment_index));
+            assert_eq!(
+                [counter.with(full, increment_index), counter.without(full, increment_index)],
+                [full; 2]
+            );
         }
     }
 }

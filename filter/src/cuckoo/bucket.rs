@@ -2,11 +2,10 @@
 
 use std::ops::Range;
 
-use super::geometry::Class;
+use super::geometry::{BUCKET_SLOTS, Class};
 use crate::lines::{LINE_BITS, Line};
 use crate::{cpu, packed};
 
-pub(super) const BUCKET_SLOTS: u64 = 4;
 /// Two fingerprints of this width come in one read.
 const MAX_PAIRED_BITS: u8 = 28;
 

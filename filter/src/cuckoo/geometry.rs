@@ -5,10 +5,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::bucket::BUCKET_SLOTS;
 use crate::digest::scale;
 use crate::{Digest, packed};
 
+pub(super) const BUCKET_SLOTS: u64 = 4;
 /// Fewer fingerprints would offer too few second buckets to reach [`MAX_LOAD`].
 const MIN_FINGERPRINT_BITS: u8 = 8;
 const MAX_FINGERPRINT_BITS: u8 = 56;
@@ -30,7 +30,8 @@ pub(super) struct Geometry {
     extra_bits: u8,
 }
 
-/// All that a layer knows of a key. The buckets differ, and the fingerprint is never 0.
+/// A key's fingerprint and its two candidate buckets, which is all that a layer knows of it. The
+/// buckets differ, and the fingerprint is never 0.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Class {
     pub fingerprint: u64,
@@ -64,7 +65,7 @@ impl Geometry {
         Some(self)
     }
 
-    /// The keys that its slots are good for: the inverse of the sizing in [`Self::first`].
+    /// The number of keys that its slots can take: the inverse of the sizing in [`Self::first`].
     pub fn capacity(&self) -> u64 {
         let slots = (self.slots() as f64 - SPARE_SLOTS).max(0.0);
         let root = ((SPREAD * SPREAD + 4.0 * slots / MAX_LOAD).sqrt() - SPREAD) * MAX_LOAD / 2.0;
@@ -117,7 +118,8 @@ impl Geometry {
     /// The class of a fingerprint that lies in `bucket`, which comes first in the result.
     ///
     /// The first layer's two buckets sum to an odd number that the fingerprint picks, modulo their
-    /// even count. Unlike the usual XOR this needs no power of two, and never gives one bucket twice.
+    /// even count. Unlike the usual XOR this needs no power of two, and never gives one bucket
+    /// twice.
     #[inline(always)]
     pub fn class_in(&self, bucket: u64, fingerprint: u64) -> Class {
         let hash = mix(fingerprint >> self.extra_bits);

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::bucket::{BUCKET_SLOTS, holds, prefetch, slots_of, slots_with};
-use super::geometry::{Class, Geometry};
+use super::bucket::{holds, prefetch, slots_of, slots_with};
+use super::geometry::{BUCKET_SLOTS, Class, Geometry};
 use super::search::{Goal, LONG_SEARCH, SHORT_SEARCH, Search};
 use crate::lines::Lines;
 use crate::{Budget, Digest, NoMemory, packed};
@@ -11,7 +11,7 @@ use crate::{Budget, Digest, NoMemory, packed};
 /// A key is tested this many keys after its lines were prefetched.
 const LAG_KEYS: usize = 32;
 
-/// The counts come from a file unchecked against the slots, so arithmetic on them saturates.
+/// A file's counts are not checked against its slots, so arithmetic on them saturates.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct LayerMetadata {
     pub geometry: Geometry,
@@ -43,7 +43,7 @@ impl Layer {
         holds(&self.lines, self.geometry().width(), class)
     }
 
-    /// Sets the answer of each digest that it matches. `classes` is room to work in.
+    /// Sets the answer of each digest that it matches. `classes` is scratch space.
     #[inline(always)]
     pub fn mark_present(&self, digests: &[Digest], classes: &mut [Class], answers: &mut [bool]) {
         let (geometry, lines) = (*self.geometry(), &*self.lines);
@@ -61,9 +61,10 @@ impl Layer {
         }
     }
 
-    /// Takes a key whose class it lacks, or returns false and changes nothing.
+    /// Inserts a key whose class is not in the layer, or returns false and changes nothing.
     ///
-    /// Repeats never crowd a new key out: one may lose its slot, once `spill` has counted it.
+    /// A repeat may have to give up its slot to the new key. `spill` then adds it to the overflow
+    /// counts first.
     #[inline(always)]
     pub fn insert(
         &mut self,
@@ -74,7 +75,8 @@ impl Layer {
             return Ok(false);
         }
         let class = self.geometry().class_of(digest);
-        // An overflow count costs memory, so it is the last resort until repeats make searches long.
+        // An overflow count costs memory, so the long search comes first, unless repeats have
+        // filled the layer and that search would usually fail.
         let is_crowded = self.metadata.used_slots >= self.metadata.capacity;
         let is_placed = self.put_in_free_slot(class)
             || self.put_by_moving::<SHORT_SEARCH>(class)
@@ -87,8 +89,9 @@ impl Layer {
 
     /// Gives a class that it holds one more slot, or returns false and changes nothing.
     ///
-    /// Only a second copy is worth a search: it may well be another key's, and there are many such.
-    pub fn repeat(&mut self, class: Class) -> bool {
+    /// Only a second copy is worth a search for a slot. Second copies are common, since different
+    /// keys can share a class.
+    pub fn add_copy(&mut self, class: Class) -> bool {
         self.put_in_free_slot(class)
             || (self.metadata.used_slots < self.metadata.capacity
                 && self.copies(class) == 1
@@ -131,7 +134,7 @@ impl Layer {
         self.geometry().rate(self.metadata.classes)
     }
 
-    pub fn greatest_rate(&self) -> f64 {
+    pub fn max_rate(&self) -> f64 {
         self.geometry().rate(self.metadata.capacity)
     }
 

@@ -6,8 +6,8 @@
 //! - A class that has overflow counts also has a slot, so checks read only the buckets.
 //! - A layer holds at most its capacity in classes, which bounds its rate.
 //! - Keys that share a class in one layer share one in every older layer, and a removal takes a
-//!   copy from the newest layer that matches. If that copy was another key's, the removed key's own
-//!   copy matches that key too. So removal never has to guess, and leaves nothing behind.
+//!   copy from the newest layer that matches. If that copy belonged to another key, the removed
+//!   key's own copy stays and matches that other key. So a removal never makes another key absent.
 
 mod bucket;
 mod geometry;
@@ -55,13 +55,13 @@ pub(crate) struct CuckooPlan {
     capacity: u64,
 }
 
-/// Room in which to check several keys together.
-struct Block<const KEYS: usize> {
+/// Scratch space for checking several keys together.
+struct KeyBlock<const KEYS: usize> {
     digests: [Digest; KEYS],
     classes: [Class; KEYS],
 }
 
-impl<const KEYS: usize> Block<KEYS> {
+impl<const KEYS: usize> KeyBlock<KEYS> {
     #[inline(always)]
     fn new() -> Self {
         Self { digests: [Digest::default(); KEYS], classes: [Class::default(); KEYS] }
@@ -80,7 +80,7 @@ impl CuckooPlan {
         let metadata = LayerMetadata::empty(geometry, capacity);
         let layers: Vec<_> = older.iter().map(|layer| layer.metadata).chain([metadata]).collect();
         check_layers(&layers).map_err(ReplayError::Diverged)?;
-        if older.iter().map(Layer::greatest_rate).sum::<f64>() + geometry.rate(capacity) > prob {
+        if older.iter().map(Layer::max_rate).sum::<f64>() + geometry.rate(capacity) > prob {
             return Err(ReplayError::Diverged("its layers' rates do not fit its prob"));
         }
         Ok(Layer::new(metadata, budget)?)
@@ -120,7 +120,7 @@ impl Cuckoo {
     fn check_block<const KEYS: usize>(
         &self,
         digests: &mut impl Iterator<Item = Digest>,
-        block: &mut Block<KEYS>,
+        block: &mut KeyBlock<KEYS>,
         answers: &mut Vec<bool>,
     ) -> bool {
         let mut count = 0;
@@ -176,8 +176,8 @@ impl Structure for Cuckoo {
         _now_ms: u64,
         answers: &mut Vec<bool>,
     ) {
-        if self.check_block(&mut digests, &mut Block::<FIRST_BLOCK_KEYS>::new(), answers) {
-            let mut block = Block::<BLOCK_KEYS>::new();
+        if self.check_block(&mut digests, &mut KeyBlock::<FIRST_BLOCK_KEYS>::new(), answers) {
+            let mut block = KeyBlock::<BLOCK_KEYS>::new();
             while self.check_block(&mut digests, &mut block, answers) {}
         }
     }
@@ -206,7 +206,7 @@ impl Structure for Cuckoo {
                 return Ok(Some(Outcome { answer: true, is_effect: true }));
             }
             (Change::Add, Some((index, class))) => {
-                if !self.layers[index].repeat(class) {
+                if !self.layers[index].add_copy(class) {
                     self.overflow.add(index, class, context.budget)?;
                 }
             }
@@ -222,7 +222,7 @@ impl Structure for Cuckoo {
 
     fn plan_layer(&self, context: &Context) -> Result<CuckooPlan, Refusal> {
         let Settings { prob, growth, .. } = *context.settings;
-        let share = next_share(prob, self.layers.iter().map(Layer::greatest_rate));
+        let share = next_share(prob, self.layers.iter().map(Layer::max_rate));
         let geometry = self.layers[self.layers.len() - 1].geometry().next(growth, share);
         let geometry = geometry.ok_or(NoMemory { needed_bytes: u64::MAX })?;
         // A cuckoo layer cannot be overfilled, so format 1 makes room at any rate.

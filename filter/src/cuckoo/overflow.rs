@@ -14,8 +14,8 @@ const FIRST_TABLE_LINES: u64 = 3;
 const MAX_TABLES: u8 = 48;
 
 /// A class's layer and lower bucket, then its fingerprint.
-type Name = [u64; 2];
-/// A name and its count, which is 0 in a free entry.
+type EntryKey = [u64; 2];
+/// A key and its count, which is 0 in a free entry.
 type Entry = [u64; 3];
 
 pub(super) struct Overflow {
@@ -36,7 +36,7 @@ impl Overflow {
         if table_count > MAX_TABLES {
             return Err("it has too many overflow tables");
         }
-        Ok((0..table_count).map(|order| FIRST_TABLE_LINES << order))
+        Ok((0..table_count).map(|table_index| FIRST_TABLE_LINES << table_index))
     }
 
     pub fn restore(arrays: impl Iterator<Item = Lines>) -> Self {
@@ -48,16 +48,16 @@ impl Overflow {
     }
 
     pub fn count(&self, layer: usize, class: Class) -> u64 {
-        self.find(name_of(layer, class)).map_or(0, |(_, _, count)| count)
+        self.find(key_of(layer, class)).map_or(0, |(_, _, count)| count)
     }
 
     pub fn add(&mut self, layer: usize, class: Class, budget: &Budget) -> Result<(), NoMemory> {
-        let name @ [place, fingerprint] = name_of(layer, class);
-        if let Some((order, index, count)) = self.find(name) {
-            self.tables[order].set(index, [place, fingerprint, count.saturating_add(1)]);
+        let key @ [place, fingerprint] = key_of(layer, class);
+        if let Some((table_index, index, count)) = self.find(key) {
+            self.tables[table_index].set(index, [place, fingerprint, count.saturating_add(1)]);
             return Ok(());
         }
-        while !self.tables.iter_mut().any(|table| table.insert(name)) {
+        while !self.tables.iter_mut().any(|table| table.insert(key)) {
             self.tables.push(Table::new(self.tables.len(), budget)?);
         }
         Ok(())
@@ -65,11 +65,11 @@ impl Overflow {
 
     /// Takes one from the class's count, if it has any.
     pub fn remove(&mut self, layer: usize, class: Class) -> bool {
-        let name @ [place, fingerprint] = name_of(layer, class);
-        match self.find(name) {
-            Some((order, index, 1)) => self.tables[order].free(index),
-            Some((order, index, count)) => {
-                self.tables[order].set(index, [place, fingerprint, count - 1]);
+        let key @ [place, fingerprint] = key_of(layer, class);
+        match self.find(key) {
+            Some((table_index, index, 1)) => self.tables[table_index].free(index),
+            Some((table_index, index, count)) => {
+                self.tables[table_index].set(index, [place, fingerprint, count - 1]);
             }
             None => return false,
         }
@@ -90,33 +90,36 @@ impl Overflow {
     }
 
     /// The table, the index in it and the count.
-    fn find(&self, name: Name) -> Option<(usize, usize, u64)> {
+    fn find(&self, key: EntryKey) -> Option<(usize, usize, u64)> {
         let tables = self.tables.iter().enumerate().rev();
-        tables.filter(|(_, table)| table.used_entries > 0).find_map(|(order, table)| {
-            let (index, count) = table.seek(name)?;
-            (count != 0).then_some((order, index, count))
+        tables.filter(|(_, table)| table.used_entries > 0).find_map(|(table_index, table)| {
+            let (index, count) = table.find_entry(key)?;
+            (count != 0).then_some((table_index, index, count))
         })
     }
 }
 
 impl Table {
-    fn new(order: usize, budget: &Budget) -> Result<Self, NoMemory> {
-        Ok(Self { lines: Lines::zeroed(FIRST_TABLE_LINES << order, budget)?, used_entries: 0 })
-    }
-
-    /// The index and count of the name's entry, or of the free one that ends its run.
-    fn seek(&self, name: Name) -> Option<(usize, u64)> {
-        let entries = entries(&self.lines);
-        self.indexes_from(self.home(name)).find_map(|index| {
-            let [found @ .., count] = entries[index];
-            (count == 0 || found == name).then_some((index, count))
+    fn new(table_index: usize, budget: &Budget) -> Result<Self, NoMemory> {
+        Ok(Self {
+            lines: Lines::zeroed(FIRST_TABLE_LINES << table_index, budget)?,
+            used_entries: 0,
         })
     }
 
-    /// Enters a new name with a count of 1, unless three quarters of the entries are in use.
-    fn insert(&mut self, name @ [place, fingerprint]: Name) -> bool {
+    /// The index and count of the key's entry, or of the free entry where probing stops.
+    fn find_entry(&self, key: EntryKey) -> Option<(usize, u64)> {
+        let entries = entries(&self.lines);
+        self.indexes_from(self.home_index(key)).find_map(|index| {
+            let [found @ .., count] = entries[index];
+            (count == 0 || found == key).then_some((index, count))
+        })
+    }
+
+    /// Inserts a new key with a count of 1, unless three quarters of the entries are in use.
+    fn insert(&mut self, key @ [place, fingerprint]: EntryKey) -> bool {
         if self.used_entries < self.len() / 4 * 3
-            && let Some((index, 0)) = self.seek(name)
+            && let Some((index, 0)) = self.find_entry(key)
         {
             self.set(index, [place, fingerprint, 1]);
             self.used_entries += 1;
@@ -125,15 +128,15 @@ impl Table {
         false
     }
 
-    /// Frees an entry, and moves back those of its run that the gap would hide.
+    /// Frees an entry, and moves back the later entries that probing could no longer reach.
     fn free(&mut self, mut gap: usize) {
         let mask = self.len() - 1;
         for index in self.indexes_from(gap).skip(1) {
-            let entry @ [name @ .., count] = entries(&self.lines)[index];
+            let entry @ [key @ .., count] = entries(&self.lines)[index];
             if count == 0 {
                 break;
             }
-            if index.wrapping_sub(self.home(name)) & mask >= index.wrapping_sub(gap) & mask {
+            if index.wrapping_sub(self.home_index(key)) & mask >= index.wrapping_sub(gap) & mask {
                 self.set(gap, entry);
                 gap = index;
             }
@@ -142,16 +145,16 @@ impl Table {
         self.used_entries -= 1;
     }
 
-    fn home(&self, [place, fingerprint]: Name) -> usize {
+    fn home_index(&self, [place, fingerprint]: EntryKey) -> usize {
         scale(mix(mix(place) ^ fingerprint), self.len() as u64) as usize
     }
 
-    /// Once around, since a table from a file may have no free entry.
+    /// Every index once, since a table from a file may have no free entry.
     fn indexes_from(&self, start: usize) -> impl Iterator<Item = usize> + use<> {
         (start..self.len()).chain(0..start)
     }
 
-    /// A power of two.
+    /// The number of entries, which is a power of two.
     fn len(&self) -> usize {
         entries(&self.lines).len()
     }
@@ -167,6 +170,6 @@ fn entries(lines: &Lines) -> &[Entry] {
     bytemuck::cast_slice(lines)
 }
 
-fn name_of(layer: usize, class: Class) -> Name {
+fn key_of(layer: usize, class: Class) -> EntryKey {
     [(layer as u64) << 56 | class.buckets[0].min(class.buckets[1]), class.fingerprint]
 }

@@ -3,8 +3,8 @@
 //! A breadth-first search needs no random choice, so a replay makes the same moves. It also loads
 //! many buckets at once, and a shortest chain never passes through a bucket twice.
 
-use super::bucket::{BUCKET_SLOTS, slots_of};
-use super::geometry::Class;
+use super::bucket::slots_of;
+use super::geometry::{BUCKET_SLOTS, Class};
 use super::layer::Layer;
 
 /// The buckets within two moves. Most searches end there, and need not set up a long one.
@@ -27,7 +27,7 @@ pub(super) enum Goal {
 
 /// The slot at which a chain ends.
 #[derive(Clone, Copy)]
-pub(super) struct End {
+pub(super) struct ChainEnd {
     pub slot: u64,
     node: usize,
 }
@@ -40,7 +40,7 @@ impl<const BUCKETS: usize> Search<BUCKETS> {
     }
 
     #[inline(always)]
-    pub fn find(&mut self, layer: &Layer, goal: Goal) -> Option<End> {
+    pub fn find(&mut self, layer: &Layer, goal: Goal) -> Option<ChainEnd> {
         let mut reached = ROOTS;
         for node in 0..BUCKETS {
             let bucket = self.buckets[node];
@@ -54,7 +54,7 @@ impl<const BUCKETS: usize> Search<BUCKETS> {
                 }
             };
             if let Some(slot) = slot {
-                return Some(End { slot, node });
+                return Some(ChainEnd { slot, node });
             }
             for slot in slots_of(bucket).take(BUCKETS - reached) {
                 let [_, other] = layer.class_at(slot).buckets;
@@ -67,7 +67,7 @@ impl<const BUCKETS: usize> Search<BUCKETS> {
     }
 
     /// The chain's other slots, from the end back to one in the key's own buckets.
-    pub fn slots_before(&self, end: End) -> impl Iterator<Item = u64> {
+    pub fn slots_before(&self, end: ChainEnd) -> impl Iterator<Item = u64> {
         let mut node = end.node;
         std::iter::from_fn(move || {
             let position = node.checked_sub(ROOTS)? as u64;

@@ -2,7 +2,7 @@
 //!
 //! A filter's bits are close to independent, so a byte's chance follows from its number of ones,
 //! and nine frequencies describe a block. With them an ANS coder comes within 0.3% of the entropy,
-//! which is what makes sparse filters pay (Mitzenmacher, "Compressed Bloom Filters", 2002).
+//! so a sparse filter compresses well (Mitzenmacher, "Compressed Bloom Filters", 2002).
 
 use std::io::{self, Read, Write};
 

@@ -7,6 +7,8 @@
 mod compressed;
 #[cfg(feature = "formats")]
 mod formats;
+#[cfg(feature = "formats")]
+mod json;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -17,13 +19,13 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 pub use self::read::FileHeader;
-pub(crate) use self::write::Freeze;
 #[cfg(feature = "formats")]
 pub use self::{
     compressed::Compressor,
     formats::{FileFormat, PlainFile},
+    json::JsonError,
 };
-use crate::kinds::Metadata;
+use crate::filter::kinds::Metadata;
 use crate::{NoMemory, Settings};
 
 /// The newest file format that this release reads, and the one that it writes.

@@ -1,4 +1,4 @@
-//! Reading a file that may be damaged or hostile.
+//! Reading a file that may be damaged or forged.
 
 use std::io::{self, Read};
 
@@ -17,12 +17,12 @@ pub struct FileHeader {
     header: Header,
     pub(super) line_counts: Vec<u64>,
     file_bytes: u64,
-    progress: Progress,
+    position: ReadPosition,
 }
 
 /// How far the file has been read.
 #[derive(Debug, Default)]
-struct Progress {
+struct ReadPosition {
     offset: u64,
     crc: u32,
 }
@@ -30,9 +30,9 @@ struct Progress {
 impl FileHeader {
     /// Reads the header, and not a byte more.
     pub fn read(input: &mut impl Read) -> Result<FileHeader, FileError> {
-        let mut progress = Progress::default();
+        let mut position = ReadPosition::default();
         let mut preamble = [0; PREAMBLE_BYTES];
-        progress.read_data(input, &mut preamble)?;
+        position.read_data(input, &mut preamble)?;
         let [_, _, version, length] = bytemuck::cast::<_, [u32; 4]>(preamble).map(u32::from_le);
         if !preamble.starts_with(&MAGIC) || version == 0 {
             return Err(damaged("it does not start as a filter file does"));
@@ -44,7 +44,7 @@ impl FileHeader {
             return Err(damaged(format!("its header claims to be {length} bytes long")));
         }
         let mut encoded = vec![0; length as usize];
-        progress.read_checked(input, &mut encoded)?;
+        position.read_checked(input, &mut encoded)?;
 
         let Ok((header, [])) = postcard::take_from_bytes::<Header>(&encoded) else {
             return Err(damaged("its header cannot be decoded"));
@@ -54,9 +54,9 @@ impl FileHeader {
         }
         header.settings.check_ranges().map_err(|error| damaged(error.to_string()))?;
         let line_counts = header.metadata.line_counts(&header.settings).map_err(damaged)?;
-        let file_bytes = file_bytes(progress.offset, &line_counts)
+        let file_bytes = file_bytes(position.offset, &line_counts)
             .ok_or_else(|| damaged("its header claims more bytes than a file can have"))?;
-        Ok(Self { header, line_counts, file_bytes, progress })
+        Ok(Self { header, line_counts, file_bytes, position })
     }
 
     /// The filter's settings.
@@ -80,14 +80,14 @@ impl FileHeader {
         for line_count in self.line_counts {
             let mut array = Lines::zeroed(line_count, budget)?;
             for region in array.fill().chunks_mut(REGION_LINES) {
-                self.progress.read_checked(input, bytemuck::cast_slice_mut(region))?;
+                self.position.read_checked(input, bytemuck::cast_slice_mut(region))?;
             }
             arrays.push(array);
         }
-        self.progress.expect_end(input)?;
+        self.position.expect_end(input)?;
         let Header { settings, metadata, .. } = self.header;
         let body = metadata.restore(arrays);
-        Ok(Filter::of_body(settings, body, budget.clone()))
+        Ok(Filter::from_body(settings, body, budget.clone()))
     }
 
     /// Checks the rest of the file as [`Self::load`] would, holding one region at a time.
@@ -97,15 +97,15 @@ impl FileHeader {
             let mut left_bytes = line_count * LINE_BYTES;
             while left_bytes > 0 {
                 region.resize(left_bytes.min(REGION_BYTES) as usize, 0);
-                self.progress.read_checked(input, &mut region)?;
+                self.position.read_checked(input, &mut region)?;
                 left_bytes -= region.len() as u64;
             }
         }
-        self.progress.expect_end(input)
+        self.position.expect_end(input)
     }
 }
 
-impl Progress {
+impl ReadPosition {
     /// Fills `data`, and compares the CRC that follows it.
     fn read_checked(&mut self, input: &mut impl Read, data: &mut [u8]) -> Result<(), FileError> {
         let start = self.offset;

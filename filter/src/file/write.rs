@@ -5,20 +5,13 @@ use std::sync::PoisonError;
 
 use super::{FORMAT_VERSION, Header, MAGIC, MAX_NOTE_BYTES, continue_crc};
 use crate::Filter;
-use crate::kinds::with_structure;
-use crate::lines::{LINE_BYTES, Lines, Orphans, REGION_LINES};
+use crate::filter::FrozenFile;
+use crate::filter::kinds::with_structure;
+use crate::lines::{DroppedArrays, LINE_BYTES, Lines, REGION_LINES};
 use crate::structure::Structure;
 
-/// A piece takes in further regions until it is this long.
+/// Regions are appended to a piece until it is this long.
 const MIN_PIECE_BYTES: usize = REGION_LINES * LINE_BYTES as usize / 2;
-
-/// A snapshot that is being read. The frozen arrays know how far.
-pub(crate) struct Freeze {
-    /// Empty once it has been handed out.
-    header: Vec<u8>,
-    crc: u32,
-    orphans: Orphans,
-}
 
 impl Filter {
     /// Writes the filter's file. `note` is the caller's own, and comes back from
@@ -46,11 +39,11 @@ impl Filter {
     /// If `note` is longer than [`MAX_NOTE_BYTES`].
     pub fn freeze(&mut self, note: &[u8]) {
         let (header, crc) = self.encode_header(note);
-        let orphans = Orphans::default();
-        for (order, array) in self.arrays_mut().into_iter().enumerate() {
-            array.freeze(order, &orphans);
+        let dropped_arrays = DroppedArrays::default();
+        for (array_index, array) in self.arrays_mut().into_iter().enumerate() {
+            array.freeze(array_index, &dropped_arrays);
         }
-        self.freeze = Some(Box::new(Freeze { header, crc, orphans }));
+        self.freeze = Some(Box::new(FrozenFile { header, crc, dropped_arrays }));
     }
 
     /// Appends the next piece of the frozen file, under 400 KiB besides the header. Returns whether
@@ -59,21 +52,22 @@ impl Filter {
         let Some(mut freeze) = self.freeze.take() else { return false };
         out.append(&mut freeze.header);
         let piece_start = out.len();
-        let mut orphans = freeze.orphans.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut dropped_arrays =
+            freeze.dropped_arrays.lock().unwrap_or_else(PoisonError::into_inner);
         let mut arrays = self.arrays_mut();
-        arrays.extend(orphans.iter_mut());
-        arrays.sort_by_key(|array| array.frozen_order());
+        arrays.extend(dropped_arrays.iter_mut());
+        arrays.sort_by_key(|array| array.frozen_index());
         for array in &mut arrays {
-            while array.frozen_order().is_some() && out.len() - piece_start < MIN_PIECE_BYTES {
+            while array.frozen_index().is_some() && out.len() - piece_start < MIN_PIECE_BYTES {
                 let region_start = out.len();
                 array.read_frozen_region(out);
                 freeze.crc = continue_crc(freeze.crc, &out[region_start..]);
                 out.extend_from_slice(&freeze.crc.to_le_bytes());
             }
         }
-        let more_remains = arrays.iter().any(|array| array.frozen_order().is_some());
-        orphans.retain(|array| array.frozen_order().is_some());
-        drop(orphans);
+        let more_remains = arrays.iter().any(|array| array.frozen_index().is_some());
+        dropped_arrays.retain(|array| array.frozen_index().is_some());
+        drop(dropped_arrays);
         self.freeze = more_remains.then_some(freeze);
         more_remains
     }
@@ -88,9 +82,9 @@ impl Filter {
     /// budget: a caller bounds it by holding back changes until more has been read.
     pub fn frozen_copy_bytes(&self) -> u64 {
         let Some(freeze) = &self.freeze else { return 0 };
-        let orphans = freeze.orphans.lock().unwrap_or_else(PoisonError::into_inner);
+        let dropped_arrays = freeze.dropped_arrays.lock().unwrap_or_else(PoisonError::into_inner);
         with_structure!(&self.body, structure => {
-            structure.arrays().chain(orphans.iter()).map(Lines::frozen_copy_bytes).sum()
+            structure.arrays().chain(dropped_arrays.iter()).map(Lines::frozen_copy_bytes).sum()
         })
     }
 

@@ -8,22 +8,23 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 
 use super::{Line, Lines, REGION_LINES};
 
-/// Where arrays go that are dropped before the snapshot has read them.
-pub(crate) type Orphans = Arc<Mutex<Vec<Lines>>>;
+/// Keeps alive the arrays that were dropped before the snapshot had read them.
+pub(crate) type DroppedArrays = Arc<Mutex<Vec<Lines>>>;
 
 pub(super) struct Frozen {
-    /// The array's place in the file.
-    order: usize,
+    /// The array's index in the file.
+    array_index: usize,
     read_regions: usize,
     /// Grows on demand, so that freezing costs the same at any size.
     undo_lists: Vec<Option<Box<UndoList>>>,
     copy_bytes: u64,
-    orphans: Weak<Mutex<Vec<Lines>>>,
+    dropped_arrays: Weak<Mutex<Vec<Lines>>>,
 }
 
 struct UndoList {
     is_saved: [u64; REGION_LINES / 64],
-    /// Words rather than a `Line`, whose alignment would double an entry's size.
+    /// Each saved line's offset and words. Not a `Line`, whose alignment would double an entry's
+    /// size.
     lines: Vec<(u16, [u64; 8])>,
 }
 
@@ -59,15 +60,15 @@ impl Frozen {
 }
 
 impl Lines {
-    /// Starts keeping the present contents, as array number `order` of a file.
-    pub fn freeze(&mut self, order: usize, orphans: &Orphans) {
+    /// Starts keeping the present contents, as array number `array_index` of a file.
+    pub fn freeze(&mut self, array_index: usize, dropped_arrays: &DroppedArrays) {
         self.frozen = (!self.is_empty()).then(|| {
             Box::new(Frozen {
-                order,
+                array_index,
                 read_regions: 0,
                 undo_lists: Vec::new(),
                 copy_bytes: 0,
-                orphans: Arc::downgrade(orphans),
+                dropped_arrays: Arc::downgrade(dropped_arrays),
             })
         });
     }
@@ -76,9 +77,9 @@ impl Lines {
         self.frozen = None;
     }
 
-    /// The array's place in the file, for as long as some of it is unread.
-    pub fn frozen_order(&self) -> Option<usize> {
-        self.frozen.as_ref().map(|frozen| frozen.order)
+    /// The array's index in the file, for as long as some of it is unread.
+    pub fn frozen_index(&self) -> Option<usize> {
+        self.frozen.as_ref().map(|frozen| frozen.array_index)
     }
 
     pub fn frozen_copy_bytes(&self) -> u64 {
@@ -109,10 +110,10 @@ impl Lines {
 impl Drop for Lines {
     fn drop(&mut self) {
         if let Some(mut frozen) = self.frozen.take()
-            && let Some(orphans) = std::mem::take(&mut frozen.orphans).upgrade()
+            && let Some(dropped_arrays) = std::mem::take(&mut frozen.dropped_arrays).upgrade()
         {
-            let orphan = Lines { memory: std::mem::take(&mut self.memory), frozen: Some(frozen) };
-            orphans.lock().unwrap_or_else(PoisonError::into_inner).push(orphan);
+            let dropped = Lines { memory: std::mem::take(&mut self.memory), frozen: Some(frozen) };
+            dropped_arrays.lock().unwrap_or_else(PoisonError::into_inner).push(dropped);
         }
     }
 }

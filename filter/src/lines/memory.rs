@@ -16,7 +16,7 @@ const MIN_MAPPED_BYTES: u64 = 2 << 20;
 #[derive(Default)]
 pub(super) struct Memory {
     backing: Backing,
-    /// How much of a mapping, at its end, may still lack pages. It publishes nothing.
+    /// How much of a mapping, at its end, may still lack pages. It orders no other memory.
     unfaulted_bytes: AtomicUsize,
     _reservation: Option<Reservation>,
 }

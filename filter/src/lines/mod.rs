@@ -12,7 +12,7 @@ use std::ops::Deref;
 
 use bytemuck::{Pod, Zeroable};
 
-pub(crate) use self::frozen::Orphans;
+pub(crate) use self::frozen::DroppedArrays;
 use self::{frozen::Frozen, memory::Memory};
 use crate::{Budget, NoMemory};
 

@@ -13,7 +13,7 @@ use crate::structure::{Context, Outcome, Structure};
 use crate::{Budget, Change, Digest, Refusal, ReplayError, Settings, Summary};
 
 const LINE_SLOTS: usize = 4;
-/// The one digest with this value is always forgotten.
+/// Marks a free slot. A digest with this value is never stored.
 const FREE: Slot = [0; 2];
 
 /// A digest's low and high words.

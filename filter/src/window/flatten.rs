@@ -5,7 +5,7 @@ use crate::bloom::{Bloom, BloomPlan};
 use crate::{Budget, NoMemory, ReplayError, Settings};
 
 impl Window {
-    /// The living generations, or an empty one if there are none.
+    /// The unexpired generations, or an empty one if there are none.
     pub fn into_generations(
         mut self,
         settings: &Settings,

@@ -47,10 +47,10 @@ pub(crate) enum WindowPlan {
 
 #[derive(Debug, Serialize, Deserialize)]
 struct Generation<B> {
-    /// The time of its first add. A new filter has one generation that still waits for it, so that
-    /// a lack of memory shows at creation.
+    /// The time of its first add. A new filter's generation has none yet: it is allocated early so
+    /// that a lack of memory is reported when the filter is created.
     opened_ms: Option<u64>,
-    /// The keys whose latest add it took.
+    /// The number of keys whose latest add went into it.
     size: u64,
     bloom: B,
 }
@@ -58,7 +58,7 @@ struct Generation<B> {
 impl<B> Generation<B> {
     /// Whether it was opened less than `age_ms` ago.
     #[inline(always)]
-    fn is_younger(&self, age_ms: u64, now_ms: u64) -> bool {
+    fn is_younger_than(&self, age_ms: u64, now_ms: u64) -> bool {
         self.opened_ms.is_none_or(|opened_ms| now_ms.saturating_sub(opened_ms) < age_ms)
     }
 }
@@ -120,13 +120,13 @@ impl Window {
 
     /// The index of the first generation opened less than `age_ms` ago.
     #[inline(always)]
-    fn first_younger(&self, age_ms: u64, now_ms: u64) -> usize {
-        self.generations.iter().take_while(|old| !old.is_younger(age_ms, now_ms)).count()
+    fn first_younger_than(&self, age_ms: u64, now_ms: u64) -> usize {
+        self.generations.iter().take_while(|old| !old.is_younger_than(age_ms, now_ms)).count()
     }
 
     #[inline(always)]
     fn first_alive(&self, now_ms: u64) -> usize {
-        self.first_younger(self.span_ms + self.period_ms(), now_ms)
+        self.first_younger_than(self.span_ms + self.period_ms(), now_ms)
     }
 
     #[inline(always)]
@@ -134,10 +134,10 @@ impl Window {
         &self.generations[self.first_alive(now_ms)..]
     }
 
-    /// The newest living generation that has the digest.
+    /// The newest unexpired generation that has the digest.
     #[inline(always)]
     #[expect(clippy::manual_find, reason = "`find` might not be inlined into the vector code")]
-    fn holder(&self, cpu: Cpu, digest: Digest, now_ms: u64) -> Option<usize> {
+    fn newest_containing(&self, cpu: Cpu, digest: Digest, now_ms: u64) -> Option<usize> {
         for index in (self.first_alive(now_ms)..self.generations.len()).rev() {
             if self.generations[index].bloom.contains(cpu, digest, now_ms) {
                 return Some(index);
@@ -146,11 +146,12 @@ impl Window {
         None
     }
 
-    /// Whether a key in `holder` would be one more than `capacity` within the last span. Only
-    /// generations wholly inside the span count, so a stream within capacity is never refused.
-    fn is_full_for(&self, holder: Option<usize>, capacity: u64, now_ms: u64) -> bool {
-        let first = self.first_younger(self.span_ms, now_ms);
-        holder.is_none_or(|index| index < first)
+    /// Whether adding a key would make more than `capacity` keys within the last span. `containing`
+    /// is the generation that already has the key. Only generations wholly inside the span count,
+    /// so a stream within capacity is never refused.
+    fn is_full_for(&self, containing: Option<usize>, capacity: u64, now_ms: u64) -> bool {
+        let first = self.first_younger_than(self.span_ms, now_ms);
+        containing.is_none_or(|index| index < first)
             && self.generations[first..].iter().map(|recent| recent.size).sum::<u64>() >= capacity
     }
 
@@ -158,7 +159,7 @@ impl Window {
     #[inline(always)]
     fn current(&self, now_ms: u64) -> Option<usize> {
         let newest = self.generations.len().checked_sub(1)?;
-        self.generations[newest].is_younger(self.period_ms(), now_ms).then_some(newest)
+        self.generations[newest].is_younger_than(self.period_ms(), now_ms).then_some(newest)
     }
 }
 
@@ -174,7 +175,7 @@ impl Structure for Window {
 
     #[inline(always)]
     fn contains(&self, cpu: Cpu, digest: Digest, now_ms: u64) -> bool {
-        self.holder(cpu, digest, now_ms).is_some()
+        self.newest_containing(cpu, digest, now_ms).is_some()
     }
 
     #[inline(always)]
@@ -186,7 +187,7 @@ impl Structure for Window {
         answers: &mut Vec<bool>,
     ) {
         let layers = self.alive(now_ms).iter().flat_map(|generation| generation.bloom.layers());
-        bloom::sieve::check(cpu, layers.rev(), digests, answers);
+        bloom::block::check(cpu, layers.rev(), digests, answers);
     }
 
     #[inline(always)]
@@ -195,31 +196,31 @@ impl Structure for Window {
         if change == Change::Remove {
             return Err(Refusal::NoRemoval);
         }
-        let holder = self.holder(context.cpu, digest, now_ms);
+        let containing = self.newest_containing(context.cpu, digest, now_ms);
         // Format 1 did not log releases. Its replay may see a generation that had been released,
         // and must add the key all the same.
         if !context.is_format1() {
-            if change == Change::AddNew && holder.is_some() {
+            if change == Change::AddNew && containing.is_some() {
                 return Ok(Some(Outcome { answer: false, is_effect: false }));
             }
-            if settings.growth == 0 && self.is_full_for(holder, settings.capacity, now_ms) {
+            if settings.growth == 0 && self.is_full_for(containing, settings.capacity, now_ms) {
                 return Err(Refusal::Full);
             }
         }
         let Some(current) = self.current(now_ms) else { return Ok(None) };
-        if holder != Some(current) {
+        if containing != Some(current) {
             let generation = &mut self.generations[current];
             if !generation.bloom.insert(digest, context) {
                 return Ok(None);
             }
             generation.opened_ms.get_or_insert(now_ms);
             generation.size += 1;
-            if let Some(holder) = holder {
-                let size = &mut self.generations[holder].size;
+            if let Some(containing) = containing {
+                let size = &mut self.generations[containing].size;
                 *size = size.saturating_sub(1);
             }
         }
-        Ok(Some(Outcome { answer: holder.is_none(), is_effect: true }))
+        Ok(Some(Outcome { answer: containing.is_none(), is_effect: true }))
     }
 
     fn plan_layer(&self, context: &Context) -> Result<WindowPlan, Refusal> {
@@ -290,7 +291,8 @@ impl WindowMetadata {
     pub fn line_counts(&self, span_ms: u64, settings: &Settings) -> Result<Vec<u64>, &'static str> {
         let period_ms = span_ms.div_ceil(GENERATIONS_PER_SPAN);
         let is_in_order = self.generations.is_sorted_by(|older, newer| {
-            older.opened_ms.is_some() && !older.is_younger(period_ms, newer.opened_ms.unwrap_or(0))
+            older.opened_ms.is_some()
+                && !older.is_younger_than(period_ms, newer.opened_ms.unwrap_or(0))
         });
         if self.span_ms != span_ms || self.generations.len() > MAX_GENERATIONS || !is_in_order {
             return Err("its generations do not fit its window");

@@ -1,5 +1,5 @@
 //! The shapes that a log of format 1 implies. Such logs must open for ever, so these values never
-//! change. If a change of sizing fails a test here, give `src/format1.rs` the old formulas.
+//! change. If a change of sizing fails a test here, give `src/filter/format1.rs` the old formulas.
 
 use maybed_filter::{Budget, Change, Filter, Kind, MAX_CAPACITY, MIN_PROB, ReplayError, Settings};
 

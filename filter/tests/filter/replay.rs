@@ -213,7 +213,8 @@ fn a_dropped_repeated_or_altered_record_is_noticed() {
             ];
             for (case, wrong) in wrong_records.iter().enumerate() {
                 let mut filter = reload(&before);
-                // A recent filter's fingerprint covers its keys, but not the order of those in a line.
+                // A recent filter's fingerprint covers its keys, but not the order of those in a
+                // line.
                 let is_harmless = |filter: &Filter| match structure {
                     RECENT => check(filter, &keys(0..3_000), 0) == check(&copy, &keys(0..3_000), 0),
                     _ => file_of(filter) == file_of(&copy),

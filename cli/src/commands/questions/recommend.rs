@@ -4,7 +4,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use maybed_analysis::{Discount, Error, Voice, recommend};
+use maybed_analysis::{Discount, Error, FilterWeight, recommend};
 
 use super::candidates::Candidates;
 use super::cells::{self, Top};
@@ -60,7 +60,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let result =
         recommend(&informative.answers(candidates.len()..keys.len())?, &answers, discount)?;
     if args.weights {
-        return print_weights(&result.voices, &informative, args.format);
+        return print_weights(&result.weights, &informative, args.format);
     }
     let entries = result.ranking.iter().take(args.top.count()).map(|ranked| Entry {
         key: keys[ranked.key],
@@ -121,17 +121,17 @@ fn print_ranking<'a>(entries: impl Iterator<Item = Entry<'a>>, args: &Args) -> a
 }
 
 fn print_weights(
-    voices: &[Voice],
+    weights: &[FilterWeight],
     informative: &InformativeFilters,
     format: Format,
 ) -> anyhow::Result<()> {
     let columns = ["filter", "history_share", "yes_weight", "no_weight", "copies", "own"];
-    let row = |(position, voice): (usize, &Voice)| {
-        let numbers = [voice.history_share, voice.yes_weight, voice.no_weight, voice.copies];
+    let row = |(position, weight): (usize, &FilterWeight)| {
+        let numbers = [weight.history_share, weight.yes_weight, weight.no_weight, weight.copies];
         let mut row = vec![Cell::name(informative.name(position))];
         row.extend(numbers.map(cells::decimal));
-        row.push(cells::flag(voice.is_own));
+        row.push(cells::flag(weight.is_own));
         row
     };
-    Ok(format.table(&columns, &voices.iter().enumerate().map(row).collect::<Vec<_>>())?)
+    Ok(format.table(&columns, &weights.iter().enumerate().map(row).collect::<Vec<_>>())?)
 }

@@ -79,7 +79,7 @@ pub fn run(mut args: Args) -> anyhow::Result<()> {
 
 fn meaning(chance: &Chance, filters: &[WhichRow], key: usize) -> anyhow::Result<[Cell; 6]> {
     let answers: Vec<bool> = filters.iter().map(|row| row.is_yes(key)).collect();
-    let meaning = chance.meaning(&answers)?;
+    let meaning = chance.interpret(&answers)?;
     let names: Vec<_> = filters.iter().filter(|row| row.is_yes(key)).map(|row| &row.name).collect();
     Ok([
         Cell::count(meaning.yes_count as u64),

@@ -1,17 +1,19 @@
-//! Taking over a filter that bloomd or RedisBloom made.
+//! Adopting a filter that bloomd or RedisBloom made.
+
+mod redis;
 
 use std::io;
 
-use super::{Adopted, ForeignHash, ForeignLayer, Layer, MIN_OWN_PART, check_layers};
-use crate::algebra::enough_prob;
-use crate::kinds::Body;
+use crate::adopted::{Adopted, ForeignHash, ForeignLayer, Layer, MIN_OWN_FRACTION, check_layers};
+use crate::filter::kinds::Body;
 use crate::lines::{LINE_BYTES, Lines};
+use crate::merging::sufficient_prob;
 use crate::{Budget, FileError, Filter, Hasher, Kind, Layout, MAX_CAPACITY, MIN_PROB, Settings};
 
-/// A raised `prob` leaves this part to our own layers, as a first layer of ours would.
-const RAISED_OWN_PART: f64 = 0.2;
+/// A raised `prob` leaves this fraction to our own layers, as a first layer of ours would.
+const RAISED_OWN_FRACTION: f64 = 0.2;
 
-/// All that bloomd or RedisBloom say about a filter besides its bits.
+/// The description of a filter from bloomd or RedisBloom: everything but its bits.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ForeignFilter {
     /// How its layers hash keys.
@@ -75,16 +77,16 @@ impl ForeignFilter {
             return Ok(Filter::new(&settings, budget)?);
         }
         let rate: f64 = foreign.iter().map(|layer| layer.rate).sum();
-        if settings.prob - rate < settings.prob * MIN_OWN_PART {
-            settings.prob = enough_prob(rate / (1.0 - RAISED_OWN_PART))
+        if settings.prob - rate < settings.prob * MIN_OWN_FRACTION {
+            settings.prob = sufficient_prob(rate / (1.0 - RAISED_OWN_FRACTION))
                 .ok_or_else(|| damaged("it answers Yes to nearly every key"))?;
         }
         let own_prob = settings.prob - rate;
         let body = Body::Adopted(Adopted { hash: self.hash, foreign, own_prob, own: None });
-        Ok(Filter::of_body(settings, body, budget.clone()))
+        Ok(Filter::from_body(settings, body, budget.clone()))
     }
 }
 
-pub(super) fn damaged(cause: impl ToString) -> FileError {
+fn damaged(cause: impl ToString) -> FileError {
     FileError::Damaged(cause.to_string())
 }

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::kinds::Plan;
 use crate::Digest;
-use crate::kinds::Plan;
 use crate::structure::Event;
 
 /// All that a replay needs to repeat a change, besides the kind of change and its time.

@@ -4,8 +4,8 @@
 //! those shapes, and `tests/filter/format1.rs` pins them. Before changing the sizing of any kind,
 //! copy the old formulas here.
 
+use super::kinds::{Plan, with_structure};
 use crate::cpu::Cpu;
-use crate::kinds::{Plan, with_structure};
 use crate::structure::{Context, Lookahead, Mode, Structure};
 use crate::{Change, Digest, Filter, LayerPlan, Refusal, ReplayError, Settings};
 

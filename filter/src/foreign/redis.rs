@@ -2,9 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 
-use super::foreign::damaged;
-use super::{ForeignFilter, ForeignHash, ForeignLayer, MAX_LAYERS, check_layers};
+use super::{ForeignFilter, damaged};
 use crate::FileError;
+use crate::adopted::{ForeignHash, ForeignLayer, MAX_LAYERS, check_layers};
 
 const HASHES_64_BITS: u32 = 4;
 const NON_SCALING: u32 = 8;

@@ -1,18 +1,13 @@
 //! Unions, folding and comparison: operations on filters' bits that need none of their keys.
 //!
-//! Bits and counters only ever gain here, so no key loses its Yes. A result's layers get their
-//! shares anew from the rates that they have, so `prob` holds as it takes more keys.
-
-mod ceiling;
-mod pile;
+//! No bit is cleared and no counter lowered here, so no key loses its Yes. A result's layers get new
+//! shares from their present rates, so that `prob` still holds when it takes more keys.
 
 use std::fmt::Display;
 
-pub(crate) use self::ceiling::{allot_shares, enough_prob, is_within_prob, too_full_to_fold};
-pub use self::pile::MAX_STACKED_LAYERS;
-pub(crate) use self::pile::{Mergeable, Pile};
-use crate::kinds::Body;
-use crate::{Budget, Filter, Hasher, Kind, NoMemory, Settings, bloom, counting};
+use crate::filter::kinds::Body;
+use crate::merging::{AlgebraError, check_union, refused};
+use crate::{Budget, Filter, Hasher, Kind, Noise, Settings, bloom, counting};
 
 /// The union of Bloom filters, or of counting filters, with one hash, seed and layout or scheme.
 ///
@@ -46,17 +41,6 @@ pub struct Comparison {
     pub jaccard: f64,
 }
 
-/// Why filters were not merged, shrunk or compared.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum AlgebraError {
-    /// One line with the cause and the way out. It never shows a secret seed.
-    #[error("{0}")]
-    Refused(String),
-    /// The result does not fit in memory.
-    #[error(transparent)]
-    NoMemory(#[from] NoMemory),
-}
-
 impl Union {
     /// Starts from the filter whose settings the result will have.
     pub fn new(mut first: Filter) -> Result<Union, AlgebraError> {
@@ -74,7 +58,7 @@ impl Union {
         Ok(Self { settings, budget, layers, size })
     }
 
-    /// Takes in another filter. After a refusal the union may hold some of its keys.
+    /// Adds another filter. After a refusal the union may hold some of its keys.
     pub fn add(&mut self, mut other: Filter) -> Result<(), AlgebraError> {
         other.require_own_layers("merged")?;
         check_alike(&self.settings, &other.settings)?;
@@ -94,12 +78,12 @@ impl Union {
             Layers::Bloom(merger) => merger.rate(),
             Layers::Counting(merger) => merger.rate(),
         };
-        ceiling::check_union(rate, self.size, &settings)?;
+        check_union(rate, self.size, &settings)?;
         let body = match self.layers {
             Layers::Bloom(merger) => Body::Bloom(merger.finish(&settings)),
             Layers::Counting(merger) => Body::Counting(merger.finish(&settings)),
         };
-        Ok(Filter::of_body(settings, body, self.budget))
+        Ok(Filter::from_body(settings, body, self.budget))
     }
 }
 
@@ -121,7 +105,7 @@ impl Filter {
             shape.bits = shape.bits.div_ceil(1 << folds).max(shape.hashes.into());
             settings.capacity = settings.capacity.min(shape.bits / u64::from(shape.hashes));
         }
-        Ok(Filter::of_body(settings, Body::Bloom(folded), budget))
+        Ok(Filter::from_body(settings, Body::Bloom(folded), budget))
     }
 
     /// Estimates how the keys of two Bloom filters overlap. Each must have one layer, and the two
@@ -140,7 +124,34 @@ impl Filter {
         Ok(Comparison { size_a, size_b, union, intersection, jaccard })
     }
 
-    pub(crate) fn require_own_layers(&self, action: &str) -> Result<(), AlgebraError> {
+    /// A full, fixed Bloom filter that has this Bloom or window filter's keys and a false-positive
+    /// rate of at least `min_rate`. It holds no time, and no count but what its bits show.
+    ///
+    /// Filters of different `name` get unrelated noise. Store `noise` before publishing the result.
+    pub fn deniable(
+        mut self,
+        name: &str,
+        min_rate: f64,
+        noise: &mut Noise,
+        now_ms: u64,
+    ) -> Result<Filter, AlgebraError> {
+        if !(min_rate > 0.0 && min_rate < 1.0) {
+            return Err(refused("the rate must be above 0 and below 1"));
+        }
+        self.require_own_layers("made deniable")?;
+        self.thaw();
+        let Filter { settings, budget, body, .. } = self;
+        let blooms = match body {
+            Body::Bloom(bloom) => vec![bloom],
+            Body::Window(window) => window.into_generations(&settings, &budget, now_ms)?,
+            _ => return Err(wrong_kind(settings.kind, "bloom and window", "made deniable")),
+        };
+        let (settings, bloom) =
+            bloom::deniable::add_noise(blooms, settings, name, min_rate, noise)?;
+        Ok(Filter::from_body(settings, Body::Bloom(bloom), budget))
+    }
+
+    fn require_own_layers(&self, action: &str) -> Result<(), AlgebraError> {
         if !self.has_foreign_layers() {
             return Ok(());
         }
@@ -151,11 +162,7 @@ impl Filter {
     }
 }
 
-pub(crate) fn refused(cause: impl Into<String>) -> AlgebraError {
-    AlgebraError::Refused(cause.into())
-}
-
-pub(crate) fn wrong_kind(kind: Kind, kinds: &str, action: &str) -> AlgebraError {
+fn wrong_kind(kind: Kind, kinds: &str, action: &str) -> AlgebraError {
     let kind = kind.name();
     refused(format!(
         "only {kinds} filters can be {action}, not kind={kind}; add the keys to one of those"

@@ -29,12 +29,12 @@ pub(crate) enum Body {
 macro_rules! with_structure {
     ($body:expr, $structure:ident => $action:expr) => {
         match $body {
-            $crate::kinds::Body::Bloom($structure) => $action,
-            $crate::kinds::Body::Window($structure) => $action,
-            $crate::kinds::Body::Cuckoo($structure) => $action,
-            $crate::kinds::Body::Counting($structure) => $action,
-            $crate::kinds::Body::Recent($structure) => $action,
-            $crate::kinds::Body::Adopted($structure) => $action,
+            $crate::filter::kinds::Body::Bloom($structure) => $action,
+            $crate::filter::kinds::Body::Window($structure) => $action,
+            $crate::filter::kinds::Body::Cuckoo($structure) => $action,
+            $crate::filter::kinds::Body::Counting($structure) => $action,
+            $crate::filter::kinds::Body::Recent($structure) => $action,
+            $crate::filter::kinds::Body::Adopted($structure) => $action,
         }
     };
 }

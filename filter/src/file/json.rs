@@ -6,10 +6,8 @@ use std::io::{self, BufRead, Write};
 
 use serde::{Deserialize, Serialize};
 
-use super::geometry::Geometry;
-use super::layer::{Layer, LayerMetadata};
-use super::{BloomMetadata, StackSettings};
-use crate::kinds::Body;
+use crate::bloom::{BloomMetadata, Geometry, Layer, LayerMetadata, StackSettings};
+use crate::filter::kinds::Body;
 use crate::lines::Lines;
 use crate::{Budget, FileError, Filter, Hasher, Kind, Layout, Settings, Shape};
 
@@ -93,7 +91,7 @@ impl Filter {
             prob,
             growth,
             shape,
-            layers: bloom.layers.iter().map(DocumentLayer::of).collect(),
+            layers: bloom.layers().iter().map(DocumentLayer::of).collect(),
             crc32: 0,
             figures_crc32: None,
         };
@@ -105,7 +103,7 @@ impl Filter {
 }
 
 /// Reads a document, up to the end of `input`.
-pub(crate) fn read(input: impl BufRead, budget: &Budget) -> Result<Filter, FileError> {
+pub(super) fn read(input: impl BufRead, budget: &Budget) -> Result<Filter, FileError> {
     let mut input = input.take(MAX_DOCUMENT_BYTES);
     let document: Document = match serde_json::from_reader(&mut input) {
         _ if input.limit() == 0 => return Err(damaged("its JSON is longer than 1 GiB")),
@@ -142,7 +140,7 @@ pub(crate) fn read(input: impl BufRead, budget: &Budget) -> Result<Filter, FileE
         arrays.push(lines);
     }
     let body = Body::Bloom(metadata.restore(&mut arrays.into_iter()));
-    Ok(Filter::of_body(settings, body, budget.clone()))
+    Ok(Filter::from_body(settings, body, budget.clone()))
 }
 
 impl Document<'_> {

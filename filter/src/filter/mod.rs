@@ -1,20 +1,38 @@
 //! A filter of any kind: batches of checks and changes.
 
+mod adopted_keys;
+mod effects;
+mod format1;
+pub(crate) mod kinds;
+mod layers;
+mod replay;
+
 use std::fmt;
 
+pub use self::effects::{Effects, LayerPlan, NewLayer};
+use self::kinds::{Body, Plan, with_structure};
+pub use self::layers::LayerSummary;
 use crate::cpu::Cpu;
 use crate::digest::Digests;
-use crate::file::Freeze;
-use crate::kinds::{Body, Plan, with_structure};
+use crate::lines::DroppedArrays;
 use crate::structure::{Context, Event, Mode, Structure};
-use crate::{Budget, Change, Digest, Effects, NoMemory, Refusal, ReplayError, Settings, Summary};
+use crate::{Budget, Change, Digest, NoMemory, Refusal, ReplayError, Settings, Summary};
 
 /// A membership filter. Times are milliseconds on any one clock, and matter only to windows.
 pub struct Filter {
     pub(crate) settings: Settings,
     pub(crate) budget: Budget,
     pub(crate) body: Body,
-    pub(crate) freeze: Option<Box<Freeze>>,
+    pub(crate) freeze: Option<Box<FrozenFile>>,
+}
+
+/// A snapshot that `file/write.rs` is handing out in pieces. Each frozen array knows how much of it
+/// has been read.
+pub(crate) struct FrozenFile {
+    /// Empty once it has been handed out.
+    pub header: Vec<u8>,
+    pub crc: u32,
+    pub dropped_arrays: DroppedArrays,
 }
 
 /// Digests cannot be looked up in foreign layers.
@@ -26,10 +44,10 @@ impl Filter {
     /// An empty filter. `settings` must come from [`Settings::checked`].
     pub fn new(settings: &Settings, budget: &Budget) -> Result<Filter, NoMemory> {
         let body = Body::new(settings, &Plan::first(settings), budget);
-        Ok(Self::of_body(*settings, body.map_err(ReplayError::into_no_memory)?, budget.clone()))
+        Ok(Self::from_body(*settings, body.map_err(ReplayError::into_no_memory)?, budget.clone()))
     }
 
-    pub(crate) fn of_body(settings: Settings, body: Body, budget: Budget) -> Filter {
+    pub(crate) fn from_body(settings: Settings, body: Body, budget: Budget) -> Filter {
         Self { settings, budget, body, freeze: None }
     }
 
@@ -38,7 +56,7 @@ impl Filter {
         &self.settings
     }
 
-    /// Its present figures, in time proportional to its layers.
+    /// Its present statistics, in time proportional to its layers.
     pub fn summary(&self, now_ms: u64) -> Summary {
         with_structure!(&self.body, structure => structure.summary(&self.settings, now_ms))
     }
@@ -131,7 +149,7 @@ impl Filter {
         )
     }
 
-    /// Has the kernel supply 2 MiB more of a new layer's memory. Returns false once none is lacking.
+    /// Faults in 2 MiB more of a new layer's memory. Returns false once all of it is resident.
     pub fn prefault_step(&self) -> bool {
         with_structure!(&self.body, structure => structure.arrays().any(|array| array.prefault_step()))
     }
@@ -149,7 +167,16 @@ impl Filter {
         }
     }
 
-    pub(crate) fn check_each(
+    /// Adds `by_ms` to a window's times, or as much of it as keeps them all in range, and returns
+    /// what it added. Other kinds have no times. A file that is already frozen stays as it is.
+    pub fn shift_times(&mut self, by_ms: i64) -> i64 {
+        match &mut self.body {
+            Body::Window(window) => window.shift_times(by_ms),
+            _ => 0,
+        }
+    }
+
+    fn check_each(
         &self,
         digests: impl Iterator<Item = Digest>,
         now_ms: u64,
@@ -161,7 +188,7 @@ impl Filter {
         ));
     }
 
-    pub(crate) fn apply_each(
+    fn apply_each(
         &mut self,
         change: Change,
         digests: impl Iterator<Item = Digest>,

@@ -4,9 +4,9 @@
 //! could deny that key. Hence a replay sizes nothing: it makes the logged layers at the logged
 //! places, and fails on any digest that does not do what it did the first time.
 
+use super::kinds::{Body, Plan, with_structure};
 use crate::checksum::Checksum;
 use crate::cpu::Cpu;
-use crate::kinds::{Body, Plan, with_structure};
 use crate::structure::{Context, Event, Mode, Structure};
 use crate::{Budget, Change, Digest, Effects, Filter, LayerPlan, Refusal, ReplayError, Settings};
 
@@ -23,7 +23,7 @@ impl Filter {
         budget: &Budget,
     ) -> Result<Filter, ReplayError> {
         settings.check_ranges().map_err(|_| ReplayError::Diverged("a setting is out of range"))?;
-        Ok(Self::of_body(*settings, Body::new(settings, &plan.0, budget)?, budget.clone()))
+        Ok(Self::from_body(*settings, Body::new(settings, &plan.0, budget)?, budget.clone()))
     }
 
     /// Repeats a [`Self::change`] from its effects. From the same state it reaches the same state.
