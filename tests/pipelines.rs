@@ -88,8 +88,8 @@ fn a_caller_that_reads_slower_than_it_writes_is_paused_and_never_cut_off() {
 fn a_caller_that_is_still_writing_gets_to_read_the_error_that_ends_its_connection() {
     let server = Server::start();
     let mut client = server.connect();
-    let echoes = String::from_iter((0..1500).map(|number| echo(number).0));
-    client.send(format!("{echoes}*1\r\n:bad\r\n{}", echoes.repeat(20))).unwrap();
-    (0..1500).for_each(|number| assert_eq!(client.read_resp().unwrap(), echo(number).1));
+    let echoes = String::from_iter((0..3400).map(|number| echo(number).0));
+    client.send(format!("{echoes}*1\r\n:bad\r\n{}", echoes.repeat(8))).unwrap();
+    (0..3400).for_each(|number| assert_eq!(client.read_resp().unwrap(), echo(number).1));
     assert_mentions(&client.read_until_closed(), &["-ERR Protocol error"]);
 }
