@@ -175,7 +175,17 @@ fn assert_needs_repair(server: &mut Server, path: &Path) {
     assert_eq!(repair.code, Some(0), "{repair:?}");
 
     server.launch();
-    server.connect().done("create fresh");
+    let mut client = server.connect();
+    for command in
+        ["BF.EXISTS gone key", "BF.ADD gone key", "BF.RESERVE gone 0.01 100", "EXISTS gone"]
+    {
+        assert_mentions(&server.connect().call(command), &["-ERR", "accept-loss"]);
+    }
+    assert_mentions(&client.refused("which a key"), &["accept-loss"]);
+    server.run_to_fail("backup copy", &["accept-loss"]);
+    server.run("accept-loss");
+    assert_eq!(server.connect().call("BF.EXISTS gone key"), ":0\r\n");
+    client.done("create fresh");
     server.connect().add("fresh", 0..100);
     let mut client = server.restart(Stop::Kill);
     assert_whole_or_damaged(server, &mut client, "a");

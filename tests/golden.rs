@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::harness::{Connection, Server, Stop};
+use crate::harness::{Connection, Server, Stop, assert_mentions};
 
 const FILTERS: [(&str, &str); 10] = [
     ("lines", "kind=bloom"),
@@ -28,7 +28,8 @@ fn copy_files(from: &Path, to: &Path) {
     for folder in ["", "log", "filters"] {
         fs::create_dir_all(to.join(folder)).unwrap();
         for file in fs::read_dir(from.join(folder)).unwrap().map(Result::unwrap) {
-            if file.path().is_file() && file.file_name() != "lock" {
+            if file.path().is_file() && file.file_name() != "lock" && file.file_name() != "reserve"
+            {
                 fs::copy(file.path(), to.join(folder).join(file.file_name())).unwrap();
             }
         }
@@ -55,13 +56,48 @@ fn assert_is_whole(client: &mut Connection) {
     assert_ne!(client.ask("ttl expiring"), "-1");
 }
 
+/// Checks the directory as it was left, and again after it has been written anew.
+fn assert_opens(version: &str, check: impl Fn(&mut Connection)) {
+    let mut server = Server::unstarted(&[]);
+    copy_files(&golden(version), &server.data_dir());
+    assert_eq!(server.offline("verify").code, Some(0));
+    server.launch();
+    check(&mut server.connect());
+    check(&mut server.restart(Stop::Terminate));
+}
+
 #[test]
 fn version_1_opens_whole() {
-    let mut server = Server::unstarted(&[]);
-    copy_files(&golden("v1"), &server.data_dir());
-    server.launch();
-    assert_is_whole(&mut server.connect());
-    assert_is_whole(&mut server.restart(Stop::Terminate));
+    assert_opens("v1", assert_is_whole);
+}
+
+/// Most of its keys are only in the log, and over a hundred hit a false positive and have no record.
+#[test]
+fn version_1_opens_whole_after_a_kill() {
+    assert_opens("v1-killed", |client| {
+        let mut names = client.names();
+        names.retain(|name| client.info(name, "state") == "ready");
+        assert_eq!((names.len(), &*client.info("warming", "state")), (9, "loading"));
+        for name in names {
+            let keys: String = (0..1500).map(|n| format!(" key-{name}:{n:010}")).collect();
+            assert_eq!(client.ask(&format!("multi {name}{keys}")), ["Yes"; 1500].join(" "));
+        }
+    });
+}
+
+#[test]
+fn a_rebuild_from_version_1_is_judged_by_its_size() {
+    assert_opens("v1", |client| {
+        assert_mentions(&client.refused("promote lines.next"), &["100 of the 300"]);
+    });
+}
+
+#[test]
+fn version_2_opens_whole() {
+    assert_opens("v2", |client| {
+        assert_is_whole(client);
+        assert_mentions(&client.refused("promote lines.next"), &["0 of the 200"]);
+    });
 }
 
 /// Leaves every sort of record in the log, and every kind of filter in a file.

@@ -1,6 +1,6 @@
 //! Replacing a live filter without downtime and without a wrong No.
 
-use crate::harness::{Adders, Connection, Server, Stop, keys};
+use crate::harness::{Adders, Connection, Server, Stop, assert_mentions, keys, lines};
 
 /// A filter `live` with the keys 0 to 999, and its empty successor `next`.
 fn begin(live_options: &str, next_options: &str) -> (Server, Connection) {
@@ -102,4 +102,35 @@ fn a_rebuild_under_adds_with_a_kill_at_every_step_loses_nothing() {
         server.connect().assert_holds("live", table.iter().copied());
     }
     assert!(server.connect().hits("live", 0..1000) <= 1);
+}
+
+#[test]
+fn a_rebuild_with_too_few_of_the_live_keys_is_promoted_only_by_force() {
+    let (server, mut client) = begin("", "");
+    assert_mentions(&client.refused("promote next"), &["0 of the 1000", "force=1"]);
+    server.run_to_fail("promote live", &["0 of the 1000", "--force"]);
+    client.done("drop next");
+
+    server.write_file("few", lines(0..100));
+    server.write_file("other", lines(5000..7000));
+    for (file, figures) in [("other", "0 of the 1000"), ("few", "100 of the 1000")] {
+        server.run_to_fail(&format!("load live {file} --replace --no-writers"), &[figures]);
+        client.assert_holds("live", 0..1000);
+        server.run("rebuild live --cancel");
+    }
+    server.run("load live few --replace --no-writers --force");
+    assert_eq!(client.hits("live", 0..1000), 100);
+}
+
+#[test]
+fn the_new_filter_tells_the_age_of_the_last_add_before_the_rebuild() {
+    let (_server, mut client) = begin("", "");
+    let mut age =
+        || maybed_protocol::parse_duration(&client.info("next", "prior_add_age")).unwrap();
+    let first = age();
+    crate::harness::wait_until("it ages", || age() > first);
+
+    client.done("create empty");
+    client.done("rebuild empty other");
+    assert!(!client.ask("info other").contains("prior_add_age"));
 }

@@ -55,6 +55,12 @@ impl ReplyFormat {
         }
     }
 
+    /// Whether this protocol's clients send a command again when its reply is late.
+    #[inline]
+    pub fn caller_resends(&self) -> bool {
+        matches!(self.0, Protocol::Resp(..))
+    }
+
     /// Whether the connection ends after this reply.
     #[inline]
     pub fn closes(&self) -> bool {

@@ -7,22 +7,19 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use maybed_engine::{Engine, EngineOptions, Error, LocalDisk, StorageError};
 use maybed_filter::Budget;
-use maybed_protocol::Error;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use crate::access::Passwords;
-use crate::clock::Source;
 use crate::compat::bloomd;
 use crate::config::{Config, ConfigError};
 use crate::executor::Shared;
 use crate::http;
 use crate::listen::{Listeners, TcpPort, Tls, UnixSocket};
 use crate::memory::resident_bytes;
-use crate::storage::StorageError;
-use crate::storage::local_disk::LocalDisk;
-use crate::store::Store;
+use crate::metrics::Histogram;
 
 const LISTEN_BACKLOG: i32 = 4096;
 /// How long callers get to take their last replies when the server stops.
@@ -92,13 +89,17 @@ impl Server {
         let unix_socket = config.unix_socket.as_deref().map(bind_unix).transpose()?;
         disk.name_holder(&format!("the server on {}", port.address));
         let budget = Budget::with_pauses(config.max_memory_bytes);
-        let disk = Arc::new(disk);
-        let store =
-            Store::recover(disk.clone(), budget, Source::System, config.sync).map_err(storage)?;
-        let mut shared = Shared::new(config, store);
+        let (disk, sync_times) = (Arc::new(disk), Arc::<Histogram>::default());
+        let observed = sync_times.clone();
+        let options = EngineOptions {
+            on_sync: Some(Box::new(move |took| observed.observe(took))),
+            ..EngineOptions::new(budget, config.sync)
+        };
+        let engine = Engine::open(disk.clone(), options).map_err(storage)?;
+        let mut shared = Shared::new(config, engine, sync_times);
         shared.passwords = passwords;
-        let Shared { config, store, .. } = &shared;
-        bloomd::adopt(config, &*disk, store).map_err(|cause| ServerError::Storage {
+        let Shared { config, engine, .. } = &shared;
+        bloomd::adopt(config, &*disk, engine).map_err(|cause| ServerError::Storage {
             directory: config.data_dir.clone(),
             cause: cause.into(),
         })?;
@@ -127,12 +128,14 @@ impl Server {
     /// Serves until `stop` completes. Then it lets replies drain, and snapshots what has changed.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), ServerError> {
         let Self { shared, listeners, http_port } = self;
-        let log_thread = spawn("log", &shared, |shared| shared.store.log.run())?;
-        let upkeep_threads = [
-            spawn("sweeps", &shared, |shared| shared.upkeep.run_sweeps())?,
-            spawn("snapshots", &shared, |shared| shared.upkeep.run_checkpoints())?,
+        let log_thread = spawn("log", &shared, |shared| shared.engine.log.run())?;
+        let maintenance_threads = [
+            spawn("sweeps", &shared, |shared| {
+                shared.maintenance.run_sweeps(|| shared.restores.end_idle(&shared.engine))
+            })?,
+            spawn("snapshots", &shared, |shared| shared.maintenance.run_checkpoints())?,
         ];
-        let (filters, limit) = (shared.store.filter_count(), shared.connections.limit());
+        let (filters, limit) = (shared.engine.namespace.filter_count(), shared.connections.limit());
         tracing::info!("{filters} filters, and room for {limit} connections");
 
         let (tasks, stopping) = (TaskTracker::new(), CancellationToken::new());
@@ -159,10 +162,10 @@ impl Server {
             tracing::warn!("{} connections did not take their last replies", tasks.len());
         }
         tokio::task::block_in_place(|| {
-            shared.upkeep.stop();
-            upkeep_threads.into_iter().for_each(join);
-            let outcome = shared.store.checkpoint();
-            shared.store.log.stop();
+            shared.maintenance.stop();
+            maintenance_threads.into_iter().for_each(join);
+            let outcome = shared.engine.checkpoints.write();
+            shared.engine.log.stop();
             join(log_thread);
             outcome.map_err(ServerError::LastSnapshot)
         })
@@ -173,7 +176,7 @@ impl MemoryGauge {
     /// Resident memory less what filters and buffers are charged for. It is negative while they
     /// have pages that were never written.
     pub fn unexplained_bytes(&self) -> Option<i64> {
-        let charged = self.0.store.budget.used() + self.0.buffers.used() as u64;
+        let charged = self.0.engine.namespace.budget().used() + self.0.buffers.used() as u64;
         Some(resident_bytes()?.cast_signed() - charged.cast_signed())
     }
 }

@@ -174,3 +174,26 @@ fn a_filter_that_changes_just_before_its_export_is_saved_as_it_then_is() {
     let server = back_up_during(&["expire b 1h"], "export b", &["rename c b replace=1"]);
     assert!(!restore(&server, false).run("info b").contains("ttl"));
 }
+
+#[test]
+fn no_server_starts_on_a_backup() {
+    let (server, mut in_place) = (with_filter("--capacity 2000"), Server::unstarted(&[]));
+    server.run(&format!("backup {}", in_place.data_dir().display()));
+    assert_mentions(&in_place.fail_to_launch(), &["maybed restore"]);
+}
+
+#[test]
+fn the_filters_of_an_old_copy_of_a_data_directory_are_restored_as_loading() {
+    let mut old = Server::start();
+    old.connect().done("create f loading=1");
+    old.connect().add("f", 0..10);
+    old.connect().done("ready f");
+    old.stop(Stop::Kill);
+    let mut restored = Server::unstarted(&[]);
+    old.run(&format!("restore maybed-data {}", restored.data_dir().display()));
+    restored.launch();
+    let mut client = restored.connect();
+    assert_eq!(client.info("f", "state"), "loading");
+    client.done("ready f");
+    assert_eq!(client.hits("f", 0..1000), 10);
+}

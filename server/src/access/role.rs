@@ -32,6 +32,12 @@ impl Role {
     }
 }
 
+/// Whether a request may change anything, or gives away what only a writer may know.
+#[inline]
+pub fn is_write(request: &Request) -> bool {
+    least_role(request) == Role::Full
+}
+
 /// Has no catch-all arm, so that a new request must be given a role. One that changes anything,
 /// or whose reply holds a filter's bits or secret seed, needs `Full`.
 fn least_role(request: &Request) -> Role {

@@ -14,6 +14,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use maybed_protocol::{Error, ErrorCode};
+use tokio::time::Instant;
 
 use super::buffer::MAX_READ_BYTES;
 use super::stream::Stream;
@@ -137,7 +138,7 @@ impl<S: Stream> Connection<'_, S> {
             return Poll::Ready(Ok(()));
         }
         let recheck = if self.is_paused { stalled / 4 } else { MAX_RECHECK };
-        self.stall.wake_within(recheck.clamp(MIN_RECHECK, MAX_RECHECK), context);
+        self.alarm.wake_by(Instant::now() + recheck.clamp(MIN_RECHECK, MAX_RECHECK), context);
         Poll::Pending
     }
 

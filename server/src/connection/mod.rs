@@ -1,9 +1,10 @@
 //! One caller's connection: read, execute all that arrived, write once.
 //!
-//! A reply that waits for the log does not stop later requests from being executed. It only holds
+//! A reply that waits for the journal does not stop later requests from being executed. It only holds
 //! back the replies behind it. Before every wait, the connection charges the buffer budget for the
 //! memory that it holds.
 
+mod alarm;
 mod backpressure;
 mod buffer;
 mod busy_poll;
@@ -19,11 +20,13 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use maybed_engine::Journal;
 use maybed_protocol::{Decoder, Error, ErrorCode, Frame, Reply, Request};
 use tokio::io::AsyncWriteExt;
-use tokio::time::{Sleep, sleep};
+use tokio::time::{Instant, Sleep, sleep};
 use tokio_util::sync::CancellationToken;
 
+use self::alarm::Alarm;
 use self::backpressure::decoding_bytes;
 use self::buffer::{Buffer, MAX_READ_BYTES};
 pub use self::closing::reject;
@@ -44,6 +47,8 @@ const MAX_UNAUTHENTICATED_BYTES: usize = 4096;
 /// them again means page faults, which hold up the thread's other connections for milliseconds.
 const LARGE_REQUEST_BYTES: usize = 1 << 20;
 const KEEP_BUFFERS_TIME: Duration = Duration::from_millis(200);
+/// While one request takes longer than this, the replies before it are sent at this interval.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(50);
 /// Decoding a refused request counts as much work as moving this many bytes.
 const REFUSAL_WORK_BYTES: usize = 4 << 10;
 /// A key's position, with spare room, and its answer.
@@ -68,6 +73,7 @@ pub async fn serve(
         permit,
         charge: shared.buffers.charge(),
         stall: Stall::default(),
+        alarm: Alarm::default(),
         keep_buffers: None,
         moved_bytes: 0,
         reading: Reading::Requests,
@@ -104,6 +110,7 @@ struct Connection<'a, S> {
     outbox: Outbox,
     charge: BufferCharge<'a>,
     stall: Stall,
+    alarm: Alarm,
     /// Runs while the buffers of a large request are kept.
     keep_buffers: Option<Pin<Box<Sleep>>>,
     /// Read or written since the executor was last told.
@@ -127,7 +134,7 @@ enum Reading {
 
 impl<S: Stream> Connection<'_, S> {
     async fn run(&mut self, stop: &CancellationToken) -> io::Result<()> {
-        let log = &self.shared.store.log;
+        let journal = &*self.shared.engine.namespace.journal;
         let mut stopped = pin!(stop.cancelled());
         loop {
             let moved_bytes = std::mem::take(&mut self.moved_bytes);
@@ -135,23 +142,29 @@ impl<S: Stream> Connection<'_, S> {
             if self.has_unread_requests {
                 self.execute_input().await;
             }
-            self.outbox.release(log);
-            self.meter.release(log);
+            self.outbox.release(journal);
+            self.meter.release(journal);
             if self.is_finished() {
                 // TLS may still hold the end of the last reply.
                 return self.stream.flush().await;
             }
             let awaited = self.outbox.awaited();
-            let mut settled = pin!(awaited.map(|ticket| log.settled(ticket)));
+            let mut reached = pin!(awaited.map(|ticket| journal.wait(ticket)));
             poll_fn(|context| {
                 if self.reading == Reading::Requests && stopped.as_mut().poll(context).is_ready() {
                     self.reading = Reading::Discarding;
                     return Poll::Ready(Ok(()));
                 }
                 let moved = self.poll_socket(context)?;
-                let settled = settled.as_mut().as_pin_mut().map(|settled| settled.poll(context));
-                if moved || settled == Some(Poll::Ready(())) {
+                let reached = reached.as_mut().as_pin_mut().map(|reached| reached.poll(context));
+                if moved || reached == Some(Poll::Ready(())) {
                     return Poll::Ready(Ok(()));
+                }
+                if let Some(deadline) = self.outbox.deadline() {
+                    if deadline <= Instant::now() {
+                        return Poll::Ready(Ok(()));
+                    }
+                    self.alarm.wake_by(deadline, context);
                 }
                 self.poll_wait(context)
             })
@@ -163,7 +176,8 @@ impl<S: Stream> Connection<'_, S> {
     #[inline]
     async fn pace(&mut self, bytes: usize) {
         let held_bytes = self.held_bytes();
-        before_waits(pin!(self.executor.pace_transfer(bytes)), || self.charge.set(held_bytes)).await
+        before_waits(pin!(self.executor.pace_transfer(bytes)), |_| self.charge.set(held_bytes))
+            .await
     }
 
     fn is_finished(&self) -> bool {
@@ -173,9 +187,10 @@ impl<S: Stream> Connection<'_, S> {
     }
 
     async fn execute_input(&mut self) {
-        let (log, buffers) = (&self.shared.store.log, &self.shared.buffers);
+        let (journal, buffers) = (&*self.shared.engine.namespace.journal, &self.shared.buffers);
         busy_poll::note_turn(self.permit.id());
         self.meter.begin_turn();
+        self.executor.begin_turn();
         self.outbox.begin_turn();
         if buffers.pressure() >= Pressure::High {
             // A request that waits would keep all of the thread's large buffer.
@@ -197,23 +212,40 @@ impl<S: Stream> Connection<'_, S> {
                 }
                 Ok(Some(Frame { consumed, request, format })) => {
                     self.meter.begin_request();
-                    let charge = || {
+                    let mut waiting_since = None;
+                    let while_waiting = |context: &mut Context| {
+                        if !self.outbox.is_empty() {
+                            let now = Instant::now();
+                            if now >= *waiting_since.get_or_insert(now) + FLUSH_INTERVAL {
+                                send_earlier_replies(
+                                    &mut self.outbox,
+                                    &mut self.stream,
+                                    journal,
+                                    context,
+                                );
+                            }
+                            self.alarm.wake_by(now + FLUSH_INTERVAL, context);
+                        }
                         self.outbox.shrink();
                         let buffer_bytes = self.input.held_bytes() + self.outbox.held_bytes();
                         let request_bytes = decoder_bytes + decoded_bytes(&request, consumed);
                         let later_bytes = decoding_bytes(unread.len() - consumed);
                         self.charge.set(buffer_bytes + request_bytes + later_bytes);
                     };
-                    let (reply, ticket) =
-                        before_waits(pin!(self.executor.execute(&request)), charge).await;
+                    let executed = before_waits(
+                        pin!(self.executor.execute(&request, format.caller_resends())),
+                        while_waiting,
+                    )
+                    .await;
                     let (commands, closes) = (format.commands(), format.closes());
-                    let held = self.outbox.push(format, &reply, ticket, log).then_some(ticket);
-                    self.meter.end_request(&request, commands, &reply, held);
+                    let held =
+                        self.outbox.push(format, &executed, journal).then_some(executed.ticket);
+                    self.meter.end_request(&request, commands, &executed.reply, held);
                     if let Some(left) = &mut self.unauthenticated_bytes_left {
                         *left -= consumed;
                     }
                     if let Request::Auth { .. } = request {
-                        self.finish_auth(reply == Reply::Done);
+                        self.finish_auth(executed.reply == Reply::Done);
                     }
                     self.input.consume(consumed);
                     if consumed >= LARGE_REQUEST_BYTES {
@@ -234,7 +266,7 @@ impl<S: Stream> Connection<'_, S> {
             }
         }
         self.meter.end_turn();
-        self.outbox.request_sync(log);
+        self.outbox.request_sync(journal);
     }
 
     fn finish_auth(&mut self, accepted: bool) {
@@ -350,16 +382,36 @@ impl<S: Stream> Connection<'_, S> {
     }
 }
 
+/// Sends what it can of the replies before a request that takes long, since their caller may not
+/// wait for that. A failure of the socket shows again at the next ordinary write.
+#[cold]
+fn send_earlier_replies(
+    outbox: &mut Outbox,
+    stream: &mut impl Stream,
+    journal: &dyn Journal,
+    context: &mut Context,
+) {
+    outbox.request_sync(journal);
+    outbox.release(journal);
+    let mut stream = Pin::new(stream);
+    while let sendable @ [_, ..] = outbox.sendable()
+        && let Poll::Ready(Ok(sent @ 1..)) = stream.as_mut().poll_write(context, sendable)
+    {
+        outbox.mark_sent(sent);
+    }
+    let _ = stream.poll_flush(context);
+}
+
 /// Runs `future`, and calls `action` each time that it has to wait.
 #[inline(always)]
 fn before_waits<F: Future>(
     mut future: Pin<&mut F>,
-    mut action: impl FnMut(),
+    mut action: impl FnMut(&mut Context),
 ) -> impl Future<Output = F::Output> {
     poll_fn(move |context| {
         let poll = future.as_mut().poll(context);
         if poll.is_pending() {
-            action();
+            action(context);
         }
         poll
     })

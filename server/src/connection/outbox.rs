@@ -1,12 +1,14 @@
-//! A connection's replies, in order, each held back until the log holds the writes that it reports.
+//! A connection's replies, in order, each held back until the journal holds the writes that it reports.
 
 use std::collections::VecDeque;
 
+use maybed_engine::{Journal, Ticket};
 use maybed_protocol::{Error, ErrorCode, Reply, ReplyFormat};
+use tokio::time::Instant;
 
 use super::buffer::Buffer;
 use super::refusals::Refusals;
-use crate::storage::log::{Log, Ticket};
+use crate::executor::Executed;
 
 /// Unread replies are kept in chunks of at least this size. One growing buffer would double, and
 /// free nothing until the caller had read all of it.
@@ -22,7 +24,7 @@ pub struct Outbox {
     /// The offset of the first byte of `bytes` among all that the connection has rendered.
     offset: u64,
     holds: VecDeque<Hold>,
-    /// What the log has not been asked for yet.
+    /// What the journal has not been asked for yet.
     unrequested: Option<Ticket>,
     refusals: Option<Box<Refusals>>,
 }
@@ -32,19 +34,26 @@ struct Hold {
     start: u64,
     end: u64,
     ticket: Ticket,
-    /// For saying instead that its outcome is unknown.
+    /// When to say instead that its outcome is unknown, and how.
+    deadline: Option<Instant>,
     format: ReplyFormat,
 }
 
 impl Outbox {
     /// Returns whether the reply is held back.
-    pub fn push(&mut self, format: ReplyFormat, reply: &Reply, ticket: Ticket, log: &Log) -> bool {
+    pub fn push(
+        &mut self,
+        format: ReplyFormat,
+        executed: &Executed,
+        journal: &dyn Journal,
+    ) -> bool {
+        let Executed { ref reply, ticket, deadline } = *executed;
         let start = self.end();
         format.render(reply, self.bytes.tail());
-        let is_held = !log.honours(ticket);
+        let is_held = ticket != Ticket::default() && !journal.has_reached(ticket);
         if is_held {
             let format = format.for_errors();
-            self.holds.push_back(Hold { start, end: self.end(), ticket, format });
+            self.holds.push_back(Hold { start, end: self.end(), ticket, deadline, format });
             self.unrequested.get_or_insert_default().merge(ticket);
         }
         is_held
@@ -86,10 +95,10 @@ impl Outbox {
         self.refusals.iter_mut().for_each(|refusals| refusals.add(commands));
     }
 
-    /// Asks the log for all that the replies wait for.
-    pub fn request_sync(&mut self, log: &Log) {
+    /// Asks the journal for all that the replies wait for.
+    pub fn request_sync(&mut self, journal: &dyn Journal) {
         if let Some(ticket) = self.unrequested.take() {
-            log.request(ticket);
+            journal.request(ticket);
         }
     }
 
@@ -98,15 +107,24 @@ impl Outbox {
         self.holds.front().map(|hold| hold.ticket)
     }
 
-    /// Lets go of the replies that the log has honoured, or of all if it has failed.
-    pub fn release(&mut self, log: &Log) {
-        while self.awaited().is_some_and(|ticket| log.honours(ticket)) {
-            self.holds.pop_front();
+    /// When the first held reply must be sent, even if the journal has not reached its ticket.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.holds.front()?.deadline
+    }
+
+    /// Lets go of the replies whose tickets the journal has reached. If it has failed or is too
+    /// late, the others become errors.
+    pub fn release(&mut self, journal: &dyn Journal) {
+        if self.holds.is_empty() {
+            return;
         }
-        if !self.holds.is_empty()
-            && let Some(cause) = log.failure()
-        {
-            self.retract(&cause, log);
+        let reached = journal.reached();
+        while self.holds.pop_front_if(|hold| reached.covers(hold.ticket)).is_some() {}
+        let is_late = self.deadline().is_some_and(|deadline| deadline <= Instant::now());
+        let cause =
+            journal.failure().or_else(|| is_late.then(|| "the disk is too slow".to_owned()));
+        if let Some(cause) = cause.filter(|_| !self.holds.is_empty()) {
+            self.retract(&cause, journal);
         }
     }
 
@@ -148,7 +166,7 @@ impl Outbox {
         self.chunk_bytes + self.bytes.unread().len() + self.holds.len() * size_of::<Hold>()
     }
 
-    /// The part of that which waits for the log.
+    /// The part of that which waits for the journal.
     pub fn unreleased_bytes(&self) -> usize {
         self.unsent_bytes() - self.chunk_bytes - self.released().len()
     }
@@ -180,14 +198,14 @@ impl Outbox {
         self.offset + self.bytes.unread().len() as u64
     }
 
-    /// Replaces each reply that the log has not honoured with an error.
-    fn retract(&mut self, cause: &str, log: &Log) {
+    /// Replaces each reply whose ticket the journal has not reached with an error.
+    fn retract(&mut self, cause: &str, journal: &dyn Journal) {
         let message = format!("outcome unknown: the write may or may not survive: {cause}");
         let unknown = Reply::Error(Error::new(ErrorCode::OutcomeUnknown, message));
         let old = std::mem::take(&mut self.bytes);
         let (old, new) = (old.unread(), self.bytes.tail());
         let mut copied = 0;
-        for hold in self.holds.drain(..).filter(|hold| !log.honours(hold.ticket)) {
+        for hold in self.holds.drain(..).filter(|hold| !journal.has_reached(hold.ticket)) {
             new.extend_from_slice(&old[copied..(hold.start - self.offset) as usize]);
             hold.format.render(&unknown, new);
             copied = (hold.end - self.offset) as usize;

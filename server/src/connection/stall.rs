@@ -4,17 +4,14 @@
 //! replies. Some, such as redis-py, write a whole pipeline first and would wait for ever. The
 //! server can tell the two apart only by whether replies leave while it pauses.
 
-use std::pin::Pin;
-use std::task::Context;
 use std::time::Duration;
 
-use tokio::time::{Instant, Sleep, sleep_until};
+use tokio::time::Instant;
 
 #[derive(Default)]
 pub struct Stall {
     /// When the connection began to wait, if it has moved nothing since.
     since: Option<Instant>,
-    timer: Option<Pin<Box<Sleep>>>,
     /// The caller has left its replies unread for a while, so they may grow.
     pub is_not_reading: bool,
     /// The caller has taken replies after such a while, so it is slow and not blocked.
@@ -51,18 +48,5 @@ impl Stall {
     /// give up on a blocked write after 3 to 5 s, and then send the whole pipeline again.
     pub fn time_to_refuse(&self) -> Duration {
         Duration::from_secs(if self.is_slow_reader { 20 } else { 2 })
-    }
-
-    /// Has the task woken after `delay` at the latest.
-    pub fn wake_within(&mut self, delay: Duration, context: &mut Context) {
-        let deadline = Instant::now() + delay;
-        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
-        // A timer that fires early costs less than moving it at every wait.
-        if timer.is_elapsed() || timer.deadline() > deadline {
-            timer.as_mut().reset(deadline);
-        }
-        if timer.as_mut().poll(context).is_ready() {
-            context.waker().wake_by_ref();
-        }
     }
 }

@@ -4,25 +4,23 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use maybed_analysis::HitCounts;
+use maybed_engine::{Description, Entry, MAX_TIME_MS, Name, Page, Rebuild};
 use maybed_protocol::{
     Error, ErrorCode, FilterInfo, Keys, Kind, ListRow, Options, Reply, Scan, State, Ttl,
     escape_name, format_duration, glob_matches,
 };
 
-use super::stalls::COMMAND_WORK;
-use super::{Executor, options};
-use crate::clock::MAX_TIME_MS;
-use crate::storage::record::{Name, Rebuild};
-use crate::store::{Description, Entry};
+use super::Executor;
+use super::waiting::{COMMAND_WORK, run_blocking};
+use crate::options;
 
 /// Looking at more filters than this takes too long for a runtime thread.
 const MAX_QUICK_FILTERS: usize = 512;
 
-type Page = Vec<(Name, Arc<Entry>)>;
-
 impl Executor<'_> {
     pub(super) async fn info(&mut self, name: &[u8]) -> Result<Reply, Error> {
-        let found = self.retry(|store, claim| store.describe(name, claim.as_deref())).await?;
+        let found =
+            self.retry(|engine, claim| engine.namespace.describe(name, claim.as_deref())).await?;
         let options = options::options_of(&found.definition);
         let summary = found.summary;
         Ok(Reply::Info(Box::new(FilterInfo {
@@ -36,7 +34,7 @@ impl Executor<'_> {
             bytes: summary.bytes,
             layers: summary.layers,
             grow: found.definition.settings.growth,
-            loaded: found.loaded,
+            loaded: found.in_memory,
             sync: found.sync,
             counters: found.counters,
             details: self.details(&found, options),
@@ -66,34 +64,46 @@ impl Executor<'_> {
         details.extend(precision(found).map(|share| field("precision", format!("{share:.3}"))));
         let loading_checks = Some(found.loading_checks).filter(|count| *count > 0);
         details.extend(loading_checks.map(|count| field("loading_checks", count)));
-        let ttl = found.listing.expires_at_ms.map(|at_ms| self.ttl_until(at_ms));
+        let ttl = found.attributes.expires_at_ms.map(|at_ms| self.ttl_until(at_ms));
         details.extend(ttl.map(|ttl| field("ttl", format_duration(ttl.remaining))));
-        details.extend(found.listing.rebuild.as_ref().map(|link| match link {
+        details.extend(found.attributes.rebuild.as_ref().map(|link| match link {
             Rebuild::Into(next) => field("rebuild_into", escape_name(next)),
-            Rebuild::Of(live) => field("rebuild_of", escape_name(live)),
+            Rebuild::Of(live, _) => field("rebuild_of", escape_name(live)),
+        }));
+        let prior_add_ms = found.attributes.rebuild_progress().and_then(|p| p.prior_add_ms);
+        details.extend(prior_add_ms.map(|at_ms| {
+            let age_ms = self.shared.engine.namespace.clock.now_ms().saturating_sub(at_ms);
+            field("prior_add_age", format_duration(Duration::from_millis(age_ms)))
         }));
         details.extend(
-            self.snapshot_fields(found.saved.map(|saved| saved.at_ms), found.snapshot_failed),
+            self.snapshot_fields(
+                found.snapshot.map(|snapshot| snapshot.at_ms),
+                found.snapshot_failed,
+            ),
         );
         details
     }
 
     pub(super) fn stats(&self) -> Reply {
-        let (store, connections) = (&self.shared.store, &self.shared.connections);
-        let status = store.checkpoint_status();
+        let (namespace, connections) = (&self.shared.engine.namespace, &self.shared.connections);
+        let status = self.shared.engine.checkpoints.status();
         let mut fields = vec![
             field("version", env!("CARGO_PKG_VERSION")),
             field("uptime_seconds", self.shared.uptime_seconds()),
-            field("filters", store.filter_count()),
+            field("filters", namespace.filter_count()),
             field("connections", connections.open()),
             field("max_connections", connections.limit()),
             field("max_request_bytes", self.shared.config.max_request_bytes),
             field("buffer_bytes", self.shared.buffers.used()),
             field("max_buffer_bytes", self.shared.buffers.limit()),
-            field("memory_bytes", store.budget.used()),
-            field("max_memory_bytes", store.budget.limit()),
+            field("memory_bytes", namespace.budget().used()),
+            field("max_memory_bytes", namespace.budget().limit()),
             field("sync", self.shared.config.sync),
-            field("writes", if store.log.failure().is_some() { "refused" } else { "accepted" }),
+            field(
+                "writes",
+                if namespace.journal.outage().is_some() { "refused" } else { "accepted" },
+            ),
+            field("lost_names", u8::from(namespace.has_lost_names())),
             field("snapshot_failures", status.failures),
         ];
         fields.extend(self.snapshot_fields(status.succeeded_at_ms, status.last_failed));
@@ -102,7 +112,7 @@ impl Executor<'_> {
 
     fn snapshot_fields(&self, at_ms: Option<u64>, failed: bool) -> [(String, String); 3] {
         let time = at_ms.map_or("never".to_owned(), |at_ms| {
-            let at_ms = self.shared.store.clock.on_wall(at_ms).min(MAX_TIME_MS);
+            let at_ms = self.shared.engine.namespace.clock.on_wall(at_ms).min(MAX_TIME_MS);
             let time = SystemTime::UNIX_EPOCH + Duration::from_millis(at_ms);
             humantime::format_rfc3339_seconds(time).to_string()
         });
@@ -110,17 +120,18 @@ impl Executor<'_> {
         [
             field("last_snapshot", time),
             field("last_snapshot_result", result),
-            field("log_bytes", self.shared.store.log_bytes()),
+            field("log_bytes", self.shared.engine.checkpoints.log_bytes()),
         ]
     }
 
     pub(super) async fn ttl(&mut self, name: &[u8]) -> Result<Reply, Error> {
-        let (_, listing) = self.retry(|store, claim| store.find(name, claim.as_deref())).await?;
-        Ok(Reply::Ttl(listing.expires_at_ms.map(|at_ms| self.ttl_until(at_ms))))
+        let (_, attributes) =
+            self.retry(|engine, claim| engine.namespace.find(name, claim.as_deref())).await?;
+        Ok(Reply::Ttl(attributes.expires_at_ms.map(|at_ms| self.ttl_until(at_ms))))
     }
 
     fn ttl_until(&self, at_ms: u64) -> Ttl {
-        let clock = &self.shared.store.clock;
+        let clock = &self.shared.engine.namespace.clock;
         Ttl {
             remaining: Duration::from_millis(at_ms.saturating_sub(clock.now_ms())),
             at_unix_ms: clock.on_wall(at_ms),
@@ -130,7 +141,7 @@ impl Executor<'_> {
     pub(super) async fn count_existing(&mut self, names: Keys<'_>) -> Result<Reply, Error> {
         let mut count = 0;
         for name in names.iter() {
-            match self.retry(|store, claim| store.find(name, claim.as_deref())).await {
+            match self.retry(|engine, claim| engine.namespace.find(name, claim.as_deref())).await {
                 Ok(_) => count += 1,
                 Err(error) if error.code == ErrorCode::NoSuchFilter => {}
                 Err(error) => return Err(error),
@@ -145,12 +156,12 @@ impl Executor<'_> {
     }
 
     pub(super) async fn list(&mut self, prefix: &[u8]) -> Reply {
-        let store = &self.shared.store;
+        let namespace = &self.shared.engine.namespace;
         self.with_page(0, usize::MAX, true, |mut page, _| {
             page.retain(|(name, _)| name.starts_with(prefix));
             page.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
             let row = |(name, entry): &(Name, Arc<Entry>)| {
-                let summary = store.glance(entry).summary;
+                let summary = namespace.describe_entry(entry).summary;
                 ListRow {
                     name: name.to_vec(),
                     prob: entry.definition.settings.prob,
@@ -187,14 +198,18 @@ impl Executor<'_> {
         cheap: bool,
         look: impl FnOnce(Page, Option<u64>) -> T,
     ) -> T {
-        let store = &self.shared.store;
-        let filters = count.min(store.filter_count());
+        let namespace = &self.shared.engine.namespace;
+        let filters = count.min(namespace.filter_count());
         self.pace(filters.min(MAX_QUICK_FILTERS) * 8).await;
         let work = || {
-            let (page, next) = store.page(cursor, count, self.claim.as_deref());
+            let (page, next) = namespace.page(cursor, count, self.claim.as_deref());
             look(page, next)
         };
-        if cheap && filters <= MAX_QUICK_FILTERS { work() } else { self.slowly(work).await }
+        if cheap && filters <= MAX_QUICK_FILTERS {
+            work()
+        } else {
+            run_blocking(&self.shared.slow_requests, work).await
+        }
     }
 }
 

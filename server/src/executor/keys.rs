@@ -1,5 +1,6 @@
 //! Key requests, cut into runs so that no lock is held and no thread is kept for long.
 
+use maybed_engine::{Blocked, GROUP_CHECKS, Retry, Target};
 use maybed_filter::Change;
 use maybed_protocol::{
     AfterRefusal, Answer, Answers, Error, ErrorCode, IfMissing, KeyOp, KeyRequest, Keys, Options,
@@ -7,9 +8,7 @@ use maybed_protocol::{
 };
 
 use super::Executor;
-use super::stalls::Stalls;
 use crate::config::MissingFilters;
-use crate::store::{GROUP_CHECKS, Stop, Target};
 
 /// The most keys that are handled under one taking of a filter's lock.
 pub(super) const RUN_KEYS: usize = 1024;
@@ -29,28 +28,28 @@ impl Executor<'_> {
             KeyOp::Remove => Some(Change::Remove),
             KeyOp::Count => return Box::pin(self.count(request)).await,
         };
-        let store = &*self.shared.store;
+        let engine = &*self.shared.engine;
         let keys = request.keys;
         let mut target = Target::new(request.name, request.family);
         let mut answers = Answers { values: Vec::with_capacity(keys.len()), refusal: None };
-        let mut stalls = Stalls::default();
+        let mut retry = Retry::default();
         loop {
             let start = answers.values.len();
             let run = start..keys.len().min(start + RUN_KEYS);
-            let epoch = store.progress.epoch();
+            let progress = engine.namespace.progress.count();
             let (claim, out) = (self.claim.as_deref_mut(), &mut answers.values);
             let outcome = match change {
-                None => store.check(&mut target, claim.as_deref(), keys.slice(run), out),
-                Some(change) => store.change(&mut target, claim, change, (keys, run), out),
+                None => engine.keys.check(&mut target, claim.as_deref(), keys.slice(run), out),
+                Some(change) => engine.keys.change(&mut target, claim, change, (keys, run), out),
             };
             self.ticket.merge(target.ticket);
             if answers.values.len() > start {
-                stalls.note_progress();
+                retry.note_progress();
             }
             let more = match outcome {
                 Ok(()) => true,
-                Err(stop) => {
-                    Box::pin(self.after_stop(request, stop, epoch, &mut stalls, &mut answers))
+                Err(blocked) => {
+                    Box::pin(self.after_block(request, blocked, progress, &mut retry, &mut answers))
                         .await?
                 }
             };
@@ -62,15 +61,16 @@ impl Executor<'_> {
         }
     }
 
-    /// Checks on different filters. Any that the store cannot answer in a group is done singly.
+    /// Checks on different filters. Any that the engine cannot answer in a group is done singly.
     pub(super) async fn checks(&mut self, pairs: Keys<'_>, if_missing: &IfMissing) -> Reply {
         let count = pairs.len() / 2;
         let (mut values, mut failures) = (Vec::with_capacity(count), Vec::new());
         while values.len() < count {
             let group = values.len()..count.min(values.len() + GROUP_CHECKS);
             self.shared
-                .store
-                .check_spread(pairs.slice(2 * group.start..2 * group.end), &mut values);
+                .engine
+                .keys
+                .check_multi_filter(pairs.slice(2 * group.start..2 * group.end), &mut values);
             self.pace((values.len() - group.start) * RUN_WORK / 2).await;
             if values.len() < group.end {
                 match self.keys(&KeyRequest::check_of(pairs, values.len(), if_missing)).await {
@@ -95,16 +95,16 @@ impl Executor<'_> {
     }
 
     /// Returns whether to go on with the keys that have no answer yet.
-    async fn after_stop(
+    async fn after_block(
         &mut self,
         request: &KeyRequest<'_>,
-        stop: Stop,
-        epoch: u64,
-        stalls: &mut Stalls,
+        blocked: Blocked,
+        progress: u64,
+        retry: &mut Retry,
         answers: &mut Answers,
     ) -> Result<bool, Error> {
         let key_count = request.keys.len();
-        let outcome = match self.get_past(stop, epoch, stalls).await {
+        let outcome = match self.unblock(blocked, progress, retry).await {
             Err(error) if error.code == ErrorCode::NoSuchFilter => match &request.if_missing {
                 IfMissing::Fail => Err(error),
                 _ if self.shared.config.missing_filters == MissingFilters::Error => Err(error),
@@ -151,7 +151,10 @@ impl Executor<'_> {
         let key = request.keys.iter().next().unwrap_or_default();
         let mut target = Target::new(request.name, request.family);
         self.pace(RUN_WORK).await;
-        match self.retry(|store, claim| store.count(&mut target, claim.as_deref(), key)).await {
+        match self
+            .retry(|engine, claim| engine.keys.count(&mut target, claim.as_deref(), key))
+            .await
+        {
             Err(error)
                 if error.code == ErrorCode::NoSuchFilter
                     && request.if_missing == IfMissing::AnswerNo

@@ -2,28 +2,28 @@
 
 mod auth;
 mod describe;
-mod dumps;
+mod filter_ops;
 mod keys;
 mod names;
-mod options;
-mod stalls;
+mod waiting;
 mod which;
-mod whole;
 mod working_memory;
 
 use std::sync::Arc;
 
+use maybed_engine::{Claim, Engine, Error as EngineError, Maintenance, Ticket};
 use maybed_protocol::{Error, ExpiryConditions, Reply, Request};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
-pub use self::options::settings_from_options;
-pub use self::stalls::off_runtime;
-use crate::access::{Passwords, Role};
+use self::waiting::Deadline;
+pub use self::waiting::run_blocking;
+use crate::access::{Passwords, Role, is_write};
+use crate::compat::redis_dump::Restores;
 use crate::config::Config;
+use crate::errors::from_engine;
 use crate::limits::{BufferBudget, BufferCharge, Connections};
-use crate::metrics::Meters;
-use crate::storage::log::Ticket;
-use crate::store::{Claim, Store, Upkeep};
+use crate::metrics::{Histogram, Meters};
 
 /// How many requests may read the disk or scan all filters at once. Each takes a thread.
 pub const MAX_SLOW_REQUESTS: usize = 8;
@@ -31,43 +31,64 @@ pub const MAX_SLOW_REQUESTS: usize = 8;
 /// What all connections have in common.
 pub struct Shared {
     pub config: Config,
-    pub store: Arc<Store>,
-    pub upkeep: Upkeep,
+    pub engine: Arc<Engine>,
+    pub maintenance: Maintenance,
+    pub restores: Restores,
     pub connections: Connections,
     pub buffers: BufferBudget,
     pub passwords: Passwords,
     pub meters: Meters,
+    /// How long the syncs of the log took.
+    pub sync_times: Arc<Histogram>,
     pub started_at_ms: u64,
-    slow_requests: Semaphore,
+    slow_requests: Arc<Semaphore>,
     /// Snapshots queue here and not on `slow_requests`, where they would hold up page-ins.
-    snapshot_requests: Semaphore,
-    /// One at a time, as the store requires.
+    snapshot_requests: Arc<Semaphore>,
+    /// For dropping many filters at once.
+    long_claims: Semaphore,
+    /// The engine runs one at a time, and the others should not each take a thread meanwhile.
     algebra_requests: Semaphore,
     transfer_requests: Semaphore,
 }
 
 impl Shared {
-    pub fn new(config: Config, store: Store) -> Self {
-        let store = Arc::new(store);
+    pub fn new(config: Config, engine: Engine, sync_times: Arc<Histogram>) -> Self {
+        let engine = Arc::new(engine);
         Self {
-            upkeep: Upkeep::new(store.clone(), config.snapshot_interval, config.cold_interval),
+            maintenance: Maintenance::new(
+                engine.clone(),
+                config.snapshot_interval,
+                config.cold_interval,
+            ),
+            restores: Restores::default(),
+            sync_times,
             connections: Connections::new(&config),
             buffers: BufferBudget::new(&config),
             passwords: Passwords::default(),
             meters: Meters::new(config.slow_request),
-            started_at_ms: store.clock.now_ms(),
-            slow_requests: Semaphore::new(MAX_SLOW_REQUESTS),
-            snapshot_requests: Semaphore::new(1),
+            started_at_ms: engine.namespace.clock.now_ms(),
+            slow_requests: Semaphore::new(MAX_SLOW_REQUESTS).into(),
+            snapshot_requests: Semaphore::new(1).into(),
+            long_claims: Semaphore::new(1),
             algebra_requests: Semaphore::new(1),
             transfer_requests: Semaphore::new(MAX_SLOW_REQUESTS / 2),
             config,
-            store,
+            engine,
         }
     }
 
     pub fn uptime_seconds(&self) -> u64 {
-        (self.store.clock.now_ms() - self.started_at_ms) / 1000
+        (self.engine.namespace.clock.now_ms() - self.started_at_ms) / 1000
     }
+}
+
+/// What came of a request.
+pub struct Executed {
+    pub reply: Reply,
+    /// The reply may be sent once the journal has reached this.
+    pub ticket: Ticket,
+    /// When the caller must be told instead that the outcome is unknown.
+    pub deadline: Option<Instant>,
 }
 
 /// One connection's executor.
@@ -78,6 +99,7 @@ pub struct Executor<'a> {
     claim: Option<Box<Claim>>,
     /// What the reply to the present request must wait for.
     ticket: Ticket,
+    deadline: Deadline,
     /// Keys' worth of work since other connections last had a turn.
     work: usize,
     /// What the present request needs beyond its own size.
@@ -91,19 +113,33 @@ impl<'a> Executor<'a> {
             role: shared.passwords.initial_role(),
             claim: None,
             ticket: Ticket::default(),
+            deadline: Deadline::default(),
             work: 0,
             working_memory: shared.buffers.charge(),
         }
     }
 
-    /// The reply may be sent once the log honours the ticket.
-    pub async fn execute(&mut self, request: &Request<'_>) -> (Reply, Ticket) {
+    /// Precedes the requests that one read delivered.
+    #[inline]
+    pub fn begin_turn(&mut self) {
+        self.deadline.reset();
+    }
+
+    /// `caller_resends` says that the caller would repeat a write that it hears nothing of.
+    pub async fn execute(&mut self, request: &Request<'_>, caller_resends: bool) -> Executed {
         if !self.role.permits(request) {
-            return (Reply::Error(self.role.refusal()), Ticket::default());
+            let reply = Reply::Error(self.role.refusal());
+            return Executed { reply, ticket: Ticket::default(), deadline: None };
         }
+        self.deadline.applies = caller_resends && is_write(request);
         let reply = self.reply_to(request).await;
         self.working_memory.set(0);
-        (reply, std::mem::take(&mut self.ticket))
+        let ticket = std::mem::take(&mut self.ticket);
+        Executed {
+            reply,
+            ticket,
+            deadline: self.deadline.finish_request(ticket != Ticket::default()),
+        }
     }
 
     async fn reply_to(&mut self, request: &Request<'_>) -> Reply {
@@ -116,7 +152,7 @@ impl<'a> Executor<'a> {
     }
 
     async fn manage(&mut self, request: &Request<'_>) -> Result<Reply, Error> {
-        self.pace(stalls::COMMAND_WORK).await;
+        self.pace(waiting::COMMAND_WORK).await;
         let done = |()| Reply::Done;
         match *request {
             Request::Keys(ref request) => self.keys(request).await,
@@ -129,15 +165,15 @@ impl<'a> Executor<'a> {
                 self.create(name, options, family).await.map(done)
             }
             Request::Drop { name } => {
-                self.with_claim(&[name], |claim| Ok(claim.drop_filter(name)?)).await.map(done)
+                self.with_claim(&[name], |claim| claim.drop_filter(name)).await.map(done)
             }
             Request::DropExisting { names } => self.drop_existing(names).await.map(Reply::Number),
             Request::DropAll => self.drop_all().await.map(done),
             Request::Clear { name } => {
-                self.with_claim(&[name], |claim| Ok(claim.clear(name)?)).await.map(done)
+                self.with_claim(&[name], |claim| claim.clear(name)).await.map(done)
             }
             Request::Rename { from, to, replace } => {
-                let rename = |claim: &mut Claim| Ok(claim.rename(from, to, replace)?);
+                let rename = |claim: &mut Claim| claim.rename(from, to, replace);
                 self.with_claim(&[from, to], rename).await.map(done)
             }
             Request::Expire { name, expiry, conditions } => {
@@ -147,25 +183,25 @@ impl<'a> Executor<'a> {
                 self.expire(name, None, ExpiryConditions { set: true, ..Default::default() }).await
             }
             Request::Ready { name } => {
-                self.with_claim(&[name], |claim| Ok(claim.ready(name)?)).await.map(done)
+                self.with_claim(&[name], |claim| claim.ready(name)).await.map(done)
             }
             Request::Unready { name } => {
-                self.with_claim(&[name], |claim| Ok(claim.unready(name)?)).await.map(done)
+                self.with_claim(&[name], |claim| claim.unready(name)).await.map(done)
             }
-            Request::AcceptLoss => Ok(Reply::Done),
+            Request::AcceptLoss => self.with_claim(&[], Claim::accept_loss).await.map(done),
             Request::Rebuild { live, next, ref options } => {
                 self.rebuild(live, next, options).await.map(done)
             }
-            Request::Promote { next, .. } => {
-                self.with_claim(&[next], |claim| claim.promote(next)).await.map(done)
+            Request::Promote { next, force } => {
+                self.with_claim(&[next], |claim| claim.promote(next, force)).await.map(done)
             }
             Request::Reset { name } => self.with_claim(&[name], |c| c.reset(name)).await.map(done),
 
-            Request::FilterOp(ref request) => self.whole(request).await,
+            Request::FilterOp(ref request) => self.filter_op(request).await,
             Request::Close { name } => self.close(name).await.map(done),
             Request::Flush { name } => self.flush(name).await.map(done),
             Request::FlushLater => {
-                self.shared.upkeep.request_checkpoint();
+                self.shared.maintenance.request_checkpoint();
                 Ok(Reply::Done)
             }
 
@@ -183,20 +219,27 @@ impl<'a> Executor<'a> {
     }
 
     async fn close(&mut self, name: &[u8]) -> Result<(), Error> {
-        let (entry, _) = self.retry(|store, claim| store.find(name, claim.as_deref())).await?;
-        self.snapshotting(|store| store.page_out(&[entry])).await
+        let (entry, _) =
+            self.retry(|engine, claim| engine.namespace.find(name, claim.as_deref())).await?;
+        self.snapshot(|engine| engine.pager.page_out(&[entry])).await
     }
 
     async fn flush(&mut self, name: Option<&[u8]>) -> Result<(), Error> {
-        let Some(name) = name else { return self.snapshotting(Store::checkpoint).await };
-        let (entry, _) = self.retry(|store, claim| store.find(name, claim.as_deref())).await?;
-        self.snapshotting(|store| store.flush(&entry)).await
+        let Some(name) = name else {
+            return self.snapshot(|engine| engine.checkpoints.write()).await;
+        };
+        let (entry, _) =
+            self.retry(|engine, claim| engine.namespace.find(name, claim.as_deref())).await?;
+        self.snapshot(move |engine| engine.checkpoints.flush(&entry)).await
     }
 
-    async fn snapshotting(
+    async fn snapshot(
         &self,
-        work: impl FnOnce(&Store) -> Result<(), Error>,
+        work: impl FnOnce(&Engine) -> Result<(), EngineError> + Send + 'static,
     ) -> Result<(), Error> {
-        self.outside_transaction(&self.shared.snapshot_requests, |store| work(store)).await
+        self.require_no_transaction()?;
+        let engine = self.shared.engine.clone();
+        let work = move || work(&engine).map_err(from_engine);
+        waiting::spawn_blocking(&self.shared.snapshot_requests, work).await?
     }
 }

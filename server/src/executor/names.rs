@@ -1,45 +1,43 @@
 //! Requests that need names to themselves: creating, dropping and expiring, and transactions.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use maybed_engine::{Blocked, Claim, Namespace, Ticket};
 use maybed_protocol::{
     Error, ErrorCode, Expiry, ExpiryConditions, Family, Keys, Options, Reply, Request,
 };
 
-use super::stalls::COMMAND_WORK;
-use super::{Executor, options};
-use crate::storage::log::Ticket;
-use crate::store::{Claim, Stop};
+use super::Executor;
+use super::waiting::COMMAND_WORK;
+use crate::access::is_write;
+use crate::options;
 
-/// A longer list of filters is dropped in steps of this many.
-const DROP_STEP_NAMES: usize = 1024;
+/// Dropping more filters than this at once takes too long for a runtime thread.
+const MAX_QUICK_DROPS: usize = 64;
 /// The most filters that one transaction may name.
 const MAX_TRANSACTION_NAMES: usize = 16_384;
 
+/// Why a rebuild did not begin.
+enum RebuildError {
+    Blocked(Blocked),
+    Options(Error),
+}
+
+impl From<Blocked> for RebuildError {
+    fn from(blocked: Blocked) -> Self {
+        Self::Blocked(blocked)
+    }
+}
+
 impl Executor<'_> {
-    /// Runs `operation` under the transaction's claim, or else under one of its own.
-    pub(super) async fn with_claim<T>(
+    /// Runs `operation` under the transaction's claim, or else under one of its own on `names`.
+    pub(super) async fn with_claim<T, E: Into<Blocked>>(
         &mut self,
-        names: &[impl AsRef<[u8]>],
-        mut operation: impl FnMut(&mut Claim) -> Result<T, Stop>,
+        names: &[&[u8]],
+        operation: impl FnMut(&mut Claim) -> Result<T, E>,
     ) -> Result<T, Error> {
-        let mut ticket = Ticket::default();
-        let outcome = self
-            .retry(|store, claim| match claim {
-                Some(claim) => operation(claim),
-                None => {
-                    let mut claim = store.claim(names)?;
-                    let outcome = operation(&mut claim);
-                    ticket = claim.commit();
-                    outcome
-                }
-            })
-            .await;
-        // Of the errors, only these two tell a caller that what it wanted is already so.
-        let acknowledges =
-            |error: &Error| matches!(error.code, ErrorCode::Exists | ErrorCode::NoSuchFilter);
-        if outcome.as_ref().err().is_none_or(acknowledges) {
-            self.ticket.merge(ticket);
-        }
-        outcome
+        self.with_claim_from(|namespace| namespace.claim(names), false, operation).await
     }
 
     pub(super) async fn create(
@@ -48,7 +46,7 @@ impl Executor<'_> {
         options: &Options,
         family: Option<Family>,
     ) -> Result<(), Error> {
-        let now_ms = self.shared.store.clock.now_ms();
+        let now_ms = self.shared.engine.namespace.clock.now_ms();
         let new = options::new_filter(options, &self.shared.config, now_ms)?;
         self.with_claim(&[name], |claim| claim.create(name, new, family)).await
     }
@@ -59,14 +57,19 @@ impl Executor<'_> {
         next: &[u8],
         options: &Options,
     ) -> Result<(), Error> {
-        let (config, now_ms) = (&self.shared.config, self.shared.store.clock.now_ms());
-        self.with_claim(&[live, next], |claim| {
-            claim.rebuild(live, next, |definition, size| {
+        let (config, now_ms) = (&self.shared.config, self.shared.engine.namespace.clock.now_ms());
+        let rebuild = |claim: &mut Claim| {
+            let outcome = claim.rebuild(live, next, |definition, size| {
                 let options = options.inherit(&options::options_of(definition), size);
-                options::new_filter(&options, config, now_ms)
-            })
-        })
-        .await
+                options::new_filter(&options, config, now_ms).map_err(RebuildError::Options)
+            });
+            match outcome {
+                Ok(()) => Ok(Ok(())),
+                Err(RebuildError::Options(error)) => Ok(Err(error)),
+                Err(RebuildError::Blocked(blocked)) => Err(blocked),
+            }
+        };
+        self.with_claim(&[live, next], rebuild).await?
     }
 
     pub(super) async fn expire(
@@ -75,81 +78,99 @@ impl Executor<'_> {
         expiry: Option<Expiry>,
         conditions: ExpiryConditions,
     ) -> Result<Reply, Error> {
-        let clock = &self.shared.store.clock;
+        let clock = &self.shared.engine.namespace.clock;
         let at_ms = expiry.map(|expiry| match expiry {
             Expiry::InMs(ms) => clock.now_ms().saturating_add_signed(ms),
             Expiry::AtMs(ms) => ms.saturating_sub(clock.wall_lead_ms()).max(0).cast_unsigned(),
         });
-        let expire = |claim: &mut Claim| Ok(claim.expire(name, at_ms, conditions)?);
+        let expire = |claim: &mut Claim| claim.expire(name, at_ms, conditions);
         Ok(Reply::Number(self.with_claim(&[name], expire).await?.into()))
     }
 
     pub(super) async fn drop_existing(&mut self, names: Keys<'_>) -> Result<u64, Error> {
-        let mut dropped = 0;
-        for start in (0..names.len()).step_by(DROP_STEP_NAMES) {
-            let step: Vec<&[u8]> =
-                names.slice(start..names.len().min(start + DROP_STEP_NAMES)).iter().collect();
-            let drop_step = |claim: &mut Claim| {
-                for name in &step {
-                    match claim.drop_filter(name) {
-                        Ok(()) => dropped += 1,
-                        Err(error) if error.code == ErrorCode::NoSuchFilter => {}
-                        Err(error) => return Err(error.into()),
-                    }
-                }
-                Ok(())
-            };
-            self.with_claim(&step, drop_step).await?;
-            self.pace(step.len() * COMMAND_WORK).await;
-        }
-        Ok(dropped)
+        let take = |namespace: &Arc<Namespace>| namespace.claim_existing(names.iter());
+        let is_long = names.len() > MAX_QUICK_DROPS;
+        self.pace(names.len().min(MAX_QUICK_DROPS) * COMMAND_WORK).await;
+        self.with_claim_from(take, is_long, |claim| claim.drop_existing(names.iter())).await
     }
 
     pub(super) async fn drop_all(&mut self) -> Result<(), Error> {
-        let names = match &self.claim {
-            Some(claim) => claim.names(),
-            None => self.slowly(|| self.shared.store.all_names()).await,
-        };
-        for step in names.chunks(DROP_STEP_NAMES) {
-            self.with_claim(step, |claim| {
-                Ok(step.iter().try_for_each(|name| claim.purge(name))?)
-            })
-            .await?;
-            self.pace(step.len() * COMMAND_WORK).await;
-        }
-        Ok(())
+        let take = |namespace: &Arc<Namespace>| namespace.claim_all(&[""; 0]);
+        let is_long = self.shared.engine.namespace.filter_count() > MAX_QUICK_DROPS;
+        self.with_claim_from(take, is_long, Claim::drop_all).await
     }
 
     pub(super) async fn transaction(&mut self, requests: &[Request<'_>]) -> Result<Reply, Error> {
         if self.claim.is_some() {
             return Err(Error::new(ErrorCode::Conflict, "transactions cannot be nested"));
         }
-        let mut named = std::collections::BTreeSet::new();
+        let mut names = BTreeSet::new();
         for request in requests {
             request.for_each_name(&mut |name| {
-                if named.len() <= MAX_TRANSACTION_NAMES {
-                    named.insert(name);
+                if names.len() <= MAX_TRANSACTION_NAMES {
+                    names.insert(name);
                 }
             });
             self.pace(1).await;
         }
-        if named.len() > MAX_TRANSACTION_NAMES {
+        if names.len() > MAX_TRANSACTION_NAMES {
             let message = format!("a transaction may name up to {MAX_TRANSACTION_NAMES} filters");
             return Err(Error::new(ErrorCode::TooLarge, message));
         }
-        let everything = match requests.contains(&Request::DropAll) {
-            true => self.slowly(|| self.shared.store.all_names()).await,
-            false => Vec::new(),
-        };
-        let names: Vec<&[u8]> = named.into_iter().chain(everything.iter().map(|n| &**n)).collect();
-        self.claim = Some(Box::new(self.retry(|store, _| store.claim(&names)).await?));
+        let names = Vec::from_iter(names);
+        let (drops_all, writes) =
+            (requests.contains(&Request::DropAll), requests.iter().any(is_write));
+        let claim = self.retry(|engine, _| match (drops_all, writes) {
+            (true, _) => engine.namespace.claim_all(&names),
+            (false, true) => engine.namespace.claim(&names),
+            // Checks go on however far behind the disk is.
+            (false, false) => engine.namespace.claim_now(&names),
+        });
+        self.claim = Some(Box::new(claim.await?));
         let mut replies = Vec::with_capacity(requests.len());
         for request in requests {
             replies.push(self.reply_to(request).await);
         }
         if let Some(claim) = self.claim.take() {
-            self.ticket.merge(claim.commit());
+            self.ticket.merge(claim.release());
         }
         Ok(Reply::Many(replies))
+    }
+
+    /// Outside a transaction, `take` makes the claim. Work that `is_long` leaves the runtime.
+    async fn with_claim_from<T, E: Into<Blocked>>(
+        &mut self,
+        take: impl Fn(&Arc<Namespace>) -> Result<Claim, Blocked>,
+        is_long: bool,
+        mut operation: impl FnMut(&mut Claim) -> Result<T, E>,
+    ) -> Result<T, Error> {
+        // A transaction must not wait for the permit, whose holder may be waiting for its names.
+        let _permit = match is_long && self.claim.is_none() {
+            true => Some(self.shared.long_claims.acquire().await),
+            false => None,
+        };
+        let mut ticket = Ticket::default();
+        let mut attempt = |namespace: &Arc<Namespace>, claim: Option<&mut Claim>| {
+            if let Some(claim) = claim {
+                return operation(claim).map_err(Into::into);
+            }
+            let mut claim = take(namespace)?;
+            let outcome = operation(&mut claim).map_err(Into::into);
+            let released = claim.release();
+            match &outcome {
+                Ok(_) => ticket = released,
+                Err(Blocked::Failed(error)) if error.is_acknowledgement() => ticket = released,
+                Err(_) => {}
+            }
+            outcome
+        };
+        let outcome = self
+            .retry(|engine, claim| match is_long {
+                true => tokio::task::block_in_place(|| attempt(&engine.namespace, claim)),
+                false => attempt(&engine.namespace, claim),
+            })
+            .await;
+        self.ticket.merge(ticket);
+        outcome
     }
 }

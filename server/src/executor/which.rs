@@ -1,19 +1,19 @@
 //! `which`: the same keys, asked of every filter with a prefix.
 //!
 //! A filter answers all the keys before the next is touched, so each is paged in once and only
-//! one need fit in memory. Filters that hash alike take their turns together.
+//! one need fit in memory. Filters that hash alike are asked one after another.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use maybed_engine::{Entry, Error as EngineError, KeyRun, Name};
 use maybed_protocol::{
     Error, ErrorCode, Keys, MAX_WHICH_ANSWERS, Reply, State, WhichRow, escape_name,
 };
 
 use super::Executor;
 use super::keys::{RUN_KEYS, RUN_WORK};
-use crate::storage::record::Name;
-use crate::store::{Entry, KeyRun};
+use crate::errors::from_engine;
 
 /// Hashing this much takes about as long as checking a key.
 const BYTES_PER_WORK: usize = 16;
@@ -29,7 +29,12 @@ impl Executor<'_> {
         if self.claim.is_some() {
             return Err(Error::new(ErrorCode::Conflict, "which cannot be part of a transaction"));
         }
-        let filters = self.with_page(0, usize::MAX, true, |page, _| in_turns(page, prefix)).await;
+        // A filter that is left out reads as one that lacks the keys.
+        if self.shared.engine.namespace.has_lost_names() {
+            return Err(from_engine(EngineError::NamesMayBeLost));
+        }
+        let filters =
+            self.with_page(0, usize::MAX, true, |page, _| in_asking_order(page, prefix)).await;
         if filters.len().saturating_mul(keys.len()) > MAX_WHICH_ANSWERS {
             return Err(too_many_answers(filters.len()));
         }
@@ -37,9 +42,10 @@ impl Executor<'_> {
         let mut runs: Vec<_> = (0..keys.len()).step_by(RUN_KEYS).map(run).collect();
         let mut rows = vec![None; filters.len()];
         let mut answers = Vec::new();
-        for Turn { place, name, entry } in filters {
+        for Listed { place, name, entry } in filters {
             for (index, run) in runs.iter_mut().enumerate() {
-                let asked = self.retry(|store, _| store.ask(&entry, run, &mut answers)).await?;
+                let asked =
+                    self.retry(|engine, _| engine.keys.ask(&entry, run, &mut answers)).await?;
                 let Some(asked) = asked else { continue };
                 if !names_only || answers[0] {
                     let row = rows[place].get_or_insert_with(|| WhichRow::new(name.to_vec()));
@@ -59,23 +65,23 @@ impl Executor<'_> {
     }
 }
 
-struct Turn {
+struct Listed {
     /// In the order of names.
     place: usize,
     name: Name,
     entry: Arc<Entry>,
 }
 
-fn in_turns(mut page: Vec<(Name, Arc<Entry>)>, prefix: &[u8]) -> Vec<Turn> {
+fn in_asking_order(mut page: Vec<(Name, Arc<Entry>)>, prefix: &[u8]) -> Vec<Listed> {
     page.retain(|(name, _)| name.starts_with(prefix));
     page.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
-    let turn = |(place, (name, entry))| Turn { place, name, entry };
-    let mut turns: Vec<Turn> = page.into_iter().enumerate().map(turn).collect();
+    let listed = |(place, (name, entry))| Listed { place, name, entry };
+    let mut filters: Vec<Listed> = page.into_iter().enumerate().map(listed).collect();
     let mut first_places = HashMap::new();
-    turns.sort_by_cached_key(|turn| {
-        *first_places.entry(turn.entry.definition.settings.hasher).or_insert(turn.place)
+    filters.sort_by_cached_key(|listed| {
+        *first_places.entry(listed.entry.definition.settings.hasher).or_insert(listed.place)
     });
-    turns
+    filters
 }
 
 /// A list of names has no place to say that a filter could not answer.

@@ -5,8 +5,7 @@ use std::cmp::Ordering;
 use maybed_filter::Summary;
 use maybed_protocol::{Kind, State};
 
-use crate::storage::record::Name;
-use crate::store::Store;
+use maybed_engine::{Name, Namespace};
 
 /// The registry is locked for this many names at a time.
 const STEP_FILTERS: usize = 1024;
@@ -26,17 +25,17 @@ pub struct FilterRow {
 
 impl FilterList {
     /// Its time grows with the number of filters, so it is not for a runtime thread.
-    pub fn collect(store: &Store) -> Self {
+    pub fn collect(namespace: &Namespace) -> Self {
         let (mut rows, mut cursor) = (Vec::new(), Some(0));
         while let Some(from) = cursor {
-            let (page, next) = store.page(from, STEP_FILTERS, None);
+            let (page, next) = namespace.page(from, STEP_FILTERS, None);
             rows.extend(page.into_iter().map(|(name, entry)| {
-                let found = store.glance(&entry);
+                let found = namespace.describe_entry(&entry);
                 FilterRow {
                     name,
                     kind: found.definition.settings.kind.name(),
                     state: found.state,
-                    loaded: found.loaded,
+                    loaded: found.in_memory,
                     prob: found.definition.settings.prob,
                     summary: found.summary,
                 }

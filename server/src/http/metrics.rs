@@ -25,7 +25,7 @@ pub fn render(shared: &Shared) -> Result<String, fmt::Error> {
     traffic(shared, &mut registry);
     storage(shared, &mut registry);
     resources(shared, &mut registry);
-    filters(FilterList::collect(&shared.store), &mut registry);
+    filters(FilterList::collect(&shared.engine.namespace), &mut registry);
     let mut out = String::new();
     text::encode(&mut out, &registry).map(|()| out)
 }
@@ -47,17 +47,17 @@ fn traffic(shared: &Shared, registry: &mut Registry) {
 }
 
 fn storage(shared: &Shared, registry: &mut Registry) {
-    let (store, status) = (&shared.store, shared.store.checkpoint_status());
-    let syncs = Distribution::of([&store.log.sync_times]);
+    let (engine, status) = (&shared.engine, shared.engine.checkpoints.status());
+    let syncs = Distribution::of([&*shared.sync_times]);
     registry.register("maybed_sync_duration_seconds", "Time of each sync of the log", syncs);
     let saved_at_ms = status.succeeded_at_ms.unwrap_or(shared.started_at_ms);
-    let age_seconds = store.clock.now_ms().saturating_sub(saved_at_ms) / 1000;
+    let age_seconds = engine.namespace.clock.now_ms().saturating_sub(saved_at_ms) / 1000;
     for (name, help, value) in [
-        ("maybed_log_bytes", "Log that a restart would read", store.log_bytes()),
+        ("maybed_log_bytes", "Log that a restart would read", engine.checkpoints.log_bytes()),
         (
             "maybed_writes_refused",
             "1 while the log cannot be written",
-            store.log.failure().is_some().into(),
+            engine.namespace.journal.outage().is_some().into(),
         ),
         ("maybed_snapshot_age_seconds", "Time since the last round of snapshots", age_seconds),
         ("maybed_snapshot_failing", "1 if the last round failed", status.last_failed.into()),
@@ -66,15 +66,15 @@ fn storage(shared: &Shared, registry: &mut Registry) {
     }
     for (name, help, value) in [
         ("maybed_snapshot_failures", "Rounds of snapshots that failed", status.failures),
-        ("maybed_page_ins", "Filters read into memory", store.page_ins.load(Relaxed)),
-        ("maybed_page_outs", "Filters put out of memory", store.page_outs.load(Relaxed)),
+        ("maybed_page_ins", "Filters read into memory", engine.pager.page_ins.load(Relaxed)),
+        ("maybed_page_outs", "Filters put out of memory", engine.pager.page_outs.load(Relaxed)),
     ] {
         registry.register(name, help, counter(value));
     }
 }
 
 fn resources(shared: &Shared, registry: &mut Registry) {
-    let (budget, connections) = (&shared.store.budget, &shared.connections);
+    let (budget, connections) = (shared.engine.namespace.budget(), &shared.connections);
     for (name, help, value) in [
         ("maybed_memory_bytes", "Memory that filters take", budget.used()),
         ("maybed_max_memory_bytes", "Memory that filters may take", budget.limit()),

@@ -21,7 +21,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::status::History;
-use crate::executor::{Shared, off_runtime};
+use crate::executor::{Shared, run_blocking};
 use crate::limits::{Connections, MAX_HTTP_CONNECTIONS};
 use crate::listen::{TcpPort, Tls, accept_with_retries};
 
@@ -124,7 +124,7 @@ impl HttpServer {
     fn readiness(&self) -> Response {
         if self.stopping.is_cancelled() {
             plain(StatusCode::SERVICE_UNAVAILABLE, "stopping")
-        } else if self.shared.store.log.failure().is_some() {
+        } else if self.shared.engine.namespace.journal.outage().is_some() {
             plain(StatusCode::SERVICE_UNAVAILABLE, "writes are refused")
         } else {
             plain(StatusCode::OK, "ready")
@@ -134,16 +134,18 @@ impl HttpServer {
     async fn respond_authorized(&self, path: &str, query: &str) -> Response {
         let shared = &*self.shared;
         match path {
-            "/metrics" => match off_runtime(&self.listing_permit, || metrics::render(shared)).await
-            {
-                Ok(text) => response(StatusCode::OK, OPEN_METRICS, text),
-                Err(error) => plain(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
-            },
+            "/metrics" => {
+                match run_blocking(&self.listing_permit, || metrics::render(shared)).await {
+                    Ok(text) => response(StatusCode::OK, OPEN_METRICS, text),
+                    Err(error) => plain(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
+                }
+            }
             "/status.json" => json(&status::status(shared, &self.history)),
             "/filters.json" => match search::Query::parse(query) {
-                Ok(query) => {
-                    json(&off_runtime(&self.listing_permit, || query.run(&shared.store)).await)
-                }
+                Ok(query) => json(
+                    &run_blocking(&self.listing_permit, || query.run(&shared.engine.namespace))
+                        .await,
+                ),
                 Err(problem) => plain(StatusCode::BAD_REQUEST, problem),
             },
             _ => match PAGE.iter().find(|(known, ..)| *known == path) {

@@ -6,7 +6,7 @@ use maybed_protocol::{State, escape_name};
 use serde_json::{Value, json};
 
 use super::filter_list::{FilterList, FilterRow};
-use crate::store::Store;
+use maybed_engine::Namespace;
 
 const PAGE_ROWS: usize = 50;
 
@@ -48,8 +48,8 @@ impl Query {
     }
 
     /// It looks at every filter. A page past the end gives the last.
-    pub fn run(&self, store: &Store) -> Value {
-        let mut list = FilterList::collect(store);
+    pub fn run(&self, namespace: &Namespace) -> Value {
+        let mut list = FilterList::collect(namespace);
         let (filters, loading, damaged) =
             (list.rows.len(), list.count(State::Loading), list.count(State::Damaged));
         list.rows.retain(|row| self.matches(row));

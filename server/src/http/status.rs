@@ -52,17 +52,17 @@ impl History {
 }
 
 pub fn status(shared: &Shared, history: &History) -> Value {
-    let (store, snapshots) = (&shared.store, shared.store.checkpoint_status());
-    let age_seconds = |at_ms| store.clock.now_ms().saturating_sub(at_ms) / 1000;
+    let (engine, snapshots) = (&shared.engine, shared.engine.checkpoints.status());
+    let age_seconds = |at_ms| engine.namespace.clock.now_ms().saturating_sub(at_ms) / 1000;
     json!({
         "version": env!("CARGO_PKG_VERSION"),
         "uptime_seconds": shared.uptime_seconds(),
         "connections": shared.connections.open(),
         "max_connections": shared.connections.limit(),
-        "memory_bytes": store.budget.used(),
-        "max_memory_bytes": store.budget.limit(),
-        "log_bytes": store.log_bytes(),
-        "writes_refused": store.log.failure().is_some(),
+        "memory_bytes": engine.namespace.budget().used(),
+        "max_memory_bytes": engine.namespace.budget().limit(),
+        "log_bytes": engine.checkpoints.log_bytes(),
+        "writes_refused": engine.namespace.journal.outage().is_some(),
         "snapshot_age_seconds": snapshots.succeeded_at_ms.map(age_seconds),
         "snapshot_failing": snapshots.last_failed,
         "traffic": *history.0.lock(),

@@ -7,11 +7,11 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use maybed_engine::{Journal, Ticket};
 use maybed_protocol::{Reply, Request};
 
 use super::slow_log::CoarseInstant;
 use super::{Meters, Op};
-use crate::storage::log::{Log, Ticket};
 
 /// One request in this many is sampled, at random, so that a caller's regular pattern cannot bias it.
 const SAMPLE_ONE_IN: u8 = 64;
@@ -103,8 +103,9 @@ impl<'a> Meter<'a> {
 
     /// Stops the clock for the replies that no longer wait for the log.
     #[inline]
-    pub fn release(&mut self, log: &Log) {
-        let is_over = |held: &mut Held| log.honours(held.ticket) || log.failure().is_some();
+    pub fn release(&mut self, journal: &dyn Journal) {
+        let is_over =
+            |held: &mut Held| journal.has_reached(held.ticket) || journal.failure().is_some();
         while let Some(held) = self.held.pop_front_if(is_over) {
             self.observe(held.op, held.sample);
             self.meters.slow_log.note_log_wait(CoarseInstant::now().since(held.since));

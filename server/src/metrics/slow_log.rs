@@ -8,7 +8,7 @@ use maybed_protocol::{KeyOp, Request, escape_name};
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::clock::millis;
+use maybed_engine::millis;
 
 /// When the disk stalls, every connection is slow at once.
 const MAX_LINES_PER_SECOND: u32 = 10;

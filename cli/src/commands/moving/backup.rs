@@ -83,16 +83,11 @@ fn require_all_names(client: &Client) -> anyhow::Result<()> {
 fn write(client: &Client, mut backup: Backup, dir: &Path) -> anyhow::Result<Option<Contents>> {
     let contents = copy_all(client, &mut backup)?;
     require_all_names(client)?;
-    backup.finish()?;
-    // A backup holds a filter once. If it was copied under two names, the first name is gone.
-    if maybed_server::verify(dir)?.filter_count == contents.names.len() {
+    if backup.finish()? {
         return Ok(Some(contents));
     }
-    let mut paths: Vec<_> =
-        dir.read_dir()?.map(|entry| Ok(entry?.path())).collect::<anyhow::Result<_>>()?;
-    // The folders go first, so that what is left at any moment fails `restore`.
-    paths.sort_by_key(|path| !path.is_dir());
-    for path in paths {
+    for entry in dir.read_dir()? {
+        let path = entry?.path();
         if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
     }
     Ok(None)

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Read};
 
 use super::fingerprint::Fingerprint;
-use crate::storage::disk::{self, Disk};
+use maybed_engine::disk::{self, Disk};
 
 pub const PATH: &str = "adopted";
 const UNFINISHED: &str = "?";

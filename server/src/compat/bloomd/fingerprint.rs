@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use crc32fast::Hasher;
 
 use super::folder::{Folder, layer_index};
-use crate::storage::disk::if_present;
+use maybed_engine::disk::if_present;
 
 const READ_BYTES: usize = 128 << 10;
 

@@ -16,7 +16,7 @@ use maybed_filter::{
 };
 
 use super::ini;
-use crate::storage::disk::if_present;
+use maybed_engine::disk::if_present;
 
 const CONFIG: &str = "config.ini";
 const MAX_CONFIG_BYTES: u64 = 64 << 10;

@@ -14,30 +14,30 @@ mod settings;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use bytesize::ByteSize;
+use maybed_engine::disk::{self, Disk};
+use maybed_engine::{BulkImport, Definition, Durability, Engine, Error as EngineError};
 use maybed_filter::{Budget, FileError, Settings};
-use maybed_protocol::{ErrorCode, Options, escape_name};
+use maybed_protocol::{Options, escape_name};
 
 use self::adopted_list::{AdoptedList, Line};
 use self::fingerprint::Fingerprint;
 use self::folder::Folder;
 pub(crate) use self::settings::BloomdFile;
+use super::warn_of_raised_prob;
 use crate::config::Config;
-use crate::executor::settings_from_options;
-use crate::storage::disk::{self, Disk};
-use crate::store::{Adoption, Store};
+use crate::options::settings_from_options;
 
 const FOLDER_PREFIX: &[u8] = b"bloomd.";
 const MAX_LOGGED_NAMES: usize = 20;
 
 /// Adopts bloomd's filters in the data directory that are not in the list on `disk`, and puts those
 /// that may lack keys in the loading state. It blocks, and must come before any other use of the
-/// store.
-pub fn adopt(config: &Config, disk: &dyn Disk, store: &Arc<Store>) -> io::Result<()> {
+/// engine.
+pub fn adopt(config: &Config, disk: &dyn Disk, engine: &Engine) -> io::Result<()> {
     let folders = folders(&config.data_dir)?;
-    let mut adoption = store.begin_adoption();
+    let mut adoption = engine.transfers.begin_bulk_import();
     let old_list = AdoptedList::read(disk)?;
     let mut list = old_list.clone();
     list.remove_unfinished();
@@ -57,10 +57,10 @@ pub fn adopt(config: &Config, disk: &dyn Disk, store: &Arc<Store>) -> io::Result
             incomplete.push(name.as_slice());
         }
     }
-    mark_loading(&incomplete, store)?;
+    mark_loading(&incomplete, engine)?;
     if list != old_list {
         // An interrupted adoption may have left its filters in the log without a sync.
-        store.log.sync_through(store.log.end())?;
+        engine.log.flush(true)?;
         list.write(disk)?;
     }
     if new.is_empty() {
@@ -70,7 +70,7 @@ pub fn adopt(config: &Config, disk: &dyn Disk, store: &Arc<Store>) -> io::Result
     tracing::info!("adopting {} of bloomd's filters", new.len());
     let defaults = settings_from_options(&Options::default(), config).map_err(io::Error::other)?;
     for (name, path, fingerprint) in new {
-        adopt_one(&mut adoption, name, Folder::open(path), &store.budget, defaults)?;
+        adopt_one(&mut adoption, name, Folder::open(path), engine.namespace.budget(), defaults)?;
         list.insert(name, Line { fingerprint, is_finished: true });
     }
     adoption.commit()?;
@@ -80,22 +80,21 @@ pub fn adopt(config: &Config, disk: &dyn Disk, store: &Arc<Store>) -> io::Result
 }
 
 /// Durably puts filters in the loading state, in which every check answers Yes.
-fn mark_loading(names: &[&[u8]], store: &Arc<Store>) -> io::Result<()> {
+fn mark_loading(names: &[&[u8]], engine: &Engine) -> io::Result<()> {
     if names.is_empty() {
         return Ok(());
     }
-    // With the log synced and no other user of the store, nothing can block the claim.
-    store.log.sync_through(store.log.end())?;
-    let mut claim = store.claim(names).map_err(|_| io::Error::other("the log takes no writes"))?;
+    let claim = engine.pager.retry_blocking(None, || engine.namespace.claim_now(names));
+    let mut claim = claim.map_err(io::Error::other)?;
     for name in names {
         match claim.unready(name) {
             // It has expired.
-            Err(error) if error.code == ErrorCode::NoSuchFilter => {}
+            Err(EngineError::NoSuchFilter(_)) => {}
             outcome => outcome.map_err(io::Error::other)?,
         }
     }
-    claim.commit();
-    store.log.sync_through(store.log.end())?;
+    claim.release();
+    engine.log.flush(true)?;
     let shown: Vec<_> = names.iter().take(MAX_LOGGED_NAMES).map(|name| escape_name(name)).collect();
     tracing::warn!(
         "bloomd's folders may hold keys that these filters lack, so they are now loading and \
@@ -114,7 +113,7 @@ fn unreadable(name: &[u8], error: impl std::fmt::Display) -> io::Error {
 
 /// A filter whose settings are lost gets `defaults`.
 fn adopt_one(
-    adoption: &mut Adoption,
+    adoption: &mut BulkImport,
     name: &[u8],
     folder: Result<Folder, FileError>,
     budget: &Budget,
@@ -122,11 +121,18 @@ fn adopt_one(
 ) -> io::Result<()> {
     let settings = folder.as_ref().map_or(defaults, Folder::settings);
     if folder.as_ref().is_ok_and(|folder| folder.is_in_memory) {
-        return adoption.add_in_memory(name, settings);
+        return adoption.add_empty(name, Definition { settings, durability: Durability::Memory });
     }
     let shown = escape_name(name);
     match folder.and_then(|folder| folder.load(budget)) {
-        Ok((foreign, filter)) => adoption.add(name, &foreign, filter),
+        Ok((foreign, filter)) if filter.has_foreign_layers() => {
+            warn_of_raised_prob(name, &foreign, filter.settings().prob);
+            adoption.add(name, filter)
+        }
+        Ok((_, empty)) => {
+            let durability = Durability::ServerDefault;
+            adoption.add_empty(name, Definition { settings: *empty.settings(), durability })
+        }
         Err(FileError::Damaged(cause)) => {
             tracing::error!("bloomd's filter {shown} is adopted as damaged: {cause}");
             adoption.add_damaged(name, settings, format!("in bloomd's folder, {cause}"))

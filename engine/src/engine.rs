@@ -1,0 +1,177 @@
+//! Opening a data directory, and the parts that serve it.
+
+use std::io;
+use std::sync::Arc;
+
+use maybed_filter::Budget;
+use maybed_types::SyncMode;
+
+use crate::checkpoint::{Checkpoints, Leftovers};
+use crate::clock::{Clock, TimeSource};
+use crate::journal::{Journal, Ticket};
+use crate::keys::KeyPath;
+use crate::namespace::{ApplyError, Batch, Namespace, Role, SyncPolicy};
+use crate::paging::{Pager, Reader, Snapshots};
+use crate::record::Record;
+use crate::recovery::{self, Directory, Recovered};
+use crate::storage::catalogue::{self, Globals};
+use crate::storage::disk::{self, Disk};
+use crate::storage::log::reserve::Reserve;
+use crate::storage::log::{Log, SyncObserver, segment};
+use crate::storage::{StorageError, snapshot_file};
+use crate::transfer::{Algebra, Copies, Transfers};
+
+/// One shard's filters, in memory and on disk.
+pub struct Engine {
+    /// Which filters exist. It never blocks.
+    pub namespace: Arc<Namespace>,
+    /// Checks and adds. It never blocks.
+    pub keys: KeyPath,
+    /// Paging, and the other work that unblocks those two. It blocks, like all that follow.
+    pub pager: Arc<Pager>,
+    /// Snapshots and the catalogue.
+    pub checkpoints: Checkpoints,
+    /// Exports and imports.
+    pub transfers: Transfers,
+    /// Merging, shrinking and comparing.
+    pub algebra: Algebra,
+    /// The log in the data directory. It needs a thread: see [`Log::run`].
+    pub log: Arc<Log>,
+}
+
+/// How an engine runs.
+pub struct EngineOptions {
+    /// The memory that its filters may use.
+    pub budget: Budget,
+    /// When the writes of a filter with no `sync` of its own are acknowledged.
+    pub default_sync: SyncMode,
+    /// What its clock reads.
+    pub time: TimeSource,
+    /// Where its records come from.
+    pub role: Role,
+    /// Makes the journal of a node that shares its records with others, on top of its local log.
+    /// Without it, the local log is the journal.
+    pub replicated_journal: Option<Box<JournalFactory>>,
+    /// Is told how long each sync of the log took.
+    pub on_sync: Option<SyncObserver>,
+}
+
+/// See [`EngineOptions::replicated_journal`].
+pub type JournalFactory = dyn FnOnce(Arc<Log>) -> Arc<dyn Journal>;
+
+impl EngineOptions {
+    /// Those of a single node.
+    pub fn new(budget: Budget, default_sync: SyncMode) -> Self {
+        let (time, role) = (TimeSource::System, Role::Leader);
+        Self { budget, default_sync, time, role, replicated_journal: None, on_sync: None }
+    }
+}
+
+impl Engine {
+    /// Reads the catalogue and the log, which blocks. No filter's file is read until it is needed.
+    pub fn open(disk: Arc<dyn Disk>, options: EngineOptions) -> Result<Self, StorageError> {
+        let EngineOptions { budget, default_sync, time, role, replicated_journal, on_sync } =
+            options;
+        recovery::require_no_marker(&*disk)?;
+        let directory = match Directory::read(&*disk)? {
+            Some(directory) => directory,
+            None => initialise(&disk)?,
+        };
+        let has_format1_rows = directory.catalogue.has_format1_rows;
+        let sync_policy =
+            SyncPolicy { default: default_sync, is_replicated: replicated_journal.is_some() };
+        let Recovered { registry, log_start, log: scan, orphans, faults } =
+            directory.recover(&*disk, budget, sync_policy)?;
+        if let Some(fault) = faults.as_slice().first() {
+            return Err(StorageError::Damaged(fault.clone()));
+        }
+        scan.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
+        tidy(&*disk)?;
+        let has_old_segments = segment::starts(&*disk)?.first() != Some(&log_start);
+        let needs_checkpoint = has_old_segments || has_format1_rows || !orphans.is_empty();
+
+        let log =
+            Arc::new(Log::new(disk.clone(), scan.tail, Reserve::open(disk.clone())?, on_sync));
+        // If this fails, the log says so and tries again. Checks are served meanwhile.
+        let _ = log.flush(true);
+        let journal = replicated_journal.map_or(log.clone() as _, |make| make(log.clone()));
+        let (_, globals) = registry.entries_and_globals();
+        let clock = Clock::start(time, globals.wall_lead_ms, globals.time_ms);
+        let namespace = Arc::new(Namespace::new(registry, journal, clock, role));
+        if role == Role::Leader {
+            end_previous_run(&namespace, &globals);
+        }
+        let reader = Reader::new(namespace.clone(), disk.clone());
+        let snapshots = Snapshots::new(namespace.clone(), disk, log.clone());
+        let pager = Arc::new(Pager::new(namespace.clone(), reader, snapshots));
+        let copies = Arc::new(Copies::new(pager.clone()));
+        Ok(Self {
+            keys: KeyPath::new(namespace.clone()),
+            checkpoints: Checkpoints::new(
+                pager.clone(),
+                log_start,
+                Leftovers { orphans, needs_checkpoint },
+            ),
+            transfers: Transfers::new(copies.clone()),
+            algebra: Algebra::new(copies),
+            namespace,
+            pager,
+            log,
+        })
+    }
+
+    /// On a follower, logs and applies the leader's next committed frame. It blocks only for the
+    /// last step of a page-in. Returns what to wait for before the frame counts as stored here.
+    pub fn follow(&self, records: &[u8]) -> Result<Ticket, ApplyError> {
+        let Namespace { registry, journal, progress, applying, role, .. } = &*self.namespace;
+        debug_assert_eq!(*role, Role::Follower, "a leader makes its own records");
+        // A frame that recovery would take for damage must not get into the log.
+        let mut rest = records;
+        while Record::decode(&mut rest).ok_or(ApplyError::Undecodable).map(|_| !rest.is_empty())? {}
+
+        let _applying = applying.lock();
+        let frame = journal.append(records);
+        let outcome = Batch::default().apply_frame(registry, records, frame.clone());
+        progress.fire();
+        outcome.map(|()| Ticket::committed(frame.end))
+    }
+}
+
+/// The catalogue comes last: from then on, a missing log is damage.
+fn initialise(disk: &Arc<dyn Disk>) -> Result<Directory, StorageError> {
+    disk.create_folder(segment::FOLDER)?;
+    disk.create_folder(snapshot_file::FOLDER)?;
+    disk.sync_folder(disk::ROOT)?;
+    Log::create(disk, 0)?;
+    catalogue::write(&**disk, 0, [], &Globals::default())?;
+    Ok(Directory::read(&**disk)?.ok_or_else(|| io::Error::other("the catalogue vanished"))?)
+}
+
+/// Finishes or removes what the last process left half done.
+fn tidy(disk: &dyn Disk) -> io::Result<()> {
+    // Copying a directory with some tools loses an empty folder.
+    disk.create_folder(snapshot_file::FOLDER)?;
+    // The process may have died between renaming the catalogue and syncing that.
+    disk.sync_folder(disk::ROOT)?;
+    for folder in [segment::FOLDER, snapshot_file::FOLDER] {
+        for name in disk.list(folder)?.iter().filter(|name| name.ends_with(disk::TEMPORARY_SUFFIX))
+        {
+            disk::discard(disk, &format!("{folder}/{name}"));
+        }
+    }
+    Ok(())
+}
+
+/// Logs the end of what lasts only as long as a process: cleared filters come back, as in bloomd,
+/// and filters that were on their way in are given up.
+fn end_previous_run(namespace: &Arc<Namespace>, globals: &Globals) {
+    for &id in globals.incoming.keys() {
+        namespace.log(Record::Drop { id }, &[]);
+    }
+    let entries = namespace.registry.entries();
+    let attributes = entries.iter().map(|entry| entry.state.read().logged.attributes.clone());
+    let cleared: Vec<_> = attributes.filter(|a| a.cleared).map(|a| a.name).collect();
+    if let Ok(mut claim) = namespace.claim_now(&cleared) {
+        claim.restore_cleared();
+    }
+}

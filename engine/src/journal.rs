@@ -1,0 +1,108 @@
+//! The journal: where the engine's records go, and how it learns that they are committed.
+//!
+//! On one node the journal is the local log, and committed means synced. A *position* counts the
+//! bytes of all frames ever appended.
+
+use std::io;
+use std::ops::Range;
+
+use crate::signal::Signal;
+
+/// An ordered log of frames. Only [`Journal::commit_blocking`] may block.
+pub trait Journal: Send + Sync {
+    /// Queues encoded records as one frame, and returns where the frame lies.
+    fn append(&self, records: &[u8]) -> Range<u64>;
+
+    /// The position after the last frame.
+    fn end(&self) -> u64;
+
+    /// How far it is written and committed.
+    fn reached(&self) -> Ticket;
+
+    /// Asks it to reach a ticket. Callers ask once for all that they have appended, so that a
+    /// pipeline pays for few syncs.
+    fn request(&self, ticket: Ticket);
+
+    /// Fires after [`Journal::reached`] or [`Journal::outage`] has changed.
+    fn progress(&self) -> &Signal;
+
+    /// Blocks until everything before `position` is committed and on this node's disk.
+    fn commit_blocking(&self, position: u64) -> io::Result<()>;
+
+    /// What new writes should wait for, if it has fallen behind.
+    fn backlog(&self) -> Option<Ticket>;
+
+    /// Whether it has made no progress for so long that a write with a deadline would miss it.
+    fn is_stalled(&self) -> bool;
+
+    /// Why writes must be refused, if they must.
+    fn outage(&self) -> Option<Outage>;
+
+    /// Whether other nodes apply its records. They have none of this node's files, so whole
+    /// filters must then travel in records too.
+    fn is_replicated(&self) -> bool;
+}
+
+impl dyn Journal + '_ {
+    /// Whether a reply with this ticket may be sent.
+    pub fn has_reached(&self, ticket: Ticket) -> bool {
+        self.reached().covers(ticket)
+    }
+
+    /// The cause, if frames that were appended may never be committed.
+    pub fn failure(&self) -> Option<String> {
+        match self.outage()? {
+            Outage::Failed(cause) => Some(cause),
+            Outage::DiskFull => None,
+        }
+    }
+
+    /// Waits until it has reached a ticket or has failed.
+    pub async fn wait(&self, ticket: Ticket) {
+        loop {
+            let count = self.progress().count();
+            if self.has_reached(ticket) || self.failure().is_some() {
+                return;
+            }
+            self.progress().fired_since(count).await;
+        }
+    }
+}
+
+/// How far the journal must have come before a reply may be sent.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Ticket {
+    /// Everything before this position survives a kill.
+    pub written: u64,
+    /// Everything before this position survives a power cut too.
+    pub committed: u64,
+}
+
+impl Ticket {
+    /// The ticket for everything before `position` to be committed.
+    pub fn committed(position: u64) -> Self {
+        Self { written: position, committed: position }
+    }
+
+    /// Makes it ask for all that `other` asks for too.
+    pub fn merge(&mut self, other: Self) {
+        self.written = self.written.max(other.written);
+        self.committed = self.committed.max(other.committed);
+    }
+
+    /// Whether it asks for all that `other` asks for.
+    pub fn covers(self, other: Self) -> bool {
+        other.written <= self.written && other.committed <= self.committed
+    }
+}
+
+/// Why a journal takes no writes.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Outage {
+    /// It is running on its reserve, which only writes that free space may use.
+    #[error("no space is left; drop a filter or make room")]
+    DiskFull,
+    /// It cannot write at all.
+    #[error("{0}")]
+    Failed(String),
+}

@@ -1,0 +1,384 @@
+//! Adding and removing keys on the leader.
+//!
+//! A change is applied first, and its record is made from what it did. Both happen under the
+//! filter's lock, so the journal has the records in the order applied. During a rebuild the live
+//! filter is locked first and then the new one, and one frame holds the records of both.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use maybed_filter::{Change, Effects, Refusal};
+use maybed_types::{Family, Keys, SyncMode};
+use parking_lot::RwLockWriteGuard;
+
+use super::Target;
+use crate::error::Error;
+use crate::journal::Ticket;
+use crate::namespace::{Blocked, Body, Claim, Entry, Gate, Namespace, Pin, State, Work};
+use crate::record::{Action, Coverage, KeysRecord, Name, Rebuild, Record, Status};
+
+/// During a snapshot, writes wait once the lines that they made it copy pass this share of the
+/// filter's size...
+const COPY_SHARE: u64 = 10;
+/// ...or this, for a small filter.
+const MIN_COPY_BYTES: u64 = 8 << 20;
+/// After a run this long, the lock is handed to whoever waits. Otherwise a bulk load takes it
+/// again before a sleeping check has woken.
+const LONG_RUN_KEYS: usize = 128;
+/// A request that has begun logs this much before it waits for the journal again, so that most
+/// requests are either refused whole or applied whole.
+const CREDIT_BYTES: usize = 256 << 10;
+/// A growing filter may come to need this many times its present memory.
+const GROWTH_FACTOR: u64 = 3;
+
+/// One request's change.
+pub struct KeyChange<'a, 'n> {
+    pub namespace: &'a Namespace,
+    pub target: &'a mut Target<'n>,
+    pub claim: Option<&'a mut Claim>,
+    pub change: Change,
+    pub keys: Keys<'a>,
+}
+
+/// A filter that a run changes, under its write lock.
+struct Locked<'a> {
+    entry: &'a Arc<Entry>,
+    state: RwLockWriteGuard<'a, State>,
+    /// The frame holds a key record of it.
+    has_record: bool,
+}
+
+#[derive(Default)]
+struct Scratch {
+    answers: Vec<bool>,
+    /// The answers of the other filter of a rebuild.
+    partner_answers: Vec<bool>,
+    frame: Frame,
+}
+
+#[derive(Default)]
+struct Frame {
+    records: Vec<u8>,
+    effects: Effects,
+}
+
+thread_local! {
+    /// Bounded by the length of a run.
+    static SCRATCH: RefCell<Scratch> = RefCell::default();
+}
+
+impl KeyChange<'_, '_> {
+    /// Changes the keys in `run`, and reports the answers of those that were done.
+    pub fn run(
+        mut self,
+        run: Range<usize>,
+        report: &mut dyn FnMut(&[bool]),
+    ) -> Result<(), Blocked> {
+        let gate = Gate::new(self.namespace, self.claim.as_deref());
+        let entry = gate.find(&mut self.target.lookup)?;
+        let outcome = SCRATCH.with_borrow_mut(|scratch| {
+            scratch.answers.clear();
+            scratch.frame.records.clear();
+            let mut locked =
+                Locked { state: entry.state.write(), entry: &entry, has_record: false };
+            let outcome = self.run_locked(&mut locked, run.clone(), scratch);
+            self.acknowledge(&locked, &scratch.answers);
+            if run.len() >= LONG_RUN_KEYS {
+                RwLockWriteGuard::unlock_fair(locked.state);
+            } else {
+                drop(locked);
+            }
+            report(&scratch.answers);
+            outcome
+        });
+        self.target.lookup.bind_after(entry, &outcome);
+        outcome
+    }
+
+    fn run_locked(
+        &mut self,
+        locked: &mut Locked,
+        run: Range<usize>,
+        scratch: &mut Scratch,
+    ) -> Result<(), Blocked> {
+        self.admit(locked)?;
+        let attributes = &locked.state.logged.attributes;
+        match (self.change, &attributes.rebuild) {
+            // The key may not be in yet, and removing it could then take out another's.
+            (Change::Remove, _) if attributes.status != Status::Ready => {
+                scratch.answers.resize(run.len(), false);
+                Ok(())
+            }
+            (Change::Remove, _) | (_, None | Some(Rebuild::Of(_, None))) => {
+                let Scratch { answers, frame, .. } = scratch;
+                let outcome = self.apply(locked, self.change, run, answers, frame);
+                self.append(frame, [locked.changed()]);
+                outcome
+            }
+            (_, Some(Rebuild::Into(next))) => {
+                let next = self.partner(next).ok_or(Blocked::Busy)?;
+                self.add_to_live(locked, &next, run, scratch)
+            }
+            (_, Some(Rebuild::Of(live, Some(_)))) => {
+                let live = self.partner(live).ok_or(Blocked::Busy)?;
+                self.add_to_next(locked, &live, run, scratch)
+            }
+        }
+    }
+
+    /// Adds to a live filter and to its rebuild. The rebuild goes first, so that the live filter
+    /// never acknowledges a key that the rebuild lacks.
+    fn add_to_live(
+        &mut self,
+        live: &mut Locked,
+        next: &Arc<Entry>,
+        run: Range<usize>,
+        Scratch { answers, partner_answers, frame }: &mut Scratch,
+    ) -> Result<(), Blocked> {
+        let next = &mut Locked { entry: next, state: next.state.write(), has_record: false };
+        let own_claim = self.claim.as_deref().map(Claim::id);
+        if next.state.local.claim.is_some_and(|hold| Some(hold.claim) != own_claim) {
+            return Err(Blocked::Busy);
+        }
+        self.require_writable(next)?;
+        // The rebuild has some of the run already if the live filter was blocked in the middle.
+        let start = match self.target.forwarded {
+            Some((id, end)) if id == next.entry.id => end.clamp(run.start, run.end),
+            _ => run.start,
+        };
+        partner_answers.clear();
+        let forwarding = self.apply(next, Change::Add, start..run.end, partner_answers, frame);
+        let end = start + partner_answers.len();
+        self.target.forwarded = Some((next.entry.id, end));
+        let outcome = self.apply(live, self.change, run.start..end, answers, frame);
+
+        let was_live = answers.iter().skip(start - run.start).map(|is_new| !is_new);
+        let (forwarded, matched) = count_matches(partner_answers, was_live, false);
+        next.add_coverage(Coverage { loaded: 0, forwarded, matched }, frame);
+        self.append(frame, [live.changed(), next.changed()]);
+        // The rebuild may replace the live filter, so its records must be as durable.
+        if live.entry.sync.is_some() && !answers.is_empty() {
+            self.target.ticket.merge(ticket(live.entry.sync, next.state.logged.position));
+        }
+        outcome.and(forwarding)
+    }
+
+    /// Adds to the new filter of a rebuild, and counts the keys that the live filter has too.
+    fn add_to_next(
+        &mut self,
+        next: &mut Locked,
+        live: &Arc<Entry>,
+        run: Range<usize>,
+        Scratch { answers, partner_answers, frame }: &mut Scratch,
+    ) -> Result<(), Blocked> {
+        let (keys, next_bytes) = (self.keys.slice(run.clone()), next.state.local.resident_bytes());
+        let namespace = self.namespace;
+        // The live filter's lock comes first in the lock order.
+        RwLockWriteGuard::unlocked(&mut next.state, || {
+            ask_live(namespace, live, keys, next_bytes, partner_answers)
+        })?;
+        self.admit(next)?;
+        // It may have been promoted meanwhile, and even be the live filter of another rebuild.
+        if !matches!(next.state.logged.attributes.rebuild, Some(Rebuild::Of(..))) {
+            return Err(Blocked::Busy);
+        }
+        let outcome = self.apply(next, self.change, run, answers, frame);
+        let counts_repeats = self.change == Change::Add
+            && [live.family(), next.entry.family()] == [Family::Cuckoo; 2];
+        let (loaded, matched) =
+            count_matches(answers, partner_answers.iter().copied(), counts_repeats);
+        next.add_coverage(Coverage { loaded, forwarded: 0, matched }, frame);
+        self.append(frame, [next.changed()]);
+        outcome
+    }
+
+    fn partner(&self, name: &Name) -> Option<Arc<Entry>> {
+        match &self.claim {
+            Some(claim) => claim.get(name),
+            None => self.namespace.registry.get(name),
+        }
+    }
+
+    fn admit(&mut self, locked: &Locked) -> Result<(), Blocked> {
+        let gate = Gate::new(self.namespace, self.claim.as_deref());
+        gate.admit_write(&self.target.lookup, locked.entry, &locked.state)?;
+        if self.change == Change::Remove && locked.entry.family() != Family::Cuckoo {
+            return Err(Error::NoRemoval((&locked.state.logged.attributes.name).into()).into());
+        }
+        self.require_writable(locked)
+    }
+
+    /// Refuses or delays a run before any of it is applied.
+    fn require_writable(&mut self, Locked { entry, state, .. }: &Locked) -> Result<(), Blocked> {
+        let filter = state.local.filter().ok_or_else(|| Blocked::not_in_memory(entry, state))?;
+        if state.logged.attributes.status == Status::Restoring {
+            return Err(Error::Restoring((&state.logged.attributes.name).into()).into());
+        }
+        if entry.is_durable() {
+            self.namespace.require_writable()?;
+        }
+        // A transaction is bounded, and others wait for it, so it waits for nothing.
+        if self.claim.is_some() {
+            return Ok(());
+        }
+        if entry.is_durable() && self.target.credit_bytes == 0 {
+            self.namespace.require_no_backlog()?;
+            self.target.credit_bytes = CREDIT_BYTES;
+        }
+        let copied_bytes = filter.frozen_copy_bytes();
+        let copies_too_much =
+            copied_bytes > MIN_COPY_BYTES && copied_bytes > filter.summary(0).bytes / COPY_SHARE;
+        if state.local.evicting || copies_too_much { Err(Blocked::Busy) } else { Ok(()) }
+    }
+
+    /// Changes one filter, and adds its record to the frame.
+    fn apply(
+        &self,
+        Locked { entry, state, has_record }: &mut Locked,
+        change: Change,
+        run: Range<usize>,
+        answers: &mut Vec<bool>,
+        Frame { records, effects }: &mut Frame,
+    ) -> Result<(), Blocked> {
+        let Some(filter) = state.local.filter_mut() else { return Err(Blocked::Busy) };
+        let now_ms = self.namespace.time_for(entry);
+        effects.clear();
+        let outcome = filter.change(change, self.keys.slice(run).iter(), now_ms, answers, effects);
+        if entry.is_durable() && !effects.is_empty() {
+            KeysRecord::encode(entry.id, Action::Change(change), now_ms, filter, effects, records);
+            *has_record = true;
+        }
+        self.namespace.touch(entry);
+        if change != Change::Remove {
+            entry.usage.adds.count(answers);
+            entry.usage.added_at.set(self.namespace.coarse_now_ms());
+        }
+        let name = || (&state.logged.attributes.name).into();
+        outcome.map_err(|refusal| match refusal {
+            Refusal::Full => Error::Full(name()).into(),
+            Refusal::NoRemoval => Error::NoRemoval(name()).into(),
+            Refusal::Prefault => Blocked::Needs(Work::Prefault(entry.clone())),
+            Refusal::NoMemory(short) => Blocked::Needs(Work::MakeRoom {
+                bytes: short.needed_bytes,
+                growing: Some(Pin::new(entry)),
+            }),
+        })
+    }
+
+    /// Gives the frame to the journal, or to the transaction whose frame it is part of.
+    fn append<const N: usize>(
+        &mut self,
+        Frame { records, .. }: &Frame,
+        changed: [Option<(&Entry, &mut State)>; N],
+    ) {
+        if records.is_empty() {
+            return;
+        }
+        let changed = changed.into_iter().flatten();
+        if let Some(claim) = &mut self.claim {
+            return claim.log_keys(records, changed.map(|(entry, _)| (entry.id, entry.sync)));
+        }
+        let frame = self.namespace.journal.append(records);
+        changed.for_each(|(_, state)| note_frame(self.namespace, state, &frame));
+        self.target.credit_bytes = self.target.credit_bytes.saturating_sub(records.len());
+    }
+
+    /// "Already present" is an acknowledgement too, so every answer waits for the filter's last
+    /// record, whoever wrote that.
+    fn acknowledge(&mut self, locked: &Locked, answers: &[bool]) {
+        if !answers.is_empty() {
+            self.target.ticket.merge(ticket(locked.entry.sync, locked.state.logged.position));
+        }
+    }
+}
+
+impl Locked<'_> {
+    /// The filter, if the frame holds a key record of it.
+    fn changed(&mut self) -> Option<(&Entry, &mut State)> {
+        self.has_record.then(|| (&**self.entry, &mut *self.state))
+    }
+
+    /// Adds to the coverage of the rebuild of which this is the new filter.
+    fn add_coverage(&mut self, more: Coverage, frame: &mut Frame) {
+        let Some(coverage) = self.state.logged.attributes.coverage_mut() else { return };
+        if more != Coverage::default() {
+            coverage.loaded = coverage.loaded.saturating_add(more.loaded);
+            coverage.forwarded = coverage.forwarded.saturating_add(more.forwarded);
+            coverage.matched = coverage.matched.saturating_add(more.matched);
+            if self.has_record {
+                let record = Record::SetCoverage { id: self.entry.id, coverage: *coverage };
+                record.encode(&mut frame.records);
+            }
+        }
+    }
+}
+
+/// Frees the generations of a window filter that have aged out. That changes its file, so it is
+/// logged like any other change.
+pub fn release_expired(namespace: &Namespace, entry: &Entry) {
+    let mut state = entry.state.write();
+    let now_ms = namespace.now_ms();
+    let may_change = state.local.claim.is_none()
+        && !state.logged.dropped
+        && (!entry.is_durable() || namespace.require_writable().is_ok());
+    let Some(filter) = state.local.filter_mut() else { return };
+    if may_change && filter.has_expired_generations(now_ms) {
+        filter.release_expired(now_ms);
+        if entry.is_durable() {
+            let (action, mut record) = (Action::ReleaseExpired, Vec::new());
+            KeysRecord::encode(entry.id, action, now_ms, filter, &Effects::default(), &mut record);
+            note_frame(namespace, &mut state, &namespace.journal.append(&record));
+        }
+    }
+}
+
+/// Notes that a frame with a key record of the filter is in the journal.
+fn note_frame(namespace: &Namespace, state: &mut State, frame: &Range<u64>) {
+    state.logged.position = frame.end;
+    state.local.add_unsaved(frame.clone(), namespace.registry.checkpoint_position.load(Relaxed));
+}
+
+fn ticket(sync: Option<SyncMode>, position: u64) -> Ticket {
+    Ticket { written: position, committed: if sync == Some(SyncMode::Disk) { position } else { 0 } }
+}
+
+/// Replaces `answers` with whether the live filter of a rebuild has each key. Nobody is told these
+/// answers, so they need not pass the gate.
+fn ask_live(
+    namespace: &Namespace,
+    live: &Arc<Entry>,
+    keys: Keys,
+    next_bytes: u64,
+    answers: &mut Vec<bool>,
+) -> Result<(), Blocked> {
+    let state = live.state.read();
+    let both_fit = |live_bytes: u64| {
+        live_bytes.saturating_add(GROWTH_FACTOR * next_bytes) <= namespace.budget().limit()
+    };
+    answers.clear();
+    match &state.local.body {
+        Body::InMemory(memory) => {
+            memory.filter.check(keys.iter(), namespace.time_for(live), answers)
+        }
+        Body::Damaged(_) => answers.resize(keys.len(), false),
+        Body::PagedOut(_) if state.logged.dropped => return Err(Blocked::Busy),
+        Body::PagedOut(paged_out) if both_fit(paged_out.summary.bytes) => {
+            return Err(Blocked::not_in_memory(live, &state));
+        }
+        // The load must go on, so only the number of its keys can be judged.
+        Body::PagedOut(_) => answers.resize(keys.len(), true),
+    }
+    Ok(())
+}
+
+/// How many keys the new filter took, and how many of those the live filter had.
+fn count_matches(
+    is_new: &[bool],
+    was_live: impl Iterator<Item = bool>,
+    counts_repeats: bool,
+) -> (u64, u64) {
+    let taken = is_new.iter().zip(was_live).filter(|(is_new, _)| **is_new || counts_repeats);
+    taken.fold((0, 0), |(taken, matched), (_, was_live)| (taken + 1, matched + u64::from(was_live)))
+}

@@ -1,0 +1,161 @@
+//! Checking and changing keys: the hot path. Nothing here waits.
+//!
+//! Each call takes a filter's lock once, for one bounded run of a request's keys.
+
+mod change;
+mod multi_filter;
+mod which;
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use maybed_filter::{Change, LayerSummary};
+use maybed_types::{Family, Keys};
+
+use self::change::KeyChange;
+pub(crate) use self::change::release_expired;
+pub use self::multi_filter::GROUP_CHECKS;
+pub use self::which::{Asked, KeyRun};
+use crate::journal::Ticket;
+use crate::namespace::{Blocked, Claim, Entry, Gate, Lookup, Namespace, Verdict};
+use crate::record::FilterId;
+
+/// Checks and changes the keys of a namespace's filters.
+pub struct KeyPath {
+    namespace: Arc<Namespace>,
+}
+
+/// The filter that a request is aimed at, and what its runs have done so far.
+pub struct Target<'a> {
+    lookup: Lookup<'a>,
+    /// The filter being rebuilt from it, and the index up to which that has been given the keys.
+    forwarded: Option<(FilterId, usize)>,
+    /// What it may still log before it looks at the journal's backlog again.
+    credit_bytes: usize,
+    /// What the reply must wait for.
+    pub ticket: Ticket,
+}
+
+thread_local! {
+    /// Bounded by the length of a run.
+    static ANSWERS: RefCell<Vec<bool>> = RefCell::default();
+}
+
+impl<'a> Target<'a> {
+    /// A filter of another family than the one given is refused.
+    pub fn new(name: &'a [u8], family: Option<Family>) -> Self {
+        let lookup = Lookup::new(name, family);
+        Self { lookup, forwarded: None, credit_bytes: 0, ticket: Ticket::default() }
+    }
+}
+
+impl KeyPath {
+    pub(crate) fn new(namespace: Arc<Namespace>) -> Self {
+        Self { namespace }
+    }
+
+    /// Appends an answer for each key, or none at all.
+    pub fn check<A: From<bool>>(
+        &self,
+        target: &mut Target,
+        claim: Option<&Claim>,
+        keys: Keys,
+        out: &mut Vec<A>,
+    ) -> Result<(), Blocked> {
+        self.check_run(target, claim, keys, &mut |answers| {
+            out.extend(answers.iter().copied().map(A::from));
+        })
+    }
+
+    /// Changes the keys in `run`, and appends an answer for each one that was done.
+    pub fn change<A: From<bool>>(
+        &self,
+        target: &mut Target,
+        claim: Option<&mut Claim>,
+        change: Change,
+        (keys, run): (Keys, Range<usize>),
+        out: &mut Vec<A>,
+    ) -> Result<(), Blocked> {
+        KeyChange { namespace: &self.namespace, target, claim, change, keys }
+            .run(run, &mut |answers| out.extend(answers.iter().copied().map(A::from)))
+    }
+
+    /// At most how many copies of the key are held.
+    pub fn count(
+        &self,
+        target: &mut Target,
+        claim: Option<&Claim>,
+        key: &[u8],
+    ) -> Result<u64, Blocked> {
+        Gate::new(&self.namespace, claim).check(&mut target.lookup, |entry, state, verdict| {
+            // A loading filter holds at least the copies that it has been given so far.
+            let filter =
+                state.local.filter().ok_or_else(|| Blocked::not_in_memory(entry, state))?;
+            self.namespace.touch(entry);
+            let count = filter.count(key, self.namespace.time_for(entry));
+            Ok(count.max(matches!(verdict, Verdict::Loading).into()))
+        })
+    }
+
+    /// Answers the leading checks of up to [`GROUP_CHECKS`] names, each followed by its key. It
+    /// stops at the first that needs more than a look at a ready filter in memory.
+    pub fn check_multi_filter<A: From<bool>>(&self, pairs: Keys, out: &mut Vec<A>) {
+        let (answers, count) = multi_filter::check(&self.namespace, pairs);
+        out.extend(answers[..count].iter().copied().map(A::from));
+    }
+
+    /// Replaces `answers` with those of a filter that was listed earlier, or of whatever has
+    /// replaced it. `None` if it is gone. These do not count as its checks.
+    pub fn ask(
+        &self,
+        listed: &Arc<Entry>,
+        run: &mut KeyRun,
+        answers: &mut Vec<bool>,
+    ) -> Result<Option<Asked>, Blocked> {
+        which::ask(&self.namespace, listed, run, answers)
+    }
+
+    /// The size and the layers of a filter of the Bloom family.
+    pub fn layers(
+        &self,
+        name: &[u8],
+        claim: Option<&Claim>,
+    ) -> Result<(u64, Vec<LayerSummary>), Blocked> {
+        let lookup = &mut Lookup::new(name, Some(Family::Bloom));
+        Gate::new(&self.namespace, claim).inspect(lookup, |entry, state| {
+            let filter =
+                state.local.filter().ok_or_else(|| Blocked::not_in_memory(entry, state))?;
+            Ok((filter.summary(self.namespace.time_for(entry)).size, filter.layers()))
+        })
+    }
+
+    /// Not generic, so that the filters' vector code is compiled only in this crate.
+    fn check_run(
+        &self,
+        target: &mut Target,
+        claim: Option<&Claim>,
+        keys: Keys,
+        report: &mut dyn FnMut(&[bool]),
+    ) -> Result<(), Blocked> {
+        Gate::new(&self.namespace, claim).check(&mut target.lookup, |entry, _, verdict| {
+            ANSWERS.with_borrow_mut(|answers| {
+                answers.clear();
+                match verdict {
+                    Verdict::Ready(filter) => {
+                        filter.check(keys.iter(), self.namespace.time_for(entry), answers);
+                    }
+                    Verdict::Loading => {
+                        answers.resize(keys.len(), true);
+                        entry.usage.loading_checks.fetch_add(keys.len() as u64, Relaxed);
+                    }
+                }
+                self.namespace.touch(entry);
+                entry.usage.checks.count(answers);
+                report(answers);
+            });
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,56 @@
+//! One shard's named filters, in memory and on disk. It knows no protocol, socket or metric.
+//!
+//! ```text
+//! keys ───────→ namespace ──→ journal ──→ storage (log)
+//!                  ↑                          ↑
+//! transfer ──→ paging ←── checkpoint ─────────┘ (snapshots, catalogue)
+//! ```
+//!
+//! [`Namespace`] and [`KeyPath`] never wait: they return a [`Blocked`] that says what is needed.
+//! [`Pager`], [`Checkpoints`], [`Transfers`] and [`Algebra`] block, and are for threads that may.
+//! `docs/architecture.md` follows a check and an add through them.
+//!
+//! Lock order: a checkpoint, a transfer or the algebra; the filters' files; a follower's frame; the
+//! registry's table; a live filter; the filter that is being rebuilt from it; the log.
+
+mod checkpoint;
+mod clock;
+mod engine;
+mod error;
+mod journal;
+mod keys;
+mod maintenance;
+mod namespace;
+mod paging;
+mod record;
+mod recovery;
+mod signal;
+#[cfg(test)]
+mod simulation;
+mod storage;
+mod transfer;
+
+pub use checkpoint::{CheckpointStatus, Checkpoints};
+pub use clock::{Clock, MAX_TIME_MS, TimeSource, millis};
+pub use engine::{Engine, EngineOptions, JournalFactory};
+pub use error::{Error, ShownName};
+pub use journal::{Journal, Outage, Ticket};
+pub use keys::{Asked, GROUP_CHECKS, KeyPath, KeyRun, Target};
+pub use maintenance::Maintenance;
+pub use namespace::{
+    ApplyError, Blocked, Claim, Description, Entry, Namespace, NewFilter, Page, Pin, Role, Work,
+};
+pub use paging::{LongReservation, Next, Pager, Retry};
+pub use record::{
+    Attributes, Coverage, Definition, Durability, FilterId, Name, Rebuild, RebuildProgress,
+    Snapshot, Status,
+};
+pub use recovery::{Backup, Report, repair, restore, verify, verify_disk};
+pub use signal::Signal;
+pub use storage::local_disk::LocalDisk;
+pub use storage::log::{Log, SyncObserver};
+#[cfg(any(test, feature = "testing"))]
+pub use storage::simulated_disk::{Mishap, SimulatedDisk};
+pub use storage::snapshot_file::read_filter;
+pub use storage::{Fault, StorageError, disk};
+pub use transfer::{Algebra, BulkImport, Destination, Transfers};

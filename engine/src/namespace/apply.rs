@@ -1,0 +1,275 @@
+//! The one way in which a record changes the state.
+//!
+//! Recovery, followers and the leader's own claims all apply their records to a [`Batch`], and
+//! publish it once its frame has a place in the journal. Only the leader's key path changes a filter
+//! first and writes the record from that; the simulation checks that both ways leave the same bits.
+//!
+//! Applying never reads the disk and never fails for want of memory. The key records of a
+//! paged-out filter stay in the log until it is paged in.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use maybed_filter::{Effects, ReplayError};
+use maybed_types::escape_name;
+
+use super::entry::Entry;
+use super::registry::{Registry, Table};
+use super::state::{Body, ClaimId, Hold, State};
+use crate::record::{Attributes, Base, FilterId, KeysRecord, Name, Record, Row, Status};
+
+/// The records of one frame: applied, but hidden from other callers until they are published.
+pub struct Batch {
+    pub(super) claim: ClaimId,
+    /// The names that it has claimed or changed, with what each means by now.
+    pub(super) names: BTreeMap<Name, Option<Arc<Entry>>>,
+    pub(super) held: BTreeMap<FilterId, Held>,
+    /// The filters that it has made.
+    pub(super) created: Vec<Arc<Entry>>,
+    changes_names: bool,
+    /// Changes to the table, which wait until the batch is published.
+    deferred: Vec<TableChange>,
+    effects: Effects,
+}
+
+pub(super) struct Held {
+    pub entry: Arc<Entry>,
+    change: Option<Changed>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Changed {
+    Attributes,
+    Keys,
+}
+
+enum TableChange {
+    AddChunk(FilterId),
+    EndChunks(FilterId),
+    SetWallLead(u64),
+    AcceptLoss,
+}
+
+/// Why a frame could not be applied in full.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ApplyError {
+    /// Its bytes are not records.
+    #[error("a record makes no sense")]
+    Undecodable,
+    /// It is about a filter that this node does not have.
+    #[error("a record is about filter {0}, which does not exist here")]
+    UnknownFilter(FilterId),
+}
+
+impl Default for Batch {
+    fn default() -> Self {
+        static CLAIMS: AtomicU64 = AtomicU64::new(0);
+
+        Self {
+            claim: ClaimId::MIN.saturating_add(CLAIMS.fetch_add(1, Relaxed)),
+            names: BTreeMap::new(),
+            held: BTreeMap::new(),
+            created: Vec::new(),
+            changes_names: false,
+            deferred: Vec::new(),
+            effects: Effects::default(),
+        }
+    }
+}
+
+impl Batch {
+    /// Applies and publishes a frame that is in the log already. A record about an unknown filter
+    /// is reported, and does not stop the others.
+    pub fn apply_frame(
+        &mut self,
+        registry: &Registry,
+        mut records: &[u8],
+        frame: Range<u64>,
+    ) -> Result<(), ApplyError> {
+        let mut outcome = Ok(());
+        while !records.is_empty() {
+            let Some((record, payload)) = Record::decode(&mut records) else {
+                outcome = Err(ApplyError::Undecodable);
+                break;
+            };
+            outcome = outcome.and(self.apply(registry, record, payload));
+        }
+        self.publish(registry, &mut registry.lock(), frame);
+        outcome
+    }
+
+    pub(super) fn apply(
+        &mut self,
+        registry: &Registry,
+        record: Record,
+        payload: &[u8],
+    ) -> Result<(), ApplyError> {
+        match record {
+            Record::Keys(record) => {
+                let entry = self.change(registry, record.id, Changed::Keys)?;
+                registry.logged_time_ms.fetch_max(record.now_ms, Relaxed);
+                apply_keys(&mut entry.state.write(), record, payload, &mut self.effects);
+            }
+            Record::Create(row) => self.create(registry, *row),
+            Record::SetAttributes { id, attributes } => {
+                let entry = self.change(registry, id, Changed::Attributes)?;
+                self.set_attributes(registry, &entry, attributes);
+            }
+            Record::SetCoverage { id, coverage } => {
+                let entry = self.change(registry, id, Changed::Attributes)?;
+                if let Some(present) = entry.state.write().logged.attributes.coverage_mut() {
+                    *present = coverage;
+                }
+            }
+            Record::Drop { id } if registry.lock().incoming.contains_key(&id) => {
+                self.deferred.push(TableChange::EndChunks(id));
+            }
+            Record::Drop { id } => {
+                let entry = self.change(registry, id, Changed::Attributes)?;
+                self.unbind(registry, &entry);
+                entry.state.write().logged.dropped = true;
+            }
+            Record::Chunk { id, .. } => {
+                registry.note_id(id);
+                self.deferred.push(TableChange::AddChunk(id));
+            }
+            Record::SetWallLead { ms } => self.deferred.push(TableChange::SetWallLead(ms)),
+            Record::AcceptLoss => self.deferred.push(TableChange::AcceptLoss),
+        }
+        Ok(())
+    }
+
+    /// Makes the changes visible as those of `frame`, lets go of the filters, and leaves the batch
+    /// empty. The caller keeps the table locked from the frame's append on, so that a checkpoint
+    /// which begins after the frame sees all its effects.
+    pub(super) fn publish(&mut self, registry: &Registry, table: &mut Table, frame: Range<u64>) {
+        let changes_names = std::mem::take(&mut self.changes_names);
+        if changes_names || !self.deferred.is_empty() {
+            table.position = frame.end;
+        }
+        while let Some((name, entry)) = self.names.pop_first() {
+            table.claimed.remove(&name);
+            if changes_names {
+                registry.bind(table, name, entry);
+            }
+        }
+        table.by_id.extend(self.created.drain(..).map(|entry| (entry.id, entry)));
+        let checkpoint_position = registry.checkpoint_position.load(Relaxed);
+        while let Some((id, Held { entry, change })) = self.held.pop_first() {
+            let mut state = entry.state.write();
+            state.local.claim = None;
+            if change.is_some() {
+                state.logged.position = frame.end;
+            }
+            if change == Some(Changed::Keys) {
+                state.local.add_unsaved(frame.clone(), checkpoint_position);
+            }
+            if state.logged.dropped {
+                table.dropped.extend(table.by_id.remove(&id));
+            }
+        }
+        for change in self.deferred.drain(..) {
+            match change {
+                TableChange::AddChunk(id) => {
+                    table.incoming.entry(id).or_insert(frame.clone()).end = frame.end;
+                }
+                TableChange::EndChunks(id) => drop(table.incoming.remove(&id)),
+                TableChange::SetWallLead(ms) => table.wall_lead_ms = ms,
+                TableChange::AcceptLoss => table.lost_names = false,
+            }
+        }
+    }
+
+    /// Keeps other callers away from a filter until the batch is published.
+    pub(super) fn hold(&mut self, entry: Arc<Entry>) -> &mut Held {
+        self.held.entry(entry.id).or_insert_with(|| {
+            entry.state.write().local.claim =
+                Some(Hold { claim: self.claim, admits_checks: false });
+            Held { entry, change: None }
+        })
+    }
+
+    /// Notes that the key path has added a key record of a held filter to the frame.
+    pub(super) fn note_keys(&mut self, id: FilterId) {
+        self.held.entry(id).and_modify(|held| held.change = Some(Changed::Keys));
+    }
+
+    /// Finds and holds the filter that a record changes.
+    fn change(
+        &mut self,
+        registry: &Registry,
+        id: FilterId,
+        change: Changed,
+    ) -> Result<Arc<Entry>, ApplyError> {
+        let held = self.held.get(&id).map(|held| held.entry.clone());
+        let entry = held.or_else(|| registry.lock().by_id.get(&id).cloned());
+        let held = self.hold(entry.ok_or(ApplyError::UnknownFilter(id))?);
+        held.change = held.change.max(Some(change));
+        Ok(held.entry.clone())
+    }
+
+    fn create(&mut self, registry: &Registry, row: Row) {
+        let (id, attributes) = (row.id, row.attributes.clone());
+        let chunks = (row.base == Base::Chunks).then(|| registry.lock().incoming.get(&id).cloned());
+        // The catalogue may list the filter already, with a newer base.
+        let entry = self.change(registry, id, Changed::Attributes).unwrap_or_else(|_| {
+            let entry = registry.new_entry(row);
+            self.hold(entry.clone()).change = Some(Changed::Attributes);
+            self.created.push(entry.clone());
+            entry
+        });
+        if let Some(chunks) = chunks.flatten() {
+            let checkpoint_position = registry.checkpoint_position.load(Relaxed);
+            entry.state.write().local.add_unsaved(chunks, checkpoint_position);
+            self.deferred.push(TableChange::EndChunks(id));
+        }
+        self.set_attributes(registry, &entry, attributes);
+    }
+
+    fn set_attributes(&mut self, registry: &Registry, entry: &Arc<Entry>, mut new: Attributes) {
+        self.unbind(registry, entry);
+        // Putting the name in anew leaves one copy of it, shared with the attributes.
+        self.names.remove(&new.name);
+        self.names.insert(new.name.clone(), Some(entry.clone()));
+        let attributes = &mut entry.state.write().logged.attributes;
+        // The records of format 1 call this status loading.
+        if attributes.status == Status::Restoring {
+            new.status = Status::Restoring;
+        }
+        *attributes = new;
+    }
+
+    /// Frees a filter's name. In recovery, a row that is newer than the record may have given the
+    /// name to another filter, which keeps it.
+    fn unbind(&mut self, registry: &Registry, entry: &Entry) {
+        self.changes_names = true;
+        let name = entry.state.read().logged.attributes.name.clone();
+        let owner = self.names.get(&name).cloned().unwrap_or_else(|| registry.get(&name));
+        if owner.is_some_and(|owner| owner.id == entry.id) {
+            self.names.insert(name, None);
+        }
+    }
+}
+
+fn apply_keys(state: &mut State, record: KeysRecord, payload: &[u8], effects: &mut Effects) {
+    let size = record.size;
+    let replayed = state.local.filter_mut().map(|filter| record.replay(payload, filter, effects));
+    match replayed {
+        None | Some(Ok(())) => {}
+        // The filter is half changed. Paging it in builds it again from its base and the log.
+        Some(Err(ReplayError::NoMemory(_))) => drop(state.local.page_out(0)),
+        Some(Err(error)) => {
+            let cause = error.to_string();
+            tracing::error!(
+                "filter {} is damaged: {cause}",
+                escape_name(&state.logged.attributes.name)
+            );
+            state.local.set_damaged(cause);
+        }
+    }
+    if let Body::PagedOut(paged_out) = &mut state.local.body {
+        paged_out.summary.size = size;
+    }
+}

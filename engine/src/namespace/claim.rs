@@ -1,0 +1,158 @@
+//! Exclusive use of some names: how the leader changes what a name means, and how a transaction
+//! is isolated.
+//!
+//! A claim takes all its names at once, so claims cannot deadlock. Others who want those names
+//! wait. Its records reach the journal as one frame when it ends, so a crash keeps all or none.
+
+use std::sync::Arc;
+
+use maybed_types::SyncMode;
+
+use super::Namespace;
+use super::apply::Batch;
+use super::blocked::Blocked;
+use super::entry::Entry;
+use super::registry::Table;
+use super::state::ClaimId;
+use crate::journal::Ticket;
+use crate::record::{FilterId, Name, Record};
+
+/// Some names, and the filters that have them, kept from all other callers.
+pub struct Claim {
+    pub(crate) namespace: Arc<Namespace>,
+    pub(super) batch: Batch,
+    /// The frame so far.
+    records: Vec<u8>,
+    /// The reply speaks of which filters exist.
+    reads_names: bool,
+    /// It has changed the keys of a filter with `sync=disk`.
+    keys_need_commit: bool,
+    released: bool,
+}
+
+impl Claim {
+    /// Claims the names, and with each the other filter of a rebuild that it is part of.
+    pub(super) fn take(
+        namespace: &Arc<Namespace>,
+        table: &mut Table,
+        mut wanted: Vec<Name>,
+    ) -> Result<Self, Blocked> {
+        let mut batch = Batch::default();
+        while let Some(name) = wanted.pop() {
+            if table.claimed.contains(&name) {
+                return Err(Blocked::Busy);
+            }
+            if batch.names.contains_key(&name) {
+                continue;
+            }
+            let entry = namespace.registry.get(&name);
+            if let Some(state) = entry.as_ref().map(|entry| entry.state.read()) {
+                if state.local.evicting || state.local.claim.is_some() {
+                    return Err(Blocked::Busy);
+                }
+                let rebuild = &state.logged.attributes.rebuild;
+                wanted.extend(rebuild.iter().map(|rebuild| rebuild.partner().clone()));
+            }
+            batch.names.insert(name, entry);
+        }
+        table.claimed.extend(batch.names.keys().cloned());
+        for entry in batch.names.values().flatten().cloned().collect::<Vec<_>>() {
+            batch.hold(entry);
+        }
+        Ok(Self {
+            namespace: namespace.clone(),
+            batch,
+            records: Vec::new(),
+            reads_names: false,
+            keys_need_commit: false,
+            released: false,
+        })
+    }
+
+    /// Appends its frame and lets go of the names. Returns what a reply about it must wait for.
+    pub fn release(mut self) -> Ticket {
+        self.publish()
+    }
+
+    /// The names that it has claimed.
+    pub fn names(&self) -> Vec<Name> {
+        self.batch.names.keys().cloned().collect()
+    }
+
+    /// Lets checks go on during long work that changes nothing until its last step.
+    pub fn admit_checks(&mut self) {
+        for held in self.batch.held.values() {
+            held.entry.state.write().local.claim.iter_mut().for_each(|h| h.admits_checks = true);
+        }
+        self.namespace.progress.fire();
+    }
+
+    pub(crate) fn id(&self) -> ClaimId {
+        self.batch.claim
+    }
+
+    pub(crate) fn has_name(&self, name: &[u8]) -> bool {
+        self.batch.names.contains_key(name)
+    }
+
+    /// The filter that has a claimed name, even if it is cleared or has expired.
+    pub(crate) fn get(&self, name: &[u8]) -> Option<Arc<Entry>> {
+        self.batch.names.get(name).cloned().flatten()
+    }
+
+    /// The filters that it has made, which the registry does not show yet.
+    pub(crate) fn created(&self) -> &[Arc<Entry>] {
+        &self.batch.created
+    }
+
+    /// Says that the reply will speak of which filters exist. "It exists" and "there was none to
+    /// drop" acknowledge another caller's record, so they wait for it.
+    pub(crate) fn read_names(&mut self) {
+        self.reads_names = true;
+    }
+
+    /// Adds a record to the frame, and applies it.
+    pub(crate) fn log(&mut self, record: Record, payload: &[u8]) {
+        self.reads_names = true;
+        record.encode(&mut self.records);
+        self.records.extend_from_slice(payload);
+        let applied = self.batch.apply(&self.namespace.registry, record, payload);
+        debug_assert_eq!(applied, Ok(()), "a claim only logs records about filters that exist");
+    }
+
+    /// Adds records to the frame that the key path has applied to these filters.
+    pub(crate) fn log_keys(
+        &mut self,
+        records: &[u8],
+        changed: impl Iterator<Item = (FilterId, Option<SyncMode>)>,
+    ) {
+        self.records.extend_from_slice(records);
+        for (id, sync) in changed {
+            self.batch.note_keys(id);
+            self.keys_need_commit |= sync == Some(SyncMode::Disk);
+        }
+    }
+
+    fn publish(&mut self) -> Ticket {
+        self.released = true;
+        let Namespace { registry, journal, progress, .. } = &*self.namespace;
+        let mut table = registry.lock();
+        let frame = if self.records.is_empty() { 0..0 } else { journal.append(&self.records) };
+        self.batch.publish(registry, &mut table, frame.clone());
+        let committed = [(self.keys_need_commit, frame.end), (self.reads_names, table.position)];
+        drop(table);
+        progress.fire();
+        let committed =
+            committed.iter().map(|&(needed, position)| if needed { position } else { 0 });
+        Ticket { written: frame.end, committed: committed.max().unwrap_or(0) }
+    }
+}
+
+/// What a claim has applied is in memory, so it must reach the journal even if its caller is gone.
+impl Drop for Claim {
+    fn drop(&mut self) {
+        if !self.released {
+            self.publish();
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! Telling which filters there are and what they are like, without paging any in.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use maybed_filter::Summary;
+use maybed_types::{Counters, SyncMode};
+
+use super::gate::{Gate, Lookup};
+use super::registry::cursor_of;
+use super::state::{Body, State};
+use super::{Blocked, Claim, Entry, Namespace};
+use crate::record::{Attributes, Definition, Name, Snapshot, Status};
+
+/// Filters with their names.
+pub type Page = Vec<(Name, Arc<Entry>)>;
+
+/// A filter as of one moment.
+#[expect(missing_docs, reason = "the fields' names and types describe them")]
+pub struct Description {
+    pub definition: Definition,
+    pub attributes: Attributes,
+    pub summary: Summary,
+    pub state: maybed_types::State,
+    pub in_memory: bool,
+    /// `None` if its keys are never saved.
+    pub sync: Option<SyncMode>,
+    pub counters: Counters,
+    /// The checks that got Yes only because it was loading.
+    pub loading_checks: u64,
+    pub snapshot: Option<Snapshot>,
+    pub snapshot_failed: bool,
+}
+
+impl Namespace {
+    /// The filter that callers know by this name.
+    pub fn find(
+        &self,
+        name: &[u8],
+        claim: Option<&Claim>,
+    ) -> Result<(Arc<Entry>, Attributes), Blocked> {
+        Gate::new(self, claim).inspect(&mut Lookup::new(name, None), |entry, state| {
+            Ok((entry.clone(), state.logged.attributes.clone()))
+        })
+    }
+
+    /// Describes a filter. A file that was never read is verified first, so that the state is true.
+    pub fn describe(&self, name: &[u8], claim: Option<&Claim>) -> Result<Description, Blocked> {
+        Gate::new(self, claim).inspect(&mut Lookup::new(name, None), |entry, state| {
+            Blocked::unless_verified(entry, state)?;
+            Ok(self.description(entry, state))
+        })
+    }
+
+    /// Describes a filter as far as is known without reading its file.
+    pub fn describe_entry(&self, entry: &Entry) -> Description {
+        self.description(entry, &entry.state.read())
+    }
+
+    /// About `count` filters from `cursor` on, and the cursor of the next page if there is one.
+    /// Its time grows with `count`.
+    pub fn page(&self, cursor: u64, count: usize, claim: Option<&Claim>) -> (Page, Option<u64>) {
+        let (mut page, next) = self.registry.page(cursor, count);
+        if let Some(claim) = claim {
+            let on_page = cursor..next.unwrap_or(u64::MAX);
+            page.retain(|(name, _)| !claim.has_name(name));
+            let own = claim.batch.names.iter().filter_map(|(n, e)| Some((n.clone(), e.clone()?)));
+            page.extend(own.filter(|(name, _)| on_page.contains(&cursor_of(name))));
+        }
+        page.retain(|(_, entry)| !self.is_hidden(&entry.state.read()));
+        (page, next)
+    }
+
+    fn description(&self, entry: &Entry, State { logged, local }: &State) -> Description {
+        Description {
+            definition: entry.definition,
+            attributes: logged.attributes.clone(),
+            summary: local.summary(self.time_for(entry)),
+            state: match (&local.body, logged.attributes.status) {
+                (Body::Damaged(_), _) => maybed_types::State::Damaged,
+                (_, Status::Loading | Status::Restoring) => maybed_types::State::Loading,
+                (_, Status::Ready) => maybed_types::State::Ready,
+            },
+            in_memory: local.filter().is_some(),
+            sync: entry.sync,
+            counters: entry.usage.counters(),
+            loading_checks: entry.usage.loading_checks.load(Relaxed),
+            snapshot: local.base.snapshot(),
+            snapshot_failed: local.snapshot_failed,
+        }
+    }
+}

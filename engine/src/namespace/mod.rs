@@ -1,0 +1,229 @@
+//! Which filters exist, and what each name means.
+//!
+//! Nothing here waits. Where a call would have to, it changes nothing more and returns a
+//! [`Blocked`] that says what is needed. The caller sees to that, and calls again.
+
+mod apply;
+mod blocked;
+mod claim;
+mod describe;
+mod entry;
+mod gate;
+mod lifecycle;
+mod rebuild;
+mod registry;
+mod state;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use maybed_filter::Budget;
+use parking_lot::Mutex;
+
+pub use self::apply::ApplyError;
+pub(crate) use self::apply::Batch;
+pub use self::blocked::{Blocked, Work};
+pub use self::claim::Claim;
+pub use self::describe::{Description, Page};
+pub use self::entry::{Entry, Pin};
+pub(crate) use self::entry::{empty_summary, overhead_bytes};
+pub(crate) use self::gate::{Gate, Lookup, Verdict};
+pub use self::lifecycle::NewFilter;
+pub(crate) use self::lifecycle::Prepared;
+pub(crate) use self::registry::{Registry, SyncPolicy};
+pub(crate) use self::state::{Body, ClaimId, Freeze, LOST_RECORDS, State};
+use crate::clock::Clock;
+use crate::error::Error;
+use crate::journal::{Journal, Ticket};
+use crate::record::{Name, Record};
+use crate::signal::Signal;
+
+/// The named filters, with the journal that records their changes.
+pub struct Namespace {
+    /// Where its records go.
+    pub journal: Arc<dyn Journal>,
+    /// The time by which keys and filters age.
+    pub clock: Clock,
+    /// Fires when a call that returned [`Blocked::Busy`] may now get through.
+    pub progress: Signal,
+    pub(crate) registry: Registry,
+    pub(crate) role: Role,
+    /// Held by a follower from a frame's append until the frame is applied.
+    pub(crate) applying: Mutex<()>,
+    /// The time of the last sweep: enough for choosing idle filters, and cheaper than the clock.
+    coarse_now_ms: AtomicU64,
+    /// When this process opened the namespace.
+    opened_at_ms: u64,
+}
+
+/// Where a node's records come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It makes them. A single node is a leader.
+    Leader,
+    /// It only applies another node's.
+    Follower,
+}
+
+impl Namespace {
+    pub(crate) fn new(
+        registry: Registry,
+        journal: Arc<dyn Journal>,
+        clock: Clock,
+        role: Role,
+    ) -> Self {
+        let opened_at_ms = clock.now_ms();
+        Self {
+            journal,
+            clock,
+            progress: Signal::default(),
+            registry,
+            role,
+            applying: Mutex::default(),
+            coarse_now_ms: opened_at_ms.into(),
+            opened_at_ms,
+        }
+    }
+
+    /// The memory that its filters may use.
+    pub fn budget(&self) -> &Budget {
+        &self.registry.budget
+    }
+
+    /// How many filters there are, counting cleared ones and expired ones that are yet to be dropped.
+    pub fn filter_count(&self) -> usize {
+        self.registry.len()
+    }
+
+    /// Whether a repair may have lost filters, so that an unknown name proves nothing.
+    pub fn has_lost_names(&self) -> bool {
+        self.registry.lock().lost_names
+    }
+
+    /// Claims names in order to change them. It is blocked while the journal is behind.
+    pub fn claim(self: &Arc<Self>, names: &[impl AsRef<[u8]>]) -> Result<Claim, Blocked> {
+        self.require_no_backlog()?;
+        self.claim_now(names)
+    }
+
+    /// Claims names however far behind the journal is, for work that adds little or nothing to it.
+    pub fn claim_now(self: &Arc<Self>, names: &[impl AsRef<[u8]>]) -> Result<Claim, Blocked> {
+        let names = names.iter().map(|name| name.as_ref().into()).collect();
+        Claim::take(self, &mut self.registry.lock(), names)
+    }
+
+    /// Claims those of the names that are in use, as of one moment.
+    pub fn claim_existing<'a>(
+        self: &Arc<Self>,
+        names: impl Iterator<Item = &'a [u8]>,
+    ) -> Result<Claim, Blocked> {
+        self.require_no_backlog()?;
+        let mut table = self.registry.lock();
+        let in_use =
+            |name: &&[u8]| table.claimed.contains(*name) || self.registry.get(name).is_some();
+        let names = names.filter(in_use).collect::<std::collections::BTreeSet<_>>();
+        Claim::take(self, &mut table, names.into_iter().map(Name::from).collect())
+    }
+
+    /// Claims every name that is in use as of one moment, and `more`.
+    pub fn claim_all(self: &Arc<Self>, more: &[impl AsRef<[u8]>]) -> Result<Claim, Blocked> {
+        self.require_no_backlog()?;
+        let mut table = self.registry.lock();
+        // A name that is claimed may be about to get a filter.
+        if !table.claimed.is_empty() {
+            return Err(Blocked::Busy);
+        }
+        let used = table.by_id.values().map(|e| e.state.read().logged.attributes.name.clone());
+        let names = used.chain(more.iter().map(|name| name.as_ref().into())).collect();
+        Claim::take(self, &mut table, names)
+    }
+
+    /// Logs a record that is about no named filter.
+    pub(crate) fn log(self: &Arc<Self>, record: Record, payload: &[u8]) -> Ticket {
+        let claim = Claim::take(self, &mut self.registry.lock(), Vec::new());
+        claim.map_or(Ticket::default(), |mut claim| {
+            claim.log(record, payload);
+            claim.release()
+        })
+    }
+
+    /// Logs any step of the wall clock, which the next start would otherwise take for downtime.
+    pub(crate) fn log_clock_step(self: &Arc<Self>) {
+        // A lag is not logged: a reboot often undoes a step back, and that would age everything.
+        let ms = self.clock.wall_lead_ms().max(0).cast_unsigned();
+        if self.role == Role::Leader && self.registry.lock().wall_lead_ms != ms {
+            self.journal.request(self.log(Record::SetWallLead { ms }, &[]));
+        }
+    }
+
+    /// Refuses a write before it is applied, if its record could not be stored.
+    pub(crate) fn require_writable(&self) -> Result<(), Error> {
+        self.require_leader()?;
+        self.journal.outage().map_or(Ok(()), |outage| Err(Error::WritesRefused(outage.to_string())))
+    }
+
+    /// Does the same for a write that may use the reserve of a full disk.
+    pub(crate) fn require_writable_with_reserve(&self) -> Result<(), Error> {
+        self.require_leader()?;
+        self.journal.failure().map_or(Ok(()), |cause| Err(Error::WritesRefused(cause)))
+    }
+
+    /// Holds back a write while the journal is behind.
+    pub fn require_no_backlog(&self) -> Result<(), Blocked> {
+        // A failed journal never catches up, and refuses the write itself.
+        let backlog = self.journal.backlog().filter(|_| self.journal.failure().is_none());
+        backlog.map_or(Ok(()), |ticket| Err(Blocked::Backlog(ticket)))
+    }
+
+    /// The time by which expiry and windows go. A follower takes it from the records, since its
+    /// own clock may be ahead of the leader's.
+    pub(crate) fn now_ms(&self) -> u64 {
+        match self.role {
+            Role::Leader => self.clock.now_ms(),
+            Role::Follower => self.registry.logged_time_ms.load(Relaxed),
+        }
+    }
+
+    /// The time to give a filter. Only a window looks at it, so the rest are spared the clock.
+    pub(crate) fn time_for(&self, entry: &Entry) -> u64 {
+        entry.window_ms().map_or(0, |_| self.now_ms())
+    }
+
+    pub(crate) fn has_expired(&self, state: &State) -> bool {
+        state.logged.attributes.expires_at_ms.is_some_and(|at_ms| at_ms <= self.now_ms())
+    }
+
+    /// Whether callers are to take a filter's name for unused.
+    pub(crate) fn is_hidden(&self, state: &State) -> bool {
+        state.logged.attributes.cleared || self.has_expired(state)
+    }
+
+    /// The error for a name that no filter has.
+    pub(crate) fn unknown(&self, name: &[u8]) -> Error {
+        Self::unknown_in(&self.registry.lock(), name)
+    }
+
+    fn unknown_in(table: &registry::Table, name: &[u8]) -> Error {
+        match table.lost_names {
+            true => Error::NameMayBeLost(name.into()),
+            false => Error::NoSuchFilter(name.into()),
+        }
+    }
+
+    pub(crate) fn coarse_now_ms(&self) -> u64 {
+        self.coarse_now_ms.load(Relaxed)
+    }
+
+    pub(crate) fn update_coarse_time(&self) {
+        self.coarse_now_ms.store(self.clock.now_ms(), Relaxed);
+    }
+
+    /// Marks a filter as recently used.
+    pub(crate) fn touch(&self, entry: &Entry) {
+        entry.usage.used_at.set(self.coarse_now_ms());
+    }
+
+    fn require_leader(&self) -> Result<(), Error> {
+        if self.role == Role::Leader { Ok(()) } else { Err(Error::NotLeader) }
+    }
+}

@@ -1,0 +1,189 @@
+//! The filters by name and by id.
+//!
+//! Only publishing a [`Batch`](super::apply::Batch) changes it, with the table locked. So it shows
+//! what the journal holds, and nothing that is under way.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use dashmap::DashMap;
+use foldhash::quality::RandomState;
+use maybed_filter::Budget;
+use maybed_types::SyncMode;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::entry::{Entry, overhead_bytes};
+use crate::record::{Durability, FilterId, Name, Row};
+use crate::storage::catalogue::Globals;
+
+pub struct Registry {
+    pub budget: Budget,
+    pub sync_policy: SyncPolicy,
+    /// The latest time that a record has given.
+    pub logged_time_ms: AtomicU64,
+    /// Where the latest checkpoint, finished or not, cut the log.
+    pub checkpoint_position: AtomicU64,
+    pub(super) next_id: AtomicU64,
+    /// For key commands, which take no other shared lock.
+    by_name: DashMap<Name, Arc<Entry>, RandomState>,
+    table: Mutex<Table>,
+}
+
+/// How this node acknowledges writes.
+#[derive(Clone, Copy)]
+pub struct SyncPolicy {
+    pub default: SyncMode,
+    /// Other nodes learn of keys only from records, so then every filter's keys are logged.
+    pub is_replicated: bool,
+}
+
+#[derive(Default)]
+pub struct Table {
+    pub by_id: BTreeMap<FilterId, Arc<Entry>>,
+    /// Ordered by a hash of the name, which is the cursor of a scan. A name keeps its place
+    /// whatever happens to other names, and whichever filter it means.
+    by_cursor: BTreeMap<(u64, Name), Arc<Entry>>,
+    pub claimed: HashSet<Name>,
+    /// Where the last frame with a record other than a key record ends.
+    pub position: u64,
+    pub wall_lead_ms: u64,
+    pub lost_names: bool,
+    /// Where the log holds the chunks of filters that have not been created yet.
+    pub incoming: BTreeMap<FilterId, Range<u64>>,
+    /// Dropped filters that may still have memory or a file.
+    pub dropped: Vec<Arc<Entry>>,
+}
+
+impl Registry {
+    /// The state that a catalogue with this position describes.
+    pub fn new(
+        position: u64,
+        rows: Vec<Row>,
+        globals: Globals,
+        budget: Budget,
+        sync_policy: SyncPolicy,
+    ) -> Self {
+        let Globals { next_id, wall_lead_ms, time_ms, lost_names, incoming } = globals;
+        let registry = Self {
+            budget,
+            sync_policy,
+            logged_time_ms: time_ms.into(),
+            checkpoint_position: position.into(),
+            next_id: next_id.max(1).into(),
+            by_name: DashMap::default(),
+            table: Table { position, wall_lead_ms, lost_names, incoming, ..Table::default() }
+                .into(),
+        };
+        let mut table = registry.lock();
+        for row in rows {
+            let name = row.attributes.name.clone();
+            let entry = registry.new_entry(row);
+            table.by_id.insert(entry.id, entry.clone());
+            registry.bind(&mut table, name, Some(entry));
+        }
+        drop(table);
+        registry
+    }
+
+    pub fn get(&self, name: &[u8]) -> Option<Arc<Entry>> {
+        self.by_name.get(name).map(|entry| entry.clone())
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Table> {
+        self.table.lock()
+    }
+
+    pub fn len(&self) -> usize {
+        self.lock().by_id.len()
+    }
+
+    /// Every filter as of one moment, in the order of their ids.
+    pub fn entries(&self) -> Vec<Arc<Entry>> {
+        self.lock().by_id.values().cloned().collect()
+    }
+
+    /// The same, with the rest of the logged state as of that moment.
+    pub fn entries_and_globals(&self) -> (Vec<Arc<Entry>>, Globals) {
+        let table = self.lock();
+        let globals = Globals {
+            next_id: self.next_id.load(Relaxed),
+            wall_lead_ms: table.wall_lead_ms,
+            time_ms: self.logged_time_ms.load(Relaxed),
+            lost_names: table.lost_names,
+            incoming: table.incoming.clone(),
+        };
+        (table.by_id.values().cloned().collect(), globals)
+    }
+
+    /// About `count` names from `cursor` on, and the cursor of the name after them.
+    pub fn page(&self, cursor: u64, count: usize) -> (Vec<(Name, Arc<Entry>)>, Option<u64>) {
+        let table = self.lock();
+        let mut page = Vec::new();
+        let mut last = cursor;
+        for ((place, name), entry) in table.by_cursor.range((cursor, Name::default())..) {
+            if page.len() >= count && *place != last {
+                return (page, Some(*place));
+            }
+            page.push((name.clone(), entry.clone()));
+            last = *place;
+        }
+        (page, None)
+    }
+
+    /// An id that no filter has had.
+    pub fn allocate_id(&self) -> FilterId {
+        self.next_id.fetch_add(1, Relaxed)
+    }
+
+    /// Keeps [`Registry::allocate_id`] from giving out an id that has been seen.
+    pub fn note_id(&self, id: FilterId) {
+        self.next_id.fetch_max(id + 1, Relaxed);
+    }
+
+    pub(super) fn new_entry(&self, mut row: Row) -> Arc<Entry> {
+        self.note_id(row.id);
+        let sync = self.sync_policy.mode(row.definition.durability);
+        if sync.is_none() {
+            row.summary.size = 0;
+        }
+        // A budget that is too small must not make filters vanish, so this may fail.
+        let overhead = self.budget.reserve(overhead_bytes(&row.attributes.name)).ok();
+        let mut entry = Entry::new(row, sync);
+        entry.state.get_mut().local.overhead = overhead;
+        Arc::new(entry)
+    }
+
+    pub(super) fn bind(&self, table: &mut Table, name: Name, entry: Option<Arc<Entry>>) {
+        let key = (cursor_of(&name), name.clone());
+        match entry {
+            Some(entry) => {
+                self.by_name.insert(name, entry.clone());
+                table.by_cursor.insert(key, entry);
+            }
+            None => {
+                self.by_name.remove(&name);
+                table.by_cursor.remove(&key);
+            }
+        }
+    }
+}
+
+impl SyncPolicy {
+    /// `None` if keys are never saved.
+    pub fn mode(self, durability: Durability) -> Option<SyncMode> {
+        match durability {
+            Durability::ServerDefault => Some(self.default),
+            Durability::Disk => Some(SyncMode::Disk),
+            Durability::Os => Some(SyncMode::Os),
+            Durability::Memory => self.is_replicated.then_some(SyncMode::Os),
+        }
+    }
+}
+
+/// A name's place in a scan. It is the same in every process, so a cursor outlives a restart, and
+/// it fits in 53 bits, since some clients hold a cursor as a float.
+pub fn cursor_of(name: &[u8]) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(name) >> 11
+}

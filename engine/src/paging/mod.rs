@@ -1,0 +1,163 @@
+//! Moving filters between memory and disk. Everything here blocks.
+
+mod eviction;
+mod frozen;
+mod page_in;
+mod replay;
+mod retry;
+mod snapshots;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use maybed_filter::Reservation;
+
+#[cfg(test)]
+pub(crate) use self::eviction::Room;
+pub(crate) use self::frozen::FrozenFile;
+pub(crate) use self::page_in::Reader;
+pub(crate) use self::retry::POLL_INTERVAL;
+pub use self::retry::{Next, Retry};
+pub(crate) use self::snapshots::{BATCH_FILES, Snapshots, file_bytes};
+use crate::error::Error;
+use crate::namespace::{Blocked, Claim, Entry, Namespace, Pin, Work};
+
+/// Pages filters in and out, and does the other blocking work that requests depend on.
+pub struct Pager {
+    /// How often a filter was paged in, dropped ones too.
+    pub page_ins: AtomicU64,
+    /// How often a filter was paged out.
+    pub page_outs: AtomicU64,
+    pub(crate) namespace: Arc<Namespace>,
+    pub(crate) reader: Reader,
+    pub(crate) snapshots: Snapshots,
+    /// The sum of the [`LongReservation`]s.
+    long_reserved_bytes: Arc<AtomicU64>,
+}
+
+/// A part of the memory budget that is held for too long to be worth waiting for.
+pub struct LongReservation {
+    reservation: Reservation,
+    total_bytes: Arc<AtomicU64>,
+}
+
+impl Pager {
+    pub(crate) fn new(namespace: Arc<Namespace>, reader: Reader, snapshots: Snapshots) -> Self {
+        let (page_ins, page_outs, long_reserved_bytes) = Default::default();
+        Self { page_ins, page_outs, namespace, reader, snapshots, long_reserved_bytes }
+    }
+
+    /// Does the work that a call was blocked on, and whatever that work needs in turn.
+    pub fn unblock(&self, mut work: Work, retry: &mut Retry) -> Result<Next, Error> {
+        loop {
+            let outcome = match work {
+                Work::PageIn(pin) => {
+                    let outcome = self.page_in(&pin);
+                    retry.pins.push(pin);
+                    outcome
+                }
+                Work::Verify(entry) => self.reader.verify(&entry),
+                Work::Prefault(entry) => {
+                    page_in::prefault(&entry);
+                    Ok(())
+                }
+                Work::MakeRoom { bytes, growing } => {
+                    retry.pins.extend(growing);
+                    return retry.make_room(self, bytes);
+                }
+            };
+            work = match outcome {
+                Ok(()) => return Ok(Next::Now),
+                Err(Blocked::Needs(work)) => work,
+                Err(Blocked::Busy | Blocked::Backlog(_)) => return Ok(Next::Soon),
+                Err(Blocked::Failed(error)) => return Err(error),
+            }
+        }
+    }
+
+    /// Calls `attempt` until it succeeds or fails for good. `claim` is the caller's, if it has one.
+    pub fn retry_blocking<T>(
+        &self,
+        claim: Option<&Claim>,
+        attempt: impl FnMut() -> Result<T, Blocked>,
+    ) -> Result<T, Error> {
+        Retry::holding(claim, 0).run(self, attempt)
+    }
+
+    /// Takes a part of the budget, and pages filters out if need be.
+    pub fn reserve(&self, bytes: u64, claim: Option<&Claim>) -> Result<Reservation, Error> {
+        let budget = self.namespace.budget();
+        self.retry_blocking(claim, || budget.reserve(bytes).map_err(|_| Blocked::no_memory(bytes)))
+    }
+
+    /// Does the same for a caller that keeps the memory between requests.
+    pub fn reserve_long(
+        &self,
+        bytes: u64,
+        claim: Option<&Claim>,
+    ) -> Result<LongReservation, Error> {
+        let reservation = self.reserve(bytes, claim)?;
+        self.long_reserved_bytes.fetch_add(bytes, Relaxed);
+        Ok(LongReservation { reservation, total_bytes: self.long_reserved_bytes.clone() })
+    }
+
+    /// Snapshots filters and frees their memory. One that is claimed or written to meanwhile
+    /// stays, as if it had been paged in again at once.
+    pub fn page_out(&self, entries: &[Arc<Entry>]) -> Result<(), Error> {
+        let outcome = self.snapshots.write(entries);
+        entries.iter().for_each(|entry| self.page_out_if_saved(entry));
+        outcome.map_err(Error::snapshot_failed)
+    }
+
+    /// Reads a filter into memory, or finds it damaged. It does nothing if another caller is at it.
+    pub(crate) fn page_in(&self, entry: &Arc<Entry>) -> Result<(), Blocked> {
+        let mut paged_in: Vec<Pin> = Vec::new();
+        let outcome = self.reader.page_in(entry, &mut paged_in);
+        self.namespace.touch(entry);
+        paged_in.iter().for_each(|entry| _ = entry.usage.page_ins.fetch_add(1, Relaxed));
+        self.page_ins.fetch_add(paged_in.len() as u64, Relaxed);
+        outcome
+    }
+
+    /// Frees a filter's memory if its file holds all its keys. Returns whether it did.
+    pub(crate) fn free_if_saved(&self, entry: &Entry) -> bool {
+        let mut state = entry.state.write();
+        let is_idle = state.local.claim.is_none() && state.local.freeze().is_none();
+        if state.local.filter().is_none()
+            || !entry.is_durable()
+            || state.needs_snapshot()
+            || !is_idle
+        {
+            return false;
+        }
+        let memory = state.local.page_out(self.namespace.now_ms());
+        drop(state);
+        drop(memory);
+        true
+    }
+
+    /// Frees the memory of dropped filters. It does not wait for the disk.
+    pub(crate) fn free_dropped(&self) {
+        let dropped = self.namespace.registry.lock().dropped.clone();
+        for entry in dropped {
+            let mut state = entry.state.write();
+            state.local.overhead = None;
+            let memory = state.local.filter().is_some().then(|| state.local.page_out(0));
+            drop(state);
+            drop(memory);
+        }
+    }
+
+    fn page_out_if_saved(&self, entry: &Entry) {
+        if self.free_if_saved(entry) {
+            entry.usage.page_outs.fetch_add(1, Relaxed);
+            self.page_outs.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+impl Drop for LongReservation {
+    fn drop(&mut self) {
+        self.total_bytes.fetch_sub(self.reservation.bytes(), Relaxed);
+    }
+}

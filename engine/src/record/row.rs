@@ -1,0 +1,191 @@
+//! Everything about a filter but its keys.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use maybed_filter::{LayerPlan, Settings, Summary};
+use maybed_types::MAX_NAME_BYTES;
+use serde::{Deserialize, Serialize};
+
+/// The largest id or log position that is believed when read from a file. It leaves room to
+/// count on.
+pub const MAX_NUMBER: u64 = u64::MAX / 4;
+
+/// A filter's name: any bytes.
+pub type Name = Arc<[u8]>;
+
+/// Stands for a filter in records and paths. No id is used twice.
+pub type FilterId = u64;
+
+/// A filter as the catalogue lists it, and as a record creates it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Row {
+    pub id: FilterId,
+    pub definition: Definition,
+    pub attributes: Attributes,
+    pub base: Base,
+    /// The parts of the log that hold the key records to replay on `base`, in order.
+    pub unsaved: Vec<Range<u64>>,
+    /// Lets `list` and `info` answer without the filter's file.
+    pub summary: Summary,
+}
+
+/// What never changes about a filter.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Definition {
+    /// Its structure.
+    pub settings: Settings,
+    /// When its writes are acknowledged.
+    pub durability: Durability,
+}
+
+/// When a filter's writes are acknowledged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Durability {
+    /// As the server's `sync` setting says at the time.
+    ServerDefault,
+    /// Once they are committed.
+    Disk,
+    /// Once the kernel has them.
+    Os,
+    /// At once. Its keys are never saved.
+    Memory,
+}
+
+/// What commands can change about a filter, apart from its keys.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attributes {
+    /// What callers know it by.
+    pub name: Name,
+    /// When it is dropped, on the engine's clock.
+    pub expires_at_ms: Option<u64>,
+    /// Whether it may say No.
+    pub status: Status,
+    /// `clear` has hidden it until it is created again.
+    pub cleared: bool,
+    /// Its part in a rebuild.
+    pub rebuild: Option<Rebuild>,
+}
+
+/// Whether a filter has all its keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    /// It has.
+    Ready,
+    /// It takes keys, and answers Yes to every check.
+    Loading,
+    /// It only holds the name for a dump that will replace it. It takes no keys, answers Yes, and
+    /// never gets another status.
+    Restoring,
+}
+
+/// A filter's part in a rebuild. The other filter always says the converse.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Rebuild {
+    /// It is the live filter, and its adds also go to the named one.
+    Into(Name),
+    /// It will replace the named filter. A rebuild that began in format 1 has no progress.
+    Of(Name, Option<Box<RebuildProgress>>),
+}
+
+/// What shows whether a rebuild has been given the live filter's keys.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RebuildProgress {
+    /// When the rebuild began.
+    pub began_ms: u64,
+    /// The live filter's size then.
+    pub live_size: u64,
+    /// The time of the last add to the live filter before then.
+    pub prior_add_ms: Option<u64>,
+    /// What the new filter has taken since.
+    pub coverage: Coverage,
+}
+
+/// Counts of the keys that the new filter of a rebuild has taken.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Coverage {
+    /// Those that were added to it directly.
+    pub loaded: u64,
+    /// Those that came from adds to the live filter.
+    pub forwarded: u64,
+    /// Those of either sort that the live filter already answered Yes to.
+    pub matched: u64,
+}
+
+/// What a filter's key records are replayed on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Base {
+    /// An empty filter with this first layer, whatever file there may be.
+    Empty(LayerPlan),
+    /// Its file.
+    Snapshot(Snapshot),
+    /// The file that its chunk records spell out.
+    Chunks,
+    /// Nothing: some of its records are gone, so no file can make it whole.
+    Lost,
+}
+
+/// A filter's file that is known to be durable.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// The file holds every key record that ends at or before this position.
+    pub position: u64,
+    /// When it was written.
+    pub at_ms: u64,
+}
+
+impl Row {
+    /// A checksum shows that a row is as it was written, not that it makes sense.
+    pub fn is_plausible(&self) -> bool {
+        self.id <= MAX_NUMBER
+            && self.attributes.is_plausible()
+            && self.definition.settings.check_ranges().is_ok()
+            && self.base.position() <= MAX_NUMBER
+            && self.unsaved.iter().all(|range| range.start < range.end && range.end <= MAX_NUMBER)
+            && self.unsaved.is_sorted_by(|earlier, later| earlier.end <= later.start)
+    }
+}
+
+impl Attributes {
+    /// Those of a ready filter with no expiry.
+    pub fn new(name: &[u8]) -> Self {
+        let name = name.into();
+        Self { name, expires_at_ms: None, status: Status::Ready, cleared: false, rebuild: None }
+    }
+
+    pub(crate) fn is_plausible(&self) -> bool {
+        self.name.len() <= MAX_NAME_BYTES
+    }
+
+    /// The progress of the rebuild of which it is the new filter.
+    pub fn rebuild_progress(&self) -> Option<&RebuildProgress> {
+        if let Some(Rebuild::Of(_, progress)) = &self.rebuild { progress.as_deref() } else { None }
+    }
+
+    pub(crate) fn coverage_mut(&mut self) -> Option<&mut Coverage> {
+        match &mut self.rebuild {
+            Some(Rebuild::Of(_, Some(progress))) => Some(&mut progress.coverage),
+            _ => None,
+        }
+    }
+}
+
+impl Rebuild {
+    /// The other filter's name.
+    pub fn partner(&self) -> &Name {
+        match self {
+            Self::Into(name) | Self::Of(name, _) => name,
+        }
+    }
+}
+
+impl Base {
+    pub fn snapshot(&self) -> Option<Snapshot> {
+        if let Self::Snapshot(snapshot) = self { Some(*snapshot) } else { None }
+    }
+
+    /// It holds every key record that ends at or before this position.
+    pub fn position(&self) -> u64 {
+        self.snapshot().map_or(0, |snapshot| snapshot.position)
+    }
+}

@@ -1,0 +1,102 @@
+//! `maybed restore`: a data directory from a backup, which stays as it is.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::Directory;
+use super::verify::{Report, verify_disk};
+use crate::record::{Base, Status};
+use crate::storage::disk::{self, Disk};
+use crate::storage::local_disk::{LOCK_PATH, LocalDisk};
+use crate::storage::log::{Log, reserve, segment};
+use crate::storage::{StorageError, catalogue, snapshot_file};
+
+/// An empty file that keeps a server from starting on a backup.
+pub const BACKUP_MARKER: &str = "backup";
+/// An empty file that keeps a server from starting on half a restore.
+const RESTORE_MARKER: &str = "restoring";
+
+/// Copies a backup into a directory that is empty or does not exist, and verifies the copy. If the
+/// report has faults, no server starts on the copy.
+pub fn restore(backup: &Path, directory: &Path) -> Result<Report, StorageError> {
+    if !backup.join(catalogue::PATH).is_file() {
+        return Err(StorageError::NotADataDirectory(backup.to_owned()));
+    }
+    // A shared lock needs no write access, and still keeps a server out.
+    let lock = disk::if_present(fs::File::open(backup.join(LOCK_PATH)))?;
+    if let Some(Err(fs::TryLockError::WouldBlock)) = lock.as_ref().map(fs::File::try_lock_shared) {
+        return Err(StorageError::InUse("a running maybed".to_owned()));
+    }
+    let disk: Arc<dyn Disk> = Arc::new(begin(directory, "maybed restore", RESTORE_MARKER)?);
+    let mut paths = vec![catalogue::PATH.to_owned()];
+    for folder in [segment::FOLDER, snapshot_file::FOLDER] {
+        for entry in disk::if_present(backup.join(folder).read_dir())?.into_iter().flatten() {
+            paths.push(format!("{folder}/{}", entry?.file_name().to_string_lossy()));
+        }
+    }
+    paths.retain(|path| path != reserve::PATH);
+    // The directory is new, so all its folders are on one file system.
+    let syncs = disk::SyncBatch::begin(&*disk, disk::ROOT, paths.len())?;
+    for path in &paths {
+        let mut original =
+            io::BufReader::with_capacity(1 << 20, fs::File::open(backup.join(path))?);
+        let mut copy = disk.create(path)?;
+        io::copy(&mut original, &mut copy)?;
+        syncs.add(copy)?;
+    }
+    syncs.finish()?;
+    for folder in [segment::FOLDER, snapshot_file::FOLDER, disk::ROOT] {
+        disk.sync_folder(folder)?;
+    }
+    let report = verify_disk(&*disk)?;
+    if report.faults.is_empty() {
+        mark_loading(&disk)?;
+        disk.remove(RESTORE_MARKER)?;
+        disk.sync_folder(disk::ROOT)?;
+    }
+    Ok(report)
+}
+
+/// A backup's filters are loading already. Those of an old copy of a data directory lack just as
+/// many keys.
+fn mark_loading(disk: &Arc<dyn Disk>) -> Result<(), StorageError> {
+    let Some(directory) = Directory::read(&**disk)? else { return Ok(()) };
+    let recovered = directory.recover_offline(&**disk)?;
+    let (entries, globals) = recovered.registry.entries_and_globals();
+    let mut rows: Vec<_> = entries.iter().map(|entry| entry.row(&entry.state.read(), 0)).collect();
+    for row in rows
+        .iter_mut()
+        .filter(|row| row.attributes.status == Status::Ready && row.base != Base::Lost)
+    {
+        row.attributes.status = Status::Loading;
+    }
+    // The new catalogue is at the log's end, so that no record makes a filter ready again.
+    let end = recovered.log.end();
+    Log::create(disk, end)?;
+    Ok(catalogue::write(&**disk, end, rows, &globals)?)
+}
+
+/// Takes a directory that is empty or does not exist, and gives it a marker and its folders.
+pub fn begin(directory: &Path, holder: &str, marker: &str) -> Result<LocalDisk, StorageError> {
+    if disk::if_present(directory.read_dir())?.is_some_and(|mut names| names.next().is_some()) {
+        return Err(io::Error::new(io::ErrorKind::DirectoryNotEmpty, "it is not empty").into());
+    }
+    let disk = LocalDisk::lock(directory, holder)?;
+    disk.create(marker)?.sync()?;
+    disk.sync_folder(disk::ROOT)?;
+    disk.create_folder(segment::FOLDER)?;
+    disk.create_folder(snapshot_file::FOLDER)?;
+    Ok(disk)
+}
+
+/// Refuses a directory that no server may start on.
+pub fn require_no_marker(disk: &dyn Disk) -> Result<(), StorageError> {
+    let names = disk.list(disk::ROOT)?;
+    match names.iter().find(|name| [BACKUP_MARKER, RESTORE_MARKER].contains(&name.as_str())) {
+        None => Ok(()),
+        Some(name) if name == BACKUP_MARKER => Err(StorageError::IsBackup),
+        Some(_) => Err(StorageError::UnfinishedRestore),
+    }
+}

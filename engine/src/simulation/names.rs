@@ -1,0 +1,126 @@
+//! What names mean across restarts, repairs and claims.
+
+use std::sync::Arc;
+
+use maybed_types::Family;
+
+use super::operation::{Operation, filter};
+use super::process::{AMPLE_BYTES, KeyList, Process, Reply};
+use crate::disk::Disk;
+use crate::recovery::repair_disk;
+use crate::storage::log::segment;
+use crate::{Blocked, Error, Journal, NewFilter, SimulatedDisk, Status};
+
+fn boot(disk: &SimulatedDisk) -> Process {
+    Process::boot_in(disk, AMPLE_BYTES).unwrap()
+}
+
+fn create_many(process: &Process, count: usize) -> Vec<String> {
+    let names: Vec<_> = (0..count).map(|number| format!("f{number}")).collect();
+    let (mut claim, new) = (process.namespace.claim(&names).ok().unwrap(), filter("capacity=1"));
+    assert!(names.iter().all(|name| claim.create(name.as_bytes(), new, None).is_ok()));
+    drop(claim);
+    process.log.flush(true).unwrap();
+    names
+}
+
+/// Damages the log's frame that starts at `position`, and repairs the directory.
+fn lose_frame(disk: &SimulatedDisk, position: u64) {
+    let start = *segment::starts(disk).unwrap().last().unwrap();
+    disk.platter().contents(&segment::path(start))[segment::offset(start, position) as usize] ^= 1;
+    repair_disk(&(Arc::new(disk.clone()) as Arc<dyn Disk>)).unwrap();
+}
+
+#[test]
+fn a_scan_that_spans_restarts_meets_every_name_once() {
+    let disk = SimulatedDisk::new(0);
+    let mut names = create_many(&boot(&disk), 100);
+    let (mut found, mut cursor) = (Vec::new(), Some(0));
+    while let Some(from) = cursor {
+        let page;
+        (page, cursor) = boot(&disk).namespace.page(from, 10, None);
+        found.extend(page.iter().map(|(name, _)| String::from_utf8_lossy(name).into_owned()));
+    }
+    found.sort();
+    names.sort();
+    assert_eq!(found, names);
+}
+
+#[test]
+fn dropping_thousands_of_filters_takes_one_frame() {
+    let disk = SimulatedDisk::new(0);
+    let process = boot(&disk);
+    let mut names = create_many(&process, 3000);
+    names.extend(["f1".to_owned(), "none".to_owned()]);
+    let names = || names.iter().map(String::as_bytes);
+    let mut claim = process.namespace.claim_existing(names()).ok().unwrap();
+    assert_eq!(claim.drop_existing(names()), Ok(3000));
+    assert_eq!(process.filters().len(), 3000, "others see none of it yet");
+    claim.release();
+    assert_eq!(process.filters().len(), 0);
+
+    process.log.flush(false).unwrap();
+    assert_eq!(boot(&disk.fork()).filters().len(), 0);
+    disk.platter().contents(&segment::path(0)).pop();
+    assert_eq!(boot(&disk).filters().len(), 3000);
+}
+
+#[test]
+fn a_cleared_filter_stays_hidden_from_a_create_of_the_other_family() {
+    let disk = SimulatedDisk::new(0);
+    let process = boot(&disk);
+    process.must(Operation::Create("a", filter("")));
+    process.must(Operation::Add("a", KeyList::new([1])));
+    process.close("a").unwrap();
+    process.must(Operation::Clear("a"));
+    let mut claim = process.namespace.claim(&["a"]).ok().unwrap();
+    let outcome = claim.create(b"a", filter("kind=cuckoo"), Some(Family::Cuckoo));
+    assert!(matches!(outcome, Err(Blocked::Failed(Error::WrongFamily(_)))));
+    drop(claim);
+    assert!(process.filters().is_empty());
+    process.checkpoints.write().unwrap();
+    assert!(boot(&disk).holds("a", 1), "a restart brings it back");
+}
+
+#[test]
+fn after_a_repair_unknown_names_are_an_error_until_the_loss_is_accepted() {
+    let disk = SimulatedDisk::new(0);
+    let process = boot(&disk);
+    process.must(Operation::Create("lost", filter("")));
+    process.must(Operation::Create("other", filter("")));
+    process.log.flush(true).unwrap();
+    lose_frame(&disk, 0);
+
+    let may_be_lost = Error::NameMayBeLost("lost".into());
+    for _ in 0..2 {
+        let process = boot(&disk);
+        process.must(Operation::Reset("other"));
+        assert_eq!(process.check("lost", &[1]), Err(may_be_lost.clone()));
+        for operation in [
+            Operation::Add("lost", KeyList::new([1])),
+            Operation::Create("lost", filter("")),
+            Operation::Merge("lost", "other", None),
+        ] {
+            assert_eq!(process.perform(&operation).0, Reply::Error(may_be_lost.clone()));
+        }
+        process.checkpoints.write().unwrap();
+    }
+    let process = boot(&disk);
+    process.must(Operation::Create("loaded", NewFilter { status: Status::Loading, ..filter("") }));
+    process.namespace.claim(&[""; 0]).ok().unwrap().accept_loss().unwrap();
+    process.log.flush(true).unwrap();
+    assert_eq!(boot(&disk).check("lost", &[1]), Err(Error::NoSuchFilter("lost".into())));
+}
+
+#[test]
+fn a_repair_does_not_make_ready_a_filter_whose_unready_it_lost() {
+    let disk = SimulatedDisk::new(0);
+    let process = boot(&disk);
+    process.must(Operation::Create("a", filter("")));
+    let position = process.log.end();
+    process.must(Operation::Unready("a"));
+    process.must(Operation::Add("a", KeyList::new([1])));
+    process.flush("a").unwrap();
+    lose_frame(&disk, position);
+    assert!(boot(&disk).holds("a", 2));
+}

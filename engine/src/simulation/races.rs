@@ -1,0 +1,115 @@
+//! Interleavings that need a second thread, played in a fixed order.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use maybed_types::State;
+use parking_lot::Mutex;
+
+use super::operation::{Operation, filter};
+use super::process::{AMPLE_BYTES, KeyList, Process, Reply};
+use crate::paging::Room;
+use crate::{Error, Maintenance, Retry, SimulatedDisk};
+
+fn with_a_closed_filter() -> Process {
+    let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
+    process.must(Operation::Create("a", filter("")));
+    process.must(Operation::Add("a", KeyList::new(0..5)));
+    process.close("a").unwrap();
+    process
+}
+
+#[test]
+fn a_filter_that_is_dropped_before_its_file_is_read_is_not_called_damaged() {
+    let process = with_a_closed_filter();
+    let entry = process.entry("a").unwrap();
+    process.must(Operation::Drop("a"));
+    process.checkpoints.write().unwrap();
+    assert!(process.pager.page_in(&entry).is_ok());
+    assert_eq!(process.namespace.describe_entry(&entry).state, State::Ready);
+}
+
+#[test]
+fn memory_that_another_caller_has_for_the_moment_is_waited_for() {
+    let process = with_a_closed_filter();
+    let (pager, budget) = (&process.pager, process.namespace.budget());
+    let free_bytes = budget.limit() - budget.used();
+    let copy_of_a_merge = budget.reserve(1000).unwrap();
+    assert_eq!(Retry::default().try_room(pager, free_bytes), Ok(Room::Later));
+    assert_eq!(Retry::default().try_room(pager, free_bytes + 1), Ok(Room::Never));
+    assert_eq!(Retry::holding(None, 1000).try_room(pager, free_bytes), Ok(Room::Never));
+    drop(copy_of_a_merge);
+    let _chunks_of_a_dump = pager.reserve_long(1000, None).unwrap();
+    assert_eq!(Retry::default().try_room(pager, free_bytes), Ok(Room::Never));
+}
+
+/// Performs `replacement` while `a` is being copied for the first time, as `read` runs.
+fn replace_during<T>(
+    replacement: Operation,
+    read: impl FnOnce(&Process) -> T,
+) -> (Arc<Process>, T) {
+    let disk = SimulatedDisk::new(0);
+    let process = Arc::new(Process::boot_in(&disk, AMPLE_BYTES).unwrap());
+    process.must(Operation::Create("a", filter("")));
+    process.must(Operation::Rebuild("a", "b", filter("")));
+    process.must(Operation::Add("a", KeyList::new([1])));
+    let (other, replacement) = (process.clone(), Mutex::new(Some(replacement)));
+    disk.platter().interleaver = Some(Arc::new(move || {
+        let Some(replacement) = replacement.lock().take() else { return };
+        other.must(replacement);
+        other.pager.free_dropped();
+    }));
+    let outcome = read(&process);
+    disk.platter().interleaver = None;
+    (process, outcome)
+}
+
+#[test]
+fn a_filter_that_is_replaced_while_it_is_copied_gives_way_to_its_successor() {
+    for copy in [Operation::Copy("c", "a"), Operation::Merge("c", "a", None)] {
+        let promote = Operation::Promote { next: "b", force: false };
+        let (process, reply) = replace_during(promote, |process| process.perform(&copy).0);
+        assert_eq!(reply, Reply::Done, "{copy:?}");
+        assert!(process.holds("c", 1));
+    }
+    replace_during(Operation::Reset("a"), |process| process.algebra.compare(b"a", b"a")).1.unwrap();
+}
+
+/// A backup goes on after this error.
+#[test]
+fn a_filter_that_is_dropped_while_it_is_exported_does_not_exist() {
+    let (_, outcome) = replace_during(Operation::Drop("a"), |process| process.export("a"));
+    assert_eq!(outcome, Err(Error::NoSuchFilter("a".into())));
+}
+
+#[test]
+fn filters_expire_while_a_snapshot_takes_for_ever() {
+    let now_ms = Arc::new(AtomicU64::new(1_000_000));
+    let process = Process::boot(&SimulatedDisk::new(0), &now_ms).unwrap();
+    for name in ["cold", "first", "second"] {
+        process.must(Operation::Create(name, filter("")));
+        process.must(Operation::Add(name, KeyList::new([1])));
+    }
+    process.must(Operation::Expire("first", 10));
+    process.must(Operation::Expire("second", 20));
+    let maintenance =
+        Maintenance::new(process.engine.clone(), Duration::ZERO, Duration::from_millis(1));
+    let counts = std::thread::scope(|scope| {
+        let _snapshot = process.pager.snapshots.lock();
+        scope.spawn(|| maintenance.run_sweeps(|| ()));
+        scope.spawn(|| maintenance.run_checkpoints());
+        let counts = [2, 1].map(|count| {
+            now_ms.fetch_add(10, Relaxed);
+            let deadline = Instant::now() + Duration::from_secs(30);
+            while process.namespace.filter_count() > count && Instant::now() < deadline {
+                process.log.flush(true).unwrap();
+                std::thread::sleep(Duration::from_millis(5));
+            }
+            process.namespace.filter_count()
+        });
+        maintenance.stop();
+        counts
+    });
+    assert_eq!(counts, [2, 1]);
+}

@@ -1,0 +1,134 @@
+//! Reads the log from the catalogue's position to its end, as a start does, and notes any damage.
+
+use std::ops::Range;
+
+use super::{Tail, segment};
+use crate::storage::disk::{self, Disk};
+use crate::storage::frame::{self, FrameReader, Payload};
+use crate::storage::{Faults, StorageError, preamble};
+
+/// Is given a frame's payload and where the frame lies. Returns whether its records make sense.
+pub type Visitor<'a> = dyn FnMut(&[u8], Range<u64>) -> bool + 'a;
+
+/// What a scan found.
+#[derive(Debug, Default)]
+pub struct Scan {
+    pub tail: Tail,
+    /// No frame was ever written at or after this position.
+    pub extent: u64,
+    /// Where the last fault ends. Any record before it may be missing.
+    pub doubtful_until: Option<u64>,
+    /// What is worth telling, but lost nothing that was acknowledged.
+    pub remarks: Vec<String>,
+}
+
+impl Scan {
+    /// The position after the last sound frame.
+    pub fn end(&self) -> u64 {
+        self.tail.synced + self.tail.frames.len() as u64
+    }
+}
+
+/// Gives `visit` each sound frame from position `from` on. The log is known to have been synced
+/// through `synced_at_least`.
+pub fn scan(
+    disk: &dyn Disk,
+    from: u64,
+    synced_at_least: u64,
+    faults: &mut Faults,
+    visit: &mut Visitor,
+) -> Result<Scan, StorageError> {
+    let marker = read_marker(disk)?.map(|marker| marker.max(synced_at_least));
+    let mut scanner = Scanner { disk, marker, faults, visit, scan: Scan::default() };
+    if marker.is_none() {
+        let path = segment::MARKER_PATH;
+        scanner.scan.remarks.push(format!("{path} is unreadable, so the log must be whole"));
+    }
+    let mut starts = segment::starts(disk)?;
+    starts.retain(|start| *start >= from);
+    if starts.first() != Some(&from) {
+        let until = starts.first().copied().unwrap_or(u64::MAX);
+        scanner.fault(from, from, until, "the file is missing");
+    }
+    let mut end = from;
+    for (index, start) in starts.iter().enumerate() {
+        end = scanner.read_segment(*start, starts.get(index + 1).copied())?;
+    }
+    let synced = marker.unwrap_or(synced_at_least);
+    if let Some(last) = starts.last().filter(|_| end < synced) {
+        scanner.fault(*last, end, synced, "the log ends before records that were synced");
+    }
+    let mut scan = scanner.scan;
+    scan.tail.synced = end.saturating_sub(scan.tail.frames.len() as u64);
+    scan.extent = scan.extent.max(end).max(synced);
+    Ok(scan)
+}
+
+fn read_marker(disk: &dyn Disk) -> Result<Option<u64>, StorageError> {
+    match disk::if_present(disk.open(segment::MARKER_PATH))? {
+        Some(mut file) => preamble::read(&mut file, segment::MARKER_MAGIC, segment::MARKER_PATH),
+        None => Ok(None),
+    }
+}
+
+struct Scanner<'a, 'b> {
+    disk: &'a dyn Disk,
+    marker: Option<u64>,
+    faults: &'a mut Faults,
+    visit: &'a mut Visitor<'b>,
+    scan: Scan,
+}
+
+impl Scanner<'_, '_> {
+    /// Returns the position at which the segment's frames end.
+    fn read_segment(&mut self, start: u64, next: Option<u64>) -> Result<u64, StorageError> {
+        let path = segment::path(start);
+        let mut file = self.disk.open(&path)?;
+        let file_end = start + file.size_bytes()?.saturating_sub(preamble::BYTES);
+        self.scan.extent = self.scan.extent.max(file_end);
+        if preamble::read(&mut file, segment::MAGIC, &path)? != Some(start) {
+            self.faults.note(&path, 0, "its first bytes are missing or altered");
+            self.scan.doubtful_until = self.scan.doubtful_until.max(Some(start));
+        }
+        // Only the last segment can hold frames that were never synced.
+        let unsynced_from = self.marker.filter(|_| next.is_none()).unwrap_or(u64::MAX);
+        let mut frames = FrameReader::new(file, start, file_end.min(next.unwrap_or(u64::MAX)));
+        while !frames.at_end() {
+            let position = frames.position();
+            match frames.read()? {
+                Some(payload) => {
+                    if position >= unsynced_from {
+                        Payload::new(payload).write(position, &mut self.scan.tail.frames);
+                    }
+                    let end = position + frame::HEADER_BYTES + payload.len() as u64;
+                    if !(self.visit)(payload, position..end) {
+                        self.fault(start, position, frames.position(), "a record makes no sense");
+                    }
+                }
+                None if position >= unsynced_from => {
+                    let (offset, bytes) = (segment::offset(start, position), file_end - position);
+                    self.scan.remarks.push(format!(
+                        "{path} has a torn end at offset {offset}: {bytes} bytes that were never \
+                         synced are cut off"
+                    ));
+                    break;
+                }
+                None => {
+                    frames.skip_fault()?;
+                    let cause = "a record is cut short or fails its checksum";
+                    self.fault(start, position, frames.position(), cause);
+                }
+            }
+        }
+        if let Some(next) = next.filter(|next| file_end < *next) {
+            self.fault(start, file_end, next, "it ends before the next file begins");
+        }
+        Ok(frames.position())
+    }
+
+    fn fault(&mut self, segment_start: u64, position: u64, until: u64, cause: &'static str) {
+        let offset = segment::offset(segment_start, position);
+        self.faults.note(&segment::path(segment_start), offset, cause);
+        self.scan.doubtful_until = self.scan.doubtful_until.max(Some(until));
+    }
+}

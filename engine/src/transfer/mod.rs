@@ -1,0 +1,263 @@
+//! Whole filters on the move: exports, imports, merges and bulk imports. Everything here blocks.
+//!
+//! A transfer belongs to the engine and not to a connection, since pooled clients send each piece
+//! on whichever connection is free.
+
+mod algebra;
+mod bulk_import;
+mod copies;
+mod export;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+use maybed_filter::Filter;
+use parking_lot::Mutex;
+
+pub use self::algebra::Algebra;
+pub use self::bulk_import::BulkImport;
+pub(crate) use self::copies::Copies;
+use self::export::Export;
+use crate::error::Error;
+use crate::journal::Ticket;
+use crate::namespace::{Claim, Namespace};
+use crate::paging::file_bytes;
+use crate::record::{Attributes, Durability};
+use crate::storage::disk::{self, File};
+
+/// Each holds a file open.
+const MAX_TRANSFERS: usize = 16;
+const IDLE_LIMIT_MS: u64 = 60_000;
+
+/// The exports and imports that are under way.
+pub struct Transfers {
+    copies: Arc<Copies>,
+    table: Mutex<Table>,
+}
+
+#[derive(Default)]
+struct Table {
+    open: HashMap<u64, Arc<Mutex<Transfer>>>,
+    last_id: u64,
+}
+
+struct Transfer {
+    stage: Stage,
+    used_at_ms: u64,
+}
+
+enum Stage {
+    /// It is being set up, or has ended.
+    Closed,
+    Export(Export),
+    Import(Import),
+}
+
+struct Import {
+    destination: Destination,
+    path: String,
+    file: Box<dyn File>,
+    received_bytes: u64,
+    size_bytes: u64,
+}
+
+/// Where and how an imported filter is to appear.
+#[derive(Clone)]
+pub struct Destination {
+    /// Its name, expiry and status.
+    pub attributes: Attributes,
+    /// When its writes are acknowledged.
+    pub durability: Durability,
+    /// Whether a filter that has the name is dropped. Otherwise that is an error.
+    pub replace: bool,
+}
+
+impl Transfers {
+    pub(crate) fn new(copies: Arc<Copies>) -> Self {
+        Self { copies, table: Mutex::default() }
+    }
+
+    /// Fixes a copy of a filter's file. Returns the transfer and the size of the file.
+    pub fn begin_export(&self, name: &[u8]) -> Result<(u64, u64), Error> {
+        let mut size_bytes = 0;
+        let id = self.begin(|| {
+            let open = || self.copies.open(&self.copies.find_ready(name, None)?, true);
+            let export = Export::new(self.copies.pager.retry_blocking(None, open)?)?;
+            size_bytes = export.size_bytes;
+            Ok(Stage::Export(export))
+        })?;
+        Ok((id, size_bytes))
+    }
+
+    /// The piece of an export that starts at `offset`. Reading the last one ends the transfer.
+    pub fn read_export(&self, id: u64, offset: u64) -> Result<Vec<u8>, Error> {
+        let transfer = self.get(id)?;
+        let mut transfer = transfer.lock();
+        let Stage::Export(export) = &mut transfer.stage else {
+            return Err(Error::NoSuchTransfer(id));
+        };
+        export.require_piece_at(offset)?;
+        let piece = export.read(offset);
+        if !piece.as_ref().is_ok_and(|piece| offset + (piece.len() as u64) < export.size_bytes) {
+            self.end(id, &mut transfer);
+        }
+        piece
+    }
+
+    /// The open export whose id is wanted, and the size of its file.
+    pub fn find_export(&self, is_wanted: impl Fn(u64) -> bool) -> Option<(u64, u64)> {
+        let id = self.table.lock().open.keys().copied().find(|id| is_wanted(*id))?;
+        match &self.get(id).ok()?.lock().stage {
+            Stage::Export(export) => Some((id, export.size_bytes)),
+            Stage::Closed | Stage::Import(_) => None,
+        }
+    }
+
+    /// Announces a filter's file, and returns the transfer.
+    pub fn begin_import(&self, destination: Destination, size_bytes: u64) -> Result<u64, Error> {
+        let limit = self.namespace().budget().limit();
+        if size_bytes == 0 {
+            return Err(Error::BadPiece("the file is empty".to_owned()));
+        }
+        if size_bytes > limit {
+            return Err(Error::ImportTooLarge {
+                size: ByteSize(size_bytes),
+                limit: ByteSize(limit),
+            });
+        }
+        self.namespace().require_writable()?;
+        // A refusal now spares the caller sending it all. The name is claimed again at the end.
+        self.claim(&destination)?;
+        self.begin(|| {
+            let (snapshots, path) = (&self.copies.pager.snapshots, self.copies.scratch_path());
+            snapshots.require_room(file_bytes(size_bytes)).map_err(Error::copy_failed)?;
+            let file = snapshots.disk.create(&path).map_err(Error::copy_failed)?;
+            Ok(Stage::Import(Import { destination, path, file, received_bytes: 0, size_bytes }))
+        })
+    }
+
+    /// Takes the next piece. The last one puts the filter in place. Any failure ends the transfer.
+    pub fn write_import(&self, id: u64, offset: u64, piece: &[u8]) -> Result<Ticket, Error> {
+        let transfer = self.get(id)?;
+        let mut transfer = transfer.lock();
+        let Stage::Import(import) = &mut transfer.stage else {
+            return Err(Error::NoSuchTransfer(id));
+        };
+        let written = import.write(offset, piece);
+        if written.is_ok() && import.received_bytes < import.size_bytes {
+            return Ok(Ticket::default());
+        }
+        let disk = &self.copies.pager.snapshots.disk;
+        let file = written.and_then(|()| disk.open(&import.path).map_err(Error::copy_failed));
+        let destination = import.destination.clone();
+        self.end(id, &mut transfer);
+        self.import(self.copies.read_file(file?, None, 0)?, destination)
+    }
+
+    /// Puts in place a filter whose memory is charged to the engine's budget.
+    pub fn import(&self, filter: Filter, destination: Destination) -> Result<Ticket, Error> {
+        let clock = &self.namespace().clock;
+        let (rate, prob) =
+            (filter.summary(clock.on_wall(clock.now_ms())).rate, filter.settings().prob);
+        if rate > prob {
+            let cause = format!("the filter's rate of {rate:.3e} is above its prob of {prob:e}");
+            return Err(Error::Incompatible(cause));
+        }
+        let staged =
+            self.copies.stage(filter, destination.durability, &destination.attributes, None)?;
+        staged.install(self.claim(&destination)?, destination.attributes)
+    }
+
+    /// Does the same under a name that the caller has claimed, in place of whatever has that name.
+    pub fn import_claimed(
+        &self,
+        claim: Claim,
+        filter: Filter,
+        durability: Durability,
+        attributes: Attributes,
+    ) -> Result<Ticket, Error> {
+        self.copies.stage(filter, durability, &attributes, Some(&claim))?.install(claim, attributes)
+    }
+
+    /// Begins to take in many filters under names that are free. No request may run meanwhile.
+    pub fn begin_bulk_import(&self) -> BulkImport<'_> {
+        BulkImport::new(&self.copies.pager)
+    }
+
+    /// Ends the exports that their callers have abandoned, since writes may be waiting for one.
+    /// This does not wait for the disk.
+    pub(crate) fn end_idle_exports(&self) {
+        self.end_idle(|stage| matches!(stage, Stage::Export(_)));
+    }
+
+    pub(crate) fn end_idle_imports(&self) {
+        self.end_idle(|stage| matches!(stage, Stage::Import(_)));
+    }
+
+    fn end_idle(&self, is_wanted: impl Fn(&Stage) -> bool) {
+        let (open, now_ms) = (self.table.lock().open.clone(), self.namespace().clock.now_ms());
+        for (id, transfer) in open {
+            let is_idle =
+                |t: &Transfer| t.used_at_ms + IDLE_LIMIT_MS < now_ms && is_wanted(&t.stage);
+            if let Some(mut transfer) = transfer.try_lock().filter(|transfer| is_idle(transfer)) {
+                self.end(id, &mut transfer);
+            }
+        }
+    }
+
+    fn claim(&self, destination: &Destination) -> Result<Claim, Error> {
+        let name = &destination.attributes.name;
+        let mut claim =
+            self.copies.pager.retry_blocking(None, || self.namespace().claim(&[name]))?;
+        claim.require_replaceable(name, destination.replace)?;
+        Ok(claim)
+    }
+
+    fn begin(&self, set_up: impl FnOnce() -> Result<Stage, Error>) -> Result<u64, Error> {
+        let clock = &self.namespace().clock;
+        let shared = Arc::new(Mutex::new(Transfer { stage: Stage::Closed, used_at_ms: 0 }));
+        let mut transfer = shared.lock();
+        let mut table = self.table.lock();
+        if table.open.len() >= MAX_TRANSFERS {
+            return Err(Error::TooManyTransfers(MAX_TRANSFERS));
+        }
+        // Following the clock keeps an id from before a restart from meaning another transfer.
+        let id = (table.last_id + 1).max(clock.now_ms());
+        table.last_id = id;
+        table.open.insert(id, shared.clone());
+        drop(table);
+        let stage = set_up().inspect_err(|_| self.end(id, &mut transfer))?;
+        *transfer = Transfer { stage, used_at_ms: clock.now_ms() };
+        Ok(id)
+    }
+
+    fn get(&self, id: u64) -> Result<Arc<Mutex<Transfer>>, Error> {
+        let transfer = self.table.lock().open.get(&id).cloned().ok_or(Error::NoSuchTransfer(id))?;
+        transfer.lock().used_at_ms = self.namespace().clock.now_ms();
+        Ok(transfer)
+    }
+
+    fn end(&self, id: u64, transfer: &mut Transfer) {
+        self.table.lock().open.remove(&id);
+        if let Stage::Import(import) = std::mem::replace(&mut transfer.stage, Stage::Closed) {
+            disk::discard(&*self.copies.pager.snapshots.disk, &import.path);
+        }
+    }
+
+    fn namespace(&self) -> &Arc<Namespace> {
+        &self.copies.pager.namespace
+    }
+}
+
+impl Import {
+    fn write(&mut self, offset: u64, piece: &[u8]) -> Result<(), Error> {
+        let (received, left) = (self.received_bytes, self.size_bytes - self.received_bytes);
+        if offset != received || piece.len() as u64 > left {
+            let cause = format!("the next piece starts at {received} and has up to {left} bytes");
+            return Err(Error::BadPiece(cause));
+        }
+        self.received_bytes += piece.len() as u64;
+        self.file.write_all(piece).map_err(Error::copy_failed)
+    }
+}

@@ -1,0 +1,166 @@
+//! Getting a request past whatever blocks it, without holding up other connections.
+//!
+//! Redis's clients send a command again after 3 to 5 s without a reply, and a repeated removal can
+//! take out another key. So their writes have a deadline: one that is still blocked then is refused.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use maybed_engine::{Blocked, Claim, Engine, Next, Retry, Work};
+use maybed_protocol::{Error, ErrorCode};
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
+
+use super::Executor;
+use crate::errors::from_engine;
+
+/// Keys' worth of work, a fraction of a millisecond, after which other connections get a turn.
+const TURN_WORK: usize = 8192;
+/// Moving this many bytes through a socket counts for one key.
+const BYTES_PER_WORK: usize = 32;
+/// What a command that is not about keys counts for.
+pub const COMMAND_WORK: usize = 128;
+/// How long a request sleeps while other callers have the memory that it needs.
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
+/// A write with a deadline is answered within 2 s. The rest of that is for the reply's way.
+const WRITE_TIMEOUT: Duration = Duration::from_millis(1800);
+
+/// When the present write must be answered.
+#[derive(Default)]
+pub struct Deadline {
+    /// The present request is a write from a caller that would send it again.
+    pub applies: bool,
+    /// Set when it first has to wait. It stays while writes keep missing it, so that a pipeline of
+    /// them waits once and not for each.
+    at: Option<Instant>,
+    was_missed: bool,
+}
+
+impl Deadline {
+    /// Ends a request. Returns when its reply must be sent, if it `is_held` and has a deadline.
+    #[inline]
+    pub fn finish_request(&mut self, is_held: bool) -> Option<Instant> {
+        if !std::mem::take(&mut self.applies) {
+            return None;
+        }
+        let at = if std::mem::take(&mut self.was_missed) { self.at } else { self.at.take() };
+        // A write that got through after an earlier one was refused has a wait of its own.
+        let now = is_held.then(Instant::now)?;
+        Some(at.filter(|at| *at > now).unwrap_or(now + WRITE_TIMEOUT))
+    }
+
+    /// Forgets a missed deadline, when new input has arrived.
+    #[inline]
+    pub fn reset(&mut self) {
+        self.at = None;
+    }
+
+    /// `None` if the deadline comes first.
+    async fn bound<T>(&mut self, wait: impl Future<Output = T>) -> Option<T> {
+        if !self.applies {
+            return Some(wait.await);
+        }
+        let now = Instant::now();
+        let at = *self.at.get_or_insert(now + WRITE_TIMEOUT);
+        let outcome = if now < at { timeout_at(at, wait).await.ok() } else { None };
+        self.was_missed |= outcome.is_none();
+        outcome
+    }
+}
+
+/// Runs blocking work on this thread, after handing its other connections to another.
+pub async fn run_blocking<T>(permits: &Semaphore, work: impl FnOnce() -> T) -> T {
+    let _permit = permits.acquire().await;
+    tokio::task::block_in_place(work)
+}
+
+/// Runs blocking work on another thread. The connection can send earlier replies meanwhile, and the
+/// work is finished even if nobody waits for it any more.
+pub async fn spawn_blocking<T: Send + 'static>(
+    permits: &Arc<Semaphore>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, Error> {
+    let permit = permits.clone().acquire_owned().await;
+    let task = tokio::task::spawn_blocking(move || (work(), permit).0);
+    task.await.map_err(|error| Error::new(ErrorCode::Internal, error.to_string()))
+}
+
+impl Executor<'_> {
+    /// Calls `attempt` until it succeeds or fails for good.
+    pub(super) async fn retry<T>(
+        &mut self,
+        mut attempt: impl FnMut(&Engine, Option<&mut Claim>) -> Result<T, Blocked>,
+    ) -> Result<T, Error> {
+        let engine = &self.shared.engine;
+        let mut retry = Retry::default();
+        loop {
+            let progress = engine.namespace.progress.count();
+            match attempt(engine, self.claim.as_deref_mut()) {
+                Ok(value) => return Ok(value),
+                Err(blocked) => self.unblock(blocked, progress, &mut retry).await?,
+            }
+        }
+    }
+
+    /// Returns once the blocked call is worth making again. `progress` is the count of the
+    /// namespace's signal from before that call.
+    pub(super) async fn unblock(
+        &mut self,
+        blocked: Blocked,
+        progress: u64,
+        retry: &mut Retry,
+    ) -> Result<(), Error> {
+        let namespace = &self.shared.engine.namespace;
+        match blocked {
+            Blocked::Failed(error) => Err(from_engine(error)),
+            Blocked::Busy => {
+                let wait = namespace.progress.fired_since(progress);
+                self.deadline.bound(wait).await.ok_or_else(|| too_late("its filter is busy"))
+            }
+            Blocked::Backlog(ticket) => {
+                let journal = &namespace.journal;
+                journal.request(ticket);
+                let is_hopeless = self.deadline.applies && journal.is_stalled();
+                if is_hopeless || self.deadline.bound(journal.wait(ticket)).await.is_none() {
+                    let message = "the write was not applied: the disk is too far behind";
+                    return Err(Error::new(ErrorCode::Storage, message));
+                }
+                Ok(())
+            }
+            Blocked::Needs(work) => self.do_work(work, retry).await,
+        }
+    }
+
+    async fn do_work(&mut self, work: Work, retry: &mut Retry) -> Result<(), Error> {
+        retry.set_claim(self.claim.as_deref());
+        let (pager, mut moved) = (self.shared.engine.pager.clone(), std::mem::take(retry));
+        let task = spawn_blocking(&self.shared.slow_requests, move || {
+            (pager.unblock(work, &mut moved), moved)
+        });
+        let finished = self.deadline.bound(task).await;
+        let next;
+        (next, *retry) = finished.ok_or_else(|| too_late("its filter is not in memory yet"))??;
+        if next.map_err(from_engine)? == Next::Soon {
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+        Ok(())
+    }
+
+    /// Counts as work the bytes that the connection has read or written.
+    pub async fn pace_transfer(&mut self, bytes: usize) {
+        self.pace(bytes / BYTES_PER_WORK).await;
+    }
+
+    /// Counts work done, and lets other connections run when there has been enough.
+    pub(super) async fn pace(&mut self, work: usize) {
+        self.work += work;
+        if self.work >= TURN_WORK {
+            self.work = 0;
+            tokio::task::yield_now().await;
+        }
+    }
+}
+
+fn too_late(cause: &str) -> Error {
+    Error::new(ErrorCode::Overloaded, format!("the write was not applied: {cause}; try again"))
+}

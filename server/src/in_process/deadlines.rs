@@ -1,0 +1,142 @@
+//! Redis's clients get an answer to each write before they would send it again.
+//!
+//! The disk or the claim that blocks a write is let go only once the answer has come, so these
+//! tests would hang, not pass late, without the deadline.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use maybed_engine::{Journal, SimulatedDisk};
+use parking_lot::RwLock;
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream};
+use tokio_util::sync::CancellationToken;
+
+use super::{RUNTIME, ask, boot};
+use crate::connection;
+use crate::executor::Shared;
+
+struct Server {
+    shared: Arc<Shared>,
+    stall: Arc<RwLock<()>>,
+}
+
+struct Caller(BufReader<DuplexStream>);
+
+impl Server {
+    /// With the cuckoo filter `c`, which holds the key `k` three times.
+    fn start() -> Self {
+        let disk = SimulatedDisk::new(0);
+        let stall = disk.platter().stall.clone();
+        let shared = Arc::new(boot(disk).unwrap());
+        for line in ["create c kind=cuckoo", "bulk c k k k", "create memory in_memory=1"] {
+            ask(&shared, line);
+        }
+        let log = shared.engine.log.clone();
+        log.flush(true).unwrap();
+        std::thread::spawn(move || log.run());
+        Self { shared, stall }
+    }
+
+    fn connect(&self) -> Caller {
+        let ((caller, stream), shared) = (tokio::io::duplex(1 << 20), self.shared.clone());
+        RUNTIME.spawn(async move {
+            let permit = shared.connections.admit(false).await.unwrap();
+            connection::serve(stream, &shared, permit, &CancellationToken::new()).await;
+        });
+        Caller(BufReader::new(caller))
+    }
+
+    fn wait_until(&self, condition: impl Fn(&dyn Journal) -> bool) {
+        while !condition(&*self.shared.engine.namespace.journal) {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.shared.engine.log.stop();
+    }
+}
+
+impl Caller {
+    /// Sends the commands in one write.
+    fn send(&mut self, commands: &[&str]) {
+        let word = |word: &str| format!("${}\r\n{word}\r\n", word.len());
+        let command = |line: &&str| {
+            format!(
+                "*{}\r\n{}",
+                line.split(' ').count(),
+                line.split(' ').map(word).collect::<String>()
+            )
+        };
+        self.send_raw(&commands.iter().map(command).collect::<String>());
+    }
+
+    fn send_raw(&mut self, bytes: &str) {
+        RUNTIME.block_on(self.0.write_all(bytes.as_bytes())).unwrap();
+    }
+
+    fn line(&mut self) -> String {
+        let mut line = String::new();
+        let read = async {
+            tokio::time::timeout(Duration::from_secs(60), self.0.read_line(&mut line)).await
+        };
+        RUNTIME.block_on(read).expect("an answer").unwrap();
+        line.trim_end().to_owned()
+    }
+
+    #[track_caller]
+    fn expect(&mut self, parts: &[&str]) {
+        for part in parts {
+            let line = self.line();
+            assert!(line.contains(part), "{line:?} lacks {part:?}");
+        }
+    }
+}
+
+#[test]
+fn on_a_stalled_disk_a_write_is_unknown_and_later_ones_are_not_applied() {
+    let server = Server::start();
+    let (mut caller, mut patient) = (server.connect(), server.connect());
+    let stall = server.stall.write();
+    caller.send(&["CF.DEL c k"]);
+    caller.expect(&["-ERR outcome unknown"]);
+    server.wait_until(|journal| journal.is_stalled());
+
+    patient.send_raw("set c patient\n");
+    caller.send(&["CF.DEL c k", "BF.ADD new k", "DEL c", "MULTI", "CF.DEL c k", "EXEC"]);
+    caller.expect(&["not applied", "not applied", "not applied", "+OK", "+QUEUED", "not applied"]);
+    caller.send(&["BF.ADD memory k", "MULTI", "CF.COUNT c k", "EXEC"]);
+    caller.expect(&[":1", "+OK", "+QUEUED", "*1", ":2"]);
+
+    drop(stall);
+    patient.expect(&["Yes"]);
+    caller.send(&["CF.DEL c k", "CF.COUNT c k", "EXISTS new"]);
+    caller.expect(&[":1", ":1", ":0"]);
+}
+
+#[test]
+fn a_write_is_answered_while_a_later_command_waits_for_the_disk() {
+    let server = Server::start();
+    let mut caller = server.connect();
+    let stall = server.stall.write();
+    caller.send(&["CF.DEL c k", "SAVE"]);
+    caller.expect(&["-ERR outcome unknown"]);
+    drop(stall);
+    caller.expect(&["+OK"]);
+}
+
+#[test]
+fn writes_to_a_filter_that_stays_busy_are_refused() {
+    let server = Server::start();
+    let mut caller = server.connect();
+    let merge = server.shared.engine.namespace.claim(&["c"]).ok().unwrap();
+    // If each waited for a deadline of its own, they would not all be answered in time.
+    let commands = ["CF.DEL c k", "CF.ADD c other"].repeat(50);
+    caller.send(&[&commands[..], &["PING"]].concat());
+    caller.expect(&[&["not applied"; 100][..], &["+PONG"]].concat());
+    drop(merge);
+    caller.send(&["CF.DEL c k", "CF.COUNT c k"]);
+    caller.expect(&[":1", ":2"]);
+}

@@ -1,0 +1,48 @@
+//! Tests of the server's own parts on a simulated disk, with no sockets.
+
+mod deadlines;
+mod idle;
+mod moving_in;
+
+use std::os::fd::BorrowedFd;
+use std::sync::{Arc, LazyLock};
+
+use maybed_engine::disk::Disk;
+use maybed_engine::{Engine, EngineOptions, StorageError, Ticket};
+use maybed_filter::Budget;
+use maybed_protocol::{Decoder, Reply, Request};
+use tokio::io::DuplexStream;
+use tokio::runtime::Runtime;
+
+use crate::config::Config;
+use crate::connection;
+use crate::executor::{Executor, Shared};
+
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());
+
+impl connection::Stream for DuplexStream {
+    fn plain_socket(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+}
+
+/// A server with no threads of its own, so its log is written only when a test says so.
+fn boot(disk: impl Disk + 'static) -> Result<Shared, StorageError> {
+    static CONFIG: LazyLock<Config> = LazyLock::new(Config::default);
+
+    let options = EngineOptions::new(Budget::new(1 << 30), CONFIG.sync);
+    Ok(Shared::new(CONFIG.clone(), Engine::open(Arc::new(disk), options)?, Arc::default()))
+}
+
+fn execute(shared: &Shared, request: &Request) -> (Reply, Ticket) {
+    RUNTIME.block_on(async {
+        let outcome = Executor::new(shared).execute(request, false).await;
+        (outcome.reply, outcome.ticket)
+    })
+}
+
+/// Executes a line of the text protocol.
+fn ask(shared: &Shared, line: &str) -> Reply {
+    let (mut decoder, line) = (Decoder::new(0, 1 << 20), format!("{line}\n"));
+    execute(shared, &decoder.decode(line.as_bytes()).ok().flatten().unwrap().request).0
+}
