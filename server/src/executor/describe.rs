@@ -73,7 +73,8 @@ impl Executor<'_> {
         let prior_add_ms = found.attributes.rebuild_progress().and_then(|p| p.prior_add_ms);
         details.extend(prior_add_ms.map(|at_ms| {
             let age_ms = self.shared.engine.namespace.clock.now_ms().saturating_sub(at_ms);
-            field("prior_add_age", format_duration(Duration::from_millis(age_ms)))
+            // No parser of durations takes 0.
+            field("prior_add_age", format_duration(Duration::from_millis(age_ms.max(1))))
         }));
         details.extend(
             self.snapshot_fields(
