@@ -46,7 +46,8 @@ impl NewFilter {
 }
 
 impl Claim {
-    /// Makes an empty filter. As in bloomd, creating a cleared filter brings it back as it was.
+    /// Makes an empty filter. As in bloomd, creating a cleared filter brings it back as it was,
+    /// except that it is loading if the caller asks for that.
     pub fn create(
         &mut self,
         name: &[u8],
@@ -62,7 +63,12 @@ impl Claim {
                 return Err(Error::Exists(name.into()).into());
             }
             self.namespace.require_writable()?;
-            self.set_attributes(&entry, |attributes| attributes.cleared = false);
+            self.set_attributes(&entry, |attributes| {
+                attributes.cleared = false;
+                if (attributes.status, new.status) == (Status::Ready, Status::Loading) {
+                    attributes.status = Status::Loading;
+                }
+            });
             return Ok(());
         }
         // Programs create their filters at every start, and an empty one would deny a lost one's keys.

@@ -22,8 +22,8 @@ pub(crate) use self::restore::require_no_marker;
 pub use self::restore::restore;
 pub use self::verify::{Report, verify, verify_disk};
 use crate::namespace::{ApplyError, Batch, Entry, Registry, SyncPolicy};
-use crate::record::{FilterId, Name, Rebuild};
-use crate::storage::catalogue::{self, Catalogue};
+use crate::record::{FilterId, Name, Rebuild, Row};
+use crate::storage::catalogue::{self, Catalogue, Globals};
 use crate::storage::disk::Disk;
 use crate::storage::log::scan::{self, Scan};
 use crate::storage::log::segment;
@@ -111,6 +111,14 @@ impl Directory {
         let orphans = file_ids.into_iter().filter(|id| !table.by_id.contains_key(id)).collect();
         drop(table);
         Ok(Recovered { registry, log_start, log, orphans, faults })
+    }
+}
+
+impl Recovered {
+    /// What a catalogue at the end of the log would hold.
+    fn rows_and_globals(&self) -> (Vec<Row>, Globals) {
+        let (entries, globals) = self.registry.entries_and_globals();
+        (entries.iter().map(|entry| entry.row(&entry.state.read(), 0)).collect(), globals)
     }
 }
 

@@ -39,13 +39,15 @@ pub fn repair_disk(shared: &Arc<dyn Disk>) -> Result<Report, StorageError> {
     disk.create_folder(segment::FOLDER)?;
     disk.create_folder(snapshot_file::FOLDER)?;
     disk.sync_folder(ROOT)?;
-    let (entries, mut globals) = recovered.registry.entries_and_globals();
-    let mut rows: Vec<Row> = entries.iter().map(|e| e.row(&e.state.read(), 0)).collect();
-    let mut log_start = recovered.log_start;
-    if let Some(doubtful_until) = recovered.log.doubtful_until {
-        log_start = abandon_log(shared, &mut rows, &recovered.log, doubtful_until)?;
-        globals.incoming.clear();
-    }
+    let (mut rows, mut globals) = recovered.rows_and_globals();
+    // The new catalogue comes after every record, so that none of them undoes the repair.
+    let log_start = match recovered.log.doubtful_until {
+        Some(doubtful_until) => {
+            globals.incoming.clear();
+            abandon_log(shared, &mut rows, &recovered.log, doubtful_until)?
+        }
+        None => Log::create_after(shared, recovered.log.tail)?,
+    };
     let mut names = HashSet::new();
     // Where two filters have a name, the record that dropped the older one is lost.
     for row in rows.iter_mut().rev() {
@@ -75,8 +77,9 @@ fn abandon_log(
                 && (keys_position..=header.log_end).contains(&header.position)
                 && row.base != Base::Lost
         });
-        // The record that put it back into the loading state may be the one that is lost.
-        if header.as_ref().is_some_and(|header| header.loading)
+        // The lost record may have made it loading, or renamed it and given its name to another.
+        let name = &row.attributes.name;
+        if header.as_ref().is_some_and(|header| header.loading || header.name != *name)
             && row.attributes.status == Status::Ready
         {
             row.attributes.status = Status::Loading;

@@ -17,6 +17,8 @@ use crate::storage::{StorageError, catalogue, snapshot_file};
 pub const BACKUP_MARKER: &str = "backup";
 /// An empty file that keeps a server from starting on half a restore.
 const RESTORE_MARKER: &str = "restoring";
+/// The folder that even a new volume has at its top.
+const LOST_AND_FOUND: &str = "lost+found";
 
 /// Copies a backup into a directory that is empty or does not exist, and verifies the copy. If the
 /// report has faults, no server starts on the copy.
@@ -36,7 +38,7 @@ pub fn restore(backup: &Path, directory: &Path) -> Result<Report, StorageError> 
             paths.push(format!("{folder}/{}", entry?.file_name().to_string_lossy()));
         }
     }
-    paths.retain(|path| path != reserve::PATH);
+    paths.retain(|path| path != reserve::PATH && !path.ends_with(LOST_AND_FOUND));
     // The directory is new, so all its folders are on one file system.
     let syncs = disk::SyncBatch::begin(&*disk, disk::ROOT, paths.len())?;
     for path in &paths {
@@ -64,8 +66,7 @@ pub fn restore(backup: &Path, directory: &Path) -> Result<Report, StorageError> 
 fn mark_loading(disk: &Arc<dyn Disk>) -> Result<(), StorageError> {
     let Some(directory) = Directory::read(&**disk)? else { return Ok(()) };
     let recovered = directory.recover_offline(&**disk)?;
-    let (entries, globals) = recovered.registry.entries_and_globals();
-    let mut rows: Vec<_> = entries.iter().map(|entry| entry.row(&entry.state.read(), 0)).collect();
+    let (mut rows, globals) = recovered.rows_and_globals();
     for row in rows
         .iter_mut()
         .filter(|row| row.attributes.status == Status::Ready && row.base != Base::Lost)
@@ -73,14 +74,14 @@ fn mark_loading(disk: &Arc<dyn Disk>) -> Result<(), StorageError> {
         row.attributes.status = Status::Loading;
     }
     // The new catalogue is at the log's end, so that no record makes a filter ready again.
-    let end = recovered.log.end();
-    Log::create(disk, end)?;
+    let end = Log::create_after(disk, recovered.log.tail)?;
     Ok(catalogue::write(&**disk, end, rows, &globals)?)
 }
 
 /// Takes a directory that is empty or does not exist, and gives it a marker and its folders.
 pub fn begin(directory: &Path, holder: &str, marker: &str) -> Result<LocalDisk, StorageError> {
-    if disk::if_present(directory.read_dir())?.is_some_and(|mut names| names.next().is_some()) {
+    let mut entries = disk::if_present(directory.read_dir())?.into_iter().flatten();
+    if !entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == LOST_AND_FOUND)) {
         return Err(io::Error::new(io::ErrorKind::DirectoryNotEmpty, "it is not empty").into());
     }
     let disk = LocalDisk::lock(directory, holder)?;

@@ -48,7 +48,9 @@ impl Model {
             (_, Reply::Error(_)) => {}
             (Operation::Create(name, new), _) => {
                 let new = Filter::new(new, self.is_replicated);
-                self.filters.entry(name).or_insert(new).cleared = false;
+                let loading = new.loading;
+                let filter = self.filters.entry(name).or_insert(new);
+                (filter.cleared, filter.loading) = (false, filter.loading || loading);
             }
             (Operation::Add(name, keys), Reply::Answers(answers)) => {
                 let added = &keys.bytes[..answers.len()];

@@ -8,6 +8,7 @@ use super::operation::{Operation, filter};
 use super::process::{AMPLE_BYTES, KeyList, Process, Reply};
 use crate::disk::Disk;
 use crate::recovery::repair_disk;
+use crate::storage::catalogue;
 use crate::storage::log::segment;
 use crate::{Blocked, Error, Journal, NewFilter, SimulatedDisk, Status};
 
@@ -123,4 +124,50 @@ fn a_repair_does_not_make_ready_a_filter_whose_unready_it_lost() {
     process.flush("a").unwrap();
     lose_frame(&disk, position);
     assert!(boot(&disk).holds("a", 2));
+}
+
+#[test]
+fn a_filter_whose_rename_a_repair_lost_denies_no_key_under_its_old_name() {
+    let disk = SimulatedDisk::new(0);
+    let process = boot(&disk);
+    process.must(Operation::Create("today", filter("")));
+    process.must(Operation::Add("today", KeyList::new([1])));
+    let position = process.log.end();
+    let mut claim = process.namespace.claim(&["today", "yesterday"]).ok().unwrap();
+    claim.rename(b"today", b"yesterday", false).unwrap();
+    assert!(claim.create(b"today", filter(""), None).is_ok());
+    drop(claim);
+    process.must(Operation::Add("today", KeyList::new([2])));
+    process.flush("yesterday").unwrap();
+    lose_frame(&disk, position);
+    assert!(boot(&disk).holds("today", 2));
+}
+
+#[test]
+fn accepting_the_loss_of_one_repair_does_not_accept_that_of_the_next() {
+    let disk = SimulatedDisk::new(0);
+    let lose_catalogue = || {
+        disk.remove(catalogue::PATH).unwrap();
+        repair_disk(&(Arc::new(disk.clone()) as Arc<dyn Disk>)).unwrap();
+    };
+    create_many(&boot(&disk), 1);
+    lose_catalogue();
+    let process = boot(&disk);
+    process.namespace.claim(&[""; 0]).ok().unwrap().accept_loss().unwrap();
+    process.log.flush(true).unwrap();
+    lose_catalogue();
+    assert_eq!(boot(&disk).check("lost", &[1]), Err(Error::NameMayBeLost("lost".into())));
+}
+
+#[test]
+fn a_cleared_filter_that_is_created_as_loading_comes_back_loading() {
+    let process = boot(&SimulatedDisk::new(0));
+    process.must(Operation::Create("a", filter("")));
+    process.must(Operation::Add("a", KeyList::new([1])));
+    process.close("a").unwrap();
+    process.must(Operation::Clear("a"));
+    process.must(Operation::Create("a", NewFilter { status: Status::Loading, ..filter("") }));
+    assert!(process.holds("a", 2));
+    process.must(Operation::Ready("a"));
+    assert_eq!([1, 2].map(|key| process.holds("a", key)), [true, false]);
 }

@@ -183,3 +183,15 @@ fn a_filter_that_is_never_saved_starts_with_no_keys() {
         );
     }
 }
+
+#[test]
+fn a_new_volume_takes_a_backup_or_a_restore() {
+    let [backup, restored] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    for volume in [&backup, &restored] {
+        std::fs::create_dir(volume.path().join("lost+found")).unwrap();
+    }
+    assert!(crate::Backup::create(backup.path()).unwrap().finish().unwrap());
+    std::fs::create_dir(backup.path().join("filters/lost+found")).unwrap();
+    assert_eq!(crate::restore(backup.path(), restored.path()).unwrap().faults, []);
+    assert!(crate::restore(backup.path(), restored.path()).is_err(), "it is no longer empty");
+}

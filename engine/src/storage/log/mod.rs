@@ -121,6 +121,13 @@ impl Log {
         Writer::new(disk.clone(), Tail { synced: position, frames: Vec::new() }).write()
     }
 
+    /// Makes `tail` durable, and begins an empty segment after it, whose position it returns.
+    pub(crate) fn create_after(disk: &Arc<dyn Disk>, tail: Tail) -> io::Result<u64> {
+        let mut writer = Writer::new(disk.clone(), tail);
+        writer.write()?;
+        writer.roll()
+    }
+
     /// Writes what is queued, and syncs it if asked to. It blocks.
     pub fn flush(&self, sync: bool) -> io::Result<()> {
         self.with_writer(|writer| self.flush_with(writer, sync))
