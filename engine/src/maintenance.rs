@@ -123,7 +123,7 @@ impl Maintenance {
                 namespace.has_expired(&state).then(|| state.logged.attributes.name.clone());
             if state.needs_snapshot() {
                 let bytes = state.local.summary(now_ms).bytes;
-                sweep.changed_bytes += bytes;
+                sweep.changed_bytes = sweep.changed_bytes.saturating_add(bytes);
                 sweep.largest_changed_bytes = sweep.largest_changed_bytes.max(bytes);
             }
             let may_page_out = state.local.filter().is_some() && entry.is_durable();
@@ -152,8 +152,8 @@ impl Maintenance {
             let sweep = self.last_sweep.lock();
             (sweep.changed_bytes, sweep.largest_changed_bytes)
         };
-        let has_outgrown =
-            log_bytes > (changed_bytes + status.catalogue_bytes).max(MIN_OUTGROWN_LOG_BYTES);
+        let has_outgrown = log_bytes
+            > changed_bytes.saturating_add(status.catalogue_bytes).max(MIN_OUTGROWN_LOG_BYTES);
         // The log must not take the room that the snapshots which replace it will need.
         let crowds_the_disk = || {
             let room_bytes = pager.snapshots.room_bytes().unwrap_or(u64::MAX);

@@ -14,9 +14,10 @@ use maybed_types::{Family, Keys, SyncMode};
 use parking_lot::RwLockWriteGuard;
 
 use super::Target;
+use super::coverage::LiveAnswers;
 use crate::error::Error;
 use crate::journal::Ticket;
-use crate::namespace::{Blocked, Body, Claim, Entry, Gate, Namespace, Pin, State, Work};
+use crate::namespace::{Blocked, Claim, Entry, Gate, Namespace, Pin, State, Work};
 use crate::record::{Action, Coverage, KeysRecord, Name, Rebuild, Record, Status};
 
 /// During a snapshot, writes wait once the lines that they made it copy pass this share of the
@@ -30,8 +31,6 @@ const LONG_RUN_KEYS: usize = 128;
 /// A request that has begun logs this much before it waits for the journal again, so that most
 /// requests are either refused whole or applied whole.
 const CREDIT_BYTES: usize = 256 << 10;
-/// A growing filter may come to need this many times its present memory.
-const GROWTH_FACTOR: u64 = 3;
 
 /// One request's change.
 pub struct KeyChange<'a, 'n> {
@@ -53,8 +52,9 @@ struct Locked<'a> {
 #[derive(Default)]
 struct Scratch {
     answers: Vec<bool>,
-    /// The answers of the other filter of a rebuild.
-    partner_answers: Vec<bool>,
+    /// The answers of the new filter of a rebuild to the keys that were forwarded to it.
+    next_answers: Vec<bool>,
+    live_answers: LiveAnswers,
     frame: Frame,
 }
 
@@ -135,7 +135,7 @@ impl KeyChange<'_, '_> {
         live: &mut Locked,
         next: &Arc<Entry>,
         run: Range<usize>,
-        Scratch { answers, partner_answers, frame }: &mut Scratch,
+        Scratch { answers, next_answers, frame, .. }: &mut Scratch,
     ) -> Result<(), Blocked> {
         let next = &mut Locked { entry: next, state: next.state.write(), has_record: false };
         let own_claim = self.claim.as_deref().map(Claim::id);
@@ -148,15 +148,20 @@ impl KeyChange<'_, '_> {
             Some((id, end)) if id == next.entry.id => end.clamp(run.start, run.end),
             _ => run.start,
         };
-        partner_answers.clear();
-        let forwarding = self.apply(next, Change::Add, start..run.end, partner_answers, frame);
-        let end = start + partner_answers.len();
+        next_answers.clear();
+        let forwarding = self.apply(next, Change::Add, start..run.end, next_answers, frame);
+        let end = start + next_answers.len();
         self.target.forwarded = Some((next.entry.id, end));
         let outcome = self.apply(live, self.change, run.start..end, answers, frame);
 
-        let was_live = answers.iter().skip(start - run.start).map(|is_new| !is_new);
-        let (forwarded, matched) = count_matches(partner_answers, was_live, false);
-        next.add_coverage(Coverage { loaded: 0, forwarded, matched }, frame);
+        let mut coverage = Coverage::default();
+        for (new_to_next, new_to_live) in
+            next_answers.iter().zip(answers.iter().skip(start - run.start))
+        {
+            coverage.forwarded += u64::from(*new_to_next);
+            coverage.matched += u64::from(*new_to_next && !new_to_live);
+        }
+        next.add_coverage(coverage, frame);
         self.append(frame, [live.changed(), next.changed()]);
         // The rebuild may replace the live filter, so its records must be as durable.
         if live.entry.sync.is_some() && !answers.is_empty() {
@@ -171,13 +176,14 @@ impl KeyChange<'_, '_> {
         next: &mut Locked,
         live: &Arc<Entry>,
         run: Range<usize>,
-        Scratch { answers, partner_answers, frame }: &mut Scratch,
+        Scratch { answers, live_answers, frame, .. }: &mut Scratch,
     ) -> Result<(), Blocked> {
         let (keys, next_bytes) = (self.keys.slice(run.clone()), next.state.local.resident_bytes());
-        let namespace = self.namespace;
+        let counts_copies = self.change == Change::Add
+            && [live.family(), next.entry.family()] == [Family::Cuckoo; 2];
         // The live filter's lock comes first in the lock order.
         RwLockWriteGuard::unlocked(&mut next.state, || {
-            ask_live(namespace, live, keys, next_bytes, partner_answers)
+            live_answers.ask(self.namespace, live, keys, counts_copies, next_bytes)
         })?;
         self.admit(next)?;
         // It may have been promoted meanwhile, and even be the live filter of another rebuild.
@@ -185,11 +191,9 @@ impl KeyChange<'_, '_> {
             return Err(Blocked::Busy);
         }
         let outcome = self.apply(next, self.change, run, answers, frame);
-        let counts_repeats = self.change == Change::Add
-            && [live.family(), next.entry.family()] == [Family::Cuckoo; 2];
-        let (loaded, matched) =
-            count_matches(answers, partner_answers.iter().copied(), counts_repeats);
-        next.add_coverage(Coverage { loaded, forwarded: 0, matched }, frame);
+        if let Some(filter) = next.state.local.filter() {
+            next.add_coverage(live_answers.coverage(filter, keys, answers), frame);
+        }
         self.append(frame, [next.changed()]);
         outcome
     }
@@ -342,43 +346,4 @@ fn note_frame(namespace: &Namespace, state: &mut State, frame: &Range<u64>) {
 
 fn ticket(sync: Option<SyncMode>, position: u64) -> Ticket {
     Ticket { written: position, committed: if sync == Some(SyncMode::Disk) { position } else { 0 } }
-}
-
-/// Replaces `answers` with whether the live filter of a rebuild has each key. Nobody is told these
-/// answers, so they need not pass the gate.
-fn ask_live(
-    namespace: &Namespace,
-    live: &Arc<Entry>,
-    keys: Keys,
-    next_bytes: u64,
-    answers: &mut Vec<bool>,
-) -> Result<(), Blocked> {
-    let state = live.state.read();
-    let both_fit = |live_bytes: u64| {
-        live_bytes.saturating_add(GROWTH_FACTOR * next_bytes) <= namespace.budget().limit()
-    };
-    answers.clear();
-    match &state.local.body {
-        Body::InMemory(memory) => {
-            memory.filter.check(keys.iter(), namespace.time_for(live), answers)
-        }
-        Body::Damaged(_) => answers.resize(keys.len(), false),
-        Body::PagedOut(_) if state.logged.dropped => return Err(Blocked::Busy),
-        Body::PagedOut(paged_out) if both_fit(paged_out.summary.bytes) => {
-            return Err(Blocked::not_in_memory(live, &state));
-        }
-        // The load must go on, so only the number of its keys can be judged.
-        Body::PagedOut(_) => answers.resize(keys.len(), true),
-    }
-    Ok(())
-}
-
-/// How many keys the new filter took, and how many of those the live filter had.
-fn count_matches(
-    is_new: &[bool],
-    was_live: impl Iterator<Item = bool>,
-    counts_repeats: bool,
-) -> (u64, u64) {
-    let taken = is_new.iter().zip(was_live).filter(|(is_new, _)| **is_new || counts_repeats);
-    taken.fold((0, 0), |(taken, matched), (_, was_live)| (taken + 1, matched + u64::from(was_live)))
 }

@@ -3,6 +3,7 @@
 //! Each call takes a filter's lock once, for one bounded run of a request's keys.
 
 mod change;
+mod coverage;
 mod multi_filter;
 mod which;
 

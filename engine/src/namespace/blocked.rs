@@ -23,6 +23,13 @@ pub enum Blocked {
 pub enum Work {
     /// Reading a filter into memory.
     PageIn(Pin),
+    /// Reading the live filter of a rebuild into memory, if it can be, to compare a load with it.
+    PageInForRebuild {
+        /// The live filter.
+        live: Pin,
+        /// The memory that the new filter takes.
+        next_bytes: u64,
+    },
     /// Reading a filter's file through, to learn whether it is damaged.
     Verify(Arc<Entry>),
     /// Having the kernel supply the pages of a large new layer.

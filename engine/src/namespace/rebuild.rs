@@ -33,6 +33,9 @@ impl Claim {
         let coverage = Coverage::default();
         let progress = RebuildProgress { began_ms: now_ms, live_size, prior_add_ms, coverage };
         let rebuild = Some(Rebuild::Of(live.into(), Some(Box::new(progress))));
+        if let Some(paged_out) = live_entry.state.write().local.paged_out_mut() {
+            paged_out.unavailable_to_rebuild = false;
+        }
         self.remove(next);
         self.install(
             prepared,

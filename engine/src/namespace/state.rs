@@ -83,6 +83,8 @@ pub struct PagedOut {
     pub verified: bool,
     /// Its last replay ran out of memory, so the next one shares the budget with no other.
     pub replays_alone: bool,
+    /// It cannot be read, or does not fit beside its rebuild, so that is loaded without it.
+    pub unavailable_to_rebuild: bool,
 }
 
 pub struct Damage {
@@ -128,6 +130,10 @@ impl Local {
 
     pub fn filter_mut(&mut self) -> Option<&mut Filter> {
         if let Body::InMemory(memory) = &mut self.body { Some(&mut memory.filter) } else { None }
+    }
+
+    pub fn paged_out_mut(&mut self) -> Option<&mut PagedOut> {
+        if let Body::PagedOut(paged_out) = &mut self.body { Some(paged_out) } else { None }
     }
 
     pub fn freeze(&self) -> Option<Freeze> {

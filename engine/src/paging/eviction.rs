@@ -23,7 +23,7 @@ pub enum Room {
 }
 
 /// The memory that a caller has and still needs.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Holdings<'a> {
     pub pins: &'a [Pin],
     pub claim: Option<ClaimId>,
@@ -80,6 +80,12 @@ pub fn make_room(pager: &Pager, bytes: u64, holdings: Holdings) -> Result<Room, 
         Err(error) if !could_suffice => Err(error),
         _ => Ok(Room::Later),
     }
+}
+
+/// Whether `bytes` would be free if every filter that can be paged out were.
+pub fn could_fit(pager: &Pager, bytes: u64) -> bool {
+    let (_, fixed_bytes) = find_candidates(pager, Holdings::default());
+    fixed_bytes.saturating_add(bytes) <= pager.namespace.budget().limit()
 }
 
 /// What a filter takes of the budget.

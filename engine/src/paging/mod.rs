@@ -22,6 +22,9 @@ pub(crate) use self::snapshots::{BATCH_FILES, Snapshots, file_bytes};
 use crate::error::Error;
 use crate::namespace::{Blocked, Claim, Entry, Namespace, Pin, Work};
 
+/// A growing filter may come to need this many times its present memory.
+const GROWTH_FACTOR: u64 = 3;
+
 /// Pages filters in and out, and does the other blocking work that requests depend on.
 pub struct Pager {
     /// How often a filter was paged in, dropped ones too.
@@ -54,6 +57,11 @@ impl Pager {
                 Work::PageIn(pin) => {
                     let outcome = self.page_in(&pin);
                     retry.pins.push(pin);
+                    outcome
+                }
+                Work::PageInForRebuild { live, next_bytes } => {
+                    let outcome = self.page_in_for_rebuild(&live, next_bytes);
+                    retry.pins.push(live);
                     outcome
                 }
                 Work::Verify(entry) => self.reader.verify(&entry),
@@ -146,6 +154,21 @@ impl Pager {
             drop(state);
             drop(memory);
         }
+    }
+
+    /// Pages in the live filter of a rebuild, or else notes that the load must do without it.
+    fn page_in_for_rebuild(&self, live: &Arc<Entry>, next_bytes: u64) -> Result<(), Blocked> {
+        let live_bytes = live.state.read().local.summary(0).bytes;
+        if eviction::could_fit(self, live_bytes.saturating_add(GROWTH_FACTOR * next_bytes)) {
+            match self.page_in(live) {
+                Err(Blocked::Failed(_)) => {}
+                outcome => return outcome,
+            }
+        }
+        if let Some(paged_out) = live.state.write().local.paged_out_mut() {
+            paged_out.unavailable_to_rebuild = true;
+        }
+        Ok(())
     }
 
     fn page_out_if_saved(&self, entry: &Entry) {

@@ -84,8 +84,7 @@ impl Retry {
         if bytes > budget.limit() || Instant::now() >= deadline {
             return Err(Error::out_of_memory(bytes, budget));
         }
-        let holdings = Holdings { pins: &self.pins, claim: self.claim, own_bytes: self.own_bytes };
-        let room = eviction::make_room(pager, bytes, holdings)?;
+        let room = self.try_room(pager, bytes)?;
         // Only a second `Never` in a row is believed. Another caller may just have paged in or
         // grown the very filter that the room was for, which then counts twice.
         let was_never = std::mem::replace(&mut self.found_no_room, room == Room::Never);
@@ -100,7 +99,6 @@ impl Retry {
         }
     }
 
-    #[cfg(test)]
     pub(crate) fn try_room(&self, pager: &Pager, bytes: u64) -> Result<Room, Error> {
         let holdings = Holdings { pins: &self.pins, claim: self.claim, own_bytes: self.own_bytes };
         eviction::make_room(pager, bytes, holdings)

@@ -21,6 +21,7 @@ mod recovery;
 mod replication;
 mod run;
 mod scan;
+mod threads;
 mod unsaved_records;
 
 use fastrand::Rng;

@@ -90,6 +90,38 @@ fn copies_count_where_both_filters_hold_copies() {
 }
 
 #[test]
+fn copies_beyond_those_of_the_live_filter_do_not_count() {
+    for kind in ["kind=cuckoo", "kind=counting"] {
+        let process = begin(&SimulatedDisk::new(0), kind, kind);
+        // A load that breaks off at the same place each time.
+        (0..3).for_each(|_| add(&process, "next", 0..300));
+        add(&process, "live", 2000..2600);
+        add(&process, "next", 2000..2600);
+        assert_eq!(promote(&process), Err((300, 1000)), "{kind}");
+    }
+}
+
+#[test]
+fn a_load_goes_on_when_memory_that_cannot_be_freed_keeps_the_live_filter_out() {
+    let disk = SimulatedDisk::new(0);
+    let process = begin(&disk, "", "");
+    process.checkpoints.write().unwrap();
+    process.close("live").unwrap();
+    let budget = process.namespace.budget();
+    let _in_use = process.pager.reserve_long(budget.limit() - budget.used(), None).unwrap();
+    add(&process, "next", 0..400);
+    assert_eq!(promote(&process), Err((400, 1000)));
+}
+
+#[test]
+fn a_load_is_compared_with_a_live_filter_that_was_paged_out() {
+    let process = begin(&SimulatedDisk::new(0), "", "");
+    process.close("live").unwrap();
+    add(&process, "next", 900..2000);
+    assert_eq!(promote(&process), Err((100, 1000)));
+}
+
+#[test]
 fn the_count_outlives_a_crash_and_a_checkpoint() {
     let disk = SimulatedDisk::new(0);
     let process = begin(&disk, "", "");
