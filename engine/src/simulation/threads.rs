@@ -6,15 +6,14 @@ use std::thread;
 use maybed_filter::Change;
 use maybed_types::Keys;
 
-use super::operation::{Operation, filter};
+use super::operation::{NAMES, Operation, filter};
 use super::process::{AMPLE_BYTES, KeyList, Process};
 use super::seeds;
 use crate::{Blocked, Claim, Journal, SimulatedDisk, Target};
 
-const NAMES: [&str; 6] = ["a", "b", "c", "d", "e", "f"];
-const KEYS: u32 = 300;
-/// Room for four of the filters.
-const BUDGET_BYTES: u64 = 110 << 10;
+const KEYS: u32 = 40;
+/// Fewer than one writer uses, so that there is paging however the threads are scheduled.
+const FILTERS_IN_MEMORY: u64 = 4;
 
 /// Counts the keys 0, 1, 2 and so on that each filter has acknowledged.
 type Acknowledged = [AtomicU32; NAMES.len()];
@@ -68,10 +67,17 @@ fn write(process: &Process, acknowledged: &Acknowledged, first: usize) {
 fn paging_checkpoints_and_exports_beside_writers_neither_lose_nor_repeat_a_key() {
     for seed in seeds(2) {
         let disk = SimulatedDisk::new(seed);
-        let process = &Process::boot_in(&disk, BUDGET_BYTES).unwrap();
+        let process = &Process::boot_in(&disk, AMPLE_BYTES).unwrap();
         for name in NAMES {
-            process.must(Operation::Create(name, filter("kind=cuckoo capacity=5000")));
+            process.must(Operation::Create(name, filter("kind=cuckoo capacity=100")));
+            process.close(name).unwrap();
         }
+        let filter_bytes =
+            process.namespace.describe_entry(&process.entry("a").unwrap()).summary.bytes;
+        let spare_bytes =
+            AMPLE_BYTES - process.namespace.budget().used() - FILTERS_IN_MEMORY * filter_bytes;
+        let _spare = process.pager.reserve_long(spare_bytes, None).unwrap();
+
         let (acknowledged, done) = (&Acknowledged::default(), &AtomicBool::new(false));
         let check = |index: usize| {
             if let Some(key) = acknowledged[index].load(SeqCst).checked_sub(1) {
@@ -99,6 +105,6 @@ fn paging_checkpoints_and_exports_beside_writers_neither_lose_nor_repeat_a_key()
             assert!(outcomes.iter().all(Result::is_ok));
         });
         (0..NAMES.len()).for_each(cut_power);
-        assert!(process.pager.page_outs.load(SeqCst) > 10, "the budget is too large");
+        assert!(process.pager.page_outs.load(SeqCst) > KEYS.into());
     }
 }
