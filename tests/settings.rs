@@ -102,3 +102,23 @@ fn a_second_server_on_a_directory_stops_and_names_the_first() {
     second.flags = vec!["--data-dir".into(), "its-own".into()];
     second.launch();
 }
+
+#[test]
+fn the_log_names_each_setting_that_has_no_effect() {
+    let mut server = Server::start_with(&["--http-hosts", "a.example", "--auth-timeout", "1s"]);
+    assert_mentions(&server.log(), &["http_hosts has no effect", "auth_timeout has no effect"]);
+    server.flags = vec!["--allow-anonymous".into()];
+    server.variables.extend([("MAYBED_PASSWORD", "secret".into()), ("MAYBED_PORT", "1".into())]);
+    server.restart(Stop::Kill);
+    assert_mentions(&server.log(), &["allow_anonymous has no effect", "MAYBED_PORT has no effect"]);
+
+    server.flags.clear();
+    let from_kubernetes = [
+        ("MAYBED_PORT", "tcp://127.0.0.1:1"),
+        ("MAYBED_SERVICE_PORT", "1"),
+        ("MAYBED_PORT_1_TCP_PORT", "1"),
+    ];
+    server.variables = from_kubernetes.map(|(name, value)| (name, value.into())).into();
+    server.restart(Stop::Kill);
+    assert!(!server.log().contains("no effect"));
+}

@@ -11,6 +11,7 @@ impl Config {
         let bloomd = bloomd.transpose()?;
         config.apply_sources(sources)?;
         bloomd.map(|file| file.finish(&mut config)).transpose()?;
+        config.warn_of_settings_without_effect();
         Ok(config)
     }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -60,6 +60,7 @@ pub struct Server {
     shared: Arc<Shared>,
     listeners: Listeners,
     http_port: Option<TcpPort>,
+    bloomd_watch: Option<bloomd::Watch>,
 }
 
 /// A running server's certificate and passwords.
@@ -99,14 +100,17 @@ impl Server {
         let mut shared = Shared::new(config, engine, sync_times);
         shared.passwords = passwords;
         let Shared { config, engine, .. } = &shared;
-        bloomd::adopt(config, &*disk, engine).map_err(|cause| ServerError::Storage {
-            directory: config.data_dir.clone(),
-            cause: cause.into(),
-        })?;
+        let bloomd_watch = bloomd::adopt(config, &*disk, engine)
+            .and_then(|()| bloomd::Watch::new(config.data_dir.clone(), disk))
+            .map_err(|cause| ServerError::Storage {
+                directory: config.data_dir.clone(),
+                cause: cause.into(),
+            })?;
         Ok(Self {
             shared: Arc::new(shared),
             listeners: Listeners { port, tls, unix_socket },
             http_port,
+            bloomd_watch,
         })
     }
 
@@ -127,7 +131,7 @@ impl Server {
 
     /// Serves until `stop` completes. Then it lets replies drain, and snapshots what has changed.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), ServerError> {
-        let Self { shared, listeners, http_port } = self;
+        let Self { shared, listeners, http_port, bloomd_watch } = self;
         let log_thread = spawn("log", &shared, |shared| shared.engine.log.run())?;
         let maintenance_threads = [
             spawn("sweeps", &shared, |shared| {
@@ -135,6 +139,12 @@ impl Server {
             })?,
             spawn("snapshots", &shared, |shared| shared.maintenance.run_checkpoints())?,
         ];
+        let (stop_watch, watch_stopped) = mpsc::channel();
+        let watch_thread = bloomd_watch
+            .map(|watch| {
+                spawn("bloomd", &shared, move |shared| watch.run(&shared.engine, &watch_stopped))
+            })
+            .transpose()?;
         let (filters, limit) = (shared.engine.namespace.filter_count(), shared.connections.limit());
         tracing::info!("{filters} filters, and room for {limit} connections");
 
@@ -163,7 +173,8 @@ impl Server {
         }
         tokio::task::block_in_place(|| {
             shared.maintenance.stop();
-            maintenance_threads.into_iter().for_each(join);
+            drop(stop_watch);
+            maintenance_threads.into_iter().chain(watch_thread).for_each(join);
             let outcome = shared.engine.checkpoints.write();
             shared.engine.log.stop();
             join(log_thread);
@@ -211,7 +222,7 @@ fn bind_unix(path: &Path) -> Result<UnixSocket, ServerError> {
 fn spawn(
     name: &str,
     shared: &Arc<Shared>,
-    work: fn(&Shared),
+    work: impl FnOnce(&Shared) + Send + 'static,
 ) -> Result<thread::JoinHandle<()>, ServerError> {
     let shared = shared.clone();
     let builder = thread::Builder::new().name(name.to_owned());

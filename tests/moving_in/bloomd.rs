@@ -5,7 +5,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{BLOOMD, export_and_import, fixture_path, hits};
-use crate::harness::{Server, Stop, assert_mentions, maybed};
+use crate::harness::{Server, Stop, assert_mentions, maybed, wait_until};
 
 /// Puts a copy of the fixture's folder into the data directory.
 fn plant(server: &Server, name: &str) -> PathBuf {
@@ -220,4 +220,21 @@ fn bloomds_flags_work_without_a_command() {
         assert_eq!(finished.code, Some(1));
         assert_mentions(&finished.stderr, &["/nowhere/bloomd.conf", "no such file"]);
     }
+}
+
+#[test]
+fn a_bloomd_that_writes_beside_the_server_is_noticed_without_a_restart() {
+    let mut server = Server::unstarted(&[]);
+    let [deleted, _, written] = ["deleted", "same", "written"].map(|name| plant(&server, name));
+    server.launch();
+    let mut client = server.connect();
+    fs::remove_dir_all(deleted).unwrap();
+    plant(&server, "new");
+    edit(written.join("data.001.mmap"), |bytes| bytes[600] ^= 1);
+    wait_until("the filter is loading", || client.info("written", "state") == "loading");
+    assert_eq!(["deleted", "same"].map(|name| client.info(name, "state")), ["ready"; 2]);
+
+    client.done("ready written");
+    assert_eq!(server.restart(Stop::Terminate).info("written", "state"), "ready");
+    BLOOMD.assert_is(&server, "new");
 }

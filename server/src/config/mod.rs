@@ -1,5 +1,7 @@
 //! The server's settings and their defaults.
 
+mod memory_limits;
+mod no_effect;
 mod password;
 mod settings;
 mod sources;
@@ -11,12 +13,14 @@ use std::time::Duration;
 use maybed_protocol::SyncMode;
 use tracing::Level;
 
+use self::memory_limits::MemoryLimits;
 pub use self::password::{Password, PasswordSource};
 pub use self::settings::{SETTINGS, Setting};
 pub use self::sources::{ConfigError, Sources, read_text};
 use crate::memory::available_memory_bytes;
 
 const DEFAULT_PORT: u16 = 8673;
+const DEFAULT_AUTH_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a system that does not tell, such as one without `/proc`.
 const ASSUMED_MEMORY_BYTES: u64 = 1 << 30;
 
@@ -74,6 +78,8 @@ pub enum LogFormat {
 
 impl Default for Config {
     fn default() -> Self {
+        let limits =
+            MemoryLimits::fitting(available_memory_bytes().unwrap_or(ASSUMED_MEMORY_BYTES));
         Self {
             listen: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
             unix_socket: None,
@@ -82,8 +88,8 @@ impl Default for Config {
             data_dir: "maybed-data".into(),
             workers: std::thread::available_parallelism().map_or(1, usize::from),
             busy_poll: true,
-            max_memory_bytes: available_memory_bytes().unwrap_or(ASSUMED_MEMORY_BYTES) / 5 * 4,
-            max_request_bytes: 16 << 20,
+            max_memory_bytes: limits.max_memory_bytes,
+            max_request_bytes: limits.max_request_bytes as usize,
             max_connections: 10_000,
             sync: SyncMode::Disk,
             snapshot_interval: Duration::from_secs(60),
@@ -95,7 +101,7 @@ impl Default for Config {
             password: None,
             read_only_password: None,
             allow_anonymous: false,
-            auth_timeout: Duration::from_secs(10),
+            auth_timeout: DEFAULT_AUTH_TIMEOUT,
             tls_cert: None,
             tls_key: None,
             log_level: Level::INFO,
@@ -107,6 +113,15 @@ impl Default for Config {
 }
 
 impl Config {
+    /// The limit on all connections' buffers together.
+    pub(crate) fn max_buffer_bytes(&self) -> usize {
+        let limits = MemoryLimits {
+            max_memory_bytes: self.max_memory_bytes,
+            max_request_bytes: self.max_request_bytes as u64,
+        };
+        limits.buffer_bytes().try_into().unwrap_or(usize::MAX)
+    }
+
     /// Refuses settings that are unsafe together.
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
         if self.password.is_some() || self.allow_anonymous {

@@ -93,13 +93,13 @@ pub const SETTINGS: &[Setting] = &[
     Setting {
         name: "max_memory",
         value_name: "SIZE",
-        help: "Memory for filters [default: 80% of the container's or machine's]",
+        help: "Memory for filters [default: what fits the container or machine, up to 72% of it]",
         apply: |config, text| set(&mut config.max_memory_bytes, size(text, 64 << 10..=1 << 60)),
     },
     Setting {
         name: "max_request",
         value_name: "SIZE",
-        help: "The largest request [default: 16MiB]",
+        help: "The largest request [default: 16MiB, or less with under 768MiB of memory]",
         apply: |config, text| {
             let bytes = size(text, 1 << 10..=MAX_REQUEST_BYTES).map(|bytes| bytes as usize);
             set(&mut config.max_request_bytes, bytes)

@@ -54,6 +54,11 @@ impl Config {
         if let Some(path) = sources.file.as_deref().or(named.map(|(_, path)| Path::new(path))) {
             self.apply(&from_file(path)?)?;
         }
+        for (variable, _) in sources.variables.iter().filter(|pair| is_meant_as_port(pair)) {
+            self.warnings.push(format!(
+                "{variable} has no effect: MAYBED_LISTEN and MAYBED_HTTP take a host and a port"
+            ));
+        }
         self.apply(&sources.variables.iter().filter_map(from_variable).collect::<Vec<_>>())?;
         self.apply(&sources.flags.iter().map(from_flag).collect::<Result<Vec<_>, _>>()?)
     }
@@ -175,4 +180,10 @@ fn setting(name: &str) -> Option<&'static Setting> {
 fn belongs_to_others(name: &str) -> bool {
     matches!(name, "SERVER" | "TLS_CA")
         || name.split('_').any(|word| word == "PORT" || word == "SERVICE")
+}
+
+/// Kubernetes sets variables of the same names, but to a URL.
+fn is_meant_as_port((variable, text): &(String, String)) -> bool {
+    let name = variable.strip_prefix(VARIABLE_PREFIX);
+    matches!(name, Some("PORT" | "LISTEN_PORT" | "HTTP_PORT")) && !text.contains("://")
 }

@@ -9,6 +9,7 @@ mod backpressure;
 mod buffer;
 mod busy_poll;
 mod closing;
+mod earlier_replies;
 mod outbox;
 mod refusals;
 mod stall;
@@ -20,7 +21,6 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use maybed_engine::Journal;
 use maybed_protocol::{Decoder, Error, ErrorCode, Frame, Reply, Request};
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, Sleep, sleep};
@@ -31,6 +31,7 @@ use self::backpressure::decoding_bytes;
 use self::buffer::{Buffer, MAX_READ_BYTES};
 pub use self::closing::reject;
 use self::closing::{LONG_LINGER, SHORT_LINGER, linger};
+use self::earlier_replies::{answer_earlier_writes, send_earlier_replies};
 use self::outbox::Outbox;
 use self::stall::Stall;
 pub use self::stream::Stream;
@@ -211,6 +212,12 @@ impl<S: Stream> Connection<'_, S> {
                     self.pace(REFUSAL_WORK_BYTES).await;
                 }
                 Ok(Some(Frame { consumed, request, format })) => {
+                    if matches!(request, Request::FilterOp(_)) && !self.outbox.is_empty() {
+                        let buffer_bytes = self.input.held_bytes() + self.outbox.held_bytes();
+                        self.charge.set(buffer_bytes + decoder_bytes);
+                        let (outbox, stream) = (&mut self.outbox, &mut self.stream);
+                        Box::pin(answer_earlier_writes(outbox, stream, journal)).await;
+                    }
                     self.meter.begin_request();
                     let mut waiting_since = None;
                     let while_waiting = |context: &mut Context| {
@@ -380,26 +387,6 @@ impl<S: Stream> Connection<'_, S> {
         });
         let _ = poll_fn(|context| Poll::Ready(report.as_mut().poll(context))).await;
     }
-}
-
-/// Sends what it can of the replies before a request that takes long, since their caller may not
-/// wait for that. A failure of the socket shows again at the next ordinary write.
-#[cold]
-fn send_earlier_replies(
-    outbox: &mut Outbox,
-    stream: &mut impl Stream,
-    journal: &dyn Journal,
-    context: &mut Context,
-) {
-    outbox.request_sync(journal);
-    outbox.release(journal);
-    let mut stream = Pin::new(stream);
-    while let sendable @ [_, ..] = outbox.sendable()
-        && let Poll::Ready(Ok(sent @ 1..)) = stream.as_mut().poll_write(context, sendable)
-    {
-        outbox.mark_sent(sent);
-    }
-    let _ = stream.poll_flush(context);
 }
 
 /// Runs `future`, and calls `action` each time that it has to wait.

@@ -1,6 +1,7 @@
 //! Requests that only look: `info`, `list`, `stats` and their Redis cousins.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use maybed_analysis::HitCounts;
@@ -105,6 +106,7 @@ impl Executor<'_> {
                 if namespace.journal.outage().is_some() { "refused" } else { "accepted" },
             ),
             field("lost_names", u8::from(namespace.has_lost_names())),
+            field("replacing_renames", self.shared.replacing_renames.load(Relaxed)),
             field("snapshot_failures", status.failures),
         ];
         fields.extend(self.snapshot_fields(status.succeeded_at_ms, status.last_failed));

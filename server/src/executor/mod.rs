@@ -10,6 +10,7 @@ mod which;
 mod working_memory;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use maybed_engine::{Claim, Engine, Error as EngineError, Maintenance, Ticket};
 use maybed_protocol::{Error, ExpiryConditions, Reply, Request};
@@ -41,11 +42,13 @@ pub struct Shared {
     /// How long the syncs of the log took.
     pub sync_times: Arc<Histogram>,
     pub started_at_ms: u64,
+    /// Renames that were allowed to replace a filter. A backup must notice them.
+    replacing_renames: AtomicU64,
     slow_requests: Arc<Semaphore>,
     /// Snapshots queue here and not on `slow_requests`, where they would hold up page-ins.
     snapshot_requests: Arc<Semaphore>,
     /// For dropping many filters at once.
-    long_claims: Semaphore,
+    pub long_claims: Semaphore,
     /// The engine runs one at a time, and the others should not each take a thread meanwhile.
     algebra_requests: Semaphore,
     transfer_requests: Semaphore,
@@ -67,6 +70,7 @@ impl Shared {
             passwords: Passwords::default(),
             meters: Meters::new(config.slow_request),
             started_at_ms: engine.namespace.clock.now_ms(),
+            replacing_renames: AtomicU64::new(0),
             slow_requests: Semaphore::new(MAX_SLOW_REQUESTS).into(),
             snapshot_requests: Semaphore::new(1).into(),
             long_claims: Semaphore::new(1),
@@ -172,10 +176,7 @@ impl<'a> Executor<'a> {
             Request::Clear { name } => {
                 self.with_claim(&[name], |claim| claim.clear(name)).await.map(done)
             }
-            Request::Rename { from, to, replace } => {
-                let rename = |claim: &mut Claim| claim.rename(from, to, replace);
-                self.with_claim(&[from, to], rename).await.map(done)
-            }
+            Request::Rename { from, to, replace } => self.rename(from, to, replace).await.map(done),
             Request::Expire { name, expiry, conditions } => {
                 self.expire(name, Some(expiry), conditions).await
             }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use maybed_engine::{Blocked, Claim, Namespace, Ticket};
 use maybed_protocol::{
@@ -49,6 +50,22 @@ impl Executor<'_> {
         let now_ms = self.shared.engine.namespace.clock.now_ms();
         let new = options::new_filter(options, &self.shared.config, now_ms)?;
         self.with_claim(&[name], |claim| claim.create(name, new, family)).await
+    }
+
+    pub(super) async fn rename(
+        &mut self,
+        from: &[u8],
+        to: &[u8],
+        replace: bool,
+    ) -> Result<(), Error> {
+        let count = &self.shared.replacing_renames;
+        // It is counted under the claim, so whoever sees the new name also sees the count.
+        let rename = |claim: &mut Claim| {
+            claim.rename(from, to, replace).inspect(|()| {
+                count.fetch_add(replace.into(), Relaxed);
+            })
+        };
+        self.with_claim(&[from, to], rename).await
     }
 
     pub(super) async fn rebuild(
@@ -146,7 +163,7 @@ impl Executor<'_> {
     ) -> Result<T, Error> {
         // A transaction must not wait for the permit, whose holder may be waiting for its names.
         let _permit = match is_long && self.claim.is_none() {
-            true => Some(self.shared.long_claims.acquire().await),
+            true => Some(self.long_claim_permit().await?),
             false => None,
         };
         let mut ticket = Ticket::default();

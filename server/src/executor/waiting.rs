@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use maybed_engine::{Blocked, Claim, Engine, Next, Retry, Work};
 use maybed_protocol::{Error, ErrorCode};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout_at};
 
 use super::Executor;
@@ -85,7 +85,18 @@ pub async fn spawn_blocking<T: Send + 'static>(
     task.await.map_err(|error| Error::new(ErrorCode::Internal, error.to_string()))
 }
 
-impl Executor<'_> {
+impl<'a> Executor<'a> {
+    /// Waits until no other request is dropping many filters.
+    pub(super) async fn long_claim_permit(&mut self) -> Result<SemaphorePermit<'a>, Error> {
+        let permits = &self.shared.long_claims;
+        // After a missed deadline nothing may wait, but a free permit can still be taken.
+        if let Ok(permit) = permits.try_acquire() {
+            return Ok(permit);
+        }
+        let permit = self.deadline.bound(permits.acquire()).await.and_then(Result::ok);
+        permit.ok_or_else(|| too_late("many other filters are being dropped"))
+    }
+
     /// Calls `attempt` until it succeeds or fails for good.
     pub(super) async fn retry<T>(
         &mut self,

@@ -140,3 +140,23 @@ fn writes_to_a_filter_that_stays_busy_are_refused() {
     caller.send(&["CF.DEL c k", "CF.COUNT c k"]);
     caller.expect(&[":1", ":2"]);
 }
+
+#[test]
+fn a_write_is_answered_before_a_later_command_blocks_the_connection() {
+    let server = Server::start();
+    let mut caller = server.connect();
+    let merge = server.shared.engine.namespace.claim(&["memory"]).ok().unwrap();
+    caller.send(&["CF.DEL c k", "BF.SCANDUMP memory 0"]);
+    caller.expect(&[":1"]);
+    drop(merge);
+}
+
+#[test]
+fn a_long_drop_is_refused_while_another_keeps_its_turn() {
+    let server = Server::start();
+    let mut caller = server.connect();
+    let turn = server.shared.long_claims.try_acquire().unwrap();
+    caller.send(&[&format!("DEL{}", " c".repeat(100)), "EXISTS c"]);
+    caller.expect(&["not applied", ":1"]);
+    drop(turn);
+}

@@ -21,12 +21,6 @@ type Tiers = [(usize, usize); 3];
 const REPLY_TIERS: Tiers = [(8, usize::MAX), (9, ORDINARY_BYTES), (12, SMALL_BYTES)];
 const REQUEST_TIERS: Tiers = [(12, usize::MAX), (13, ORDINARY_BYTES), (14, SMALL_BYTES)];
 
-/// The limit is the largest of these three: a share of the filters' budget, room for the largest
-/// request with its keys' positions and its reply, and a fixed size.
-const MAX_MEMORY_DIVISOR: u64 = 8;
-const MAX_REQUEST_MULTIPLE: usize = 12;
-const MIN_LIMIT_BYTES: usize = 16 << 20;
-
 pub struct BufferBudget {
     limit_bytes: usize,
     /// Publishes no other memory, so every access is relaxed.
@@ -56,11 +50,7 @@ pub struct BufferCharge<'a> {
 
 impl BufferBudget {
     pub fn new(config: &Config) -> Self {
-        let share = usize::try_from(config.max_memory_bytes / MAX_MEMORY_DIVISOR);
-        let limit_bytes = (share.unwrap_or(usize::MAX))
-            .max(config.max_request_bytes.saturating_mul(MAX_REQUEST_MULTIPLE))
-            .max(MIN_LIMIT_BYTES);
-        Self { limit_bytes, used_bytes: AtomicUsize::new(0) }
+        Self { limit_bytes: config.max_buffer_bytes(), used_bytes: AtomicUsize::new(0) }
     }
 
     pub fn limit(&self) -> usize {

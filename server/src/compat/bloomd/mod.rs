@@ -10,6 +10,7 @@ mod fingerprint;
 mod folder;
 mod ini;
 mod settings;
+mod watch;
 
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -25,6 +26,7 @@ use self::adopted_list::{AdoptedList, Line};
 use self::fingerprint::Fingerprint;
 use self::folder::Folder;
 pub(crate) use self::settings::BloomdFile;
+pub use self::watch::Watch;
 use super::warn_of_raised_prob;
 use crate::config::Config;
 use crate::options::settings_from_options;
