@@ -69,13 +69,14 @@ fn parse(arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
     let matches = root.try_get_matches_from_mut(arguments)?;
     if let Some((name, given)) = matches.subcommand()
         && let Some(command) = root.find_subcommand_mut(name)
-        && let Some(message) = unused::find(command, given)
     {
-        // One `bench` command line is run with several workloads in turn, so it gets only a notice.
-        if name != "bench" {
-            return Err(command.error(ErrorKind::ArgumentConflict, message));
+        for message in unused::find(command, given) {
+            // One `bench` command line is run with several workloads in turn, so it gets only a notice.
+            if name != "bench" {
+                return Err(command.error(ErrorKind::ArgumentConflict, message));
+            }
+            output::remark(message);
         }
-        output::remark(message);
     }
     Cli::from_arg_matches(&matches)
 }

@@ -140,6 +140,8 @@ fn a_backup_has_every_live_name_whatever_is_renamed_or_dropped_meanwhile() {
         ("export b", &["rename b 0"], &[("0", "b"), ("a", "a"), ("c", "c")]),
         ("info b", &["rename b z", "create b"], &[("a", "a"), ("b", ""), ("c", "c"), ("z", "b")]),
         ("info b", &["rename a b replace=1", "create a"], &[("a", ""), ("b", "a"), ("c", "c")]),
+        ("info c", &["rename c a replace=1"], &[("a", "c"), ("b", "b")]),
+        ("info c", &["rename c a replace=1", "create c"], &[("a", "c"), ("b", "b"), ("c", "")]),
         (
             "info c",
             &["rename a t", "rename c a", "rename t c"],

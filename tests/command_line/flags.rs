@@ -89,9 +89,13 @@ fn a_flag_without_effect_is_refused() {
     ] {
         server.run_to_fail(words, &[cause]);
     }
-    let bench =
-        format!("bench add --quick --capacity 10000 --target text://{address} --disk-dir .");
-    assert_mentions(&server.remarks(&bench), &["--disk-dir would have no effect"]);
+    for (words, flags) in [
+        ("add --disk-dir . --round-time 1s".to_owned(), &["--disk-dir", "--round-time"][..]),
+        (format!("limits --round-time 1ms --peer text://{address}"), &["--peer"]),
+    ] {
+        let bench = format!("bench {words} --rounds 1 --capacity 10000 --target text://{address}");
+        assert_mentions(&server.remarks(&bench), &[flags, &["would have no effect"]].concat());
+    }
     // A variable is not meant for one command in particular.
     fail(server.command("info --offline none").env("MAYBED_TLS_CA", "ca"), "", &["No such file"]);
 }

@@ -240,3 +240,21 @@ fn a_terminal_is_not_waited_on() {
     assert_eq!(finished.code, Some(1));
     assert_mentions(&finished.stderr, &["no keys are given", "--exec"]);
 }
+
+#[test]
+fn a_pipe_fills_an_empty_filter_as_it_would_a_new_one() {
+    let server = Server::start();
+    let mut connection = server.connect();
+    server.run("create f");
+    fail(&mut server.command("load f"), "a\n", &["pipe", "--exec", "--loading", "--ready"]);
+    let child = begin(&server, "load f --ready", "f");
+    assert_eq!(connection.info("f", "state"), "loading");
+    assert_eq!(feed(child, "").code, Some(0));
+    assert_eq!(connection.info("f", "state"), "ready");
+    // From now on a pipe only adds to what is there.
+    succeed(&mut server.command("load f"), "b\n");
+
+    server.run("create g");
+    succeed(&mut server.command("load g --loading"), "a\n");
+    assert_eq!(connection.info("g", "state"), "loading");
+}

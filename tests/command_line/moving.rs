@@ -78,9 +78,29 @@ fn an_import_replaces_only_when_told_to() {
     server.run("export f old");
     server.run("add f later");
     server.run_to_fail("import f old", &["f exists", "--replace"]);
+    server.run_to_fail("import f old --replace", &["--loading", "--no-writers"]);
     assert_eq!(server.run("check f later"), "Yes\tlater\n");
-    server.run("import f old --replace");
+    server.run("import f old --replace --no-writers --ttl 1h");
     assert_eq!(server.run("check f later"), "No\tlater\n");
+    assert!(server.run("info f").contains("ttl"));
+    server.run("import f old --replace --loading");
+    assert_eq!(server.run("check f later"), "Yes\tlater\n");
+    server.run("create empty");
+    server.run("import empty old --replace");
+    server.connect().assert_holds("empty", 0..1000);
+}
+
+#[test]
+fn a_file_with_under_half_of_the_keys_replaces_a_filter_only_by_force() {
+    let server = with_filter("--capacity 2000");
+    server.write_file("few", lines(0..400));
+    server.run("build small --from few");
+    server.run_to_fail("import f small --replace --no-writers", &["400", "1000", "--force"]);
+    let mut connection = server.connect();
+    assert_eq!(connection.names(), ["f"]);
+    connection.assert_holds("f", 0..1000);
+    server.run("import f small --replace --no-writers --force");
+    assert_eq!(connection.info("f", "size"), "400");
 }
 
 #[test]
@@ -103,7 +123,7 @@ fn a_cut_altered_or_lengthened_file_is_refused_and_changes_nothing() {
             (lines(0..9).into_bytes(), "does not start as a filter file"),
         ] {
             server.write_file("bad", file);
-            server.run_to_fail("import kept bad --replace", &["bad", cause]);
+            server.run_to_fail("import kept bad --replace --no-writers", &["bad", cause]);
             server.run_to_fail("check --offline bad ant", &["bad", cause]);
             server.run_to_fail("export --offline bad good", &[cause]);
         }

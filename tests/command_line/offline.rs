@@ -6,7 +6,10 @@ use crate::harness::{Server, code_blocks, fail, lines, succeed};
 fn with_two_filters(options: &str) -> Server {
     let server = Server::start();
     for (name, numbers) in [("a", 0..2000), ("b", 1000..3000)] {
-        succeed(&mut server.command(&format!("build {name} --from - {options}")), &lines(numbers));
+        succeed(
+            &mut server.command(&format!("build {name} --from - --ready {options}")),
+            &lines(numbers),
+        );
         server.run(&format!("import {name} {name}"));
     }
     server.write_file("keys", lines(0..3000));
@@ -57,7 +60,7 @@ fn a_refusal_says_what_would_work_and_changes_nothing() {
 #[test]
 fn only_the_flag_makes_a_name_a_file() {
     let server = Server::start();
-    succeed(&mut server.command("build f.mbf --from -"), "ant\n");
+    succeed(&mut server.command("build f.mbf --from - --ready"), "ant\n");
     for words in ["check f.mbf ant", "info f.mbf", "shrink f.mbf", "merge new f.mbf"] {
         server.run_to_fail(words, &["add --offline"]);
     }
@@ -76,7 +79,7 @@ fn build_sizes_a_filter_for_its_keys_and_writes_no_incomplete_one() {
     assert!(info["layers"] == 1 && info["size"] == 10_000 && info["kind"] == "counting", "{info}");
     server.run_to_fail("build g --from keys --capacity 100 --grow 0", &["100 keys", "full"]);
     server.run_to_fail("build g --from keys --ttl 1h", &["ttl", "maybed import"]);
-    fail(&mut server.command("build g --from - --capacity 1e14"), "", &["memory"]);
+    fail(&mut server.command("build g --from - --ready --capacity 1e14"), "", &["memory"]);
     assert!(!server.folder().join("g").exists());
 }
 
@@ -89,4 +92,16 @@ fn the_recipes_print_what_their_page_says() {
     for (script, shown) in scripts.into_iter().zip(outputs) {
         assert_eq!(Server::start().run_script(script), shown);
     }
+}
+
+#[test]
+fn a_filter_is_built_only_from_input_that_is_known_to_be_whole() {
+    let server = Server::start();
+    for words in ["build f --from -", "build f --from /dev/stdin --capacity 100"] {
+        fail(&mut server.command(words), "ant\n", &["pipe", "--exec", "--ready"]);
+    }
+    fail(server.command("build f --exec").arg("echo ant; exit 3"), "", &["status: 3"]);
+    assert!(!server.folder().join("f").exists());
+    succeed(server.command("build f prob=1e-6 --exec").arg("echo ant"), "");
+    assert_eq!(server.run("check --offline f ant bee --present"), "ant\n");
 }

@@ -179,3 +179,23 @@ fn a_dry_run_foretells_the_outcome_and_changes_nothing() {
     assert_eq!(server.connect().names(), ["taken"]);
     assert!(hits(&server, "taken", "k", 100).is_empty());
 }
+
+#[test]
+fn a_filter_that_has_gained_keys_here_is_replaced_only_by_force() {
+    let server = Server::start();
+    let again = |flags| migrate(&server, MockRedis::with(&["calm"]), flags);
+    assert_eq!(again(&[]).code, Some(0));
+    assert_eq!(again(&["--replace"]).code, Some(0));
+    server.connect().add("calm", 0..10);
+    assert_failed(&again(&["--replace"]), &["calm: not copied", "--force"]);
+    server.connect().assert_holds("calm", 0..10);
+    assert_eq!(again(&["--replace", "--force"]).code, Some(0));
+    REDISBLOOM.assert_is(&server, "calm");
+}
+
+#[test]
+fn a_parameter_of_the_url_is_not_ignored() {
+    let server = Server::start();
+    let place = format!("{}?db=1", MockRedis::with(&["calm"]).start());
+    assert_failed(&run(&server, PASSWORD, &place, &[]), &["no parameters", "/DATABASE"]);
+}

@@ -1,4 +1,4 @@
-//! Finds a flag that would have no effect beside the other arguments.
+//! Finds the flags that would have no effect beside the other arguments.
 //!
 //! clap's own conflicts do not serve here: they count a variable such as `MAYBED_SERVER` as given,
 //! and cannot depend on a value or on two other flags.
@@ -11,8 +11,8 @@ const CONNECTION: &str = "connect";
 /// The group of `--column` and the other flags that say how a key file is read.
 const READING: &str = "key_file";
 
-/// The message for the first such flag of a subcommand, if there is one.
-pub fn find(command: &Command, matches: &ArgMatches) -> Option<String> {
+/// A message for each such flag of a subcommand.
+pub fn find(command: &Command, matches: &ArgMatches) -> Vec<String> {
     let given = |id: &str| is_given(matches, id);
     let is = |name: &str| command.get_name() == name;
     let server = given(CONNECTION).then(|| matches.get_one::<String>("server")).flatten();
@@ -24,9 +24,15 @@ pub fn find(command: &Command, matches: &ArgMatches) -> Option<String> {
         "recommend" => given("links") && given("history_column"),
         _ => false,
     };
-    let mut workloads = is("bench").then(|| matches.get_raw("workloads")).flatten();
-    let skips_limits =
-        workloads.as_mut().is_some_and(|names| names.all(|name| name != "limits" && name != "all"));
+    let workloads = is("bench").then(|| matches.get_raw("workloads")).flatten();
+    let all_workloads = |test: fn(&str) -> bool| {
+        workloads.clone().is_some_and(|mut names| names.all(|name| test(&name.to_string_lossy())))
+    };
+    let skips_limits = all_workloads(|name| !matches!(name, "limits" | "all"));
+    let only_limits = all_workloads(|name| name == "limits");
+    let is_untimed = all_workloads(|name| {
+        matches!(name, "add" | "beside-load" | "beside-snapshot") || name.starts_with("create")
+    });
     // Each rule is an argument or a group, whether it is without effect, and why.
     let rules = [
         (CONNECTION, given("offline"), "--offline uses no server"),
@@ -39,13 +45,18 @@ pub fn find(command: &Command, matches: &ArgMatches) -> Option<String> {
         ("show", given("json"), "JSON has every key"),
         ("disk_dir", skips_limits, "only the workload `limits` uses it"),
         ("server_core", skips_limits, "only the workload `limits` uses it"),
+        ("peers", only_limits, "the workload `limits` measures no server"),
+        ("round_time", is_untimed, "these workloads run until their work is done"),
     ];
-    rules.into_iter().filter(|&(id, applies, _)| applies && given(id)).find_map(|(id, _, cause)| {
-        let members = matches.try_get_many::<Id>(id).ok().flatten().into_iter().flatten();
-        let id = members.map(Id::as_str).chain([id]).find(|id| given(id))?;
-        let flag = command.get_arguments().find(|flag| flag.get_id() == id)?.get_long()?;
-        Some(format!("--{flag} would have no effect: {cause}"))
-    })
+    let broken = rules.into_iter().filter(|&(id, applies, _)| applies && given(id));
+    broken
+        .filter_map(|(id, _, cause)| {
+            let members = matches.try_get_many::<Id>(id).ok().flatten().into_iter().flatten();
+            let id = members.map(Id::as_str).chain([id]).find(|id| given(id))?;
+            let flag = command.get_arguments().find(|flag| flag.get_id() == id)?.get_long()?;
+            Some(format!("--{flag} would have no effect: {cause}"))
+        })
+        .collect()
 }
 
 fn is_given(matches: &ArgMatches, id: &str) -> bool {

@@ -11,6 +11,10 @@ use crate::files::paths::is_stream;
 use crate::input::key_file::{self, KeyReader};
 use crate::output;
 
+/// How the refusal of a pipe begins.
+pub const PIPE_DOUBT: &str =
+    "a pipe ends alike whether its writer finished or died, and with half a dump";
+
 /// Opens a file, or standard input for `-`.
 pub fn open(path: &Path, reading: &key_file::Args) -> Result<KeyReader, key_file::Error> {
     if let Some((file, metadata)) = redirected_file(path) {
@@ -37,6 +41,11 @@ pub fn regular_file(path: &Path) -> Option<Metadata> {
         true => redirected_file(path).map(|(_, metadata)| metadata),
         false => path.metadata().ok().filter(Metadata::is_file),
     }
+}
+
+/// Whether it is a pipe, a terminal or anything else whose end does not show that it is whole.
+pub fn is_pipe(path: &Path) -> bool {
+    regular_file(path).is_none() && (is_stream(path) || path.exists() && !path.is_dir())
 }
 
 fn count(path: &Path, reading: &key_file::Args) -> anyhow::Result<Option<u64>> {

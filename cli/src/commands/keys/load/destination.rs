@@ -13,7 +13,7 @@ use crate::commands::filters::existing::require_options;
 use crate::commands::filters::{rebuild, settle};
 use crate::commands::keys::change::Tally;
 use crate::files::paths::shown;
-use crate::input::key_source;
+use crate::input::key_source::{self, PIPE_DOUBT};
 use crate::output;
 
 /// Some file systems keep times in steps of two seconds.
@@ -73,12 +73,22 @@ impl Destination {
             let next = open_rebuild(client, args, &info, files, expected)?;
             return to(&next, Role::Rebuild, !args.options.loading);
         }
-        require_options(name, &info, &asked)?;
+        // After `create`, a pipe is the source of all the keys, as it is for a new filter. A
+        // filter that forgets keys is also empty whenever none came for a while.
+        let is_empty = info.state == State::Ready && info.size == 0 && !info.kind.forgets_keys();
+        let is_first_fill = is_empty && expected.is_none();
+        let loading = asked.loading.filter(|_| !is_first_fill);
+        require_options(name, &info, &Options { loading, ..asked.clone() })?;
         // A load that is resumed repeats its flags. Otherwise, --ttl would promise a new lifetime.
         ensure!(
             is_loading || asked.ttl.is_none(),
             "{name} exists, and --ttl does not renew it: use `maybed expire {name}`"
         );
+        if is_first_fill {
+            require_known_end(args, expected, "ready")?;
+            client.filter(name).unready()?;
+            return to(name, Role::Loading, !args.options.loading);
+        }
         let completes = is_loading && (args.ready || (runs_command && !args.options.loading));
         ensure!(
             completes || !args.force,
@@ -151,9 +161,9 @@ fn require_known_end(args: &Args, expected: Option<u64>, verb: &str) -> anyhow::
     let name = &args.name;
     ensure!(
         expected.is_some() || args.exec.is_some() || args.ready || args.options.loading,
-        "a pipe ends alike whether its writer finished or died, and with half a dump {name} would \
-         deny real keys. Use --exec 'COMMAND' or a file; or give --loading, and run `maybed {verb} \
-         {name}` if the writer succeeded; or give --ready to trust the pipe"
+        "{PIPE_DOUBT} {name} would deny real keys. Use --exec 'COMMAND' or a file; or give \
+         --loading, and run `maybed {verb} {name}` if the writer succeeded; or give --ready to \
+         trust the pipe"
     );
     Ok(())
 }

@@ -5,7 +5,6 @@
 //! elsewhere, so it also needs `--ready` or `--exec`.
 
 mod destination;
-mod exec;
 
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
@@ -25,7 +24,7 @@ use crate::args::filter_name::FilterName;
 use crate::commands::filters::settle;
 use crate::commands::keys::change::{Tally, count_of_keys};
 use crate::input::key_input::Batches;
-use crate::input::{key_file, key_source};
+use crate::input::{exec, key_file, key_source};
 use crate::output::{self, Cell, Format};
 
 /// What a shell reports for a process that SIGINT ended.

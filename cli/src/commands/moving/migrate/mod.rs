@@ -31,9 +31,13 @@ pub struct Args {
     #[arg(default_value = "*")]
     pattern: OsString,
 
-    /// Replace filters that already have these names, and lose the keys that only they have
+    /// Replace filters that already have these names
     #[arg(long)]
     replace: bool,
+
+    /// Replace even those that have more keys than in Redis, and lose the keys that only they have
+    #[arg(long, requires = "replace")]
+    force: bool,
 
     /// List what would be copied and what could not be, and change nothing
     #[arg(long)]
@@ -47,7 +51,7 @@ const LEFT_LOADING: &str = "left loading, so it answers Yes to every key";
 
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let mut source = Source::connect(&args.source)?;
-    let destination = Destination::new(args.server.connect()?, args.replace)?;
+    let destination = Destination::new(args.server.connect()?, args.replace, args.force)?;
     let pattern = args.pattern.as_bytes();
     let scan = source.scan(pattern)?;
     for (type_name, count) in &scan.other_types {

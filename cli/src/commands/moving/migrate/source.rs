@@ -110,6 +110,11 @@ fn connection_info(url: &str) -> anyhow::Result<ConnectionInfo> {
     let mut info = url.into_connection_info().map_err(|_| {
         anyhow!("the source must be redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE], without TLS")
     })?;
+    // The library ignores them, so `?db=1` would copy database 0.
+    ensure!(
+        Url::parse(url).is_ok_and(|url| url.scheme() != "redis" || url.query().is_none()),
+        "the URL takes no parameters: write redis://[[USER]:PASSWORD@]HOST[:PORT][/DATABASE]"
+    );
     if info.redis_settings().password().is_none()
         && let Ok(password) = std::env::var(PASSWORD_VARIABLE)
     {

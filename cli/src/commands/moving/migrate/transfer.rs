@@ -24,12 +24,14 @@ pub struct Destination {
     /// The server's own limit, so that a filter which it would refuse is not fetched.
     budget: Budget,
     replaces: bool,
+    /// Whether it also replaces a filter that has more keys than its source.
+    forces: bool,
 }
 
 impl Destination {
-    pub fn new(server: Client, replaces: bool) -> anyhow::Result<Self> {
+    pub fn new(server: Client, replaces: bool, forces: bool) -> anyhow::Result<Self> {
         let budget = Budget::new(server.stats()?.number("max_memory_bytes").unwrap_or(u64::MAX));
-        Ok(Self { server, budget, replaces })
+        Ok(Self { server, budget, replaces, forces })
     }
 
     pub fn is_connected(&self) -> bool {
@@ -38,8 +40,17 @@ impl Destination {
 
     /// Checks what can be checked without fetching the filter's bits, and returns their size.
     pub fn check_copy(&self, node: &mut Node, name: &[u8]) -> anyhow::Result<u64> {
-        ensure!(self.replaces || self.info(name)?.is_none(), EXISTS);
-        let size_bytes = node.describe(name)?.bytes();
+        let here = self.info(name)?.map(|info| info.size);
+        ensure!(self.replaces || here.is_none(), EXISTS);
+        let source = node.describe(name)?;
+        let here = here.unwrap_or(0);
+        let there = source.layers.iter().map(|layer| layer.size).fold(0, u64::saturating_add);
+        // This is how a second run looks once clients have moved.
+        ensure!(
+            self.forces || here <= there,
+            "it has {here} keys here and {there} in Redis; give --force to lose the others"
+        );
+        let size_bytes = source.bytes();
         self.budget.reserve(size_bytes).map_err(|short| dump_error(short.into()))?;
         Ok(size_bytes)
     }

@@ -1,4 +1,4 @@
-//! The command of `load --exec`, whose exit status tells whether its output is complete.
+//! The command of `--exec`, whose exit status tells whether its output is complete.
 
 use std::ffi::OsStr;
 use std::io;
