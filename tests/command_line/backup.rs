@@ -122,6 +122,8 @@ fn back_up_during(first: &[&str], trigger: &str, changes: &[&str]) -> Server {
         connection.ask(&format!("set {name} {name}"));
     }
     first.iter().for_each(|command| connection.done(command));
+    let lost_and_found = server.folder().join("copy/lost+found");
+    fs::create_dir_all(&lost_and_found).unwrap();
     let mut pending = Some(changes);
     let finished = proxy::run(&server, "backup copy", |request| {
         for change in pending.take_if(|_| request == trigger).unwrap_or_default() {
@@ -130,6 +132,7 @@ fn back_up_during(first: &[&str], trigger: &str, changes: &[&str]) -> Server {
         true
     });
     assert_eq!((finished.code, pending), (Some(0), None), "{finished:?}");
+    assert!(lost_and_found.exists(), "a backup that starts again removes only its own files");
     server
 }
 

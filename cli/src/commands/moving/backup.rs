@@ -91,6 +91,10 @@ fn write(client: &Client, mut backup: Backup, dir: &Path) -> anyhow::Result<Opti
     }
     for entry in dir.read_dir()? {
         let path = entry?.path();
+        // A new volume has this folder, which belongs to its file system.
+        if path.ends_with("lost+found") {
+            continue;
+        }
         if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }?;
     }
     Ok(None)
