@@ -1,9 +1,11 @@
 //! The errors that a server sends.
 
+use serde::{Deserialize, Serialize};
+
 use crate::OptionError;
 
 /// Why a request failed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{message}")]
 pub struct Error {
     /// The cause, for programs.
@@ -45,7 +47,8 @@ impl From<OptionError> for Error {
 }
 
 /// The causes of failure. The numbers travel in the binary protocol and never change.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(from = "u16", into = "u16")]
 #[repr(u16)]
 #[non_exhaustive]
 pub enum ErrorCode {
@@ -87,6 +90,8 @@ pub enum ErrorCode {
     Internal = 18,
     /// The filters do not go together, or the result would pass its prob.
     Incompatible = 19,
+    /// The server's group has no leader or no majority, and nothing was changed.
+    Unavailable = 20,
 }
 
 impl ErrorCode {
@@ -111,7 +116,20 @@ impl ErrorCode {
             16 => Self::Unauthenticated,
             17 => Self::Forbidden,
             19 => Self::Incompatible,
+            20 => Self::Unavailable,
             _ => Self::Internal,
         }
+    }
+}
+
+impl From<u16> for ErrorCode {
+    fn from(number: u16) -> Self {
+        Self::from_number(number)
+    }
+}
+
+impl From<ErrorCode> for u16 {
+    fn from(code: ErrorCode) -> Self {
+        code as u16
     }
 }

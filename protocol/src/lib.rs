@@ -6,8 +6,10 @@ pub mod binary;
 mod command;
 mod decoder;
 mod error;
+pub mod forward;
 mod frame;
 mod glob;
+mod host_port;
 mod info_fields;
 mod multi_filter;
 mod name;
@@ -24,6 +26,7 @@ pub use decoder::{Decoder, Frame};
 pub use error::{Error, ErrorCode};
 pub use frame::{Decoded, Fatal};
 pub use glob::glob_matches;
+pub use host_port::{DEFAULT_PORT, HostPort};
 pub use maybed_types::{
     Counters, ExpiryConditions, Family, Hash, Keys, Kind, Layout, MAX_NAME_BYTES, MAX_PIECE_BYTES,
     OptionError, Options, Scheme, Seed, Span, State, SyncMode, escape_name, format_duration,
@@ -32,12 +35,21 @@ pub use maybed_types::{
 pub use reply::{Answer, Answers, FilterInfo, ListRow, Reply, Ttl};
 pub use reply_format::ReplyFormat;
 pub use request::{
-    AfterRefusal, Expiry, FilterOp, IfMissing, KeyOp, KeyRequest, Request, Scan, Secret,
+    AfterRefusal, Expiry, FilterOp, IfMissing, KeyOp, KeyRequest, NodesOp, Request, Scan, Secret,
 };
 pub use which::{MAX_WHICH_ANSWERS, MAX_WHICH_KEYS, WhichRow};
 
 /// The most single-key commands that are decoded into one request.
 pub const MAX_COALESCED_COMMANDS: usize = 1024;
+
+/// The replies of a transaction are all in memory at once, and a listing's can be large.
+const MAX_TRANSACTION_LISTINGS: usize = 64;
+
+/// The most filters that one `merge` reads.
+const MAX_MERGE_SOURCES: usize = 10_000;
+
+/// Room for the longest name with every byte escaped.
+const MAX_PATTERN_BYTES: usize = 2 * MAX_NAME_BYTES;
 
 /// The most commands between `MULTI` and `EXEC`.
 pub const MAX_TRANSACTION_COMMANDS: usize = 100_000;

@@ -2,10 +2,15 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Counters, Error, Kind, State, SyncMode, WhichRow};
 
 /// The outcome of one request.
-#[derive(Clone, Debug, PartialEq)]
+///
+/// Its serialized form is only a part of it: use [`forward`](crate::forward), and heed its rule on
+/// the order of variants.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reply {
     /// It worked, and there is nothing to tell.
     Done,
@@ -37,13 +42,13 @@ pub enum Reply {
     /// Words for people, such as those of `help`: one line, or several joined by line feeds.
     Text(String),
     /// The replies of a transaction's requests.
-    Many(Vec<Reply>),
+    Many(#[serde(skip)] Vec<Reply>),
     /// It failed.
     Error(Error),
 }
 
 /// What became of one key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[repr(u8)]
 pub enum Answer {
     /// Absent, not new, or not removed.
@@ -61,7 +66,7 @@ impl From<bool> for Answer {
 }
 
 /// The answers to a key request, in the order of its keys.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Answers {
     /// One for each key, unless the request stopped at a refused one.
     pub values: Vec<Answer>,
@@ -70,7 +75,7 @@ pub struct Answers {
 }
 
 /// When a filter expires.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ttl {
     /// How long is left.
     pub remaining: Duration,
@@ -79,7 +84,7 @@ pub struct Ttl {
 }
 
 /// One line of `list`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ListRow {
     /// The filter's name.
     pub name: Vec<u8>,
@@ -94,7 +99,7 @@ pub struct ListRow {
 }
 
 /// A filter's description.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FilterInfo {
     /// Its kind.
     pub kind: Kind,

@@ -1,34 +1,54 @@
 //! What a caller can ask, whichever protocol it speaks.
 
+use serde::{Deserialize, Serialize, Serializer};
+
 use crate::{ExpiryConditions, Family, Keys, Options};
 
 /// One request. Names and keys borrow from the read buffer.
-#[derive(Clone, Debug, PartialEq)]
+///
+/// Its serialized form is only a part of it: use [`forward`](crate::forward), and heed its rule on
+/// the order of variants.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant describes its fields")]
 pub enum Request<'a> {
     /// Checks, adds, removes or counts keys.
     Keys(KeyRequest<'a>),
     /// Neighbouring single-key checks on different filters: each name is followed by its key.
     /// Answers `Reply::Answers`, or `Reply::Many` with a reply each if any fails.
-    Checks { pairs: Keys<'a>, if_missing: IfMissing },
+    Checks {
+        #[serde(skip)]
+        pairs: Keys<'a>,
+        if_missing: IfMissing,
+    },
     /// Makes a filter. Where the name is taken by a filter outside `family`, the error is
     /// `WrongKind` instead of `Exists`.
     Create { name: &'a [u8], options: Box<Options>, family: Option<Family> },
     /// Drops one filter, which must exist.
     Drop { name: &'a [u8] },
     /// Drops, in one step, those of the filters that exist. Answers how many did.
-    DropExisting { names: Keys<'a> },
+    DropExisting {
+        #[serde(skip)]
+        names: Keys<'a>,
+    },
     /// Drops every filter.
     DropAll,
     /// Answers how many of the names are filters, counting repeats.
-    CountExisting { names: Keys<'a> },
+    CountExisting {
+        #[serde(skip)]
+        names: Keys<'a>,
+    },
     /// Answers how many filters there are.
     CountFilters,
     /// Lists the filters whose names start with `prefix`, sorted by name.
     List { prefix: &'a [u8] },
     /// Checks the keys in every filter whose name starts with `prefix`. Answers `Reply::Which`,
     /// or with `names_only` the `Reply::Names` of the filters that may hold the one key.
-    Which { prefix: &'a [u8], keys: Keys<'a>, names_only: bool },
+    Which {
+        prefix: &'a [u8],
+        #[serde(skip)]
+        keys: Keys<'a>,
+        names_only: bool,
+    },
     /// Lists a page of names.
     Scan(Scan<'a>),
     /// Describes a filter without loading it.
@@ -70,14 +90,32 @@ pub enum Request<'a> {
     /// Gives a password. The server tells the decoder the outcome with `Decoder::finish_auth`.
     Auth { user: Option<&'a [u8]>, password: Secret<'a> },
     /// Runs the requests in isolation and logs them as one. Answers `Reply::Many`.
-    Transaction(Vec<Request<'a>>),
+    Transaction(#[serde(skip)] Vec<Request<'a>>),
     /// Has no effect and answers `Reply::Done`; its format holds the reply that the caller sees.
     /// `ping`, `help` and `HELLO` are such requests.
     Nothing,
+    /// Lists or changes the members of the server's group.
+    Nodes(NodesOp<'a>),
+}
+
+/// An operation on a group's members. Each address parses as a [`HostPort`](crate::HostPort), whose
+/// text is the form to compare.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant describes its fields")]
+pub enum NodesOp<'a> {
+    /// Answers `Reply::Text` with a line of `name=value` words for each member. Every line ends in
+    /// a line feed, so that the text protocol sends a block for a lone member too.
+    List,
+    /// Makes the node at `address` a member.
+    Add { address: &'a str },
+    /// Ends a node's membership.
+    Remove { address: &'a str },
+    /// Hands leadership to the member at `address`, or to any other that is up to date.
+    Transfer { address: Option<&'a str> },
 }
 
 /// Bytes that debug output does not show.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Secret<'a>(pub &'a [u8]);
 
 impl std::fmt::Debug for Secret<'_> {
@@ -88,13 +126,14 @@ impl std::fmt::Debug for Secret<'_> {
 
 /// Work on keys of one filter: one command, or a run of neighbouring commands that differ only
 /// in their key.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct KeyRequest<'a> {
     /// What to do with each key.
     pub op: KeyOp,
     /// The filter.
     pub name: &'a [u8],
     /// The keys.
+    #[serde(skip)]
     pub keys: Keys<'a>,
     /// What to do if the filter does not exist.
     pub if_missing: IfMissing,
@@ -119,11 +158,16 @@ impl<'a> KeyRequest<'a> {
 }
 
 /// An operation on entire filters.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each variant describes its fields")]
 pub enum FilterOp<'a> {
     /// Makes `destination` the union of itself, if it exists, and the sources.
-    Merge { destination: &'a [u8], sources: Keys<'a>, prob: Option<f64> },
+    Merge {
+        destination: &'a [u8],
+        #[serde(skip)]
+        sources: Keys<'a>,
+        prob: Option<f64>,
+    },
     /// Folds a Bloom filter as far as its prob, or the given one, allows.
     Shrink { name: &'a [u8], prob: Option<f64> },
     /// Answers estimates of two filters' sizes and overlap.
@@ -135,17 +179,27 @@ pub enum FilterOp<'a> {
     /// Announces a filter's file, and answers the field `transfer`.
     Import { name: &'a [u8], size_bytes: u64, replace: bool, options: Box<Options> },
     /// Sends the next piece of an import. The last one puts the filter in place.
-    ImportWrite { transfer: u64, offset: u64, piece: &'a [u8] },
+    ImportWrite {
+        transfer: u64,
+        offset: u64,
+        #[serde(serialize_with = "as_block")]
+        piece: &'a [u8],
+    },
     /// `BF.SCANDUMP`. Answers `Reply::Many`, of the next iterator and a chunk.
     DumpRead { name: &'a [u8], iterator: u64 },
     /// `BF.LOADCHUNK`. The last chunk puts the filter in place.
-    DumpWrite { name: &'a [u8], iterator: u64, chunk: &'a [u8] },
+    DumpWrite {
+        name: &'a [u8],
+        iterator: u64,
+        #[serde(serialize_with = "as_block")]
+        chunk: &'a [u8],
+    },
     /// `BF.DEBUG`. Answers a line with the filter's size, and one for each layer.
     Layers { name: &'a [u8] },
 }
 
 /// What to do with a key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum KeyOp {
     /// Yes if it may be present.
     Check,
@@ -160,7 +214,7 @@ pub enum KeyOp {
 }
 
 /// What a key request does about a filter that does not exist.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum IfMissing {
     /// Fails with `NoSuchFilter`.
     Fail,
@@ -173,7 +227,7 @@ pub enum IfMissing {
 }
 
 /// What becomes of the keys after one that is refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AfterRefusal {
     /// They are not tried, and the answers end with the refusal.
     Stop,
@@ -182,23 +236,29 @@ pub enum AfterRefusal {
 }
 
 /// One step of an iteration over the filters' names.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scan<'a> {
     /// 0 to begin, or the cursor of the page before.
     pub cursor: u64,
     /// About how many filters to look at.
     pub count: u64,
     /// A glob that names must match.
+    #[serde(borrow)]
     pub pattern: Option<&'a [u8]>,
     /// The family that filters must belong to.
     pub family: Option<Family>,
 }
 
 /// When a filter is to be dropped. A time that has passed drops it at once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Expiry {
     /// This many milliseconds from now.
     InMs(i64),
     /// At this many milliseconds since the Unix epoch.
     AtMs(i64),
+}
+
+/// Lets a file's piece be copied at once, where a slice would be written byte by byte.
+fn as_block<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(bytes)
 }

@@ -39,6 +39,7 @@ impl<'a> Request<'a> {
             | Self::FlushLater
             | Self::AcceptLoss
             | Self::Stats
+            | Self::Nodes(_)
             | Self::FilterOp(_)
             | Self::Auth { .. }
             | Self::Transaction(_)

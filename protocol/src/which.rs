@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{State, escape_name};
 
 /// The most keys in one `which-many`.
@@ -11,7 +13,7 @@ pub const MAX_WHICH_KEYS: usize = 1 << 16;
 pub const MAX_WHICH_ANSWERS: usize = 1 << 24;
 
 /// A filter and its answer for each key.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WhichRow {
     /// The filter's name.
     pub name: Vec<u8>,

@@ -28,8 +28,8 @@ mod server;
 
 pub use backup::Backup;
 pub use config::{
-    Config, ConfigError, LogFormat, MissingFilters, Password, PasswordSource, SETTINGS, Setting,
-    Sources,
+    Config, ConfigError, LogFormat, MissingFilters, Password, PasswordSource, Reads, SETTINGS,
+    Setting, Sources,
 };
 pub use maybed_engine::{Fault, Report, StorageError, repair, restore, verify};
 pub use options::settings_from_options;

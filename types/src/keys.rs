@@ -28,7 +28,7 @@ impl Span {
 }
 
 /// A borrowed list of keys.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Keys<'a> {
     bytes: &'a [u8],
     spans: &'a [Span],

@@ -1,9 +1,11 @@
 //! The kinds of filter, and what callers may expect of each.
 
+use serde::{Deserialize, Serialize};
+
 use crate::words::words;
 
 /// The kinds of filter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     /// Adds and checks.
     Bloom,
@@ -21,7 +23,7 @@ words!(Kind, "kind": Bloom = "bloom", Cuckoo = "cuckoo", Counting = "counting",
     Window = "window", Recent = "recent");
 
 /// The two types that Redis commands tell apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Family {
     /// `BF.*`: the kinds without removal.
     Bloom,

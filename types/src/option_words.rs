@@ -4,6 +4,8 @@ use std::fmt::{self, Display};
 use std::num::{NonZeroU8, NonZeroU16};
 use std::str::FromStr;
 
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
 use crate::duration::duration;
 use crate::{OptionError, Options, Seed, SettingsError, excerpt, format_duration};
 
@@ -88,6 +90,19 @@ impl FromStr for Options {
         let mut options = Self::default();
         words.split_ascii_whitespace().try_for_each(|word| options.set(word))?;
         Ok(options)
+    }
+}
+
+/// As words, so that what is read back passes the same checks as a caller's options.
+impl Serialize for Options {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(&self.to_string())
+    }
+}
+
+impl<'de> Deserialize<'de> for Options {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
     }
 }
 

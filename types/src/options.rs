@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::capacity::most_keys_given;
 use crate::words::words;
 use crate::{Family, Kind, Layout, Scheme};
@@ -66,7 +68,7 @@ pub enum Seed {
 }
 
 /// When a write is acknowledged.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum SyncMode {
     /// Once it is on disk.
     Disk,

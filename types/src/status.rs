@@ -1,9 +1,11 @@
 //! A filter's state, traffic and expiry, as the engine keeps them and the protocols carry them.
 
+use serde::{Deserialize, Serialize};
+
 use crate::words::words;
 
 /// Whether a filter's answers can be trusted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum State {
     /// They can.
     Ready,
@@ -16,7 +18,7 @@ pub enum State {
 words!(State, "state": Ready = "ready", Loading = "loading", Damaged = "damaged");
 
 /// What has happened to a filter since the server started.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counters {
     /// Checks answered Yes.
     pub check_hits: u64,
@@ -33,7 +35,7 @@ pub struct Counters {
 }
 
 /// What must hold for a new expiry to be set. No expiry counts as later than any.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExpiryConditions {
     /// The filter has no expiry.
     pub unset: bool,

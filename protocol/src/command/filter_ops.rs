@@ -3,9 +3,7 @@
 use super::arguments::MAX_OPTION_WORDS;
 use super::{Arguments, Parsed, ReplyStyle};
 use crate::name::checked_name;
-use crate::{Error, FilterOp, Options, Request};
-
-const MAX_SOURCES: usize = 10_000;
+use crate::{Error, FilterOp, MAX_MERGE_SOURCES, Options, Request};
 
 pub(super) fn merge<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
     let destination = words.new_name()?;
@@ -17,8 +15,8 @@ pub(super) fn merge<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> 
         options.set(&String::from_utf8_lossy(last))?;
         (prob, sources) = (options.prob, sources.slice(0..sources.len() - 1));
     }
-    if !(1..=MAX_SOURCES).contains(&sources.len()) {
-        return Err(Error::bad_arguments(format!("merge takes 1 to {MAX_SOURCES} sources")));
+    if !(1..=MAX_MERGE_SOURCES).contains(&sources.len()) {
+        return Err(Error::bad_arguments(format!("merge takes 1 to {MAX_MERGE_SOURCES} sources")));
     }
     sources.iter().try_for_each(|name| checked_name(name).map(drop))?;
     parsed(FilterOp::Merge { destination, sources, prob })

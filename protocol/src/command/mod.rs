@@ -3,6 +3,7 @@
 
 mod arguments;
 mod filter_ops;
+mod nodes;
 mod table;
 mod which;
 

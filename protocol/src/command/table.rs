@@ -277,6 +277,16 @@ pub(super) static COMMANDS: &[Command] = &[
         grammar: Grammar::Words(|_| whole(Request::Stats)),
     },
     Command {
+        name: "nodes",
+        alias: None,
+        usage: "[add|remove|transfer ADDR]",
+        help: "Lists the members of the server's group, or changes them.\n\
+            add ADDR: makes the node at HOST:PORT a member\n\
+            remove ADDR: ends its membership\n\
+            transfer [ADDR]: hands leadership to that member, or to any that is up to date",
+        grammar: Grammar::Words(super::nodes::parse),
+    },
+    Command {
         name: "auth",
         alias: None,
         usage: "PASSWORD",

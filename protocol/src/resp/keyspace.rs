@@ -4,10 +4,8 @@ use super::call::{Call, CommandError, NOT_AN_INTEGER, Outcome, SYNTAX_ERROR};
 use super::format::Format;
 use super::local_reply;
 use crate::name::checked_name;
-use crate::{Family, Keys, MAX_NAME_BYTES, Reply, Request, Scan};
+use crate::{Family, Keys, MAX_PATTERN_BYTES, Reply, Request, Scan};
 
-/// Room for the longest name with every byte escaped.
-const MAX_PATTERN_BYTES: usize = 2 * MAX_NAME_BYTES;
 const DEFAULT_SCAN_COUNT: u64 = 10;
 
 pub(super) fn delete<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {

@@ -6,10 +6,10 @@ use super::call::{CommandError, Outcome, Session};
 use super::format::Format;
 use super::local_reply;
 use super::table::Command;
-use crate::{Keys, MAX_COALESCED_COMMANDS, MAX_TRANSACTION_COMMANDS, Request, Span};
+use crate::{
+    Keys, MAX_COALESCED_COMMANDS, MAX_TRANSACTION_COMMANDS, MAX_TRANSACTION_LISTINGS, Request, Span,
+};
 
-/// The replies of a transaction are all in memory at once, and a listing's can be large.
-const MAX_LISTINGS: usize = 64;
 /// About what a command takes during `EXEC`, as a request and as a reply.
 const PARSED_COMMAND_BYTES: usize = 320;
 
@@ -105,8 +105,8 @@ impl Transaction {
             (limit, "bytes")
         } else if self.commands > MAX_TRANSACTION_COMMANDS {
             (MAX_TRANSACTION_COMMANDS, "commands")
-        } else if self.listings > MAX_LISTINGS {
-            (MAX_LISTINGS, "commands that list things")
+        } else if self.listings > MAX_TRANSACTION_LISTINGS {
+            (MAX_TRANSACTION_LISTINGS, "commands that list things")
         } else {
             return Ok(());
         };

@@ -97,6 +97,9 @@ impl<'a> Writer<'a> {
             ErrorCode::OutOfMemory => "-OOM ",
             ErrorCode::Unauthenticated => "-NOAUTH ",
             ErrorCode::Forbidden => "-NOPERM ",
+            // Not TRYAGAIN, LOADING or their like: on those go-redis sends a whole pipeline again,
+            // with any later removal that did succeed, and a second removal can take another key.
+            ErrorCode::Unavailable => "-UNAVAILABLE ",
             _ => "-ERR ",
         };
         self.out.extend_from_slice(prefix.as_bytes());

@@ -8,7 +8,7 @@ use std::time::Duration;
 use maybed_protocol::{
     AfterRefusal, Answer, Answers, Counters, Decoder, Error, ErrorCode, FilterInfo, IfMissing,
     KeyOp, KeyRequest, Kind, ListRow, MAX_NAME_BYTES, Reply, ReplyFormat, Request, State, SyncMode,
-    Ttl,
+    Ttl, forward,
 };
 
 /// All that can be observed of a connection, apart from how its commands were coalesced.
@@ -36,6 +36,12 @@ pub fn converse(
             Ok(Some(frame)) => {
                 assert!((1..=limit.min(end - start)).contains(&frame.consumed));
                 start += frame.consumed;
+                let mut forwarded = Vec::new();
+                forward::encode(&frame.request, &mut forwarded);
+                assert_eq!(
+                    forward::Decoder::default().decode(&forwarded).unwrap().0,
+                    frame.request
+                );
                 let reply = execute(&frame.request, &mut transcript.requests);
                 frame.format.render(&reply, &mut transcript.output);
                 transcript.closed = frame.format.closes();
@@ -80,6 +86,35 @@ pub fn check_any_input(input: &[u8], limit: usize) -> Transcript {
         assert_eq!(in_pieces, whole, "pieces of {piece} of {}", input.escape_ascii());
     }
     whole
+}
+
+/// Reads any bytes as another node's request and as its reply. What is accepted must be usable, and
+/// survive a second trip. Returns whether anything was.
+pub fn check_forwarded(input: &[u8]) -> bool {
+    let [mut decoder, mut next_decoder] = [(); 2].map(|()| forward::Decoder::default());
+    let request = decoder.decode(input).inspect(|(request, consumed)| {
+        execute(request, &mut Vec::new());
+        let mut bytes = Vec::new();
+        forward::encode(request, &mut bytes);
+        assert!(*consumed <= input.len());
+        assert_eq!(next_decoder.decode(&bytes), Ok((request.clone(), bytes.len())));
+    });
+    let reply = forward::decode_reply(&mut &input[..]).inspect(|reply| {
+        let mut bytes = Vec::new();
+        forward::encode_reply(reply, &mut bytes);
+        // As text, since a rate may be NaN.
+        let again = forward::decode_reply(&mut &bytes[..]).unwrap();
+        assert_eq!(format!("{again:?}"), format!("{reply:?}"));
+        let commands: [&[u8]; 3] = [
+            b"m f a b\nc f a\n",
+            b"*2\r\n$4\r\nPTTL\r\n$1\r\nf\r\n",
+            b"*2\r\n$7\r\nCF.INFO\r\n$1\r\nf\r\n",
+        ];
+        for commands in commands {
+            converse(commands, 100, || usize::MAX, |format| format.render(reply, &mut Vec::new()));
+        }
+    });
+    request.is_ok() || reply.is_ok()
 }
 
 pub fn every_kind_of_reply() -> Vec<Reply> {

@@ -2,6 +2,8 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
 mod binary;
+mod forward;
+mod group;
 mod harness;
 mod properties;
 mod resp;

@@ -1,6 +1,6 @@
 //! What each role may ask for.
 
-use maybed_protocol::{Error, ErrorCode, FilterOp, IfMissing, KeyOp, KeyRequest, Request};
+use maybed_protocol::{Error, ErrorCode, FilterOp, IfMissing, KeyOp, KeyRequest, NodesOp, Request};
 
 /// Which password a caller has given. Each role may do all that the ones before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,6 +57,7 @@ fn least_role(request: &Request) -> Role {
         | Request::Ttl { .. }
         | Request::FilterOp(FilterOp::Compare { .. } | FilterOp::Layers { .. })
         | Request::Stats
+        | Request::Nodes(NodesOp::List)
         | Request::Nothing => Role::ReadOnly,
         Request::Keys(_)
         | Request::Checks { .. }
@@ -77,6 +78,7 @@ fn least_role(request: &Request) -> Role {
         | Request::Rebuild { .. }
         | Request::Promote { .. }
         | Request::FilterOp(_)
+        | Request::Nodes(_)
         | Request::Reset { .. } => Role::Full,
     }
 }

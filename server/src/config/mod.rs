@@ -1,5 +1,6 @@
 //! The server's settings and their defaults.
 
+mod group;
 mod memory_limits;
 mod no_effect;
 mod password;
@@ -10,16 +11,16 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use maybed_protocol::SyncMode;
+use maybed_protocol::{DEFAULT_PORT, SyncMode};
 use tracing::Level;
 
+pub use self::group::Reads;
 use self::memory_limits::MemoryLimits;
 pub use self::password::{Password, PasswordSource};
 pub use self::settings::{SETTINGS, Setting};
 pub use self::sources::{ConfigError, Sources, read_text};
 use crate::memory::available_memory_bytes;
 
-const DEFAULT_PORT: u16 = 8673;
 const DEFAULT_AUTH_TIMEOUT: Duration = Duration::from_secs(10);
 /// For a system that does not tell, such as one without `/proc`.
 const ASSUMED_MEMORY_BYTES: u64 = 1 << 30;
@@ -51,6 +52,12 @@ pub struct Config {
     pub auth_timeout: Duration,
     pub tls_cert: Option<PathBuf>,
     pub tls_key: Option<PathBuf>,
+    /// Each is the text of a [`maybed_protocol::HostPort`], as `advertise` is.
+    pub peers: Vec<String>,
+    pub advertise: Option<String>,
+    pub cluster_password: Option<PasswordSource>,
+    pub cluster_ca: Option<PathBuf>,
+    pub reads: Reads,
     pub log_level: Level,
     pub log_format: LogFormat,
     pub slow_request: Duration,
@@ -104,6 +111,11 @@ impl Default for Config {
             auth_timeout: DEFAULT_AUTH_TIMEOUT,
             tls_cert: None,
             tls_key: None,
+            peers: Vec::new(),
+            advertise: None,
+            cluster_password: None,
+            cluster_ca: None,
+            reads: Reads::Barrier,
             log_level: Level::INFO,
             log_format: LogFormat::Text,
             slow_request: Duration::from_millis(100),
@@ -124,6 +136,7 @@ impl Config {
 
     /// Refuses settings that are unsafe together.
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
+        self.check_group()?;
         if self.password.is_some() || self.allow_anonymous {
             return Ok(());
         }

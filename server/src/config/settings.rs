@@ -9,7 +9,7 @@ use bytesize::ByteSize;
 use maybed_filter::{MAX_CAPACITY, MIN_PROB};
 use maybed_protocol::parse_duration;
 
-use super::{Config, LogFormat, MissingFilters, PasswordSource};
+use super::{Config, LogFormat, MissingFilters, PasswordSource, group};
 
 /// Keeps the records of the largest transaction within what one log frame can hold.
 const MAX_REQUEST_BYTES: u64 = 512 << 20;
@@ -38,6 +38,11 @@ impl Setting {
     /// Whether its value must stay out of the process's arguments, which every user can read.
     pub fn is_secret(&self) -> bool {
         self.value_name == SECRET
+    }
+
+    /// Whether its value is several, with commas between.
+    pub(super) fn is_list(&self) -> bool {
+        matches!(self.value_name, "ADDRS" | "NAMES")
     }
 
     /// Whether its flag alone means `true`.
@@ -207,6 +212,42 @@ pub const SETTINGS: &[Setting] = &[
         value_name: "FILE",
         help: "The certificate's PEM private key [default: none]",
         apply: |config, text| set(&mut config.tls_key, path(text).map(Some)),
+    },
+    Setting {
+        name: "peers",
+        value_name: "ADDRS",
+        help: "HOST:PORT of every node of the group, with commas between [default: a single node]",
+        apply: |config, text| set(&mut config.peers, group::peers(text)),
+    },
+    Setting {
+        name: "advertise",
+        value_name: "ADDR",
+        help: "Which of the peers this node is [default: the listening address]",
+        apply: |config, text| set(&mut config.advertise, group::node_address(text).map(Some)),
+    },
+    Setting {
+        name: "cluster_password",
+        value_name: SECRET,
+        help: "The password that the nodes of a group give each other [default: none]",
+        apply: |config, text| set(&mut config.cluster_password, password(text)),
+    },
+    Setting {
+        name: "cluster_password_file",
+        value_name: "FILE",
+        help: "A file with the password that nodes give each other; or set MAYBED_CLUSTER_PASSWORD",
+        apply: |config, text| set(&mut config.cluster_password, password_file(text)),
+    },
+    Setting {
+        name: "cluster_ca",
+        value_name: "FILE",
+        help: "PEM roots for other nodes' certificates [default: tls_cert and the system's roots]",
+        apply: |config, text| set(&mut config.cluster_ca, path(text).map(Some)),
+    },
+    Setting {
+        name: "reads",
+        value_name: "barrier|lease",
+        help: "Confirm a group's checks with a majority, or by the leader's clock [default: barrier]",
+        apply: |config, text| set(&mut config.reads, group::reads(text)),
     },
     Setting {
         name: "log_level",

@@ -135,6 +135,13 @@ fn from_file(path: &Path) -> Result<Vec<Assignment>, ConfigError> {
             _ if setting(&name).is_some_and(Setting::is_secret) => {
                 return Err(ConfigError::new(place, format!("{name} must be in quotes")));
             }
+            Value::Array(items)
+                if setting(&name).is_some_and(Setting::is_list)
+                    && let Some(items) =
+                        items.iter().map(Value::as_str).collect::<Option<Vec<_>>>() =>
+            {
+                items.join(",")
+            }
             Value::Integer(number) => number.to_string(),
             Value::Float(number) => number.to_string(),
             Value::Boolean(switch) => switch.to_string(),

@@ -13,7 +13,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use maybed_engine::{Claim, Engine, Error as EngineError, Maintenance, Ticket};
-use maybed_protocol::{Error, ExpiryConditions, Reply, Request};
+use maybed_protocol::{Error, ErrorCode, ExpiryConditions, Reply, Request};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
@@ -216,6 +216,10 @@ impl<'a> Executor<'a> {
             Request::CountFilters => Ok(self.count_filters().await),
             Request::CountExisting { names } => self.count_existing(names).await,
             Request::Stats => Ok(self.stats()),
+            Request::Nodes(_) => Err(Error::new(
+                ErrorCode::Conflict,
+                "this server is a single node: start it with --peers to form a group",
+            )),
         }
     }
 
