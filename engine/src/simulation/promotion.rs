@@ -8,7 +8,7 @@ use super::operation::{Operation, filter};
 use super::process::{AMPLE_BYTES, KeyList, Process, Reply};
 use crate::disk::Disk;
 use crate::storage::snapshot_file;
-use crate::{Durability, Error, SimulatedDisk};
+use crate::{Durability, Error, Mishap, SimulatedDisk};
 
 /// The filter `live` with the keys 0 to 999, and its empty rebuild `next`.
 fn begin(disk: &SimulatedDisk, live: &str, next: &str) -> Process {
@@ -119,6 +119,17 @@ fn a_load_is_compared_with_a_live_filter_that_was_paged_out() {
     process.close("live").unwrap();
     add(&process, "next", 900..2000);
     assert_eq!(promote(&process), Err((100, 1000)));
+}
+
+#[test]
+fn a_load_goes_on_when_the_live_filter_cannot_be_read() {
+    let disk = SimulatedDisk::new(0);
+    let process = begin(&disk, "", "");
+    process.close("live").unwrap();
+    let operation = disk.platter().operations;
+    disk.platter().mishaps = [(operation, Mishap::Errors(1))].into();
+    add(&process, "next", 0..400);
+    assert_eq!(promote(&process), Err((400, 1000)));
 }
 
 #[test]

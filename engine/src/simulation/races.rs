@@ -10,7 +10,8 @@ use parking_lot::Mutex;
 use super::operation::{Operation, filter};
 use super::process::{AMPLE_BYTES, KeyList, Process, Reply};
 use crate::paging::Room;
-use crate::{Error, Maintenance, Retry, SimulatedDisk};
+use crate::storage::snapshot_file;
+use crate::{Blocked, Error, Journal, Maintenance, Retry, SimulatedDisk};
 
 fn with_a_closed_filter() -> Process {
     let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
@@ -81,6 +82,82 @@ fn a_filter_that_is_replaced_while_it_is_copied_gives_way_to_its_successor() {
 fn a_filter_that_is_dropped_while_it_is_exported_does_not_exist() {
     let (_, outcome) = replace_during(Operation::Drop("a"), |process| process.export("a"));
     assert_eq!(outcome, Err(Error::NoSuchFilter("a".into())));
+}
+
+#[test]
+fn no_file_shows_a_transaction_before_it_ends() {
+    let disk = SimulatedDisk::new(0);
+    let process = Process::boot_in(&disk, AMPLE_BYTES).unwrap();
+    for name in ["a", "b"] {
+        process.must(Operation::Create(name, filter("")));
+    }
+    process.must(Operation::Add("a", KeyList::new([1])));
+    let mut claim = process.namespace.claim(&["a"]).ok().unwrap();
+    process.perform_in(Some(&mut claim), &Operation::Add("a", KeyList::new([2])));
+    let entry = process.namespace.registry.get(b"a").unwrap();
+    process.pager.page_out(&[entry]).unwrap();
+    assert_eq!(snapshot_file::ids(&disk).unwrap(), []);
+    drop(claim);
+    process.flush("a").unwrap();
+
+    let mut claim = process.namespace.claim(&["b", "c"]).ok().unwrap();
+    claim.rename(b"b", b"c", false).unwrap();
+    let during = std::thread::scope(|scope| {
+        let checkpoint = scope.spawn(|| process.checkpoints.write().unwrap());
+        // The checkpoint must wait, so this only gives a faulty one the time to finish.
+        std::thread::sleep(Duration::from_millis(100));
+        let during = disk.fork();
+        drop(claim);
+        checkpoint.join().unwrap();
+        during
+    });
+    assert!(Process::boot_in(&during, AMPLE_BYTES).unwrap().entry("b").is_some());
+}
+
+#[test]
+fn a_writer_that_waits_for_an_eviction_is_woken() {
+    let disk = SimulatedDisk::new(0);
+    let process = Arc::new(Process::boot_in(&disk, AMPLE_BYTES).unwrap());
+    process.must(Operation::Create("a", filter("")));
+    process.must(Operation::Add("a", KeyList::new([1])));
+    let blocked_at = Arc::new(Mutex::new(None));
+    let (other, noted) = (process.clone(), blocked_at.clone());
+    disk.platter().interleaver = Some(Arc::new(move || {
+        assert!(matches!(other.namespace.claim(&["a"]), Err(Blocked::Busy)));
+        *noted.lock() = Some(other.namespace.progress.count());
+    }));
+    let budget = process.namespace.budget();
+    let room = Retry::default().try_room(&process.pager, budget.limit() - budget.used() + 1);
+    disk.platter().interleaver = None;
+    assert_eq!(room, Ok(Room::Made));
+    assert!(process.namespace.progress.count() > blocked_at.lock().unwrap());
+}
+
+#[test]
+fn on_a_stalled_disk_a_clean_filter_makes_room_before_an_older_changed_one() {
+    let disk = SimulatedDisk::new(0);
+    let process = Process::boot_in(&disk, AMPLE_BYTES).unwrap();
+    for name in ["changed", "clean"] {
+        process.must(Operation::Create(name, filter("")));
+    }
+    process.must(Operation::Add("changed", KeyList::new([1])));
+    let (budget, stall) = (process.namespace.budget(), disk.platter().stall.clone());
+    std::thread::scope(|scope| {
+        let _stall = stall.write();
+        scope.spawn(|| process.log.flush(true).unwrap());
+        while !process.log.is_stalled() {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        let bytes = budget.limit() - budget.used() + 1;
+        let pager = &process.pager;
+        let room = scope.spawn(move || Retry::default().try_room(pager, bytes));
+        let changed = process.entry("changed").unwrap();
+        while !room.is_finished() {
+            assert!(!changed.state.read().local.evicting, "it waits for the disk");
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        assert_eq!(room.join().unwrap(), Ok(Room::Made));
+    });
 }
 
 #[test]

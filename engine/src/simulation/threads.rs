@@ -9,6 +9,7 @@ use maybed_types::Keys;
 use super::operation::{NAMES, Operation, filter};
 use super::process::{AMPLE_BYTES, KeyList, Process};
 use super::seeds;
+use crate::paging::POLL_INTERVAL;
 use crate::{Blocked, Claim, Journal, SimulatedDisk, Target};
 
 const KEYS: u32 = 40;
@@ -25,7 +26,7 @@ fn retry<T>(process: &Process, mut attempt: impl FnMut() -> Result<T, Blocked>) 
         let count = progress.count();
         let outcome = attempt();
         while matches!(outcome, Err(Blocked::Busy)) && progress.count() == count {
-            thread::yield_now();
+            thread::sleep(POLL_INTERVAL);
         }
         outcome
     });
@@ -95,8 +96,15 @@ fn paging_checkpoints_and_exports_beside_writers_neither_lose_nor_repeat_a_key()
         let jobs: [&(dyn Fn(usize) + Sync); 4] = [&check, &export, &checkpoint, &cut_power];
         thread::scope(|scope| {
             for job in jobs {
-                let indexes = (0..NAMES.len()).cycle();
-                scope.spawn(move || indexes.take_while(|_| !done.load(SeqCst)).for_each(job));
+                // Each job keeps step with the writers, so that a slow machine gets no more work.
+                scope.spawn(move || {
+                    for round in 0..KEYS {
+                        while acknowledged[0].load(SeqCst) < round && !done.load(SeqCst) {
+                            thread::sleep(POLL_INTERVAL);
+                        }
+                        job(round as usize % NAMES.len());
+                    }
+                });
             }
             let writers =
                 [0, 1].map(|first| scope.spawn(move || write(process, acknowledged, first)));
