@@ -9,6 +9,7 @@ use super::operation::{Operation, filter};
 use super::process::{self, AMPLE_BYTES, KeyList, Process, Reply};
 use super::run::{Plan, Run};
 use super::{seeds, stormy_plan};
+use crate::namespace::Batch;
 use crate::record::{Outcome, Record};
 use crate::storage::log::cursor::{Cursor, Step};
 use crate::{ApplyError, EngineOptions, Error, Journal, Role, SimulatedDisk};
@@ -124,4 +125,26 @@ fn a_follower_reports_a_frame_that_does_not_fit_its_state() {
     assert_eq!(process.follow(&frames[1][..9]), Err(ApplyError::Undecodable));
     assert_eq!(process.log.end(), 0);
     assert_eq!(process.follow(&frames[1]), Err(ApplyError::UnknownFilter(1)));
+}
+
+#[test]
+fn a_page_in_on_a_follower_takes_the_records_that_come_meanwhile() {
+    let frames = frames_of(|leader| {
+        leader.must(Operation::Create("a", filter("")));
+        leader.must(Operation::Add("a", KeyList::new([1])));
+    });
+    let process = follower(&SimulatedDisk::new(0));
+    process.follow(&frames[0]).unwrap();
+    let (namespace, entry) = (&process.namespace, process.entry("a").unwrap());
+    std::thread::scope(|scope| {
+        // These are the steps of `follow`, with a page-in that begins among them.
+        let _applying = namespace.applying.lock();
+        scope.spawn(|| assert!(process.pager.page_in(&entry).is_ok()));
+        while !entry.state.write().local.paged_out_mut().unwrap().reading {
+            std::thread::yield_now();
+        }
+        let frame = namespace.journal.append(&frames[1]);
+        Batch::default().apply_frame(&namespace.registry, &frames[1], frame).unwrap();
+    });
+    assert!(process.holds("a", 1));
 }
