@@ -1,13 +1,12 @@
 //! Where a server is.
 
 use std::fmt;
-use std::net::Ipv6Addr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
-use crate::Error;
+use maybed_protocol::HostPort;
 
-const DEFAULT_PORT: u16 = 8673;
+use crate::Error;
 
 /// A server's address: `HOST:PORT`, `tls://HOST:PORT` or `unix:PATH`. The port defaults to 8673.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +24,31 @@ pub enum Address {
     Unix(PathBuf),
 }
 
+impl Address {
+    /// Reads one address, or several with commas between. A path may hold commas, so `unix:` takes
+    /// the rest of the text.
+    pub(crate) fn parse_list(text: &str) -> Result<Vec<Self>, Error> {
+        let (mut addresses, mut rest) = (Vec::new(), text.trim_start());
+        while addresses.is_empty() || !rest.is_empty() {
+            let (first, others) = match rest.split_once(',') {
+                _ if rest.starts_with("unix:") => (rest, ""),
+                Some((first, others)) => (first.trim_end(), others),
+                None => (rest.trim_end(), ""),
+            };
+            addresses.push(first.parse()?);
+            rest = others.trim_start();
+        }
+        // Whoever writes `tls://a,b` does not expect the password to reach b in the clear.
+        let has = |wanted| {
+            addresses.iter().any(|it| matches!(it, Self::Tcp { tls, .. } if *tls == wanted))
+        };
+        if has(true) && has(false) {
+            return Err(Error::Setup("put tls:// before every address, or before none".into()));
+        }
+        Ok(addresses)
+    }
+}
+
 impl FromStr for Address {
     type Err = Error;
 
@@ -36,17 +60,8 @@ impl FromStr for Address {
             return if path.is_empty() { Err(bad()) } else { Ok(Self::Unix(path.into())) };
         }
         let (rest, tls) = text.strip_prefix("tls://").map_or((text, false), |rest| (rest, true));
-        let (host, port) = match rest.rsplit_once(':').filter(|_| !rest.ends_with(']')) {
-            Some((host, port)) => (host, port.parse().map_err(|_| bad())?),
-            None => (rest, DEFAULT_PORT),
-        };
-        let in_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-        let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
-            Some(ip) if ip.parse::<Ipv6Addr>().is_ok() => ip,
-            None if !host.is_empty() && host.chars().all(in_name) => host,
-            _ => return Err(bad()),
-        };
-        Ok(Self::Tcp { host: host.to_owned(), port, tls })
+        let HostPort { host, port } = rest.parse().map_err(|_| bad())?;
+        Ok(Self::Tcp { host, port, tls })
     }
 }
 
@@ -55,8 +70,7 @@ impl fmt::Display for Address {
         match self {
             Self::Tcp { host, port, tls } => {
                 let scheme = if *tls { "tls://" } else { "" };
-                let (open, close) = if host.contains(':') { ("[", "]") } else { ("", "") };
-                write!(f, "{scheme}{open}{host}{close}:{port}")
+                write!(f, "{scheme}{}", HostPort { host: host.clone(), port: *port })
             }
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
         }
@@ -80,6 +94,17 @@ mod tests {
         ] {
             assert_eq!(text.parse::<Address>().unwrap().to_string(), shown);
         }
+    }
+
+    #[test]
+    fn a_list_has_commas_and_does_not_mix_tls_with_plain_tcp() {
+        let read = |text| {
+            let addresses = Address::parse_list(text).ok()?;
+            Some(addresses.iter().map(Address::to_string).collect::<Vec<_>>().join(" "))
+        };
+        assert_eq!(read(" a:1 , [::1],").unwrap(), "a:1 [::1]:8673");
+        assert_eq!(read("tls://a:1,unix:b,c").unwrap(), "tls://a:1 unix:b,c");
+        assert_eq!(["", ",", "a,,b", "a,b c", "tls://a,b"].map(read), [const { None }; 5]);
     }
 
     #[test]

@@ -19,7 +19,7 @@ pub enum Error {
     /// No connection could be made.
     #[error("cannot connect to {address}: {cause}")]
     Connect {
-        /// The server.
+        /// The server, or several with commas between.
         address: String,
         /// Why the latest attempt failed.
         cause: String,

@@ -33,6 +33,7 @@ pub use self::asynchronous::filter::Filter;
 pub use self::asynchronous::guard::{Guard, GuardCounts};
 #[cfg(feature = "filter")]
 pub use self::asynchronous::local_copy::LocalCopy;
+pub use self::asynchronous::nodes::Node;
 pub use self::asynchronous::transfer::{Export, Import};
 pub use self::asynchronous::which::Which;
 pub use self::error::{Error, Result};

@@ -9,5 +9,6 @@ mod key_files;
 mod keys;
 mod load;
 mod moving;
+mod nodes;
 mod offline;
 mod proxy;

@@ -18,7 +18,8 @@ const MAX_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(clap::Args, Clone)]
 #[group(id = "connect")]
 pub struct Args {
-    /// HOST:PORT, tls://HOST:PORT or unix:PATH [default: where `maybed serve` would listen]
+    /// HOST:PORT, tls://HOST:PORT or unix:PATH; for a group, its nodes with commas between
+    /// [default: where `maybed serve` would listen]
     #[arg(
         help_heading = "Server",
         long,

@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::connection::{Connection, DialSettings, Dialer};
+use crate::connection::{Connection, DialSettings, Servers};
 use crate::{Client, Result};
 
 /// Settings for a [`Client`]. Start with [`Client::builder`].
@@ -65,15 +65,15 @@ impl Builder {
 
     /// Connects, on the current tokio runtime.
     pub async fn connect(self) -> Result<Client> {
-        let dialer = Dialer::new(&self.dial)?;
-        let link = if self.lazy { None } else { Some(dialer.dial().await?) };
-        Ok(Client::new(Connection::spawn(dialer, link, self.queue_bytes), self.timeout))
+        let servers = Servers::new(&self.dial)?;
+        let link = if self.lazy { None } else { Some(servers.dial(0).await?) };
+        Ok(Client::new(Connection::spawn(servers, link, self.queue_bytes), self.timeout))
     }
 
-    /// Succeeds if a maybed server answers at the address, for a health check. It sends no password
+    /// Succeeds if a maybed server answers at an address, for a health check. It sends no password
     /// and accepts any certificate, so it does not tell whether this client would be let in.
     pub async fn probe(&self) -> Result<()> {
-        Dialer::probe(&self.dial).await
+        Servers::probe(&self.dial).await
     }
 }
 

@@ -28,11 +28,15 @@ pub struct Stats {
 
 impl Client {
     /// Connects to `HOST:PORT`, `tls://HOST:PORT` or `unix:PATH` with the default settings.
+    ///
+    /// Give the nodes of a group with commas between. The client uses the first that answers, and
+    /// turns to the next when that one fails or is cut off from the others. Never list separate
+    /// servers, since each would deny the keys that were added to another.
     pub async fn connect(address: impl ToString) -> Result<Self> {
         Self::builder(address).connect().await
     }
 
-    /// Settings for a connection to that address.
+    /// Settings for a connection to that address, or to those of a group.
     pub fn builder(address: impl ToString) -> Builder {
         Builder::new(address.to_string())
     }
@@ -44,16 +48,17 @@ impl Client {
     }
 
     /// A client on the same connection whose calls do not wait for a server that is down: they
-    /// fail as soon as an attempt to reconnect has failed.
+    /// fail as soon as an attempt to reconnect has failed at every address, or each has answered
+    /// [`ErrorCode::Unavailable`].
     #[must_use]
     pub fn failing_fast(&self) -> Self {
         let limits = WaitLimits { fails_fast: true, ..self.limits };
         Self { connection: self.connection.clone(), limits }
     }
 
-    /// The server's address.
+    /// The address of the server that it is connected to, or last was.
     pub fn address(&self) -> &Address {
-        &self.connection.address
+        self.connection.address()
     }
 
     /// Whether there is a connection now. Without one, calls wait for the next.

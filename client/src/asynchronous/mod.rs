@@ -8,5 +8,6 @@ pub mod filter;
 pub mod guard;
 #[cfg(feature = "filter")]
 pub mod local_copy;
+pub mod nodes;
 pub mod transfer;
 pub mod which;

@@ -28,7 +28,7 @@ use tokio::runtime::{Handle, Runtime};
 pub use self::filter::Filter;
 pub use self::guard::Guard;
 pub use self::transfer::{Export, Import};
-use crate::{Builder, Error, ListRow, Options, Reply, Result, Stats, Which};
+use crate::{Builder, Error, ListRow, Node, Options, Reply, Result, Stats, Which};
 
 /// A blocking [`crate::Client`]. Clones share one connection and the thread that serves it, and
 /// the calls of several threads are pipelined.
@@ -79,6 +79,10 @@ impl Client {
         fn ping() -> ();
         fn flush() -> ();
         fn accept_loss() -> ();
+        fn nodes() -> Vec<Node>;
+        fn add_node(address: &str) -> ();
+        fn remove_node(address: &str) -> ();
+        fn transfer_leadership(address: Option<&str>) -> ();
         fn command(words: impl IntoIterator<Item: AsRef<[u8]>>) -> Reply;
         fn query(words: impl IntoIterator<Item: AsRef<[u8]>>) -> Reply;
     }

@@ -11,7 +11,7 @@ use tokio::net::TcpStream;
 use tokio_util::codec::{Decoder, Encoder};
 
 use super::settings::{DialSettings, Trust};
-use crate::{Address, Error, ErrorCode, Reply, Result};
+use crate::{Address, Error, Reply, Result};
 
 pub(crate) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -25,32 +25,18 @@ pub(crate) struct Link {
     pub limit_bytes: usize,
 }
 
-pub(crate) struct Dialer {
+/// Opens connections to one server.
+pub(super) struct Dialer {
     pub address: Address,
-    pub timeout: Duration,
+    timeout: Duration,
     password: Option<Vec<u8>>,
     #[cfg(feature = "tls")]
     tls: Option<super::tls::Tls>,
 }
 
 impl Dialer {
-    pub fn new(settings: &DialSettings) -> Result<Self> {
-        Self::with_trust(settings, Trust::Verified)
-    }
-
-    /// Succeeds if a maybed server answers at the address. No password is sent, so the server's
-    /// certificate need not be trusted.
-    pub async fn probe(settings: &DialSettings) -> Result<()> {
-        let dialer = Self { password: None, ..Self::with_trust(settings, Trust::Anyone)? };
-        match dialer.dial().await {
-            Err(error) if error.code() != Some(ErrorCode::Unauthenticated) => Err(error),
-            _ => Ok(()),
-        }
-    }
-
     #[cfg_attr(not(feature = "tls"), expect(unused_variables, reason = "only TLS has trust"))]
-    fn with_trust(settings: &DialSettings, trust: Trust) -> Result<Self> {
-        let address = settings.address.parse()?;
+    pub fn new(address: Address, settings: &DialSettings, trust: Trust) -> Result<Self> {
         #[cfg(not(feature = "tls"))]
         if matches!(address, Address::Tcp { tls: true, .. }) {
             return Err(Error::Setup("tls:// needs the tls feature of maybed-client".to_owned()));
@@ -73,7 +59,7 @@ impl Dialer {
         outcome.unwrap_or_else(|_| Err(self.failure("it did not answer in time")))
     }
 
-    pub fn failure(&self, cause: impl Display) -> Error {
+    fn failure(&self, cause: impl Display) -> Error {
         Error::Connect { address: self.address.to_string(), cause: cause.to_string() }
     }
 

@@ -14,8 +14,9 @@ use tokio_util::codec::Decoder;
 
 use super::Status;
 use super::calls::{Call, Calls};
-use super::dial::{Dialer, Link};
-use crate::{Error, ErrorCode};
+use super::dial::Link;
+use super::servers::{Servers, Traffic, is_passing};
+use crate::Error;
 
 const MIN_BACKOFF: Duration = Duration::from_millis(10);
 const MAX_BACKOFF: Duration = Duration::from_secs(2);
@@ -25,25 +26,28 @@ const MAX_COALESCING_YIELDS: usize = 8;
 
 /// Runs until every clone of the client is gone.
 pub(super) async fn run(
-    dialer: Dialer,
-    mut first: Option<Link>,
+    servers: Servers,
+    mut first: Option<(usize, Link)>,
     incoming: UnboundedReceiver<Call>,
     status: Arc<Status>,
 ) -> Option<()> {
     let mut driver = Driver {
         incoming,
-        calls: Calls::default(),
+        calls: Calls::new(servers.count()),
         timer: Box::pin(sleep(Duration::ZERO)),
         backoff: Duration::ZERO,
-        grace_period: dialer.timeout,
+        grace_period: servers.connect_timeout,
     };
+    let mut next_server = 0;
     loop {
         let link = match first.take() {
             Some(link) => link,
-            None => driver.reconnect(&dialer).await?,
+            None => driver.reconnect(&servers, next_server).await?,
         };
         status.update(Some(&link));
-        let cause = driver.serve(link).await?;
+        let (server, link) = link;
+        let cause = driver.serve(link, &servers, server).await?;
+        next_server = server + 1;
         status.update(None);
         driver.calls.disconnect(&cause);
     }
@@ -54,7 +58,7 @@ struct Driver {
     incoming: UnboundedReceiver<Call>,
     calls: Calls,
     timer: Pin<Box<Sleep>>,
-    /// The pause before the next attempt to connect. Only an answered call resets it.
+    /// The pause before the next attempt to connect. Only a call that is served resets it.
     backoff: Duration,
     /// How long a reply may be overdue before the connection is replaced.
     grace_period: Duration,
@@ -62,18 +66,24 @@ struct Driver {
 
 impl Driver {
     /// Returns why the connection ended.
-    async fn serve(&mut self, link: Link) -> Option<Error> {
+    async fn serve(&mut self, link: Link, servers: &Servers, server: usize) -> Option<Error> {
         let Link { stream, mut codec, mut input, limit_bytes } = link;
         let (mut reader, mut writer) = tokio::io::split(stream);
         let mut output = BytesMut::new();
         let mut writing = false;
         // Whether the last read answered several calls, whose tasks are about to call again.
         let mut busy = false;
+        let traffic = Traffic::default();
+        let mut silence = pin!(servers.silence(server, &traffic));
         loop {
+            if self.calls.is_leaving() && !self.calls.awaits_reply() {
+                return Some(Error::Disconnected("its group is unavailable".to_owned()));
+            }
             if !writing {
                 self.calls.send(limit_bytes, &mut output);
                 writing = !output.is_empty();
             }
+            traffic.note_awaited(self.calls.awaits_reply());
             input.reserve(READ_BYTES);
             let timed = self.set_timer();
             tokio::select! {
@@ -88,7 +98,7 @@ impl Driver {
                 read = reader.read_buf(&mut input) => {
                     match read {
                         Ok(0) => return Some(Error::Disconnected("it was closed".to_owned())),
-                        Ok(_) => {}
+                        Ok(_) => traffic.note_heard(),
                         Err(error) => return Some(Error::Disconnected(error.to_string())),
                     }
                     match self.answer(|| codec.decode(&mut input)) {
@@ -96,9 +106,10 @@ impl Driver {
                         Err(error) => return Some(error),
                     }
                 }
+                () = &mut silence, if servers.count() > 1 => return Some(stopped_answering()),
                 () = &mut self.timer, if timed => {
                     if self.calls.expire(&Error::Timeout, self.grace_period) {
-                        return Some(Error::Disconnected("it stopped answering".to_owned()));
+                        return Some(stopped_answering());
                     }
                 }
             }
@@ -131,21 +142,23 @@ impl Driver {
         let mut count = 0;
         while let Some(reply) = decode().map_err(|error| Error::Disconnected(error.to_string()))? {
             self.calls.answer(reply)?;
-            self.backoff = Duration::ZERO;
+            if !self.calls.is_leaving() {
+                self.backoff = Duration::ZERO;
+            }
             count += 1;
         }
         Ok(count)
     }
 
-    async fn reconnect(&mut self, dialer: &Dialer) -> Option<Link> {
-        let mut cause = dialer.failure("no attempt has finished yet");
+    async fn reconnect(&mut self, servers: &Servers, first: usize) -> Option<(usize, Link)> {
+        let mut cause = servers.failure("no attempt has finished yet");
         loop {
             // Jitter keeps many clients from coming back at the same moment.
             let pause = self.backoff.mul_f64(0.5 + fastrand::f64() / 2.0);
             self.backoff = (self.backoff * 2).clamp(MIN_BACKOFF, MAX_BACKOFF);
             let attempt = async {
                 sleep(pause).await;
-                dialer.dial().await
+                servers.dial(first).await
             };
             cause = match self.while_down(attempt, &cause).await? {
                 Ok(link) => return Some(link),
@@ -153,7 +166,7 @@ impl Driver {
             };
             match cause.code() {
                 None => self.calls.connect_failed(&cause),
-                Some(ErrorCode::Overloaded) => {}
+                Some(code) if is_passing(code) => {}
                 // Waiting does not help with a refusal such as a wrong password.
                 Some(_) => self.calls.fail_unsent(&cause),
             }
@@ -183,6 +196,10 @@ impl Driver {
         }
         next.is_some()
     }
+}
+
+fn stopped_answering() -> Error {
+    Error::Disconnected("it stopped answering".to_owned())
 }
 
 /// Safe to cancel and call again: what was written is taken out of `output`.

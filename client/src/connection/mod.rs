@@ -3,10 +3,14 @@
 //! Callers encode their own frames and queue them. A task, the driver, writes all that is queued
 //! at once, and gives each reply to the oldest call that was sent. A sent call keeps its place
 //! until its reply comes or the connection ends, whether or not anyone still waits for it.
+//!
+//! When the connection ends, or its server answers `Unavailable`, the driver turns to the next
+//! address. Calls that changed nothing are sent there, and no other.
 
 mod calls;
 mod dial;
 mod driver;
+mod servers;
 mod settings;
 #[cfg(feature = "tls")]
 mod tls;
@@ -20,8 +24,8 @@ use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use self::calls::Call;
-pub(crate) use self::dial::Dialer;
 use self::dial::Link;
+pub(crate) use self::servers::Servers;
 pub(crate) use self::settings::DialSettings;
 use crate::{Address, Error, Reply, Result};
 
@@ -69,7 +73,7 @@ impl Effect {
 /// The callers' end. Dropping it ends the driver.
 #[derive(Debug)]
 pub(crate) struct Connection {
-    pub address: Address,
+    addresses: Vec<Address>,
     /// Bounded by `queue_permits`: each call holds a permit for each of its bytes.
     queue: mpsc::UnboundedSender<Call>,
     queue_permits: Arc<Semaphore>,
@@ -81,12 +85,15 @@ pub(crate) struct Connection {
 #[derive(Debug)]
 struct Status {
     connected: AtomicBool,
+    /// The index of the server that has or last had the connection.
+    server: AtomicUsize,
     limit_bytes: AtomicUsize,
 }
 
 impl Status {
-    fn update(&self, link: Option<&Link>) {
-        if let Some(link) = link {
+    fn update(&self, link: Option<&(usize, Link)>) {
+        if let Some((server, link)) = link {
+            self.server.store(*server, Ordering::Relaxed);
             self.limit_bytes.store(link.limit_bytes, Ordering::Relaxed);
         }
         self.connected.store(link.is_some(), Ordering::Relaxed);
@@ -94,15 +101,22 @@ impl Status {
 }
 
 impl Connection {
-    pub fn spawn(dialer: Dialer, link: Option<Link>, queue_bytes: u32) -> Self {
+    pub fn spawn(servers: Servers, link: Option<(usize, Link)>, queue_bytes: u32) -> Self {
         let (queue, incoming) = mpsc::unbounded_channel();
-        let status =
-            Arc::new(Status { connected: false.into(), limit_bytes: MIN_REQUEST_BYTES.into() });
+        let status = Arc::new(Status {
+            connected: false.into(),
+            server: 0.into(),
+            limit_bytes: MIN_REQUEST_BYTES.into(),
+        });
         status.update(link.as_ref());
-        let address = dialer.address.clone();
-        tokio::spawn(driver::run(dialer, link, incoming, status.clone()));
+        let addresses = servers.addresses().cloned().collect();
+        tokio::spawn(driver::run(servers, link, incoming, status.clone()));
         let queue_permits = Arc::new(Semaphore::new(queue_bytes as usize));
-        Self { address, queue, queue_permits, queue_bytes, status }
+        Self { addresses, queue, queue_permits, queue_bytes, status }
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.addresses[self.status.server.load(Ordering::Relaxed)]
     }
 
     pub fn is_connected(&self) -> bool {

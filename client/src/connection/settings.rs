@@ -7,6 +7,7 @@ use std::time::Duration;
 /// The settings of a `Builder` that each attempt to connect uses.
 #[derive(Clone)]
 pub(crate) struct DialSettings {
+    /// One address, or several with commas between.
     pub address: String,
     pub password: Option<Vec<u8>>,
     #[cfg(feature = "tls")]

@@ -2,6 +2,7 @@
 
 #![allow(clippy::unwrap_used, reason = "a panic is how a test fails")]
 
+mod failover;
 mod faults;
 mod guard;
 #[path = "../../examples/local_server/mod.rs"]

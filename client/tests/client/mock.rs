@@ -20,7 +20,11 @@ impl Mock {
     }
 
     pub fn builder(&self) -> Builder {
-        Client::builder(self.0.local_addr().unwrap())
+        Client::builder(self.address())
+    }
+
+    pub fn address(&self) -> String {
+        self.0.local_addr().unwrap().to_string()
     }
 
     /// Takes a connection as far as the greetings.
@@ -70,6 +74,11 @@ impl Peer {
 
     pub async fn answer(&mut self, yes: bool) {
         self.reply(&[1, 1, 0, 0, 0, yes.into()]).await;
+    }
+
+    pub async fn refuse_after_one_yes(&mut self, code: maybed_client::ErrorCode) {
+        let error = [&(code as u16).to_le_bytes()[..], &string("refused")].concat();
+        self.reply(&[&[2][..], &error, &[1, 0, 0, 0, 1]].concat()).await;
     }
 
     pub async fn refuse(&mut self, code: maybed_client::ErrorCode) {

@@ -2,6 +2,7 @@
 
 mod allocator;
 pub mod inspect;
+mod nodes;
 pub mod serve;
 mod shell;
 mod status;
@@ -16,6 +17,8 @@ pub enum Command {
     Ping(connect::Args),
     /// Show the server's counters and limits
     Stats(status::StatsArgs),
+    /// List the nodes of a group, add or remove one, or move its leadership
+    Nodes(nodes::Args),
     /// Type commands of the text protocol, with history and completion
     Shell(connect::Args),
     /// Check every file of a data directory
@@ -33,6 +36,7 @@ pub fn run(command: Command) -> anyhow::Result<()> {
         Command::Serve(args) => serve::run(args),
         Command::Ping(server) => status::ping(&server),
         Command::Stats(args) => status::stats(&args),
+        Command::Nodes(args) => nodes::run(&args),
         Command::Shell(server) => shell::run(&server),
         Command::Verify(args) => inspect::verify(&args),
         Command::Repair(args) => inspect::repair(&args),

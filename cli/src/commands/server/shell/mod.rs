@@ -36,8 +36,8 @@ fn run_interactive(client: &Client) -> anyhow::Result<()> {
     let history = history_file();
     let _ = history.as_ref().map(|file| editor.load_history(file));
     output::print_line("Type help for the commands, Tab to complete, and quit to leave.")?;
-    let prompt = format!("{}> ", client.as_async().address());
     loop {
+        let prompt = format!("{}> ", client.as_async().address());
         let line = match editor.readline(&prompt) {
             Err(ReadlineError::Interrupted) => continue,
             Err(ReadlineError::Eof) => return Ok(()),
@@ -92,7 +92,7 @@ fn execute(client: &Client, words: &[Vec<u8>]) -> anyhow::Result<()> {
             vec![answers.values.iter().map(word).collect::<Vec<_>>().join(" ")]
         }
         Reply::Number(number) => vec![number.to_string()],
-        Reply::Text(text) => vec![text],
+        Reply::Text(text) => text.lines().map(str::to_owned).collect(),
         Reply::Fields(fields) => pairs(fields),
         Reply::Info(info) => pairs(info.to_fields()),
         Reply::Ttl(ttl) => vec![ttl.map_or("none".into(), |ttl| format_duration(ttl.remaining))],

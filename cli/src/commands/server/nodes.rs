@@ -1,0 +1,64 @@
+//! `maybed nodes`.
+
+use maybed_client::Node;
+use maybed_protocol::HostPort;
+use serde_json::Value;
+
+use crate::args::connect;
+use crate::output::{Cell, Format};
+
+const COLUMNS: [&str; 6] = ["address", "id", "role", "lag_bytes", "version", "reachable"];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// What to change [default: list the nodes]
+    #[arg(conflicts_with = "json")]
+    change: Option<Change>,
+
+    /// The node's HOST:PORT, as the other nodes reach it
+    #[arg(value_name = "ADDR", required_if_eq_any = [("change", "add"), ("change", "remove")])]
+    address: Option<HostPort>,
+
+    #[command(flatten)]
+    format: Format,
+
+    #[command(flatten)]
+    server: connect::Args,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy)]
+enum Change {
+    /// Make the node at ADDR a member
+    Add,
+    /// End its membership
+    Remove,
+    /// Make it the leader; without ADDR, any other node that is up to date
+    Transfer,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    let client = args.server.connect()?;
+    let address = args.address.as_ref().map(HostPort::to_string);
+    match args.change {
+        None => {
+            args.format.table(&COLUMNS, &client.nodes()?.iter().map(row).collect::<Vec<_>>())?
+        }
+        Some(Change::Add) => client.add_node(&address.unwrap_or_default())?,
+        Some(Change::Remove) => client.remove_node(&address.unwrap_or_default())?,
+        Some(Change::Transfer) => client.transfer_leadership(address.as_deref())?,
+    }
+    Ok(())
+}
+
+fn row(node: &Node) -> Vec<Cell> {
+    let word = |text: &String| Cell::name(text.as_bytes());
+    let unknown = || Cell::new("unknown", Value::Null);
+    vec![
+        word(&node.address),
+        word(&node.id),
+        word(&node.role),
+        node.lag_bytes.map_or_else(unknown, Cell::count),
+        node.version.as_ref().map_or_else(unknown, word),
+        Cell::new(if node.reachable { "yes" } else { "no" }, node.reachable),
+    ]
+}
