@@ -136,7 +136,7 @@ impl Checkpoints {
     fn write_files(&self) -> Result<bool, Error> {
         let Pager { namespace, snapshots, .. } = &*self.pager;
         self.require_room().map_err(Error::snapshot_failed)?;
-        let cut = snapshots.log.roll().map_err(Error::snapshot_failed)?;
+        let cut = namespace.journal.roll().map_err(Error::snapshot_failed)?;
         namespace.registry.checkpoint_position.store(cut, Relaxed);
         // A follower may not have applied the last frame before the cut yet.
         drop(namespace.applying.lock());
@@ -175,7 +175,9 @@ impl Checkpoints {
             let mut status = self.status.lock();
             (status.log_start, status.catalogue_bytes) = (cut, catalogue.size_bytes());
             drop(status);
-            segment::trim(&*snapshots.disk, cut, catalogue.needed_log())
+            let mut needed = catalogue.needed_log().to_vec();
+            needed.push(namespace.journal.kept_from()..cut);
+            segment::trim(&*snapshots.disk, cut, &needed)
         };
         commit().map_err(Error::snapshot_failed)?;
         Ok(catalogue.needed_log().is_empty())

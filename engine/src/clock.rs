@@ -6,9 +6,7 @@
 
 #[cfg(any(test, feature = "testing"))]
 use std::sync::Arc;
-#[cfg(any(test, feature = "testing"))]
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use rustix::time::{ClockId, clock_gettime};
@@ -27,11 +25,12 @@ const STEADY_CLOCK: ClockId = ClockId::Monotonic;
 pub struct Clock {
     source: TimeSource,
     /// What this clock adds to the source's steady time.
-    origin_ms: u64,
+    origin_ms: AtomicU64,
     lead_ms: AtomicI64,
 }
 
 /// A steady time, and a wall clock that may step.
+#[derive(Clone)]
 pub enum TimeSource {
     /// The machine's.
     System,
@@ -52,13 +51,18 @@ impl Clock {
         let (steady_ms, wall_ms) = (source.steady_ms(), source.wall_ms());
         let lead_ms = lead_ms.min(wall_ms);
         let now_ms = (wall_ms - lead_ms).max(reached_ms.min(MAX_TIME_MS));
-        let origin_ms = now_ms.wrapping_sub(steady_ms);
+        let origin_ms = now_ms.wrapping_sub(steady_ms).into();
         Self { source, origin_ms, lead_ms: lead_ms.cast_signed().into() }
     }
 
     /// Milliseconds since the Unix epoch, less the wall clock's lead.
     pub fn now_ms(&self) -> u64 {
-        self.origin_ms.wrapping_add(self.source.steady_ms())
+        self.origin_ms.load(Relaxed).wrapping_add(self.source.steady_ms())
+    }
+
+    /// Moves it on to `ms`, unless it is there already.
+    pub(crate) fn reach(&self, ms: u64) {
+        self.origin_ms.fetch_add(ms.min(MAX_TIME_MS).saturating_sub(self.now_ms()), Relaxed);
     }
 
     /// How far the wall clock has stepped ahead of this one. It stays the same between steps.

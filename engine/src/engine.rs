@@ -5,17 +5,19 @@ use std::sync::Arc;
 
 use maybed_filter::Budget;
 use maybed_types::SyncMode;
+use parking_lot::RwLock;
 
 use crate::checkpoint::{Checkpoints, Leftovers};
 use crate::clock::{Clock, TimeSource};
-use crate::journal::{Journal, Ticket};
+use crate::journal::Journal;
 use crate::keys::KeyPath;
-use crate::namespace::{ApplyError, Batch, Namespace, Role, SyncPolicy};
+use crate::namespace::{Namespace, Role, SyncPolicy};
 use crate::paging::{Pager, Reader, Snapshots};
 use crate::record::Record;
 use crate::recovery::{self, Directory, Recovered};
 use crate::storage::catalogue::{self, Globals};
 use crate::storage::disk::{self, Disk};
+use crate::storage::fenced_disk::FencedDisk;
 use crate::storage::log::reserve::Reserve;
 use crate::storage::log::{Log, SyncObserver, segment};
 use crate::storage::{StorageError, snapshot_file};
@@ -37,7 +39,12 @@ pub struct Engine {
     pub algebra: Algebra,
     /// The log in the data directory. It needs a thread: see [`Log::run`].
     pub log: Arc<Log>,
+    pub(crate) disk: Arc<FencedDisk>,
 }
+
+/// A node's engine. A member of a group opens a new one when it must take changes back.
+#[derive(Clone)]
+pub struct EngineSlot(Arc<RwLock<Arc<Engine>>>);
 
 /// How an engine runs.
 pub struct EngineOptions {
@@ -80,60 +87,81 @@ impl Engine {
         let has_format1_rows = directory.catalogue.has_format1_rows;
         let sync_policy =
             SyncPolicy { default: default_sync, is_replicated: replicated_journal.is_some() };
-        let Recovered { registry, log_start, log: scan, orphans, faults } =
-            directory.recover(&*disk, budget, sync_policy)?;
-        if let Some(fault) = faults.as_slice().first() {
-            return Err(StorageError::Damaged(fault.clone()));
-        }
-        scan.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
-        tidy(&*disk)?;
-        let has_old_segments = segment::starts(&*disk)?.first() != Some(&log_start);
-        let needs_checkpoint = has_old_segments || has_format1_rows || !orphans.is_empty();
+        let mut recovered = directory.recover(&*disk, budget, sync_policy, None)?;
+        recovered.faults.require_none()?;
+        recovered.log.remarks.iter().for_each(|remark| tracing::warn!("{remark}"));
+        tidy(&*disk, &[segment::FOLDER, snapshot_file::FOLDER])?;
+        let has_old_segments = segment::starts(&*disk)?.first() != Some(&recovered.log_start);
 
-        let log =
-            Arc::new(Log::new(disk.clone(), scan.tail, Reserve::open(disk.clone())?, on_sync));
+        let tail = std::mem::take(&mut recovered.log.tail);
+        let log = Arc::new(Log::new(disk.clone(), tail, Reserve::open(disk.clone())?, on_sync));
         // If this fails, the log says so and tries again. Checks are served meanwhile.
         let _ = log.flush(true);
         let journal = replicated_journal.map_or(log.clone() as _, |make| make(log.clone()));
+        let is_untidy = has_old_segments || has_format1_rows;
+        let engine = Self::assemble(disk, (log, journal), recovered, time, is_untidy);
+        if role == Role::Leader {
+            engine.lead();
+            restore_cleared(&engine.namespace);
+        }
+        Ok(engine)
+    }
+
+    /// Makes a follower the leader, once it has applied its whole log. Filters that were on their
+    /// way in are given up, since whoever was sending them is gone.
+    pub fn lead(&self) {
+        self.namespace.become_leader();
+        let incoming: Vec<_> = self.namespace.registry.lock().incoming.keys().copied().collect();
+        for id in incoming {
+            self.namespace.log(Record::Drop { id }, &[]);
+        }
+    }
+
+    /// Puts a follower together. One that `is_untidy` takes a checkpoint soon.
+    pub(crate) fn assemble(
+        disk: Arc<dyn Disk>,
+        (log, journal): (Arc<Log>, Arc<dyn Journal>),
+        Recovered { registry, log_start, orphans, .. }: Recovered,
+        time: TimeSource,
+        is_untidy: bool,
+    ) -> Self {
         let (_, globals) = registry.entries_and_globals();
         let clock = Clock::start(time, globals.wall_lead_ms, globals.time_ms);
-        let namespace = Arc::new(Namespace::new(registry, journal, clock, role));
-        if role == Role::Leader {
-            end_previous_run(&namespace, &globals);
-        }
+        let namespace = Arc::new(Namespace::new(registry, journal, clock));
+        let disk = Arc::new(FencedDisk::new(disk));
         let reader = Reader::new(namespace.clone(), disk.clone());
-        let snapshots = Snapshots::new(namespace.clone(), disk, log.clone());
+        let snapshots = Snapshots::new(namespace.clone(), disk.clone(), log.clone());
         let pager = Arc::new(Pager::new(namespace.clone(), reader, snapshots));
         let copies = Arc::new(Copies::new(pager.clone()));
-        Ok(Self {
+        let leftovers = Leftovers { needs_checkpoint: is_untidy || !orphans.is_empty(), orphans };
+        Self {
             keys: KeyPath::new(namespace.clone()),
-            checkpoints: Checkpoints::new(
-                pager.clone(),
-                log_start,
-                Leftovers { orphans, needs_checkpoint },
-            ),
+            checkpoints: Checkpoints::new(pager.clone(), log_start, leftovers),
             transfers: Transfers::new(copies.clone()),
             algebra: Algebra::new(copies),
             namespace,
             pager,
             log,
-        })
+            disk,
+        }
+    }
+}
+
+impl EngineSlot {
+    /// The engine that serves now.
+    pub fn get(&self) -> Arc<Engine> {
+        self.0.read().clone()
     }
 
-    /// On a follower, logs and applies the leader's next committed frame. It blocks only for the
-    /// last step of a page-in. Returns what to wait for before the frame counts as stored here.
-    pub fn follow(&self, records: &[u8]) -> Result<Ticket, ApplyError> {
-        let Namespace { registry, journal, progress, applying, role, .. } = &*self.namespace;
-        debug_assert_eq!(*role, Role::Follower, "a leader makes its own records");
-        // A frame that recovery would take for damage must not get into the log.
-        let mut rest = records;
-        while Record::decode(&mut rest).ok_or(ApplyError::Undecodable).map(|_| !rest.is_empty())? {}
+    /// Puts another in its place.
+    pub fn set(&self, engine: Arc<Engine>) {
+        *self.0.write() = engine;
+    }
+}
 
-        let _applying = applying.lock();
-        let frame = journal.append(records);
-        let outcome = Batch::default().apply_frame(registry, records, frame.clone());
-        progress.fire();
-        outcome.map(|()| Ticket::committed(frame.end))
+impl From<Arc<Engine>> for EngineSlot {
+    fn from(engine: Arc<Engine>) -> Self {
+        Self(Arc::new(engine.into()))
     }
 }
 
@@ -148,12 +176,12 @@ fn initialise(disk: &Arc<dyn Disk>) -> Result<Directory, StorageError> {
 }
 
 /// Finishes or removes what the last process left half done.
-fn tidy(disk: &dyn Disk) -> io::Result<()> {
+pub(crate) fn tidy(disk: &dyn Disk, folders: &[&str]) -> io::Result<()> {
     // Copying a directory with some tools loses an empty folder.
     disk.create_folder(snapshot_file::FOLDER)?;
     // The process may have died between renaming the catalogue and syncing that.
     disk.sync_folder(disk::ROOT)?;
-    for folder in [segment::FOLDER, snapshot_file::FOLDER] {
+    for folder in folders {
         for name in disk.list(folder)?.iter().filter(|name| name.ends_with(disk::TEMPORARY_SUFFIX))
         {
             disk::discard(disk, &format!("{folder}/{name}"));
@@ -162,12 +190,8 @@ fn tidy(disk: &dyn Disk) -> io::Result<()> {
     Ok(())
 }
 
-/// Logs the end of what lasts only as long as a process: cleared filters come back, as in bloomd,
-/// and filters that were on their way in are given up.
-fn end_previous_run(namespace: &Arc<Namespace>, globals: &Globals) {
-    for &id in globals.incoming.keys() {
-        namespace.log(Record::Drop { id }, &[]);
-    }
+/// Cleared filters come back at a start, as in bloomd.
+fn restore_cleared(namespace: &Arc<Namespace>) {
     let entries = namespace.registry.entries();
     let attributes = entries.iter().map(|entry| entry.state.read().logged.attributes.clone());
     let cleared: Vec<_> = attributes.filter(|a| a.cleared).map(|a| a.name).collect();

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use crate::signal::Signal;
 
-/// An ordered log of frames. Only [`Journal::commit_blocking`] may block.
+/// An ordered log of frames. Only [`Journal::commit_blocking`] and [`Journal::roll`] may block.
 pub trait Journal: Send + Sync {
     /// Queues encoded records as one frame, and returns where the frame lies.
     fn append(&self, records: &[u8]) -> Range<u64>;
@@ -28,6 +28,20 @@ pub trait Journal: Send + Sync {
 
     /// Blocks until everything before `position` is committed and on this node's disk.
     fn commit_blocking(&self, position: u64) -> io::Result<()>;
+
+    /// Begins a new file of the log, and returns its position once all before it is committed.
+    fn roll(&self) -> io::Result<u64>;
+
+    /// From where on the log's files must stay for other nodes.
+    fn kept_from(&self) -> u64 {
+        u64::MAX
+    }
+
+    /// What a No must wait for: the last frame that may have turned a Yes into a No, if the
+    /// journal could still take it back.
+    fn last_removal(&self) -> Ticket {
+        Ticket::default()
+    }
 
     /// What new writes should wait for, if it has fallen behind.
     fn backlog(&self) -> Option<Ticket>;

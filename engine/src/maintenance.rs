@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use crate::clock::millis;
-use crate::engine::Engine;
+use crate::engine::{Engine, EngineSlot};
 use crate::journal::Outage;
 use crate::keys;
 use crate::namespace::{Entry, Role};
@@ -25,7 +25,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// An engine's background work.
 pub struct Maintenance {
-    engine: Arc<Engine>,
+    engine: EngineSlot,
     /// Zero means never, for both.
     snapshot_interval: Duration,
     cold_interval: Duration,
@@ -47,10 +47,10 @@ struct Sweep {
 
 impl Maintenance {
     /// Nothing happens until its two threads run.
-    pub fn new(engine: Arc<Engine>, snapshot_interval: Duration, cold_interval: Duration) -> Self {
+    pub fn new(engine: EngineSlot, snapshot_interval: Duration, cold_interval: Duration) -> Self {
         Self {
             // The first one trims what the last run left in the log.
-            checkpoint_requested: AtomicBool::new(engine.checkpoints.is_needed()),
+            checkpoint_requested: AtomicBool::new(engine.get().checkpoints.is_needed()),
             engine,
             snapshot_interval,
             cold_interval,
@@ -75,10 +75,11 @@ impl Maintenance {
     pub fn run_sweeps(&self, on_tick: impl Fn()) {
         let mut due = Instant::now();
         while self.tick() {
-            self.engine.namespace.update_coarse_time();
-            self.engine.namespace.log_clock_step();
-            self.engine.pager.free_dropped();
-            self.engine.transfers.end_idle_exports();
+            let engine = self.engine.get();
+            engine.namespace.update_coarse_time();
+            engine.namespace.log_clock_step();
+            engine.pager.free_dropped();
+            engine.transfers.end_idle_exports();
             on_tick();
             if Instant::now() >= due {
                 let started = Instant::now();
@@ -93,16 +94,17 @@ impl Maintenance {
         self.look_for_damage();
         let (mut last_checkpoint, mut paging_resumes) = (Instant::now(), Instant::now());
         while self.tick() {
-            self.engine.checkpoints.remove_dropped();
-            self.engine.transfers.end_idle_imports();
+            let engine = self.engine.get();
+            engine.checkpoints.remove_dropped();
+            engine.transfers.end_idle_imports();
             if self.checkpoint_requested.swap(false, Relaxed) || self.is_due(last_checkpoint) {
                 // A failure is logged, and shows in the status.
-                let _ = self.engine.checkpoints.write();
+                let _ = engine.checkpoints.write();
                 last_checkpoint = Instant::now();
             }
             // A failure shows in `info`, and the filters are found cold again.
             let cold = std::mem::take(&mut self.last_sweep.lock().cold);
-            if Instant::now() >= paging_resumes && self.engine.pager.page_out(&cold).is_err() {
+            if Instant::now() >= paging_resumes && engine.pager.page_out(&cold).is_err() {
                 paging_resumes = Instant::now() + RETRY_INTERVAL;
             }
         }
@@ -110,8 +112,8 @@ impl Maintenance {
 
     /// Drops expired filters, frees aged-out keys, and notes the work for the other thread.
     pub(crate) fn sweep(&self) {
-        let namespace = &self.engine.namespace;
-        let (now_ms, is_leader) = (namespace.clock.now_ms(), namespace.role == Role::Leader);
+        let namespace = &self.engine.get().namespace;
+        let (now_ms, is_leader) = (namespace.clock.now_ms(), namespace.role() == Role::Leader);
         let idle_limit_ms = Some(millis(self.cold_interval)).filter(|ms| *ms > 0);
         let mut sweep = Sweep::default();
         for entry in namespace.registry.entries() {
@@ -143,7 +145,7 @@ impl Maintenance {
     }
 
     fn is_due(&self, last_checkpoint: Instant) -> bool {
-        let Engine { checkpoints, pager, namespace, .. } = &*self.engine;
+        let Engine { checkpoints, pager, namespace, .. } = &*self.engine.get();
         let (status, log_bytes) = (checkpoints.status(), checkpoints.log_bytes());
         if status.last_failed {
             return last_checkpoint.elapsed() >= RETRY_INTERVAL;
@@ -167,12 +169,13 @@ impl Maintenance {
 
     /// Reports missing and cut files soon after a start, not when they are first needed.
     fn look_for_damage(&self) {
-        for entry in self.engine.namespace.registry.entries() {
+        let engine = self.engine.get();
+        for entry in engine.namespace.registry.entries() {
             if *self.stopping.lock() {
                 return;
             }
             // A file that cannot be read now is tried again by whoever needs it.
-            let _ = self.engine.pager.reader.check_header(&entry);
+            let _ = engine.pager.reader.check_header(&entry);
         }
     }
 

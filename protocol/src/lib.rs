@@ -20,6 +20,8 @@ mod request_names;
 mod resp;
 mod same_length;
 mod text;
+#[cfg(feature = "tls")]
+pub mod tls;
 mod which;
 
 pub use decoder::{Decoder, Frame};

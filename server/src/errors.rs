@@ -1,6 +1,7 @@
-//! The engine's refusals, as callers are told them.
+//! The engine's and the group's refusals, as callers are told them.
 
-use maybed_engine::Error as EngineError;
+use maybed_cluster::{ForwardError, Unavailable};
+use maybed_engine::{Error as EngineError, Journal};
 use maybed_protocol::{Error, ErrorCode};
 
 /// The engine's own words, with the code that programs match on.
@@ -28,4 +29,26 @@ pub fn from_engine(error: EngineError) -> Error {
         BadPiece(_) => ErrorCode::BadArguments,
     };
     Error::new(code, error.to_string())
+}
+
+/// The error for a write that was applied, and may never be committed.
+pub fn outcome_unknown(cause: impl std::fmt::Display) -> Error {
+    let message = format!("outcome unknown: the write may or may not survive: {cause}");
+    Error::new(ErrorCode::OutcomeUnknown, message)
+}
+
+/// The cause to give when a journal has missed a write's deadline.
+pub fn slowness(journal: &dyn Journal) -> String {
+    format!("the {} is too slow", if journal.is_replicated() { "group" } else { "disk" })
+}
+
+pub fn unavailable(error: Unavailable) -> Error {
+    Error::new(ErrorCode::Unavailable, error.to_string())
+}
+
+pub fn from_forwarding(error: ForwardError) -> Error {
+    match error {
+        ForwardError::Unavailable(error) => unavailable(error),
+        ForwardError::OutcomeUnknown => outcome_unknown(error),
+    }
 }

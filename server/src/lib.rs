@@ -15,6 +15,7 @@ mod config;
 mod connection;
 mod errors;
 mod executor;
+mod group;
 mod http;
 #[cfg(test)]
 mod in_process;

@@ -7,6 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
+use maybed_cluster::{GroupError, Member};
 use maybed_engine::{Engine, EngineOptions, Error, LocalDisk, StorageError};
 use maybed_filter::Budget;
 use tokio_util::sync::CancellationToken;
@@ -16,6 +17,7 @@ use crate::access::Passwords;
 use crate::compat::bloomd;
 use crate::config::{Config, ConfigError};
 use crate::executor::Shared;
+use crate::group::{self, Membership};
 use crate::http;
 use crate::listen::{Listeners, TcpPort, Tls, UnixSocket};
 use crate::memory::resident_bytes;
@@ -50,6 +52,9 @@ pub enum ServerError {
     /// A thread could not be started.
     #[error("cannot start a thread: {0}")]
     Thread(io::Error),
+    /// It cannot be a member of its group.
+    #[error("this node cannot go on in its group: {0}")]
+    Group(#[from] GroupError),
     /// The last snapshot failed.
     #[error("at shutdown, {0}; acknowledged writes are still in the log")]
     LastSnapshot(Error),
@@ -92,20 +97,21 @@ impl Server {
         let budget = Budget::with_pauses(config.max_memory_bytes);
         let (disk, sync_times) = (Arc::new(disk), Arc::<Histogram>::default());
         let observed = sync_times.clone();
-        let options = EngineOptions {
-            on_sync: Some(Box::new(move |took| observed.observe(took))),
-            ..EngineOptions::new(budget, config.sync)
+        let on_sync = Some(Box::new(move |took| observed.observe(took)) as _);
+        let adopt = |engine: &Engine| bloomd::adopt(&config, &*disk, engine);
+        let (engine, group, bloomd_watch) = if config.peers.is_empty() {
+            let options = EngineOptions { on_sync, ..EngineOptions::new(budget, config.sync) };
+            let engine = Arc::new(Engine::open(disk.clone(), options).map_err(storage)?);
+            let watch =
+                adopt(&engine).and_then(|()| bloomd::Watch::new(config.data_dir.clone(), disk));
+            (engine.into(), None, watch.map_err(|cause| storage(cause.into()))?)
+        } else {
+            let options = group::options(&config, budget, on_sync)?;
+            let group = Member::open(disk.clone(), options, adopt).map_err(storage)?;
+            (group.slot().clone(), Some(group), None)
         };
-        let engine = Engine::open(disk.clone(), options).map_err(storage)?;
         let mut shared = Shared::new(config, engine, sync_times);
-        shared.passwords = passwords;
-        let Shared { config, engine, .. } = &shared;
-        let bloomd_watch = bloomd::adopt(config, &*disk, engine)
-            .and_then(|()| bloomd::Watch::new(config.data_dir.clone(), disk))
-            .map_err(|cause| ServerError::Storage {
-                directory: config.data_dir.clone(),
-                cause: cause.into(),
-            })?;
+        (shared.passwords, shared.group) = (passwords, group);
         Ok(Self {
             shared: Arc::new(shared),
             listeners: Listeners { port, tls, unix_socket },
@@ -132,20 +138,26 @@ impl Server {
     /// Serves until `stop` completes. Then it lets replies drain, and snapshots what has changed.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), ServerError> {
         let Self { shared, listeners, http_port, bloomd_watch } = self;
-        let log_thread = spawn("log", &shared, |shared| shared.engine.log.run())?;
+        let log_thread = spawn("log", &shared, |shared| {
+            let log = shared.engine.get().log.clone();
+            log.run()
+        })?;
         let maintenance_threads = [
             spawn("sweeps", &shared, |shared| {
-                shared.maintenance.run_sweeps(|| shared.restores.end_idle(&shared.engine))
+                shared.maintenance.run_sweeps(|| shared.restores.end_idle(&shared.engine.get()))
             })?,
             spawn("snapshots", &shared, |shared| shared.maintenance.run_checkpoints())?,
         ];
         let (stop_watch, watch_stopped) = mpsc::channel();
         let watch_thread = bloomd_watch
             .map(|watch| {
-                spawn("bloomd", &shared, move |shared| watch.run(&shared.engine, &watch_stopped))
+                spawn("bloomd", &shared, move |shared| {
+                    watch.run(&shared.engine.get(), &watch_stopped)
+                })
             })
             .transpose()?;
-        let (filters, limit) = (shared.engine.namespace.filter_count(), shared.connections.limit());
+        let (filters, limit) =
+            (shared.engine.get().namespace.filter_count(), shared.connections.limit());
         tracing::info!("{filters} filters, and room for {limit} connections");
 
         let (tasks, stopping) = (TaskTracker::new(), CancellationToken::new());
@@ -161,8 +173,11 @@ impl Server {
         }
         let with_tls = if listeners.tls.is_some() { " with TLS" } else { "" };
         tracing::info!("listening on {}{with_tls}", listeners.port.address);
+        let mut membership = Membership::begin(&shared);
         tokio::select! {
-            () = stop => {}
+            // Other nodes still connect during the handover.
+            () = async { stop.await; group::hand_over(&shared).await } => {}
+            () = membership.failed() => {}
             () = listeners.serve(&shared, &tasks, &stopping) => {}
         }
         tracing::info!("stopping");
@@ -171,15 +186,18 @@ impl Server {
         if tokio::time::timeout(DRAIN_TIMEOUT, tasks.wait()).await.is_err() {
             tracing::warn!("{} connections did not take their last replies", tasks.len());
         }
-        tokio::task::block_in_place(|| {
+        let saved = tokio::task::block_in_place(|| {
             shared.maintenance.stop();
             drop(stop_watch);
             maintenance_threads.into_iter().chain(watch_thread).for_each(join);
-            let outcome = shared.engine.checkpoints.write();
-            shared.engine.log.stop();
-            join(log_thread);
-            outcome.map_err(ServerError::LastSnapshot)
-        })
+            shared.engine.get().checkpoints.write()
+        });
+        let left = membership.end().await;
+        shared.engine.get().log.stop();
+        tokio::task::block_in_place(|| join(log_thread));
+        left?;
+        // A member needs its group for a snapshot, and a whole group must be able to stop cleanly.
+        if shared.group.is_some() { Ok(()) } else { saved.map_err(ServerError::LastSnapshot) }
     }
 }
 
@@ -187,7 +205,7 @@ impl MemoryGauge {
     /// Resident memory less what filters and buffers are charged for. It is negative while they
     /// have pages that were never written.
     pub fn unexplained_bytes(&self) -> Option<i64> {
-        let charged = self.0.engine.namespace.budget().used() + self.0.buffers.used() as u64;
+        let charged = self.0.engine.get().namespace.budget().used() + self.0.buffers.used() as u64;
         Some(resident_bytes()?.cast_signed() - charged.cast_signed())
     }
 }

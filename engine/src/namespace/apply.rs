@@ -137,6 +137,7 @@ impl Batch {
             }
             Record::SetWallLead { ms } => self.deferred.push(TableChange::SetWallLead(ms)),
             Record::AcceptLoss => self.deferred.push(TableChange::AcceptLoss),
+            Record::EntryEnd(_) => {}
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ mod registry;
 mod state;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use maybed_filter::Budget;
 use parking_lot::Mutex;
@@ -47,8 +47,8 @@ pub struct Namespace {
     /// Fires when a call that returned [`Blocked::Busy`] may now get through.
     pub progress: Signal,
     pub(crate) registry: Registry,
-    pub(crate) role: Role,
-    /// Held by a follower from a frame's append until the frame is applied.
+    is_leader: AtomicBool,
+    /// Held by a follower while frames that count as committed are yet to be applied.
     pub(crate) applying: Mutex<()>,
     /// The time of the last sweep: enough for choosing idle filters, and cheaper than the clock.
     coarse_now_ms: AtomicU64,
@@ -66,19 +66,15 @@ pub enum Role {
 }
 
 impl Namespace {
-    pub(crate) fn new(
-        registry: Registry,
-        journal: Arc<dyn Journal>,
-        clock: Clock,
-        role: Role,
-    ) -> Self {
+    /// It starts as a follower.
+    pub(crate) fn new(registry: Registry, journal: Arc<dyn Journal>, clock: Clock) -> Self {
         let opened_at_ms = clock.now_ms();
         Self {
             journal,
             clock,
             progress: Signal::default(),
             registry,
-            role,
+            is_leader: false.into(),
             applying: Mutex::default(),
             coarse_now_ms: opened_at_ms.into(),
             opened_at_ms,
@@ -138,6 +134,16 @@ impl Namespace {
         Claim::take(self, &mut table, names)
     }
 
+    pub(crate) fn role(&self) -> Role {
+        if self.is_leader.load(Relaxed) { Role::Leader } else { Role::Follower }
+    }
+
+    /// Lets a follower make records. Its time goes on from the last that a record gave.
+    pub(crate) fn become_leader(&self) {
+        self.clock.reach(self.registry.logged_time_ms.load(Relaxed));
+        self.is_leader.store(true, Relaxed);
+    }
+
     /// Logs a record that is about no named filter.
     pub(crate) fn log(self: &Arc<Self>, record: Record, payload: &[u8]) -> Ticket {
         let claim = Claim::take(self, &mut self.registry.lock(), Vec::new());
@@ -151,7 +157,7 @@ impl Namespace {
     pub(crate) fn log_clock_step(self: &Arc<Self>) {
         // A lag is not logged: a reboot often undoes a step back, and that would age everything.
         let ms = self.clock.wall_lead_ms().max(0).cast_unsigned();
-        if self.role == Role::Leader && self.registry.lock().wall_lead_ms != ms {
+        if self.role() == Role::Leader && self.registry.lock().wall_lead_ms != ms {
             self.journal.request(self.log(Record::SetWallLead { ms }, &[]));
         }
     }
@@ -178,7 +184,7 @@ impl Namespace {
     /// The time by which expiry and windows go. A follower takes it from the records, since its
     /// own clock may be ahead of the leader's.
     pub(crate) fn now_ms(&self) -> u64 {
-        match self.role {
+        match self.role() {
             Role::Leader => self.clock.now_ms(),
             Role::Follower => self.registry.logged_time_ms.load(Relaxed),
         }
@@ -224,6 +230,6 @@ impl Namespace {
     }
 
     fn require_leader(&self) -> Result<(), Error> {
-        if self.role == Role::Leader { Ok(()) } else { Err(Error::NotLeader) }
+        if self.role() == Role::Leader { Ok(()) } else { Err(Error::NotLeader) }
     }
 }

@@ -120,8 +120,12 @@ impl Reader {
             return;
         };
         // If the disk fails, the records may well be readable all the same.
-        let _ = journal.commit_blocking(end);
-        replay::replay_log(&*self.disk, replays, journal.reached().committed);
+        let stored = match journal.commit_blocking(end) {
+            // A group commits records that this node has yet to write.
+            Err(_) if journal.is_replicated() => 0,
+            _ => journal.reached().committed,
+        };
+        replay::replay_log(&*self.disk, replays, stored);
     }
 
     /// Adds the filters whose records lie among the first one's, as far as memory is free.

@@ -128,6 +128,11 @@ impl Snapshots {
         let is_due = |entry: &mut Arc<Entry>| entry.state.read().logged.position <= committed;
         let due: Vec<_> = self.namespace.registry.lock().dropped.extract_if(.., is_due).collect();
         for entry in due {
+            // A start must find the drop. Otherwise the file stays, and goes as an orphan.
+            let position = entry.state.read().logged.position;
+            if self.namespace.journal.commit_blocking(position).is_err() {
+                continue;
+            }
             let _files = self.lock();
             let path = snapshot_file::path(entry.id);
             let state = entry.state.read();

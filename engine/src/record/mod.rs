@@ -50,6 +50,9 @@ pub enum Record {
     },
     /// The operator has accepted that a repair may have lost filters.
     AcceptLoss,
+    /// The frames since the last such record are one entry of a group's log, with this id. It
+    /// changes nothing, and has its frame to itself.
+    EntryEnd([u8; 24]),
 }
 
 /// A change to a filter's bits.
@@ -170,11 +173,12 @@ mod tests {
         let outcome = Some(Outcome { new_layers: Vec::new(), fingerprint: 9 });
         let action = Action::ReleaseExpired;
         let release = KeysRecord { id: 7, action, now_ms: 300, size: 8, digest_count: 0, outcome };
-        let stored: [(Record, &[u8]); 4] = [
+        let stored: [(Record, &[u8]); 5] = [
             (Record::Keys(release), &[5, 0, 7, 1, 0xac, 2, 8, 0, 1, 0, 9]),
             (Record::Chunk { id: 7, length: 0 }, &[5, 5, 7, 0]),
             (Record::SetWallLead { ms: 300 }, &[5, 6, 0xac, 2]),
             (Record::AcceptLoss, &[5, 7]),
+            (Record::EntryEnd([1; 24]), &[&[5, 8], &[1; 24][..]].concat()),
         ];
         for (record, bytes) in stored {
             let mut encoded = Vec::new();

@@ -19,7 +19,7 @@ pub use self::repair::repair;
 #[cfg(test)]
 pub(crate) use self::repair::repair_disk;
 pub(crate) use self::restore::require_no_marker;
-pub use self::restore::restore;
+pub use self::restore::{MEMBER_FILE, restore};
 pub use self::verify::{Report, verify, verify_disk};
 use crate::namespace::{ApplyError, Batch, Entry, Registry, SyncPolicy};
 use crate::record::{FilterId, Name, Rebuild, Row};
@@ -67,15 +67,17 @@ impl Directory {
     /// Replays the log over the catalogue, for a tool that serves nothing.
     pub fn recover_offline(self, disk: &dyn Disk) -> Result<Recovered, StorageError> {
         let sync_policy = SyncPolicy { default: SyncMode::Disk, is_replicated: false };
-        self.recover(disk, Budget::unlimited(), sync_policy)
+        self.recover(disk, Budget::unlimited(), sync_policy, None)
     }
 
-    /// Replays the log over the catalogue. Every filter is left paged out.
+    /// Replays the log over the catalogue, up to `until` or else to its end. Every filter is left
+    /// paged out.
     pub fn recover(
         self,
         disk: &dyn Disk,
         budget: Budget,
         sync_policy: SyncPolicy,
+        until: Option<u64>,
     ) -> Result<Recovered, StorageError> {
         let Self { catalogue, file_ids, mut faults } = self;
         let Catalogue { log_position, rows, globals, .. } = catalogue;
@@ -101,7 +103,14 @@ impl Directory {
             // An unknown filter is no fault: the catalogue may lack one that a later record drops.
             outcome != Err(ApplyError::Undecodable)
         };
-        let log = scan::scan(disk, log_start, newest_snapshot, &mut faults, &mut apply)?;
+        let log = match until {
+            None => scan::scan(disk, log_start, newest_snapshot, &mut faults, &mut apply)?,
+            Some(until) if until < log_start.max(newest_snapshot) => {
+                faults.note(catalogue::PATH, 0, "it is newer than the group's state");
+                Scan::default()
+            }
+            Some(until) => scan::scan_range(disk, log_start..until, &mut faults, &mut apply)?,
+        };
         call_off_broken_rebuilds(&registry);
         let mut table = registry.lock();
         // The end of the log may not be synced yet, and no reply may rely on it before it is.

@@ -24,6 +24,10 @@ pub fn repair(directory: &Path) -> Result<Report, StorageError> {
 
 pub fn repair_disk(shared: &Arc<dyn Disk>) -> Result<Report, StorageError> {
     let disk = &**shared;
+    // A repair rewrites the log, which must be the same on all members.
+    if disk.list(ROOT)?.iter().any(|name| name == super::MEMBER_FILE) {
+        return Err(StorageError::IsMember);
+    }
     let Some(mut directory) = Directory::read(disk)? else { return Ok(Report::default()) };
     if !directory.faults.as_slice().is_empty() {
         let known: HashSet<FilterId> = directory.catalogue.rows.iter().map(|row| row.id).collect();

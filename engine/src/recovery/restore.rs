@@ -20,6 +20,9 @@ const RESTORE_MARKER: &str = "restoring";
 /// The folder that even a new volume has at its top.
 const LOST_AND_FOUND: &str = "lost+found";
 
+/// Holds the state of a group's member, and keeps a single node from starting on its directory.
+pub const MEMBER_FILE: &str = "member";
+
 /// Copies a backup into a directory that is empty or does not exist, and verifies the copy. If the
 /// report has faults, no server starts on the copy.
 pub fn restore(backup: &Path, directory: &Path) -> Result<Report, StorageError> {
@@ -92,12 +95,12 @@ pub fn begin(directory: &Path, holder: &str, marker: &str) -> Result<LocalDisk, 
     Ok(disk)
 }
 
-/// Refuses a directory that no server may start on.
+/// Refuses a directory that no single node may start on.
 pub fn require_no_marker(disk: &dyn Disk) -> Result<(), StorageError> {
-    let names = disk.list(disk::ROOT)?;
-    match names.iter().find(|name| [BACKUP_MARKER, RESTORE_MARKER].contains(&name.as_str())) {
-        None => Ok(()),
-        Some(name) if name == BACKUP_MARKER => Err(StorageError::IsBackup),
-        Some(_) => Err(StorageError::UnfinishedRestore),
-    }
+    disk.list(disk::ROOT)?.iter().try_for_each(|name| match name.as_str() {
+        BACKUP_MARKER => Err(StorageError::IsBackup),
+        RESTORE_MARKER => Err(StorageError::UnfinishedRestore),
+        MEMBER_FILE => Err(StorageError::IsMember),
+        _ => Ok(()),
+    })
 }

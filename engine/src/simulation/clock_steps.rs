@@ -160,7 +160,8 @@ fn a_step_back_prolongs_nothing_after_a_restart_or_a_repair() {
 fn stored_times_out_of_range_do_not_stop_the_clock() {
     let (machine, process) = Machine::with_keys();
     let globals = Globals { wall_lead_ms: u64::MAX, time_ms: u64::MAX, ..Globals::default() };
-    catalogue::write(&machine.disk, process.log.roll().unwrap(), [], &globals).unwrap();
+    catalogue::write(&machine.disk, process.namespace.journal.roll().unwrap(), [], &globals)
+        .unwrap();
     let process = machine.boot();
     let clock = &process.namespace.clock;
     machine.pass(1);

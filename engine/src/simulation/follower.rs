@@ -284,6 +284,10 @@ impl Journal for TappedLog {
         self.log.commit_blocking(position)
     }
 
+    fn roll(&self) -> io::Result<u64> {
+        self.log.roll()
+    }
+
     fn backlog(&self) -> Option<Ticket> {
         self.log.backlog()
     }

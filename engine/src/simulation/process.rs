@@ -50,8 +50,13 @@ impl Process {
 
     pub fn boot_with(disk: &SimulatedDisk, options: EngineOptions) -> Result<Self, StorageError> {
         let engine = Arc::new(Engine::open(Arc::new(disk.clone()), options)?);
-        let maintenance = Maintenance::new(engine.clone(), Duration::ZERO, Duration::ZERO);
+        let maintenance = Maintenance::new(engine.clone().into(), Duration::ZERO, Duration::ZERO);
         Ok(Self { engine, maintenance })
+    }
+
+    /// Logs and applies a leader's next frame.
+    pub fn follow(&self, records: &[u8]) -> Result<(), crate::ApplyError> {
+        self.engine.follow().apply(self.namespace.journal.append(records), records)
     }
 
     /// Does what the server does to get a call past its blocks.

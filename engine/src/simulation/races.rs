@@ -96,7 +96,7 @@ fn no_file_shows_a_transaction_before_it_ends() {
     process.perform_in(Some(&mut claim), &Operation::Add("a", KeyList::new([2])));
     let entry = process.namespace.registry.get(b"a").unwrap();
     process.pager.page_out(&[entry]).unwrap();
-    assert_eq!(snapshot_file::ids(&disk).unwrap(), []);
+    assert_eq!(snapshot_file::ids(&disk).unwrap(), [0_u64; 0]);
     drop(claim);
     process.flush("a").unwrap();
 
@@ -171,7 +171,7 @@ fn filters_expire_while_a_snapshot_takes_for_ever() {
     process.must(Operation::Expire("first", 10));
     process.must(Operation::Expire("second", 20));
     let maintenance =
-        Maintenance::new(process.engine.clone(), Duration::ZERO, Duration::from_millis(1));
+        Maintenance::new(process.engine.clone().into(), Duration::ZERO, Duration::from_millis(1));
     let counts = std::thread::scope(|scope| {
         let _snapshot = process.pager.snapshots.lock();
         scope.spawn(|| maintenance.run_sweeps(|| ()));

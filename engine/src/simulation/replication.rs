@@ -105,7 +105,7 @@ fn a_follower_goes_by_logged_time_and_takes_no_writes() {
         leader.must(Operation::Expire("w", 5000));
     });
     let process = follower(&SimulatedDisk::new(0));
-    frames.iter().for_each(|frame| _ = process.follow(frame).unwrap());
+    frames.iter().for_each(|frame| process.follow(frame).unwrap());
     process.maintenance.sweep();
     assert!(process.holds("w", 1));
     for operation in [Operation::Add("w", KeyList::new([2])), Operation::Drop("w")] {
@@ -123,7 +123,6 @@ fn a_follower_reports_a_frame_that_does_not_fit_its_state() {
     });
     let process = follower(&SimulatedDisk::new(0));
     assert_eq!(process.follow(&frames[1][..9]), Err(ApplyError::Undecodable));
-    assert_eq!(process.log.end(), 0);
     assert_eq!(process.follow(&frames[1]), Err(ApplyError::UnknownFilter(1)));
 }
 

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, Write};
 use crate::record::MAX_NUMBER;
 
 /// The data directory itself, as a folder name.
-pub(crate) const ROOT: &str = "";
+pub const ROOT: &str = "";
 /// Ends the name of a file that is still being written.
 pub(crate) const TEMPORARY_SUFFIX: &str = ".tmp";
 /// Up to this many files are cheaper to sync singly than with the whole file system.

@@ -18,6 +18,7 @@ pub struct Payload<'a> {
 }
 
 impl<'a> Payload<'a> {
+    /// Computes the checksum.
     pub fn new(bytes: &'a [u8]) -> Self {
         Self { bytes, checksum: crc32fast::hash(bytes) }
     }
@@ -38,6 +39,20 @@ fn header_checksum(position: u64, length: u32) -> u32 {
     bytes[..8].copy_from_slice(&position.to_le_bytes());
     bytes[8..].copy_from_slice(&length.to_le_bytes());
     crc32fast::hash(&bytes)
+}
+
+/// Takes the first frame off `bytes`, which start at `position`, and returns its payload.
+/// Checksums are only compared if `verifies` says so.
+pub fn split<'a>(bytes: &mut &'a [u8], position: u64, verifies: bool) -> Option<&'a [u8]> {
+    let (header, rest) = bytes.split_first_chunk::<{ HEADER_BYTES as usize }>()?;
+    let [length, header_sum, payload_sum] =
+        std::array::from_fn(|index| u32::from_le_bytes(header.as_chunks().0[index]));
+    let (payload, rest) = rest.split_at_checked(length as usize).filter(|_| length > 0)?;
+    *bytes = rest;
+    let is_sound = || {
+        (header_sum, payload_sum) == (header_checksum(position, length), crc32fast::hash(payload))
+    };
+    (!verifies || is_sound()).then_some(payload)
 }
 
 /// Reads frames in order.

@@ -6,6 +6,7 @@
 
 pub(crate) mod catalogue;
 pub mod disk;
+pub(crate) mod fenced_disk;
 pub(crate) mod frame;
 pub(crate) mod local_disk;
 pub(crate) mod log;
@@ -52,6 +53,13 @@ pub enum StorageError {
          directory from it"
     )]
     IsBackup,
+    /// On its own it may lack keys, or hold changes that its group took back.
+    #[error(
+        "it belongs to a member of a group; start it with --peers, and empty it first if it is \
+         damaged; if the group is lost for good, `maybed restore` makes a single node's directory \
+         from it"
+    )]
+    IsMember,
     /// It may lack files.
     #[error("a restore into it did not finish; delete it, and run `maybed restore` again")]
     UnfinishedRestore,
@@ -84,6 +92,10 @@ impl Faults {
         if self.0.len() < Self::MAX_KEPT {
             self.0.push(Fault { path: path.to_owned(), offset, cause });
         }
+    }
+
+    pub fn require_none(&self) -> Result<(), StorageError> {
+        self.0.first().map_or(Ok(()), |fault| Err(StorageError::Damaged(fault.clone())))
     }
 
     pub fn as_slice(&self) -> &[Fault] {

@@ -9,7 +9,7 @@ use super::copies::Copies;
 use crate::error::Error;
 use crate::journal::Ticket;
 use crate::namespace::{Blocked, Claim, Entry};
-use crate::record::{Attributes, Durability, Rebuild, Status};
+use crate::record::{Attributes, Durability, FilterId, Rebuild, Status};
 
 /// Merges, shrinks and compares a namespace's filters. Every method blocks.
 pub struct Algebra {
@@ -92,6 +92,21 @@ impl Algebra {
                 error => self.refusal(error).into(),
             })
         })?;
+        self.replace(claim, filter, entry.definition.durability, attributes)
+    }
+
+    /// Replaces a filter with a copy of itself. The copy travels in the journal, and so mends the
+    /// filter on nodes where it is damaged.
+    pub fn rewrite(&self, id: FilterId) -> Result<Ticket, Error> {
+        let _alone = self.one_at_a_time.lock();
+        let entry = self.copies.pager.namespace.registry.lock().by_id.get(&id).cloned();
+        let Some(entry) = entry else { return Ok(Ticket::default()) };
+        let name = entry.state.read().logged.attributes.name.clone();
+        let (claim, existing) = self.claim_against_writes(&name)?;
+        let Some((_, attributes)) = existing.filter(|(found, _)| found.id == id) else {
+            return Ok(Ticket::default());
+        };
+        let filter = self.copies.duplicate(Some(&claim), 0, || Ok(entry.clone()))?;
         self.replace(claim, filter, entry.definition.durability, attributes)
     }
 

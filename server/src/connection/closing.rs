@@ -2,8 +2,10 @@
 
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::time::Duration;
 
+use maybed_cluster::{MAGIC, Member};
 use maybed_protocol::{Decoder, Error};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
@@ -17,13 +19,30 @@ pub const SHORT_LINGER: Duration = Duration::from_millis(500);
 pub const LONG_LINGER: Duration = Duration::from_secs(30);
 
 /// Sends `error` to a caller that will not be served. With `may_wait`, the caller gets a moment
-/// to show its protocol and to read the error.
-pub async fn reject(mut stream: impl Stream, error: Error, may_wait: bool) {
+/// to show its protocol and to read the error. Another node of `group` is served all the same.
+pub async fn reject(
+    mut stream: impl Stream + 'static,
+    error: Error,
+    may_wait: bool,
+    group: Option<&Arc<Member>>,
+) {
     let wait = if may_wait { SHORT_LINGER } else { Duration::ZERO };
     let first_byte = timeout(wait, stream.read_u8()).await.ok().and_then(Result::ok);
+    if group.is_some() && first_byte == Some(MAGIC) {
+        return accept_node(stream, group).await;
+    }
     let last_reply = Decoder::new(0, 1).fatal(first_byte, &error).last_reply;
     if stream.write_all(&last_reply).await.is_ok() && may_wait {
         linger(&mut stream, SHORT_LINGER).await;
+    }
+}
+
+/// Hands the group a connection whose first byte says that it is from another node.
+pub async fn accept_node(stream: impl Stream + 'static, group: Option<&Arc<Member>>) {
+    if let Some(group) = group
+        && let Err(error) = group.accept(Box::new(stream)).await
+    {
+        tracing::debug!("a node was refused: {error}");
     }
 }
 

@@ -10,6 +10,7 @@ mod buffer;
 mod busy_poll;
 mod closing;
 mod earlier_replies;
+mod forwarded;
 mod outbox;
 mod refusals;
 mod stall;
@@ -18,9 +19,11 @@ mod stream;
 use std::future::poll_fn;
 use std::io;
 use std::pin::{Pin, pin};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use maybed_engine::Engine;
 use maybed_protocol::{Decoder, Error, ErrorCode, Frame, Reply, Request};
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, Sleep, sleep};
@@ -30,8 +33,9 @@ use self::alarm::Alarm;
 use self::backpressure::decoding_bytes;
 use self::buffer::{Buffer, MAX_READ_BYTES};
 pub use self::closing::reject;
-use self::closing::{LONG_LINGER, SHORT_LINGER, linger};
+use self::closing::{LONG_LINGER, SHORT_LINGER, accept_node, linger};
 use self::earlier_replies::{answer_earlier_writes, send_earlier_replies};
+use self::forwarded::Forwarded;
 use self::outbox::Outbox;
 use self::stall::Stall;
 pub use self::stream::Stream;
@@ -57,7 +61,7 @@ const DECODED_KEY_BYTES: usize = 24;
 
 /// Serves a connection until it closes, or until `stop` is cancelled and its replies are out.
 pub async fn serve(
-    stream: impl Stream,
+    stream: impl Stream + 'static,
     shared: &Shared,
     permit: ConnectionPermit,
     stop: &CancellationToken,
@@ -65,6 +69,8 @@ pub async fn serve(
     let mut connection = Connection {
         stream,
         shared,
+        forwarded: None,
+        may_be_a_node: shared.group.is_some(),
         decoder: Decoder::new(permit.id(), shared.config.max_request_bytes),
         executor: Executor::new(shared),
         meter: Meter::new(&shared.meters),
@@ -91,6 +97,10 @@ pub async fn serve(
     tokio::select! {
         biased;
         outcome = connection.run(stop) => match outcome {
+            Ok(()) if connection.is_a_node() => {
+                let Connection { stream, permit: _permit, .. } = connection;
+                Box::pin(accept_node(stream, shared.group.as_ref())).await;
+            }
             Ok(()) => Box::pin(connection.finish(stop)).await,
             Err(error) => tracing::debug!("a connection broke: {error}"),
         },
@@ -101,6 +111,10 @@ pub async fn serve(
 struct Connection<'a, S> {
     stream: S,
     shared: &'a Shared,
+    /// In a group, the requests of this turn that are for the leader.
+    forwarded: Option<Box<Forwarded>>,
+    /// This node is in a group, and has yet to see the first byte.
+    may_be_a_node: bool,
     permit: ConnectionPermit,
     decoder: Decoder,
     executor: Executor<'a>,
@@ -135,14 +149,19 @@ enum Reading {
 
 impl<S: Stream> Connection<'_, S> {
     async fn run(&mut self, stop: &CancellationToken) -> io::Result<()> {
-        let journal = &*self.shared.engine.namespace.journal;
+        let mut engine = self.executor.engine().clone();
         let mut stopped = pin!(stop.cancelled());
         loop {
             let moved_bytes = std::mem::take(&mut self.moved_bytes);
             self.pace(moved_bytes).await;
             if self.has_unread_requests {
-                self.execute_input().await;
+                if self.is_a_node() {
+                    return Ok(());
+                }
+                self.may_be_a_node = false;
+                self.execute_input(&mut engine).await;
             }
+            let journal = &*engine.namespace.journal;
             self.outbox.release(journal);
             self.meter.release(journal);
             if self.is_finished() {
@@ -187,8 +206,13 @@ impl<S: Stream> Connection<'_, S> {
             && self.outbox.is_empty()
     }
 
-    async fn execute_input(&mut self) {
-        let (journal, buffers) = (&*self.shared.engine.namespace.journal, &self.shared.buffers);
+    fn is_a_node(&self) -> bool {
+        self.may_be_a_node && self.input.unread() == [maybed_cluster::MAGIC]
+    }
+
+    /// `engine` is the one whose journal the held replies wait for.
+    async fn execute_input(&mut self, engine: &mut Arc<Engine>) {
+        let buffers = &self.shared.buffers;
         busy_poll::note_turn(self.permit.id());
         self.meter.begin_turn();
         self.executor.begin_turn();
@@ -211,7 +235,25 @@ impl<S: Stream> Connection<'_, S> {
                     self.input.consume(consumed);
                     self.pace(REFUSAL_WORK_BYTES).await;
                 }
+                Ok(Some(Frame { consumed, request, format }))
+                    if !format.closes()
+                        && self.executor.is_for_leader(&request, self.forwarded.is_some()) =>
+                {
+                    let is_full = self.forwarded.get_or_insert_default().push(&request, format);
+                    self.input.consume(consumed);
+                    if is_full {
+                        break;
+                    }
+                }
                 Ok(Some(Frame { consumed, request, format })) => {
+                    let journal = &*engine.namespace.journal;
+                    if let Some(forwarded) = self.forwarded.take() {
+                        let buffer_bytes = self.input.held_bytes() + self.outbox.held_bytes();
+                        self.charge.set(buffer_bytes + decoder_bytes + forwarded.held_bytes());
+                        let (outbox, stream) = (&mut self.outbox, &mut self.stream);
+                        Box::pin(forwarded.send(self.shared, outbox, stream, journal)).await;
+                        self.executor.begin_turn();
+                    }
                     if matches!(request, Request::FilterOp(_)) && !self.outbox.is_empty() {
                         let buffer_bytes = self.input.held_bytes() + self.outbox.held_bytes();
                         self.charge.set(buffer_bytes + decoder_bytes);
@@ -244,6 +286,13 @@ impl<S: Stream> Connection<'_, S> {
                         while_waiting,
                     )
                     .await;
+                    if !Arc::ptr_eq(engine, self.executor.engine()) {
+                        // The old engine's journal has failed, so no reply waits for it after this.
+                        self.outbox.release(journal);
+                        self.meter.release(journal);
+                        *engine = self.executor.engine().clone();
+                    }
+                    let journal = &*engine.namespace.journal;
                     let (commands, closes) = (format.commands(), format.closes());
                     let held =
                         self.outbox.push(format, &executed, journal).then_some(executed.ticket);
@@ -269,11 +318,25 @@ impl<S: Stream> Connection<'_, S> {
                     self.close_with_error(ErrorCode::Unauthenticated, &message);
                 }
                 Ok(None) => self.has_unread_requests = false,
-                Err(fatal) => self.close_with(&fatal.last_reply),
+                Err(fatal) => {
+                    self.send_forwarded(engine).await;
+                    self.close_with(&fatal.last_reply);
+                }
             }
         }
+        self.send_forwarded(engine).await;
         self.meter.end_turn();
-        self.outbox.request_sync(journal);
+        self.outbox.request_sync(&*engine.namespace.journal);
+    }
+
+    #[inline]
+    async fn send_forwarded(&mut self, engine: &Engine) {
+        if let Some(forwarded) = self.forwarded.take() {
+            self.charge.set(self.held_bytes() + forwarded.held_bytes());
+            let (outbox, stream, journal) =
+                (&mut self.outbox, &mut self.stream, &*engine.namespace.journal);
+            Box::pin(forwarded.send(self.shared, outbox, stream, journal)).await;
+        }
     }
 
     fn finish_auth(&mut self, accepted: bool) {

@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 
 use maybed_engine::{Journal, Ticket};
-use maybed_protocol::{Error, ErrorCode, Reply, ReplyFormat};
+use maybed_protocol::{Reply, ReplyFormat};
 use tokio::time::Instant;
 
 use super::buffer::Buffer;
 use super::refusals::Refusals;
+use crate::errors::{outcome_unknown, slowness};
 use crate::executor::Executed;
 
 /// Unread replies are kept in chunks of at least this size. One growing buffer would double, and
@@ -121,8 +122,7 @@ impl Outbox {
         let reached = journal.reached();
         while self.holds.pop_front_if(|hold| reached.covers(hold.ticket)).is_some() {}
         let is_late = self.deadline().is_some_and(|deadline| deadline <= Instant::now());
-        let cause =
-            journal.failure().or_else(|| is_late.then(|| "the disk is too slow".to_owned()));
+        let cause = journal.failure().or_else(|| is_late.then(|| slowness(journal)));
         if let Some(cause) = cause.filter(|_| !self.holds.is_empty()) {
             self.retract(&cause, journal);
         }
@@ -200,8 +200,7 @@ impl Outbox {
 
     /// Replaces each reply whose ticket the journal has not reached with an error.
     fn retract(&mut self, cause: &str, journal: &dyn Journal) {
-        let message = format!("outcome unknown: the write may or may not survive: {cause}");
-        let unknown = Reply::Error(Error::new(ErrorCode::OutcomeUnknown, message));
+        let unknown = Reply::Error(outcome_unknown(cause));
         let old = std::mem::take(&mut self.bytes);
         let (old, new) = (old.unread(), self.bytes.tail());
         let mut copied = 0;

@@ -73,7 +73,7 @@ impl Executor<'_> {
         }));
         let prior_add_ms = found.attributes.rebuild_progress().and_then(|p| p.prior_add_ms);
         details.extend(prior_add_ms.map(|at_ms| {
-            let age_ms = self.shared.engine.namespace.clock.now_ms().saturating_sub(at_ms);
+            let age_ms = self.engine.namespace.clock.now_ms().saturating_sub(at_ms);
             // No parser of durations takes 0.
             field("prior_add_age", format_duration(Duration::from_millis(age_ms.max(1))))
         }));
@@ -87,8 +87,8 @@ impl Executor<'_> {
     }
 
     pub(super) fn stats(&self) -> Reply {
-        let (namespace, connections) = (&self.shared.engine.namespace, &self.shared.connections);
-        let status = self.shared.engine.checkpoints.status();
+        let (namespace, connections) = (&self.engine.namespace, &self.shared.connections);
+        let status = self.engine.checkpoints.status();
         let mut fields = vec![
             field("version", env!("CARGO_PKG_VERSION")),
             field("uptime_seconds", self.shared.uptime_seconds()),
@@ -115,7 +115,7 @@ impl Executor<'_> {
 
     fn snapshot_fields(&self, at_ms: Option<u64>, failed: bool) -> [(String, String); 3] {
         let time = at_ms.map_or("never".to_owned(), |at_ms| {
-            let at_ms = self.shared.engine.namespace.clock.on_wall(at_ms).min(MAX_TIME_MS);
+            let at_ms = self.engine.namespace.clock.on_wall(at_ms).min(MAX_TIME_MS);
             let time = SystemTime::UNIX_EPOCH + Duration::from_millis(at_ms);
             humantime::format_rfc3339_seconds(time).to_string()
         });
@@ -123,7 +123,7 @@ impl Executor<'_> {
         [
             field("last_snapshot", time),
             field("last_snapshot_result", result),
-            field("log_bytes", self.shared.engine.checkpoints.log_bytes()),
+            field("log_bytes", self.engine.checkpoints.log_bytes()),
         ]
     }
 
@@ -134,7 +134,7 @@ impl Executor<'_> {
     }
 
     fn ttl_until(&self, at_ms: u64) -> Ttl {
-        let clock = &self.shared.engine.namespace.clock;
+        let clock = &self.engine.namespace.clock;
         Ttl {
             remaining: Duration::from_millis(at_ms.saturating_sub(clock.now_ms())),
             at_unix_ms: clock.on_wall(at_ms),
@@ -159,7 +159,7 @@ impl Executor<'_> {
     }
 
     pub(super) async fn list(&mut self, prefix: &[u8]) -> Reply {
-        let namespace = &self.shared.engine.namespace;
+        let namespace = &self.engine.namespace.clone();
         self.with_page(0, usize::MAX, true, |mut page, _| {
             page.retain(|(name, _)| name.starts_with(prefix));
             page.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
@@ -201,7 +201,7 @@ impl Executor<'_> {
         cheap: bool,
         look: impl FnOnce(Page, Option<u64>) -> T,
     ) -> T {
-        let namespace = &self.shared.engine.namespace;
+        let namespace = &self.engine.namespace.clone();
         let filters = count.min(namespace.filter_count());
         self.pace(filters.min(MAX_QUICK_FILTERS) * 8).await;
         let work = || {

@@ -15,7 +15,7 @@ use crate::options;
 
 impl Executor<'_> {
     pub(super) async fn filter_op(&mut self, request: &FilterOp<'_>) -> Result<Reply, Error> {
-        let (shared, engine) = (self.shared, &*self.shared.engine);
+        let (shared, engine) = (self.shared, &*self.engine.clone());
         let (algebra, transfers) = (&shared.algebra_requests, &shared.transfer_requests);
         match *request {
             FilterOp::Merge { destination, sources, prob } => {
@@ -101,7 +101,7 @@ impl Executor<'_> {
             let cause = "an import takes replace, sync, in_memory, ttl and loading; the rest is in the file";
             return Err(Error::new(ErrorCode::BadArguments, cause));
         }
-        let now_ms = self.shared.engine.namespace.clock.now_ms();
+        let now_ms = self.engine.namespace.clock.now_ms();
         let new = options::new_filter(given, &self.shared.config, now_ms)?;
         Ok(Destination {
             attributes: new.attributes(name),

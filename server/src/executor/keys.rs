@@ -28,7 +28,6 @@ impl Executor<'_> {
             KeyOp::Remove => Some(Change::Remove),
             KeyOp::Count => return Box::pin(self.count(request)).await,
         };
-        let engine = &*self.shared.engine;
         let keys = request.keys;
         let mut target = Target::new(request.name, request.family);
         let mut answers = Answers { values: Vec::with_capacity(keys.len()), refusal: None };
@@ -36,6 +35,7 @@ impl Executor<'_> {
         loop {
             let start = answers.values.len();
             let run = start..keys.len().min(start + RUN_KEYS);
+            let engine = &*self.engine;
             let progress = engine.namespace.progress.count();
             let (claim, out) = (self.claim.as_deref_mut(), &mut answers.values);
             let outcome = match change {
@@ -67,8 +67,7 @@ impl Executor<'_> {
         let (mut values, mut failures) = (Vec::with_capacity(count), Vec::new());
         while values.len() < count {
             let group = values.len()..count.min(values.len() + GROUP_CHECKS);
-            self.shared
-                .engine
+            self.engine
                 .keys
                 .check_multi_filter(pairs.slice(2 * group.start..2 * group.end), &mut values);
             self.pace((values.len() - group.start) * RUN_WORK / 2).await;

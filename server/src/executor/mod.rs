@@ -3,6 +3,7 @@
 mod auth;
 mod describe;
 mod filter_ops;
+mod group;
 mod keys;
 mod names;
 mod waiting;
@@ -12,11 +13,13 @@ mod working_memory;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use maybed_engine::{Claim, Engine, Error as EngineError, Maintenance, Ticket};
-use maybed_protocol::{Error, ErrorCode, ExpiryConditions, Reply, Request};
+use maybed_cluster::{Member, Unavailable, Writing};
+use maybed_engine::{Claim, Engine, EngineSlot, Error as EngineError, Maintenance, Ticket};
+use maybed_protocol::{Error, ExpiryConditions, Reply, Request};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+pub use self::group::{Heading, carry_out_forwarded};
 use self::waiting::Deadline;
 pub use self::waiting::run_blocking;
 use crate::access::{Passwords, Role, is_write};
@@ -32,7 +35,9 @@ pub const MAX_SLOW_REQUESTS: usize = 8;
 /// What all connections have in common.
 pub struct Shared {
     pub config: Config,
-    pub engine: Arc<Engine>,
+    pub engine: EngineSlot,
+    /// `None` on a single node.
+    pub group: Option<Arc<Member>>,
     pub maintenance: Maintenance,
     pub restores: Restores,
     pub connections: Connections,
@@ -55,9 +60,9 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(config: Config, engine: Engine, sync_times: Arc<Histogram>) -> Self {
-        let engine = Arc::new(engine);
+    pub fn new(config: Config, engine: EngineSlot, sync_times: Arc<Histogram>) -> Self {
         Self {
+            group: None,
             maintenance: Maintenance::new(
                 engine.clone(),
                 config.snapshot_interval,
@@ -69,7 +74,7 @@ impl Shared {
             buffers: BufferBudget::new(&config),
             passwords: Passwords::default(),
             meters: Meters::new(config.slow_request),
-            started_at_ms: engine.namespace.clock.now_ms(),
+            started_at_ms: engine.get().namespace.clock.now_ms(),
             replacing_renames: AtomicU64::new(0),
             slow_requests: Semaphore::new(MAX_SLOW_REQUESTS).into(),
             snapshot_requests: Semaphore::new(1).into(),
@@ -82,7 +87,7 @@ impl Shared {
     }
 
     pub fn uptime_seconds(&self) -> u64 {
-        (self.engine.namespace.clock.now_ms() - self.started_at_ms) / 1000
+        self.engine.get().namespace.clock.now_ms().saturating_sub(self.started_at_ms) / 1000
     }
 }
 
@@ -98,6 +103,12 @@ pub struct Executed {
 /// One connection's executor.
 pub struct Executor<'a> {
     shared: &'a Shared,
+    /// The engine of the present request. Only in a group does that ever change.
+    engine: Arc<Engine>,
+    /// In a group, the right to carry out the present write on this node.
+    writing: Option<Writing>,
+    /// In a group, whether the engine has been shown to be fresh since the input arrived.
+    freshness: Option<Result<(), Unavailable>>,
     role: Role,
     /// Held while a transaction runs.
     claim: Option<Box<Claim>>,
@@ -114,6 +125,9 @@ impl<'a> Executor<'a> {
     pub fn new(shared: &'a Shared) -> Self {
         Self {
             shared,
+            engine: shared.engine.get(),
+            writing: None,
+            freshness: None,
             role: shared.passwords.initial_role(),
             claim: None,
             ticket: Ticket::default(),
@@ -127,6 +141,13 @@ impl<'a> Executor<'a> {
     #[inline]
     pub fn begin_turn(&mut self) {
         self.deadline.reset();
+        self.freshness = None;
+    }
+
+    /// The engine whose journal the last request's ticket is for.
+    #[inline]
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.engine
     }
 
     /// `caller_resends` says that the caller would repeat a write that it hears nothing of.
@@ -136,7 +157,10 @@ impl<'a> Executor<'a> {
             return Executed { reply, ticket: Ticket::default(), deadline: None };
         }
         self.deadline.applies = caller_resends && is_write(request);
-        let reply = self.reply_to(request).await;
+        let reply = match &self.shared.group {
+            None => self.reply_to(request).await,
+            Some(group) => Box::pin(self.reply_in_group(group, request)).await,
+        };
         self.working_memory.set(0);
         let ticket = std::mem::take(&mut self.ticket);
         Executed {
@@ -216,10 +240,7 @@ impl<'a> Executor<'a> {
             Request::CountFilters => Ok(self.count_filters().await),
             Request::CountExisting { names } => self.count_existing(names).await,
             Request::Stats => Ok(self.stats()),
-            Request::Nodes(_) => Err(Error::new(
-                ErrorCode::Conflict,
-                "this server is a single node: start it with --peers to form a group",
-            )),
+            Request::Nodes(op) => self.nodes(op).await,
         }
     }
 
@@ -243,7 +264,7 @@ impl<'a> Executor<'a> {
         work: impl FnOnce(&Engine) -> Result<(), EngineError> + Send + 'static,
     ) -> Result<(), Error> {
         self.require_no_transaction()?;
-        let engine = self.shared.engine.clone();
+        let engine = self.engine.clone();
         let work = move || work(&engine).map_err(from_engine);
         waiting::spawn_blocking(&self.shared.snapshot_requests, work).await?
     }

@@ -47,7 +47,7 @@ impl Executor<'_> {
         options: &Options,
         family: Option<Family>,
     ) -> Result<(), Error> {
-        let now_ms = self.shared.engine.namespace.clock.now_ms();
+        let now_ms = self.engine.namespace.clock.now_ms();
         let new = options::new_filter(options, &self.shared.config, now_ms)?;
         self.with_claim(&[name], |claim| claim.create(name, new, family)).await
     }
@@ -74,7 +74,7 @@ impl Executor<'_> {
         next: &[u8],
         options: &Options,
     ) -> Result<(), Error> {
-        let (config, now_ms) = (&self.shared.config, self.shared.engine.namespace.clock.now_ms());
+        let (config, now_ms) = (&self.shared.config, self.engine.namespace.clock.now_ms());
         let rebuild = |claim: &mut Claim| {
             let outcome = claim.rebuild(live, next, |definition, size| {
                 let options = options.inherit(&options::options_of(definition), size);
@@ -95,7 +95,7 @@ impl Executor<'_> {
         expiry: Option<Expiry>,
         conditions: ExpiryConditions,
     ) -> Result<Reply, Error> {
-        let clock = &self.shared.engine.namespace.clock;
+        let clock = &self.engine.namespace.clock;
         let at_ms = expiry.map(|expiry| match expiry {
             Expiry::InMs(ms) => clock.now_ms().saturating_add_signed(ms),
             Expiry::AtMs(ms) => ms.saturating_sub(clock.wall_lead_ms()).max(0).cast_unsigned(),
@@ -113,7 +113,7 @@ impl Executor<'_> {
 
     pub(super) async fn drop_all(&mut self) -> Result<(), Error> {
         let take = |namespace: &Arc<Namespace>| namespace.claim_all(&[""; 0]);
-        let is_long = self.shared.engine.namespace.filter_count() > MAX_QUICK_DROPS;
+        let is_long = self.engine.namespace.filter_count() > MAX_QUICK_DROPS;
         self.with_claim_from(take, is_long, Claim::drop_all).await
     }
 

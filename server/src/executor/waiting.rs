@@ -102,9 +102,9 @@ impl<'a> Executor<'a> {
         &mut self,
         mut attempt: impl FnMut(&Engine, Option<&mut Claim>) -> Result<T, Blocked>,
     ) -> Result<T, Error> {
-        let engine = &self.shared.engine;
         let mut retry = Retry::default();
         loop {
+            let engine = &self.engine;
             let progress = engine.namespace.progress.count();
             match attempt(engine, self.claim.as_deref_mut()) {
                 Ok(value) => return Ok(value),
@@ -121,7 +121,7 @@ impl<'a> Executor<'a> {
         progress: u64,
         retry: &mut Retry,
     ) -> Result<(), Error> {
-        let namespace = &self.shared.engine.namespace;
+        let namespace = &self.engine.namespace;
         match blocked {
             Blocked::Failed(error) => Err(from_engine(error)),
             Blocked::Busy => {
@@ -133,7 +133,9 @@ impl<'a> Executor<'a> {
                 journal.request(ticket);
                 let is_hopeless = self.deadline.applies && journal.is_stalled();
                 if is_hopeless || self.deadline.bound(journal.wait(ticket)).await.is_none() {
-                    let message = "the write was not applied: the disk is too far behind";
+                    let behind = if journal.is_replicated() { "group" } else { "disk" };
+                    let message =
+                        format!("the write was not applied: the {behind} is too far behind");
                     return Err(Error::new(ErrorCode::Storage, message));
                 }
                 Ok(())
@@ -144,7 +146,7 @@ impl<'a> Executor<'a> {
 
     async fn do_work(&mut self, work: Work, retry: &mut Retry) -> Result<(), Error> {
         retry.set_claim(self.claim.as_deref());
-        let (pager, mut moved) = (self.shared.engine.pager.clone(), std::mem::take(retry));
+        let (pager, mut moved) = (self.engine.pager.clone(), std::mem::take(retry));
         let task = spawn_blocking(&self.shared.slow_requests, move || {
             (pager.unblock(work, &mut moved), moved)
         });

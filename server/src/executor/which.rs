@@ -30,7 +30,7 @@ impl Executor<'_> {
             return Err(Error::new(ErrorCode::Conflict, "which cannot be part of a transaction"));
         }
         // A filter that is left out reads as one that lacks the keys.
-        if self.shared.engine.namespace.has_lost_names() {
+        if self.engine.namespace.has_lost_names() {
             return Err(from_engine(EngineError::NamesMayBeLost));
         }
         let filters =

@@ -40,7 +40,7 @@ impl Executor<'_> {
 
     /// Charges for the lists that `request` builds while it runs.
     async fn charge_for_request(&mut self, request: &Request<'_>) -> Result<(), Error> {
-        let filters = || self.shared.engine.namespace.filter_count();
+        let filters = || self.engine.namespace.filter_count();
         let bytes = match request {
             Request::List { .. } | Request::CountFilters | Request::DropAll => {
                 filters() * REFERENCE_BYTES

@@ -25,7 +25,7 @@ pub fn render(shared: &Shared) -> Result<String, fmt::Error> {
     traffic(shared, &mut registry);
     storage(shared, &mut registry);
     resources(shared, &mut registry);
-    filters(FilterList::collect(&shared.engine.namespace), &mut registry);
+    filters(FilterList::collect(&shared.engine.get().namespace), &mut registry);
     let mut out = String::new();
     text::encode(&mut out, &registry).map(|()| out)
 }
@@ -47,7 +47,7 @@ fn traffic(shared: &Shared, registry: &mut Registry) {
 }
 
 fn storage(shared: &Shared, registry: &mut Registry) {
-    let (engine, status) = (&shared.engine, shared.engine.checkpoints.status());
+    let (engine, status) = (shared.engine.get(), shared.engine.get().checkpoints.status());
     let syncs = Distribution::of([&*shared.sync_times]);
     registry.register("maybed_sync_duration_seconds", "Time of each sync of the log", syncs);
     let saved_at_ms = status.succeeded_at_ms.unwrap_or(shared.started_at_ms);
@@ -74,7 +74,8 @@ fn storage(shared: &Shared, registry: &mut Registry) {
 }
 
 fn resources(shared: &Shared, registry: &mut Registry) {
-    let (budget, connections) = (shared.engine.namespace.budget(), &shared.connections);
+    let engine = shared.engine.get();
+    let (budget, connections) = (engine.namespace.budget(), &shared.connections);
     for (name, help, value) in [
         ("maybed_memory_bytes", "Memory that filters take", budget.used()),
         ("maybed_max_memory_bytes", "Memory that filters may take", budget.limit()),

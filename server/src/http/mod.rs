@@ -124,8 +124,10 @@ impl HttpServer {
     fn readiness(&self) -> Response {
         if self.stopping.is_cancelled() {
             plain(StatusCode::SERVICE_UNAVAILABLE, "stopping")
-        } else if self.shared.engine.namespace.journal.outage().is_some() {
+        } else if self.shared.engine.get().namespace.journal.outage().is_some() {
             plain(StatusCode::SERVICE_UNAVAILABLE, "writes are refused")
+        } else if self.shared.group.as_ref().is_some_and(|group| !group.is_ready()) {
+            plain(StatusCode::SERVICE_UNAVAILABLE, "not in step with a majority of the group")
         } else {
             plain(StatusCode::OK, "ready")
         }
@@ -143,8 +145,10 @@ impl HttpServer {
             "/status.json" => json(&status::status(shared, &self.history)),
             "/filters.json" => match search::Query::parse(query) {
                 Ok(query) => json(
-                    &run_blocking(&self.listing_permit, || query.run(&shared.engine.namespace))
-                        .await,
+                    &run_blocking(&self.listing_permit, || {
+                        query.run(&shared.engine.get().namespace)
+                    })
+                    .await,
                 ),
                 Err(problem) => plain(StatusCode::BAD_REQUEST, problem),
             },

@@ -52,7 +52,7 @@ impl History {
 }
 
 pub fn status(shared: &Shared, history: &History) -> Value {
-    let (engine, snapshots) = (&shared.engine, shared.engine.checkpoints.status());
+    let (engine, snapshots) = (shared.engine.get(), shared.engine.get().checkpoints.status());
     let age_seconds = |at_ms| engine.namespace.clock.now_ms().saturating_sub(at_ms) / 1000;
     json!({
         "version": env!("CARGO_PKG_VERSION"),

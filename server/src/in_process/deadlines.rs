@@ -31,7 +31,7 @@ impl Server {
         for line in ["create c kind=cuckoo", "bulk c k k k", "create memory in_memory=1"] {
             ask(&shared, line);
         }
-        let log = shared.engine.log.clone();
+        let log = shared.engine.get().log.clone();
         log.flush(true).unwrap();
         std::thread::spawn(move || log.run());
         Self { shared, stall }
@@ -47,7 +47,7 @@ impl Server {
     }
 
     fn wait_until(&self, condition: impl Fn(&dyn Journal) -> bool) {
-        while !condition(&*self.shared.engine.namespace.journal) {
+        while !condition(&*self.shared.engine.get().namespace.journal) {
             std::thread::sleep(Duration::from_millis(5));
         }
     }
@@ -55,7 +55,7 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.shared.engine.log.stop();
+        self.shared.engine.get().log.stop();
     }
 }
 
@@ -131,7 +131,7 @@ fn a_write_is_answered_while_a_later_command_waits_for_the_disk() {
 fn writes_to_a_filter_that_stays_busy_are_refused() {
     let server = Server::start();
     let mut caller = server.connect();
-    let merge = server.shared.engine.namespace.claim(&["c"]).ok().unwrap();
+    let merge = server.shared.engine.get().namespace.claim(&["c"]).ok().unwrap();
     // If each waited for a deadline of its own, they would not all be answered in time.
     let commands = ["CF.DEL c k", "CF.ADD c other"].repeat(50);
     caller.send(&[&commands[..], &["PING"]].concat());
@@ -145,7 +145,7 @@ fn writes_to_a_filter_that_stays_busy_are_refused() {
 fn a_write_is_answered_before_a_later_command_blocks_the_connection() {
     let server = Server::start();
     let mut caller = server.connect();
-    let merge = server.shared.engine.namespace.claim(&["memory"]).ok().unwrap();
+    let merge = server.shared.engine.get().namespace.claim(&["memory"]).ok().unwrap();
     caller.send(&["CF.DEL c k", "BF.SCANDUMP memory 0"]);
     caller.expect(&[":1"]);
     drop(merge);

@@ -31,7 +31,11 @@ fn boot(disk: impl Disk + 'static) -> Result<Shared, StorageError> {
     static CONFIG: LazyLock<Config> = LazyLock::new(Config::default);
 
     let options = EngineOptions::new(Budget::new(1 << 30), CONFIG.sync);
-    Ok(Shared::new(CONFIG.clone(), Engine::open(Arc::new(disk), options)?, Arc::default()))
+    Ok(Shared::new(
+        CONFIG.clone(),
+        Arc::new(Engine::open(Arc::new(disk), options)?).into(),
+        Arc::default(),
+    ))
 }
 
 fn execute(shared: &Shared, request: &Request) -> (Reply, Ticket) {

@@ -67,12 +67,12 @@ fn an_interrupted_adoption_finishes_at_the_next_start_and_happens_once() {
     let config = Config { data_dir: directory.path().into(), ..Config::default() };
     let start = |disk: &SimulatedDisk| {
         let server = boot(disk)?;
-        bloomd::adopt(&config, disk, &server.engine).ok().map(|()| server)
+        bloomd::adopt(&config, disk, &server.engine.get()).ok().map(|()| server)
     };
     let start_and_drop = |disk: &SimulatedDisk| {
         let server = start(disk)?;
         let (reply, _) = execute(&server, &Request::Drop { name: b"b" });
-        Some(reply == Reply::Done && server.engine.log.flush(true).is_ok())
+        Some(reply == Reply::Done && server.engine.get().log.flush(true).is_ok())
     };
     strike_everywhere(start_and_drop, |disk, dropped| {
         let server = start(disk).unwrap();
@@ -81,7 +81,7 @@ fn an_interrupted_adoption_finishes_at_the_next_start_and_happens_once() {
         assert_eq!(info.state, maybed_protocol::State::Ready);
         match dropped {
             None => assert_eq!(size_of_filter(&server, "b"), Some(29_974)),
-            Some(true) => assert_eq!(server.engine.namespace.filter_count(), 2),
+            Some(true) => assert_eq!(server.engine.get().namespace.filter_count(), 2),
             Some(false) => {}
         }
         let reply = ask(&server, "check broken k");
@@ -100,7 +100,7 @@ fn an_interrupted_restore_leaves_the_whole_filter_or_one_that_denies_nothing() {
             let request = FilterOp::DumpWrite { name: b"f", iterator, chunk };
             let (reply, ticket) = execute(&server, &Request::FilterOp(request));
             reply == Reply::Done
-                && server.engine.namespace.journal.commit_blocking(ticket.committed).is_ok()
+                && server.engine.get().namespace.journal.commit_blocking(ticket.committed).is_ok()
         };
         iterators.into_iter().zip(&chunks).take_while(is_acknowledged).count()
     };
@@ -110,7 +110,7 @@ fn an_interrupted_restore_leaves_the_whole_filter_or_one_that_denies_nothing() {
             assert!(count < chunks.len());
             match ask(&server, "multi f a b c d e f g h") {
                 Reply::Answers(answers) => assert_eq!(answers.values, [Answer::Yes; 8]),
-                _ => assert_eq!((count, server.engine.namespace.filter_count()), (0, 0)),
+                _ => assert_eq!((count, server.engine.get().namespace.filter_count()), (0, 0)),
             }
         }
     });

@@ -8,6 +8,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use maybed_cluster::Member;
 use maybed_protocol::{Error, ErrorCode};
 use tokio::net::{TcpStream, UnixStream};
 use tokio::sync::Semaphore;
@@ -68,12 +69,15 @@ impl Listeners {
                 format!("too many connections: the limit is {}", shared.connections.limit());
             let error = Error::new(ErrorCode::Overloaded, message);
             match rejections.clone().try_acquire_owned() {
-                Ok(slot) => drop(tasks.spawn(async move {
-                    caller.reject(error, true).await;
-                    drop(slot);
-                })),
+                Ok(slot) => {
+                    let group = shared.group.clone();
+                    tasks.spawn(async move {
+                        caller.reject(error, true, group.as_ref()).await;
+                        drop(slot);
+                    });
+                }
                 Err(_) if matches!(caller, Accepted::Tls(..)) => {}
-                Err(_) => caller.reject(error, false).await,
+                Err(_) => caller.reject(error, false, None).await,
             }
         }
     }
@@ -120,9 +124,9 @@ impl Accepted {
         }
     }
 
-    async fn reject(self, error: Error, may_wait: bool) {
+    async fn reject(self, error: Error, may_wait: bool, group: Option<&Arc<Member>>) {
         if let Ok(Ok(stream)) = timeout(REJECTION_HANDSHAKE_TIMEOUT, self.open()).await {
-            connection::reject(stream, error, may_wait).await;
+            connection::reject(stream, error, may_wait, group).await;
         }
     }
 
@@ -138,7 +142,7 @@ impl Accepted {
                 }
                 // To a client of bloomd, the bytes of a TLS alert would read as No.
                 let error = Error::new(ErrorCode::Malformed, "this port speaks only TLS");
-                connection::reject(stream, error.clone(), true).await;
+                connection::reject(stream, error.clone(), true, None).await;
                 Err(io::Error::other(error))
             }
         }

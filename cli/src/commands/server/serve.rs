@@ -9,6 +9,8 @@ use maybed_server::{Config, Credentials, LogFormat, SETTINGS, Server, Sources};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{self, SignalKind, signal};
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 /// Fewer than the 61 tasks that a worker runs between looks at the sockets. With more, its queue
 /// overflows into one that is seldom served, and some of 1,000 connections wait for 100 ms.
@@ -68,9 +70,13 @@ fn start_logging(config: &Config) {
         .with_target(false)
         // The default is to panic when stderr is a full disk or a closed pipe.
         .log_internal_errors(false);
+    // openraft tells of every failed heartbeat. The member says what an operator needs to know.
+    let raft_level =
+        if config.log_level >= LevelFilter::DEBUG { LevelFilter::INFO } else { LevelFilter::OFF };
+    let targets = Targets::new().with_default(config.log_level).with_target("openraft", raft_level);
     match config.log_format {
-        LogFormat::Text => log.init(),
-        LogFormat::Json => log.json().flatten_event(true).init(),
+        LogFormat::Text => log.finish().with(targets).init(),
+        LogFormat::Json => log.json().flatten_event(true).finish().with(targets).init(),
     }
 }
 

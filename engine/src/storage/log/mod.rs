@@ -9,6 +9,7 @@
 //! Lock order: `writer`, then `queue`.
 
 pub mod cursor;
+pub mod entries;
 mod flow_control;
 pub mod reserve;
 pub mod scan;
@@ -64,7 +65,7 @@ pub struct Log {
     writer: Mutex<Writer>,
     flow_control: Mutex<FlowControl>,
     on_sync: Option<SyncObserver>,
-    // The positions only grow. They are stored before `progress` fires.
+    // The positions grow, unless a group cuts its log back. They are stored before `progress` fires.
     end: AtomicU64,
     written: AtomicU64,
     synced: AtomicU64,
@@ -131,14 +132,6 @@ impl Log {
     /// Writes what is queued, and syncs it if asked to. It blocks.
     pub fn flush(&self, sync: bool) -> io::Result<()> {
         self.with_writer(|writer| self.flush_with(writer, sync))
-    }
-
-    /// Syncs the log and begins a new segment, whose position it returns. It blocks.
-    pub(crate) fn roll(&self) -> io::Result<u64> {
-        self.with_writer(|writer| {
-            self.flush_with(writer, true)?;
-            writer.roll()
-        })
     }
 
     /// Does the log's writing until [`Log::stop`] is called.
@@ -278,6 +271,13 @@ impl Journal for Log {
 
     fn commit_blocking(&self, position: u64) -> io::Result<()> {
         if self.synced() >= position { Ok(()) } else { self.flush(true) }
+    }
+
+    fn roll(&self) -> io::Result<u64> {
+        self.with_writer(|writer| {
+            self.flush_with(writer, true)?;
+            writer.roll()
+        })
     }
 
     fn backlog(&self) -> Option<Ticket> {

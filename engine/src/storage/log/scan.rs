@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::cursor::{Cursor, Step};
 use super::{Tail, segment};
 use crate::storage::disk::{self, Disk};
 use crate::storage::frame::{self, FrameReader, Payload};
@@ -62,6 +63,25 @@ pub fn scan(
     scan.tail.synced = end.saturating_sub(scan.tail.frames.len() as u64);
     scan.extent = scan.extent.max(end).max(synced);
     Ok(scan)
+}
+
+/// Gives `visit` each sound frame of a range that is known to be synced.
+pub fn scan_range(
+    disk: &dyn Disk,
+    range: Range<u64>,
+    faults: &mut Faults,
+    visit: &mut Visitor,
+) -> Result<Scan, StorageError> {
+    let mut cursor = Cursor::new(disk, vec![range.clone()])?;
+    while let Some(step) = cursor.advance()? {
+        match step {
+            Step::Frame(frame) if visit(cursor.payload(), frame.clone()) => {}
+            Step::Frame(at) | Step::Gap(at) => {
+                faults.note(segment::FOLDER, at.start, "a record is missing or altered");
+            }
+        }
+    }
+    Ok(Scan { tail: Tail { synced: range.end, frames: Vec::new() }, ..Scan::default() })
 }
 
 fn read_marker(disk: &dyn Disk) -> Result<Option<u64>, StorageError> {

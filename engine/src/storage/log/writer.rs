@@ -105,6 +105,15 @@ impl Writer {
         Ok(position)
     }
 
+    /// Forgets all frames, and goes on from `position`.
+    pub fn restart(&mut self, position: u64) {
+        *self = Self::new(self.disk.clone(), Tail { synced: position, frames: Vec::new() });
+    }
+
+    pub fn disk(&self) -> &dyn Disk {
+        &*self.disk
+    }
+
     /// After a failure, what the files hold past the synced position is unknown.
     pub fn abandon_files(&mut self) {
         self.files = None;

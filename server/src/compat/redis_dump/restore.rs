@@ -5,11 +5,11 @@
 
 use std::collections::HashMap;
 use std::io::Read;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use maybed_engine::{
     Attributes, Claim, Definition, Durability, Engine, Entry, Error as EngineError, FilterId,
-    LongReservation, NewFilter, Status, Ticket, read_filter,
+    LongReservation, Namespace, NewFilter, Status, Ticket, read_filter,
 };
 use maybed_filter::{FileError, Filter, ForeignFilter};
 use maybed_protocol::{Error, Family, Options};
@@ -31,6 +31,8 @@ const PLACEHOLDER_BYTES: u64 = 4096;
 pub struct Restores(Mutex<HashMap<FilterId, Restore>>);
 
 struct Restore {
+    /// A group's member may reload its filters, and another may then get the placeholder's id.
+    namespace: Weak<Namespace>,
     placeholder: Arc<Entry>,
     origin: Origin,
     /// `None` until the dump's length is known.
@@ -57,6 +59,7 @@ impl Restores {
         if iterator == dump::AFTER_HEADER {
             return self.begin(engine, name, chunk, durability);
         }
+        self.end_idle(engine);
         let (placeholder, _) = dump::find_bloom(engine, name)?;
         match self.add_chunk(engine, placeholder.id, iterator, chunk) {
             Ok(None) => Ok(Ticket::default()),
@@ -72,7 +75,9 @@ impl Restores {
     pub fn end_idle(&self, engine: &Engine) {
         let now_ms = engine.namespace.clock.now_ms();
         self.0.lock().retain(|_, restore| {
-            now_ms <= restore.used_at_ms + IDLE_LIMIT_MS && !restore.placeholder.is_dropped()
+            now_ms <= restore.used_at_ms + IDLE_LIMIT_MS
+                && !restore.placeholder.is_dropped()
+                && restore.namespace.as_ptr() == Arc::as_ptr(&engine.namespace)
         });
     }
 
@@ -110,7 +115,9 @@ impl Restores {
         let (placeholder, _) =
             claim.occupant(name).map_err(from_engine)?.ok_or_else(|| missing(name))?;
         let used_at_ms = engine.namespace.clock.now_ms();
-        self.0.lock().insert(placeholder.id, Restore { placeholder, origin, chunks, used_at_ms });
+        let namespace = Arc::downgrade(&engine.namespace);
+        let restore = Restore { namespace, placeholder, origin, chunks, used_at_ms };
+        self.0.lock().insert(restore.placeholder.id, restore);
         Ok(claim.release())
     }
 

@@ -1,0 +1,149 @@
+//! What nodes say to each other. The order of fields and variants is the protocol.
+
+use bytes::Bytes;
+use maybed_engine::FilterId;
+use maybed_engine::replica::are_sound;
+use openraft::raft::{
+    AppendEntriesRequest, StreamAppendResult, TransferLeaderRequest, TransferLeaderResponse,
+    VoteRequest, VoteResponse,
+};
+use openraft::{EntryPayload, LogIdOptionExt};
+use serde::{Deserialize, Serialize};
+
+use crate::types::{Applied, GroupId, LogId, NodeId, Types, Vote};
+
+/// No log comes near this index or position, so counting on from one never overflows.
+const MAX_NUMBER: u64 = u64::MAX / 4;
+
+/// Says what a connection is for.
+#[derive(Serialize, Deserialize)]
+pub enum Hello {
+    /// It gets one [`Status`]. Any node that has the password may ask.
+    Status,
+    Member {
+        group: GroupId,
+        /// The node that it is meant for. One that has since lost its disk has another id.
+        to: NodeId,
+        purpose: Purpose,
+        stored: Option<Stored>,
+    },
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Purpose {
+    /// Numbered [`Call`]s and their [`Answer`]s, in any order.
+    Calls,
+    /// Raft's entries, and an acknowledgement for each message.
+    Append,
+    /// [`CopyPiece`]s, and then the receiver's vote.
+    Copy,
+}
+
+/// What a node has told a leader that it has stored.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Stored {
+    pub leader: Vote,
+    pub log_id: LogId,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Status {
+    pub node: NodeId,
+    pub address: String,
+    pub version: String,
+    pub standing: Standing,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Standing {
+    /// It has never been in a group.
+    Applicant {
+        peers: Vec<String>,
+        has_filters: bool,
+    },
+    Member {
+        group: GroupId,
+        members: Vec<NodeId>,
+        applied_position: u64,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Call {
+    Heartbeat(AppendEntriesRequest<Types>),
+    Vote(VoteRequest<Types>),
+    PreVote(VoteRequest<Types>),
+    TakeLead(TransferLeaderRequest<Types>),
+    /// Asks the leader up to which entry a copy must have applied to be fresh.
+    ReadIndex,
+    /// Callers' requests for the leader.
+    Forward(Bytes),
+    Change(Change),
+    /// Asks the leader for a filter that is damaged on the caller.
+    Mend(FilterId),
+    /// Asks whether a filter is sound.
+    Holds(FilterId),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    Heartbeat(StreamAppendResult<Types>),
+    Vote(VoteResponse<Types>),
+    TakeLead(TransferLeaderResponse<Types>),
+    ReadIndex(u64),
+    Replies(Bytes),
+    Done(Result<(), String>),
+    /// This node does not lead, or has stopped. It has done nothing.
+    NotServed,
+}
+
+/// What an operator can ask of a group. Each names a node by its address.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Change {
+    /// Takes in a node that is waiting to join.
+    Add(String),
+    /// Goes on without a member.
+    Remove(String),
+    /// Hands the lead to this member, or else to the one that is furthest along.
+    Transfer(Option<String>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum CopyPiece {
+    File { path: String, bytes: Bytes },
+    End { leader: Vote, applied: Applied },
+}
+
+/// Whether a leader could have sent this. openraft takes that for granted.
+pub fn is_well_formed(request: &AppendEntriesRequest<Types>) -> bool {
+    let is_possible =
+        |log_id: LogId| log_id.index < MAX_NUMBER && log_id.leader_id <= request.vote.leader_id;
+    let mut last = request.prev_log_id;
+    request.vote.committed
+        && last.is_none_or(is_possible)
+        && request.leader_commit.is_none_or(is_possible)
+        && request.entries.iter().all(|entry| {
+            let follows = entry.log_id.index == last.next_index() && last < Some(entry.log_id);
+            last = Some(entry.log_id);
+            follows
+                && is_possible(entry.log_id)
+                && match &entry.payload {
+                    EntryPayload::Normal(batch) => {
+                        batch.start < MAX_NUMBER && are_sound(batch.start, &batch.frames)
+                    }
+                    EntryPayload::Blank | EntryPayload::Membership(_) => true,
+                }
+        })
+}
+
+impl Applied {
+    /// Whether this leader could have applied it.
+    pub fn is_well_formed(&self, leader: &Vote) -> bool {
+        leader.committed
+            && self.position < MAX_NUMBER
+            && *self.membership.log_id() <= self.log_id
+            && self
+                .log_id
+                .is_some_and(|id| id.index < MAX_NUMBER && id.leader_id <= leader.leader_id)
+    }
+}

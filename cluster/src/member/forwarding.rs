@@ -1,0 +1,124 @@
+//! Getting requests to the leader, and holding them while there is none.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use openraft::Instant as _;
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::leading::Writing;
+use super::peers::{Lane, Peer};
+use super::{HOLD_TIME, Member, POLL_INTERVAL, Unavailable};
+use crate::link::{Answer, Call, CallError};
+
+/// Nothing is sent to a leader that has been silent for this long. Its fate would be unknown,
+/// while a request that is held can go to the next leader.
+const SUSPECT_TIME: Duration = Duration::from_millis(300);
+/// An answer is given up once its node has been suspect, or no leader, for this long.
+const LOST_TIME: Duration = Duration::from_millis(1200);
+
+/// Carries out forwarded requests on the leader. Gives the replies once they may be sent.
+pub type WriteHandler = Box<dyn Fn(Writing, Bytes) -> BoxFuture<'static, Bytes> + Send + Sync>;
+
+/// Why forwarded requests have no replies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ForwardError {
+    /// No leader took them.
+    #[error(transparent)]
+    Unavailable(Unavailable),
+    /// The leader may have carried them out, so they are never sent again.
+    #[error("the leader did not answer")]
+    OutcomeUnknown,
+}
+
+pub enum Leader {
+    ThisNode,
+    Other(Arc<Peer>),
+}
+
+impl Member {
+    /// Has the leader's [`WriteHandler`] carry out requests, and returns what that gave.
+    pub async fn forward(self: &Arc<Self>, requests: Bytes) -> Result<Bytes, ForwardError> {
+        match self.ask_leader(|| Call::Forward(requests.clone())).await? {
+            Answer::Replies(replies) => Ok(replies),
+            _ => Err(ForwardError::OutcomeUnknown),
+        }
+    }
+
+    /// Makes a call that may take long, to whichever node leads. It goes to another node only after
+    /// one has said that it did nothing.
+    pub(super) async fn ask_leader(
+        self: &Arc<Self>,
+        call: impl Fn() -> Call,
+    ) -> Result<Answer, ForwardError> {
+        let deadline = Instant::now() + HOLD_TIME;
+        while Instant::now() < deadline {
+            let answer = match self.leader() {
+                None => Answer::NotServed,
+                Some(Leader::ThisNode) => self.answer(call()).await,
+                Some(Leader::Other(peer)) => self.ask(&peer, call(), deadline).await?,
+            };
+            match answer {
+                Answer::NotServed => sleep(POLL_INTERVAL).await,
+                answer => return Ok(answer),
+            }
+        }
+        Err(ForwardError::Unavailable(Unavailable))
+    }
+
+    /// The leader, if it has been heard from lately.
+    pub(super) fn leader(&self) -> Option<Leader> {
+        self.with_metrics(|metrics| match metrics.current_leader? {
+            id if id == metrics.id => Some(Leader::ThisNode),
+            _ if metrics.last_leader_contact?.elapsed() >= SUSPECT_TIME => None,
+            id => Some(Leader::Other(
+                self.peers.get(id, &metrics.membership_config.get_node(&id)?.addr),
+            )),
+        })?
+    }
+
+    /// Once a write has begun, it runs to its end whatever becomes of the link that it came on.
+    pub(super) async fn carry_out(&self, requests: Bytes) -> Answer {
+        let Some((handler, writing)) = self.handler.get().zip(self.begin_write()) else {
+            return Answer::NotServed;
+        };
+        let replies = tokio::spawn(handler(writing, requests)).await;
+        replies.map_or_else(|error| Answer::Done(Err(error.to_string())), Answer::Replies)
+    }
+
+    async fn ask(
+        &self,
+        peer: &Peer,
+        call: Call,
+        deadline: Instant,
+    ) -> Result<Answer, ForwardError> {
+        let dial_by = deadline.min(Instant::now() + SUSPECT_TIME);
+        if !matches!(
+            timeout_at(dial_by, self.peers.prepare(peer, Lane::Requests)).await,
+            Ok(Ok(()))
+        ) {
+            return Ok(Answer::NotServed);
+        }
+        let lost = async {
+            let mut heard_at = Instant::now();
+            while heard_at.elapsed() < LOST_TIME {
+                sleep(SUSPECT_TIME / 3).await;
+                if matches!(self.leader(), Some(Leader::Other(leader)) if leader.id == peer.id) {
+                    heard_at = Instant::now();
+                }
+            }
+            peer.hang_up(Lane::Requests);
+        };
+        tokio::select! {
+            biased;
+            answer = peer.send(Lane::Requests, call) => match answer {
+                Ok(answer) => Ok(answer),
+                Err(CallError::NotSent(_)) => Ok(Answer::NotServed),
+                Err(CallError::NoAnswer) => Err(ForwardError::OutcomeUnknown),
+            },
+            () = lost => Err(ForwardError::OutcomeUnknown),
+        }
+    }
+}

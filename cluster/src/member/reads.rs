@@ -1,0 +1,75 @@
+//! The proof that this node's copy is fresh, which every No needs.
+//!
+//! The leader confirms with a majority that it still leads, and names its last committed entry.
+//! A copy that has applied that entry has every key acknowledged before the question was asked.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+
+use maybed_engine::Engine;
+use openraft::{LinearizerOption, ReadPolicy};
+use tokio::sync::Mutex;
+use tokio::time::{sleep, timeout};
+
+use super::forwarding::Leader;
+use super::{HOLD_TIME, Member, POLL_INTERVAL, Unavailable};
+use crate::link::{Answer, Call};
+
+/// One question serves every request that arrived before it was asked.
+#[derive(Default)]
+pub struct Barriers {
+    asked: AtomicU64,
+    /// The last question that was answered, and the index that it gave. Whoever asks holds it.
+    answered: Mutex<(u64, u64)>,
+}
+
+impl Member {
+    /// An engine that has every write acknowledged before this call. A No from it must still wait
+    /// for its journal's last removal, and is void if the engine is retired meanwhile.
+    pub async fn fresh_engine(&self) -> Result<Arc<Engine>, Unavailable> {
+        let barrier = async {
+            let index = self.shared_read_index().await;
+            let _ = self.replica.applied_count.subscribe().wait_for(|count| *count > index).await;
+            self.replica.engine().await
+        };
+        timeout(HOLD_TIME, barrier).await.map_err(|_| Unavailable)
+    }
+
+    /// Keeps a follower's filters as they are until the result is dropped. A transaction needs
+    /// this, since applying a record does not wait for claims.
+    pub async fn pause_following(&self) -> impl Send + '_ {
+        self.replica.pause().await
+    }
+
+    /// `None` unless this node leads, and a majority says so.
+    pub(super) async fn confirm_lead(&self) -> Option<u64> {
+        let policy = match self.reads_by_lease {
+            true => LinearizerOption::new(None, true),
+            false => ReadPolicy::ReadIndex.into(),
+        };
+        let (read, _) = self.raft.get()?.get_read_log_id(policy).await.ok()?;
+        Some(read.index())
+    }
+
+    async fn shared_read_index(&self) -> u64 {
+        let Barriers { asked, answered } = &self.barriers;
+        let asked_before = asked.load(SeqCst);
+        let mut answered = answered.lock().await;
+        while answered.0 <= asked_before {
+            let question = asked.fetch_add(1, SeqCst) + 1;
+            match self.read_index().await {
+                Some(index) => *answered = (question, index),
+                None => sleep(POLL_INTERVAL).await,
+            }
+        }
+        answered.1
+    }
+
+    async fn read_index(&self) -> Option<u64> {
+        let Leader::Other(peer) = self.leader()? else { return self.confirm_lead().await };
+        match self.peers.call(&peer, Call::ReadIndex).await {
+            Ok(Answer::ReadIndex(index)) => Some(index),
+            _ => None,
+        }
+    }
+}

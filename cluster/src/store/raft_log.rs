@@ -1,0 +1,104 @@
+//! The store, as openraft calls it.
+
+use std::fmt::Debug;
+use std::io;
+use std::ops::RangeBounds;
+use std::sync::Arc;
+
+use futures_util::{Stream, stream};
+use openraft::storage::{IOFlushed, RaftLogStorage};
+use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader};
+
+use super::Store;
+use super::index::{Body, Slot};
+use crate::types::{Batch, Entry, LogId, Types, Vote};
+
+/// One message to a follower holds this much, or else a single entry.
+const MAX_APPEND_BYTES: u64 = 1 << 20;
+
+#[derive(Clone)]
+pub struct RaftLog(pub Arc<Store>);
+
+impl RaftLog {
+    async fn blocking(
+        &self,
+        work: impl FnOnce(&Store) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<()> {
+        let store = self.0.clone();
+        self.0.threads.run(move || work(&store)).await
+    }
+}
+
+impl RaftLogReader<Types> for RaftLog {
+    async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<Entry>>
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        let slots = self.0.inner.lock().index.range(range).cloned().collect();
+        self.0.load(slots).await
+    }
+
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        let mut first = None;
+        let fits = |slot: &&Slot| match first {
+            None => first.replace(slot.range.start).is_none(),
+            Some(first) => slot.range.end - first <= MAX_APPEND_BYTES,
+        };
+        let slots = self.0.inner.lock().index.range(start..end).take_while(fits).cloned().collect();
+        self.0.load(slots).await
+    }
+
+    /// Only the state machine is given these. openraft collects them all before it applies one,
+    /// so they come without their frames, and the state machine fetches those one by one.
+    async fn entries_stream<R>(&mut self, range: R) -> impl Stream<Item = io::Result<Entry>> + Send
+    where
+        R: RangeBounds<u64> + Clone + Debug + Send,
+    {
+        let bare = |slot: &Slot| match &slot.body {
+            Body::Own(entry) => Ok((**entry).clone()),
+            _ => Ok(Entry { log_id: slot.log_id, payload: EntryPayload::Normal(Batch::default()) }),
+        };
+        stream::iter(self.0.inner.lock().index.range(range).map(bare).collect::<Vec<_>>())
+    }
+
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        Ok(self.0.vote())
+    }
+}
+
+impl RaftLogStorage<Types> for RaftLog {
+    type LogReader = Self;
+
+    async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
+        let last_purged_log_id = self.0.inner.lock().state.purged;
+        Ok(LogState { last_purged_log_id, last_log_id: self.0.last_log_id() })
+    }
+
+    async fn get_log_reader(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.0.inner.lock().state.vote = Some(*vote);
+        self.blocking(Store::save).await
+    }
+
+    async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>
+    where
+        I: IntoIterator<Item = Entry, IntoIter: Send> + Send,
+    {
+        if self.0.append(entries)? {
+            self.blocking(Store::save).await?;
+        }
+        self.0.report_when_synced(callback);
+        Ok(())
+    }
+
+    async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
+        self.blocking(move |store| store.truncate(last.next_index())).await
+    }
+
+    async fn purge(&mut self, log_id: LogId) -> io::Result<()> {
+        self.blocking(move |store| store.purge(log_id)).await
+    }
+}

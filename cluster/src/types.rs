@@ -1,0 +1,64 @@
+//! What openraft is told to store and send.
+
+use std::fmt;
+use std::io;
+
+use bytes::Bytes;
+use maybed_engine::replica::ENTRY_END_BYTES;
+use openraft::{BasicNode, alias};
+use ring::rand::SystemRandom;
+use serde::{Deserialize, Serialize};
+
+openraft::declare_raft_types!(pub Types: D = Batch, R = ());
+
+/// Random, and never used again by a node that has lost its disk.
+pub type NodeId = u64;
+/// Random, and chosen when a group forms.
+pub type GroupId = [u8; 16];
+pub type LogId = alias::LogIdOf<Types>;
+/// A term, with the node that leads in it.
+pub type LeaderId = alias::LeaderIdOf<Types>;
+pub type Vote = alias::VoteOf<Types>;
+pub type Entry = alias::EntryOf<Types>;
+pub type Membership = openraft::Membership<NodeId, BasicNode>;
+pub type StoredMembership = alias::StoredMembershipOf<Types>;
+
+/// The frames of one entry, as they lie in every member's log.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Batch {
+    pub start: u64,
+    pub frames: Bytes,
+}
+
+/// How far a member has applied the log.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Applied {
+    pub log_id: Option<LogId>,
+    pub membership: StoredMembership,
+    pub position: u64,
+}
+
+impl Batch {
+    /// Where its entry ends.
+    pub fn end(&self) -> u64 {
+        self.start + self.frames.len() as u64 + ENTRY_END_BYTES
+    }
+}
+
+/// Frames hold digests of keys, so they are never shown.
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} bytes at {}", self.frames.len(), self.start)
+    }
+}
+
+impl fmt::Display for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Debug::fmt(self, f)
+    }
+}
+
+pub fn random<T: ring::rand::RandomlyConstructable>() -> io::Result<T> {
+    let random = ring::rand::generate(&SystemRandom::new());
+    Ok(random.map_err(|_| io::Error::other("the system gives no random numbers"))?.expose())
+}

@@ -1,0 +1,112 @@
+//! The server as a member of a group: reaching the other nodes, and running beside them.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::{self, BoxFuture, FutureExt, MaybeDone};
+use maybed_cluster::{Dialer, GroupError, Member, MemberOptions, Socket, Threads};
+use maybed_engine::{SyncObserver, TimeSource};
+use maybed_filter::Budget;
+use maybed_protocol::tls::{Trusted, client_config};
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+
+use crate::config::{Config, ConfigError, Reads};
+use crate::executor::{Shared, carry_out_forwarded};
+
+/// A transaction's records can be this many times as large as its request...
+const RECORD_GROWTH: usize = 8;
+/// ...and nodes with little memory must take the messages of those with the default limit.
+const MIN_MESSAGE_BYTES: usize = 256 << 20;
+/// After a handover, the time for requests that were on their way to the old leader.
+const HANDOVER_GRACE: Duration = Duration::from_millis(200);
+
+/// The task that takes part in the group, if the server has one.
+pub struct Membership {
+    member: Option<Arc<Member>>,
+    task: MaybeDone<BoxFuture<'static, Result<(), GroupError>>>,
+}
+
+struct TcpDialer {
+    tls: Option<TlsConnector>,
+}
+
+pub fn options(
+    config: &Config,
+    budget: Budget,
+    on_sync: Option<SyncObserver>,
+) -> Result<MemberOptions, ConfigError> {
+    let trusted = config.tls_cert.as_deref().map(|own| match &config.cluster_ca {
+        Some(authorities) => Trusted::File(authorities),
+        None => Trusted::FileAndSystem(own),
+    });
+    let tls = trusted.map(client_config).transpose();
+    let tls = tls.map_err(|cause| ConfigError::new("cluster_ca", cause))?.map(Into::into);
+    Ok(MemberOptions {
+        address: config.own_address()?,
+        peers: config.peers.clone(),
+        password: config.read_cluster_password()?.map_or(Vec::new(), |word| word.reveal().to_vec()),
+        dialer: Arc::new(TcpDialer { tls }),
+        max_message_bytes: MIN_MESSAGE_BYTES.max(RECORD_GROWTH * config.max_request_bytes),
+        reads_by_lease: config.reads == Reads::Lease,
+        kept_log_bytes: None,
+        budget,
+        time: TimeSource::System,
+        threads: Threads::Many,
+        on_sync,
+    })
+}
+
+/// Lets another node lead, if this one does.
+pub async fn hand_over(shared: &Shared) {
+    if let Some(member) = &shared.group {
+        member.hand_over().await;
+        tokio::time::sleep(HANDOVER_GRACE).await;
+    }
+}
+
+impl Membership {
+    pub fn begin(shared: &Arc<Shared>) -> Self {
+        let task = shared.group.clone().map(|member| {
+            // The member is a part of what the handler needs, so that must not keep it alive.
+            let shared = Arc::downgrade(shared);
+            let handler = move |writing, requests| {
+                carry_out_forwarded(shared.upgrade(), writing, requests).boxed()
+            };
+            let task = tokio::spawn(member.run(Box::new(handler)));
+            task.map(|joined| {
+                joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
+            })
+            .boxed()
+        });
+        let task = future::maybe_done(task.unwrap_or_else(|| future::pending().boxed()));
+        Self { member: shared.group.clone(), task }
+    }
+
+    /// Returns if the node cannot go on in its group.
+    pub async fn failed(&mut self) {
+        (&mut self.task).await;
+    }
+
+    pub async fn end(mut self) -> Result<(), GroupError> {
+        let Some(member) = &self.member else { return Ok(()) };
+        member.stop();
+        (&mut self.task).await;
+        std::pin::Pin::new(&mut self.task).take_output().unwrap_or(Ok(()))
+    }
+}
+
+impl Dialer for TcpDialer {
+    fn dial<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
+        Box::pin(async move {
+            let stream = TcpStream::connect(address).await?;
+            stream.set_nodelay(true)?;
+            let Some(tls) = &self.tls else { return Ok(Box::new(stream) as _) };
+            let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+            let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
+            Ok(Box::new(tls.connect(name.map_err(io::Error::other)?, stream).await?) as _)
+        })
+    }
+}
