@@ -20,11 +20,11 @@ const FILTERS: [(&str, &str); 10] = [
 const WITH_REMOVAL: [&str; 4] = ["cuckoo", "variable", "plain", "bh"];
 const OTHERS: [&str; 6] = ["lines.next", "loading", "memory", "merged", "recent", "renamed"];
 
-fn golden(version: &str) -> PathBuf {
+pub fn golden(version: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../tests/golden").join(version)
 }
 
-fn copy_files(from: &Path, to: &Path) {
+pub fn copy_files(from: &Path, to: &Path) {
     for folder in ["", "log", "filters"] {
         fs::create_dir_all(to.join(folder)).unwrap();
         for file in fs::read_dir(from.join(folder)).unwrap().map(Result::unwrap) {

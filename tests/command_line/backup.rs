@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::moving::with_filter;
 use super::proxy;
+use crate::golden::{copy_files, golden};
 use crate::harness::{Server, Stop, assert_mentions, feed, lines, succeed};
 
 /// Restores the directory `copy` of a server's folder, and starts a server on the result.
@@ -201,4 +202,43 @@ fn the_filters_of_an_old_copy_of_a_data_directory_are_restored_as_loading() {
     assert_eq!(client.info("f", "state"), "loading");
     client.done("ready f");
     assert_eq!(client.hits("f", 0..1000), 10);
+}
+
+#[test]
+fn ready_all_leaves_every_filter_that_is_loading_for_another_reason() {
+    let mut old = Server::start();
+    for command in ["create half loading=1", "create whole", "create doubted", "create emptied"] {
+        old.connect().done(command);
+    }
+    old.stop(Stop::Kill);
+    let mut restored = Server::unstarted(&[]);
+    old.run(&format!("restore maybed-data {}", restored.data_dir().display()));
+    restored.launch();
+    for command in ["create new loading=1", "unready doubted", "reset emptied"] {
+        restored.connect().done(command);
+    }
+    let mut client = restored.restart(Stop::Kill);
+    assert_eq!(client.info("whole", "from_backup"), "1");
+
+    let finished = feed(restored.command("ready --all").spawn().unwrap(), "");
+    assert_eq!((finished.code, &*finished.stdout), (Some(0), "whole\n"));
+    for name in ["half", "doubted", "emptied", "new"] {
+        assert_eq!(client.info(name, "state"), "loading");
+        assert_mentions(&finished.stderr, &[&format!("`maybed ready {name}`")]);
+    }
+    client.done("unready whole");
+    assert_eq!(restored.run("ready --all"), "");
+}
+
+/// Such a backup has no marker, and holds its filters as loading.
+#[test]
+fn ready_all_tells_a_backup_of_version_1_from_a_copy_of_a_data_directory() {
+    for (holder, is_backup) in [("maybed backup", true), ("the server on 127.0.0.1:8673", false)] {
+        let server = Server::start();
+        copy_files(&golden("v1"), &server.folder().join("copy"));
+        server.write_file("copy/lock", format!("{holder} (process 7)\n"));
+        let names = restore(&server, false).run("ready --all");
+        assert_eq!(names.lines().any(|name| name == "loading"), is_backup);
+        assert!(names.contains("merged") && !names.contains("lines.next"), "{names}");
+    }
 }

@@ -5,7 +5,9 @@ use std::process::Command;
 
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::harness::{BINARY, Server, assert_mentions, fail, feed, lines, succeed, wait_until};
+use crate::harness::{
+    BINARY, Server, Stop, assert_mentions, fail, feed, lines, succeed, wait_until,
+};
 
 /// The script can read the file `dump`, and run the binary as `$BINARY`.
 fn load(server: &Server, words: &str, script: &str) -> Command {
@@ -95,4 +97,27 @@ fn a_slow_command_is_not_timed_out_and_loading_leaves_the_last_step() {
     succeed(&mut load(&server, "f --timeout 2s --loading", "sleep 2.1; cat dump"), "");
     let mut connection = server.connect();
     assert_eq!([connection.info("f", "state"), connection.info("f", "size")], ["loading", "80"]);
+}
+
+#[test]
+fn a_load_with_too_few_keys_names_steps_that_work() {
+    let server = with_ready_filter();
+    for (step, size) in [("rebuild live --cancel", "100"), ("promote live --force", "3")] {
+        let advice = format!("`maybed {step}`");
+        fail(&mut load(&server, "live --settle 0", "head -3 dump"), "", &["3 of the 100", &advice]);
+        server.run(step);
+        assert_eq!(server.connect().info("live", "size"), size);
+    }
+}
+
+#[test]
+fn a_load_into_a_damaged_filter_points_to_exec() {
+    let mut server = with_ready_filter();
+    server.stop(Stop::Terminate);
+    std::fs::remove_file(&server.snapshot_files()[0]).unwrap();
+    server.launch();
+    server.write_file("dump", lines(0..100));
+    server.run_to_fail("load live dump", &["live is damaged", "--exec", "--replace"]);
+    succeed(&mut load(&server, "live --settle 0", "cat dump"), "");
+    server.connect().assert_holds("live", 20..100);
 }

@@ -244,3 +244,12 @@ fn a_command_fails_at_once_when_its_server_dies() {
     }
     assert!(!server.folder().join("file").exists() && !server.has_leftovers());
 }
+
+#[test]
+fn an_rdb_file_is_named_as_such_where_a_filter_file_is_expected() {
+    let server = Server::start();
+    server.write_file("dump.rdb", b"REDIS0014\xfa\tredis-ver\x058.8.0");
+    for words in ["import f dump.rdb", "check --offline dump.rdb key"] {
+        server.run_to_fail(words, &["dump.rdb", "RDB", "maybed migrate"]);
+    }
+}

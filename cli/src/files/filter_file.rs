@@ -1,7 +1,7 @@
 //! Filters in files: reading any format, and writing a file whole or not at all.
 
 use std::fs::Permissions;
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, IsTerminal, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -47,14 +47,25 @@ pub fn now_ms() -> u64 {
 
 /// Reads a file's header. `-` is standard input.
 pub fn open(path: &Path, budget: &Budget) -> anyhow::Result<PlainFile<'static>> {
-    let source = reader(path).with_context(|| shown(path))?;
+    let source = filter_reader(path).with_context(|| shown(path))?;
     PlainFile::open(source, budget).with_context(|| shown(path))
 }
 
 /// Reads a whole filter. `-` is standard input.
 pub fn read(path: &Path, budget: &Budget) -> anyhow::Result<Filter> {
-    let source = reader(path).with_context(|| shown(path))?;
+    let source = filter_reader(path).with_context(|| shown(path))?;
     Filter::read_any(source, budget).with_context(|| shown(path))
+}
+
+/// Someone who moves from Redis may well try its dump, which is not a damaged filter file.
+fn filter_reader(path: &Path) -> anyhow::Result<impl Read + use<>> {
+    let mut source = BufReader::new(reader(path)?);
+    let head = source.fill_buf()?;
+    ensure!(
+        !head.starts_with(b"REDIS0") && !head.starts_with(b"VALKEY0"),
+        "it is a Redis RDB file; start Redis on it and run `maybed migrate`"
+    );
+    Ok(source)
 }
 
 impl FormatArgs {

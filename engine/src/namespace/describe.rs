@@ -78,7 +78,9 @@ impl Namespace {
             summary: local.summary(self.time_for(entry)),
             state: match (&local.body, logged.attributes.status) {
                 (Body::Damaged(_), _) => maybed_types::State::Damaged,
-                (_, Status::Loading | Status::Restoring) => maybed_types::State::Loading,
+                (_, Status::Loading | Status::Restoring | Status::FromBackup) => {
+                    maybed_types::State::Loading
+                }
                 (_, Status::Ready) => maybed_types::State::Ready,
             },
             in_memory: local.filter().is_some(),

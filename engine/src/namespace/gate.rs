@@ -110,7 +110,7 @@ impl<'a> Gate<'a> {
             (Body::PagedOut(_), Status::Ready) | (Body::Damaged(_), _) => {
                 Err(Blocked::not_in_memory(entry, state))
             }
-            (_, Status::Loading | Status::Restoring) => Ok(Verdict::Loading),
+            (_, Status::Loading | Status::Restoring | Status::FromBackup) => Ok(Verdict::Loading),
         }
     }
 

@@ -65,7 +65,7 @@ impl Claim {
             self.namespace.require_writable()?;
             self.set_attributes(&entry, |attributes| {
                 attributes.cleared = false;
-                if (attributes.status, new.status) == (Status::Ready, Status::Loading) {
+                if attributes.status.is_complete() && new.status == Status::Loading {
                     attributes.status = Status::Loading;
                 }
             });
@@ -169,7 +169,7 @@ impl Claim {
         match status {
             Status::Ready => {}
             Status::Restoring => return Err(Error::Restoring(name.into())),
-            Status::Loading => {
+            Status::Loading | Status::FromBackup => {
                 self.namespace.require_writable()?;
                 self.set_attributes(&entry, |attributes| attributes.status = Status::Ready);
             }
@@ -181,7 +181,7 @@ impl Claim {
     /// full disk too.
     pub fn unready(&mut self, name: &[u8]) -> Result<(), Error> {
         let entry = self.visible(name)?;
-        if entry.state.read().logged.attributes.status == Status::Ready {
+        if entry.state.read().logged.attributes.status.is_complete() {
             self.namespace.require_writable_with_reserve()?;
             self.set_attributes(&entry, |attributes| attributes.status = Status::Loading);
         }
@@ -191,9 +191,12 @@ impl Claim {
     /// Puts a new, empty filter in the old one's place.
     pub fn reset(&mut self, name: &[u8]) -> Result<(), Blocked> {
         let old = self.visible(name)?;
-        let attributes = old.state.read().logged.attributes.clone();
+        let mut attributes = old.state.read().logged.attributes.clone();
         if matches!(attributes.rebuild, Some(Rebuild::Of(..))) {
             return Err(Error::InRebuild(name.into()).into());
+        }
+        if attributes.status == Status::FromBackup {
+            attributes.status = Status::Loading;
         }
         let prepared = self.prepare_empty(name, old.definition)?;
         self.install(prepared, attributes);

@@ -77,6 +77,8 @@ pub enum Status {
     /// It only holds the name for a dump that will replace it. It takes no keys, answers Yes, and
     /// never gets another status.
     Restoring,
+    /// It is loading only because it was restored from a backup, so it has every key up to then.
+    FromBackup,
 }
 
 /// A filter's part in a rebuild. The other filter always says the converse.
@@ -167,6 +169,13 @@ impl Attributes {
             Some(Rebuild::Of(_, Some(progress))) => Some(&mut progress.coverage),
             _ => None,
         }
+    }
+}
+
+impl Status {
+    /// Whether the filter is taken to have all its keys, as of now or as of a backup.
+    pub(crate) fn is_complete(self) -> bool {
+        matches!(self, Self::Ready | Self::FromBackup)
     }
 }
 

@@ -30,7 +30,8 @@ pub struct Backup {
 impl Backup {
     /// Begins a backup in a directory that is empty or does not exist.
     pub fn create(directory: &Path) -> Result<Self, StorageError> {
-        let disk = Arc::new(restore::begin(directory, "maybed backup", restore::BACKUP_MARKER)?);
+        let disk =
+            Arc::new(restore::begin(directory, restore::BACKUP_HOLDER, restore::BACKUP_MARKER)?);
         let syncs = SyncBatch::begin(&*disk, snapshot_file::FOLDER, usize::MAX)?;
         Ok(Self { disk, syncs, rows: BTreeMap::new(), damaged: Vec::new(), lacks_a_name: false })
     }
@@ -70,7 +71,7 @@ impl Backup {
     }
 
     /// Records a filter that lacks keys already. Left out, it would read as empty to a Redis
-    /// client; as loading, it would be made ready with the others.
+    /// client; with the status of the others, it would be made ready with them.
     pub fn add_damaged(
         &mut self,
         attributes: Attributes,
@@ -99,7 +100,7 @@ impl Backup {
     }
 
     fn push(&mut self, id: FilterId, mut row: Row) {
-        (row.id, row.attributes.status) = (id, Status::Loading);
+        (row.id, row.attributes.status) = (id, Status::FromBackup);
         self.lacks_a_name |= self.rows.insert(id, row).is_some();
     }
 }

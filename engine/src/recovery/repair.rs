@@ -84,7 +84,7 @@ fn abandon_log(
         // The lost record may have made it loading, or renamed it and given its name to another.
         let name = &row.attributes.name;
         if header.as_ref().is_some_and(|header| header.loading || header.name != *name)
-            && row.attributes.status == Status::Ready
+            && row.attributes.status.is_complete()
         {
             row.attributes.status = Status::Loading;
         }

@@ -1,13 +1,13 @@
 //! `maybed restore`: a data directory from a backup, which stays as it is.
 
 use std::fs;
-use std::io;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
 use super::Directory;
 use super::verify::{Report, verify_disk};
-use crate::record::{Base, Status};
+use crate::record::{Base, Row, Status};
 use crate::storage::disk::{self, Disk};
 use crate::storage::local_disk::{LOCK_PATH, LocalDisk};
 use crate::storage::log::{Log, reserve, segment};
@@ -15,6 +15,8 @@ use crate::storage::{StorageError, catalogue, snapshot_file};
 
 /// An empty file that keeps a server from starting on a backup.
 pub const BACKUP_MARKER: &str = "backup";
+/// How `maybed backup` names itself in the lock file.
+pub const BACKUP_HOLDER: &str = "maybed backup";
 /// An empty file that keeps a server from starting on half a restore.
 const RESTORE_MARKER: &str = "restoring";
 /// The folder that even a new volume has at its top.
@@ -33,6 +35,11 @@ pub fn restore(backup: &Path, directory: &Path) -> Result<Report, StorageError> 
     let lock = disk::if_present(fs::File::open(backup.join(LOCK_PATH)))?;
     if let Some(Err(fs::TryLockError::WouldBlock)) = lock.as_ref().map(fs::File::try_lock_shared) {
         return Err(StorageError::InUse("a running maybed".to_owned()));
+    }
+    // Only the lock file tells a backup of format 1 from a copy of a data directory.
+    let mut holder = Vec::new();
+    if let Some(lock) = &lock {
+        lock.take(BACKUP_HOLDER.len() as u64).read_to_end(&mut holder)?;
     }
     let disk: Arc<dyn Disk> = Arc::new(begin(directory, "maybed restore", RESTORE_MARKER)?);
     let mut paths = vec![catalogue::PATH.to_owned()];
@@ -57,24 +64,26 @@ pub fn restore(backup: &Path, directory: &Path) -> Result<Report, StorageError> 
     }
     let report = verify_disk(&*disk)?;
     if report.faults.is_empty() {
-        mark_loading(&disk)?;
+        mark_from_backup(&disk, holder == BACKUP_HOLDER.as_bytes())?;
         disk.remove(RESTORE_MARKER)?;
         disk.sync_folder(disk::ROOT)?;
     }
     Ok(report)
 }
 
-/// A backup's filters are loading already. Those of an old copy of a data directory lack just as
-/// many keys.
-fn mark_loading(disk: &Arc<dyn Disk>) -> Result<(), StorageError> {
+/// Marks the filters that were ready when they were copied, since they lack the later keys. A
+/// backup of format 1 holds those as loading. In a copy of a data directory, a loading filter lacks
+/// earlier keys too, so it gets no mark.
+fn mark_from_backup(disk: &Arc<dyn Disk>, is_backup: bool) -> Result<(), StorageError> {
     let Some(directory) = Directory::read(&**disk)? else { return Ok(()) };
     let recovered = directory.recover_offline(&**disk)?;
     let (mut rows, globals) = recovered.rows_and_globals();
-    for row in rows
-        .iter_mut()
-        .filter(|row| row.attributes.status == Status::Ready && row.base != Base::Lost)
-    {
-        row.attributes.status = Status::Loading;
+    let whole = if is_backup { Status::Loading } else { Status::Ready };
+    for row in &mut rows {
+        let Row { attributes, base, .. } = row;
+        if [Status::Ready, whole].contains(&attributes.status) && *base != Base::Lost {
+            attributes.status = Status::FromBackup;
+        }
     }
     // The new catalogue is at the log's end, so that no record makes a filter ready again.
     let end = Log::create_after(disk, recovered.log.tail)?;

@@ -66,7 +66,7 @@ pub(super) static COMMANDS: &[Command] = &[
             ttl=DURATION: drop it after this long\n\
             loading=0|1: 1 answers Yes to every check until the command ready\n\
             layout=lines|standard|partitioned: where a Bloom filter puts a key's bits\n\
-            bits=N hashes=N: the exact style of a fixed Bloom filter\n\
+            bits=N hashes=N: the exact shape of a fixed Bloom filter\n\
             scheme=variable|plain|bh: the counters of a counting filter\n\
             window=DURATION: how long a window filter remembers a key",
         grammar: Grammar::Words(|words| {
@@ -119,7 +119,7 @@ pub(super) static COMMANDS: &[Command] = &[
         name: "close",
         alias: None,
         usage: "NAME",
-        help: "Puts a filter out of memory until it is next used.",
+        help: "Pages a filter out of memory until it is next used.",
         grammar: Grammar::Words(|words| whole(Request::Close { name: words.name()? })),
     },
     Command {

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use maybed_analysis::HitCounts;
-use maybed_engine::{Description, Entry, MAX_TIME_MS, Name, Page, Rebuild};
+use maybed_engine::{Description, Entry, MAX_TIME_MS, Name, Page, Rebuild, Status};
 use maybed_protocol::{
     Error, ErrorCode, FilterInfo, Keys, Kind, ListRow, Options, Reply, Scan, State, Ttl,
     escape_name, format_duration, glob_matches,
@@ -65,6 +65,8 @@ impl Executor<'_> {
         details.extend(precision(found).map(|share| field("precision", format!("{share:.3}"))));
         let loading_checks = Some(found.loading_checks).filter(|count| *count > 0);
         details.extend(loading_checks.map(|count| field("loading_checks", count)));
+        let is_from_backup = found.attributes.status == Status::FromBackup;
+        details.extend(is_from_backup.then(|| field("from_backup", 1)));
         let ttl = found.attributes.expires_at_ms.map(|at_ms| self.ttl_until(at_ms));
         details.extend(ttl.map(|ttl| field("ttl", format_duration(ttl.remaining))));
         details.extend(found.attributes.rebuild.as_ref().map(|link| match link {

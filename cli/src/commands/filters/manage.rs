@@ -79,7 +79,7 @@ pub struct ReadyArgs {
     #[arg(required_unless_present = "all")]
     name: Option<FilterName>,
 
-    /// Every loading filter but the rebuilds, as after a restore. Prints their names
+    /// Every filter that is loading only because it was restored. Prints their names
     #[arg(long, conflicts_with = "name")]
     all: bool,
 
@@ -114,8 +114,16 @@ pub fn ready(args: &ReadyArgs) -> anyhow::Result<()> {
     }
     let mut filters = describe::describe_all(&client, b"")?;
     filters.retain(|(_, info)| info.state == State::Loading && info.detail("rebuild_of").is_none());
-    filters.iter().try_for_each(|(name, _)| client.filter(name).ready())?;
-    Ok(filters.iter().try_for_each(|(name, _)| output::print_line(name))?)
+    let (restored, others): (Vec<_>, Vec<_>) =
+        filters.into_iter().partition(|(_, info)| info.detail("from_backup").is_some());
+    restored.iter().try_for_each(|(name, _)| client.filter(name).ready())?;
+    for (name, _) in others {
+        output::remark(format_args!(
+            "{name} stays loading, since it may lack more than the keys that came after a backup. \
+             Once it has them all, run `maybed ready {name}`"
+        ));
+    }
+    Ok(restored.iter().try_for_each(|(name, _)| output::print_line(name))?)
 }
 
 pub fn rename(args: &RenameArgs) -> anyhow::Result<()> {

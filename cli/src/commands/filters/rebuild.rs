@@ -78,6 +78,11 @@ pub fn finish(client: &Client, next: &FilterName, force: bool) -> anyhow::Result
     })
 }
 
+/// Whether [`finish`] failed only because the rebuild was given too few keys.
+pub fn is_too_few_keys(error: &anyhow::Error) -> bool {
+    error.to_string().ends_with("--force")
+}
+
 /// Begins a rebuild, and returns the new filter's name.
 pub fn begin(client: &Client, live: &FilterName, options: &Options) -> anyhow::Result<FilterName> {
     let next = FilterName([live.as_ref(), b".next"].concat());

@@ -66,7 +66,7 @@ pub fn find_bloom(engine: &Engine, name: &[u8]) -> Result<(Arc<Entry>, Attribute
 fn require_ready(engine: &Engine, name: &[u8]) -> Result<(), Error> {
     match find_bloom(engine, name)?.1.status {
         Status::Ready => Ok(()),
-        Status::Loading | Status::Restoring => {
+        Status::Loading | Status::Restoring | Status::FromBackup => {
             Err(from_engine(EngineError::StillLoading(name.into())))
         }
     }

@@ -73,6 +73,10 @@ impl Destination {
             let next = open_rebuild(client, args, &info, files, expected)?;
             return to(&next, Role::Rebuild, !args.options.loading);
         }
+        ensure!(
+            info.state != State::Damaged,
+            "{name} is damaged, and takes no keys. Replace it with --exec 'COMMAND' or --replace"
+        );
         // After `create`, a pipe is the source of all the keys, as it is for a new filter. A
         // filter that forgets keys is also empty whenever none came for a while.
         let is_empty = info.state == State::Ready && info.size == 0 && !info.kind.forgets_keys();
@@ -150,8 +154,15 @@ impl Destination {
             Role::Rebuild => rebuild::finish(client, &self.receiver, force),
             _ => filter.ready().map_err(anyhow::Error::from),
         };
-        outcome.map_err(|error| {
-            anyhow!("{error}\nThe input is loaded. See `maybed list`, then run `{last_step}`.")
+        outcome.map_err(|error| match rebuild::is_too_few_keys(&error) {
+            true => anyhow!(
+                "{error}\n{name} is unchanged, and its rebuild keeps this input. If that was all \
+                 the keys, run `{last_step} --force`. If it was the wrong ones, run `maybed \
+                 rebuild {name} --cancel` and start again."
+            ),
+            false => {
+                anyhow!("{error}\nThe input is loaded. See `maybed list`, then run `{last_step}`.")
+            }
         })
     }
 }

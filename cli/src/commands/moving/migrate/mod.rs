@@ -73,10 +73,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         migration.check_for_new_filters(pattern, &scan)?;
     }
     let Migration { copied, rebuilt, failed, .. } = migration;
-    let (are, done) = if args.dry_run { ("would be", "to copy") } else { ("are", "copied") };
+    let (are, are_not, done) = match args.dry_run {
+        true => ("would be", "would not be", "to copy"),
+        false => ("are", "are not", "copied"),
+    };
     ensure!(
         failed == 0,
-        "filters that {are} ready: {}; that {are} not: {failed}",
+        "filters that {are} ready: {}; that {are_not}: {failed}",
         copied + rebuilt
     );
     Ok(print_line(format_args!("filters {done}: {copied}"))?)
