@@ -38,3 +38,40 @@ groups:
           severity: warning
         annotations:
           summary: Filters take over 90% of max_memory. Expect paging, or raise it.
+
+  # A single node has none of these series.
+  - name: maybed-group
+    rules:
+      - alert: MaybedNoLeader
+        expr: maybed_group_has_leader == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: This node hears from no leader, so it answers with errors. Run maybed nodes.
+
+      - alert: MaybedMemberSilent
+        expr: maybed_group_answering_voters < maybed_group_voters
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A voter does not answer the leader. Bring it back before another fails.
+
+      - alert: MaybedMemberLagging
+        expr: >-
+          maybed_group_in_step < maybed_group_has_leader
+          or maybed_group_unapplied_bytes > 16 * 1024 * 1024
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: This node is behind its group, so its checks wait or fail. Look at its disk and network.
+
+      # A rolling restart of three nodes takes up to three elections.
+      - alert: MaybedFrequentElections
+        expr: changes(maybed_group_term[15m]) > 5
+        labels:
+          severity: warning
+        annotations:
+          summary: The leader keeps changing. Look for a slow disk, a busy machine or a bad network.

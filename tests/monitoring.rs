@@ -4,6 +4,7 @@ use std::fs;
 
 use serde_json::Value;
 
+use crate::group_monitoring::group_of_one;
 use crate::harness::{Connection, Server, Stop, assert_mentions, exchange, wait_until};
 
 fn watched(flags: &[&str]) -> Server {
@@ -117,7 +118,7 @@ fn few_filters_get_series_and_a_damaged_one_is_among_them() {
 
 #[test]
 fn the_manual_lists_exactly_the_metrics() {
-    let server = watched(&[]);
+    let (server, _port) = group_of_one();
     server.connect().done("create f");
     let body = server.get("/metrics").body;
     let types = body.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));

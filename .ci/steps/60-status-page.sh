@@ -8,4 +8,4 @@ need_maybed
 PATH=$PWD/tests/page/node_modules/.bin:$PATH
 eslint --config tests/page/eslint.config.js --max-warnings 0 server/src/http/page tests/page
 tsc --project tests/page
-node --test tests/page/page.test.js
+node --test tests/page/*.test.js

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# The Prometheus settings, the alert rules and the systemd unit.
+# The Prometheus settings, the alert rules, the Compose files and the systemd unit.
 source .ci/common.sh
 
-need_packages systemd
+need_packages docker-compose systemd
 need_maybed
 folder=$(mktemp -d)
 trap 'rm -r "$folder"' EXIT
@@ -14,6 +14,11 @@ promtool=$folder/usr/bin/promtool
 "$promtool" check config --syntax-only deploy/prometheus.yml
 "$promtool" check rules deploy/alerts.yml
 "$promtool" test rules tests/deploy/alerts.test.yml
+
+# This only reads the files, and needs no Docker. Debian's Compose is older than the key `name`.
+for file in deploy/compose*.yaml; do
+  sed '/^name:/d' "$file" | docker-compose --project-directory deploy --file - config --quiet
+done
 
 sed "s|/usr/local/bin/maybed|$MAYBED|" deploy/maybed.service >"$folder/maybed.service"
 # It only warns of a line that it does not understand.

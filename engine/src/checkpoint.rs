@@ -72,6 +72,12 @@ impl Checkpoints {
         *self.status.lock()
     }
 
+    /// Takes over how another engine's checkpoints of the same directory have gone.
+    pub(crate) fn inherit_status(&self, earlier: &Self) {
+        let (earlier, mut status) = (earlier.status(), self.status.lock());
+        (status.succeeded_at_ms, status.failures) = (earlier.succeeded_at_ms, earlier.failures);
+    }
+
     /// How much of the log a restart would have to read. This does not block.
     pub fn log_bytes(&self) -> u64 {
         let log_start = self.status().log_start;

@@ -20,3 +20,28 @@ tests:
           - { labels: '{alertname="MaybedWritesRefused"}', value: 1 }
           - { labels: '{alertname="MaybedSnapshotsFailing"}', value: 1 }
           - { labels: '{alertname="MaybedMemoryNearBudget"}', value: 1 }
+
+  # Before minute 20 the group has only brief troubles: a rolling restart, and a burst of writes.
+  - interval: 1m
+    input_series:
+      - { series: 'maybed_group_has_leader{instance="cut off"}', values: 1+0x9 0 1+0x8 0+0x20 }
+      - { series: 'maybed_group_in_step{instance="cut off"}', values: 1+0x9 0 1+0x8 0+0x20 }
+      - { series: 'maybed_group_has_leader{instance="behind"}', values: 1+0x40 }
+      - { series: 'maybed_group_in_step{instance="behind"}', values: 1+0x16 0+0x1 1 0+0x20 }
+      - { series: 'maybed_group_unapplied_bytes{instance="slow"}', values: 0+0x16 2e7+0x1 0 2e7+0x20 }
+      - { series: 'maybed_group_voters{instance="leader"}', values: 3+0x40 }
+      - { series: 'maybed_group_voters{instance="follower"}', values: 3+0x40 }
+      - { series: 'maybed_group_answering_voters{instance="leader"}', values: 3+0x15 2+0x2 3 2+0x20 }
+      - { series: 'maybed_group_term{instance="leader"}', values: 1+0x15 2 3 4 4 5+1x20 }
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 10m, exp_samples: [] }
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 18m, exp_samples: [] }
+      - { expr: ALERTS, eval_time: 19m, exp_samples: [] }
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 31m
+        exp_samples:
+          - { labels: '{alertname="MaybedNoLeader", instance="cut off"}', value: 1 }
+          - { labels: '{alertname="MaybedMemberSilent", instance="leader"}', value: 1 }
+          - { labels: '{alertname="MaybedMemberLagging", instance="behind"}', value: 1 }
+          - { labels: '{alertname="MaybedMemberLagging", instance="slow"}', value: 1 }
+          - { labels: '{alertname="MaybedFrequentElections", instance="leader"}', value: 1 }

@@ -32,6 +32,7 @@ test("100,000 filters are shown a page at a time", async () => {
   await shown("range", "1–50 of 100,000");
   await shown("filters-note", "1 loading, 0 damaged");
   await shown("health", "healthy");
+  assert.equal(await page.isVisible("#group-figure"), false);
   await page.click("#next");
   await shown("range", "51–100 of 100,000");
   assert.deepEqual((await names()).slice(0, 2), ["f00049", "f00050"]);

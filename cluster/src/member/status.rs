@@ -1,9 +1,10 @@
 //! How this node and its group stand, for operators and for other nodes.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use maybed_engine::Journal;
+use maybed_engine::{Engine, Journal};
 use openraft::LogIdOptionExt;
 use tokio::time::timeout;
 
@@ -31,6 +32,8 @@ pub struct GroupStatus {
     pub answering_voters: Option<usize>,
     /// How much of its log this node has yet to apply.
     pub unapplied_bytes: u64,
+    /// It is a member, hears from a leader, and has caught up with that.
+    pub is_in_step: bool,
 }
 
 /// A member's part in its group.
@@ -57,6 +60,16 @@ pub struct MemberRow {
     pub lag_bytes_and_version: Option<(u64, String)>,
 }
 
+impl GroupStatus {
+    /// The words that [`GroupStatus::role_name`] gives.
+    pub const ROLE_NAMES: [&str; 4] = ["leader", "follower", "learner", "none"];
+
+    /// The word for this node's role.
+    pub fn role_name(&self) -> &'static str {
+        self.role.map_or("none", MemberRole::name)
+    }
+}
+
 impl MemberRole {
     /// Its word.
     pub fn name(self) -> &'static str {
@@ -72,31 +85,38 @@ impl Member {
     /// It does not wait.
     pub fn status(&self) -> GroupStatus {
         let (store, leader) = (&self.replica.store, self.leader());
-        let status = self.with_metrics(|metrics| GroupStatus {
-            role: None,
-            leader: match leader {
-                Some(Leader::Other(peer)) => Some(peer.address.clone()),
-                _ => has_quorum(metrics, None).then(|| self.address.clone()),
-            },
-            term: metrics.current_term,
-            voters: metrics.membership_config.voter_ids().count(),
-            answering_voters: None,
-            unapplied_bytes: store.log.end().saturating_sub(store.applied_position()),
-        });
         let role = self.members().into_iter().find(|row| row.id == store.node).map(|row| row.role);
         let answering_voters =
             (role == Some(MemberRole::Leader)).then(|| self.successors().len() + 1);
-        GroupStatus { role, answering_voters, ..status.unwrap_or_default() }
+        let status = self.with_metrics(|metrics| {
+            let leader = match leader {
+                Some(Leader::Other(peer)) => Some(peer.address.clone()),
+                _ => has_quorum(metrics, None).then(|| self.address.clone()),
+            };
+            let (applied, committed) = (metrics.last_applied, metrics.cluster_committed);
+            let has_caught_up = applied.is_some()
+                && applied.next_index() + CAUGHT_UP_ENTRIES >= committed.next_index();
+            GroupStatus {
+                is_in_step: has_caught_up && role.is_some() && leader.is_some(),
+                role,
+                leader,
+                term: metrics.current_term,
+                voters: metrics.membership_config.voter_ids().count(),
+                answering_voters,
+                unapplied_bytes: store.log.end().saturating_sub(store.applied_position()),
+            }
+        });
+        status.unwrap_or_default()
     }
 
-    /// Whether it hears from a leader, and has caught up with that.
+    /// Whether it is [in step](GroupStatus::is_in_step).
     pub fn is_ready(&self) -> bool {
-        let has_caught_up = self.with_metrics(|metrics| {
-            let (applied, committed) = (metrics.last_applied, metrics.cluster_committed);
-            applied.is_some() && applied.next_index() + CAUGHT_UP_ENTRIES >= committed.next_index()
-        });
-        let GroupStatus { role, leader, .. } = self.status();
-        has_caught_up == Some(true) && role.is_some() && leader.is_some()
+        self.status().is_in_step
+    }
+
+    /// The engine to report on, once any reload has ended. It may be stale.
+    pub async fn reloaded_engine(&self) -> Arc<Engine> {
+        self.replica.engine().await
     }
 
     /// Asks each member how far it is. It works without a majority too.

@@ -153,7 +153,9 @@ impl Replica {
                     store.install(applied)?;
                 }
             }
-            Generation::open(&store, parts, kept).map_err(io::Error::other)
+            let new = Generation::open(&store, parts, kept).map_err(io::Error::other)?;
+            new.engine.inherit_counters(&old.engine);
+            Ok(new)
         };
         *current = self.store.threads.run(reopen).await?;
         self.slot.set(current.engine.clone());

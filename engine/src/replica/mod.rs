@@ -7,6 +7,7 @@ mod directory_copy;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use maybed_filter::{Budget, Filter};
 use maybed_types::SyncMode;
@@ -115,6 +116,13 @@ impl Engine {
         }
         self.namespace.progress.fire();
         kept
+    }
+
+    /// Counts on from the engine that it replaces, so that the node's totals never fall.
+    pub fn inherit_counters(&self, retired: &Self) {
+        self.pager.page_ins.fetch_add(retired.pager.page_ins.load(Relaxed), Relaxed);
+        self.pager.page_outs.fetch_add(retired.pager.page_outs.load(Relaxed), Relaxed);
+        self.checkpoints.inherit_status(&retired.checkpoints);
     }
 
     /// Whether it has been retired. Then no answer that it has given since is of use.

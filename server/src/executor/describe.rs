@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use maybed_analysis::HitCounts;
-use maybed_engine::{Description, Entry, MAX_TIME_MS, Name, Page, Rebuild, Status};
+use maybed_cluster::GroupStatus;
+use maybed_engine::{Description, Entry, Journal, MAX_TIME_MS, Name, Page, Rebuild, Status};
 use maybed_protocol::{
     Error, ErrorCode, FilterInfo, Keys, Kind, ListRow, Options, Reply, Scan, State, Ttl,
     escape_name, format_duration, glob_matches,
@@ -105,13 +106,14 @@ impl Executor<'_> {
             field("sync", self.shared.config.sync),
             field(
                 "writes",
-                if namespace.journal.outage().is_some() { "refused" } else { "accepted" },
+                if self.engine.log.outage().is_some() { "refused" } else { "accepted" },
             ),
             field("lost_names", u8::from(namespace.has_lost_names())),
             field("replacing_renames", self.shared.replacing_renames.load(Relaxed)),
             field("snapshot_failures", status.failures),
         ];
         fields.extend(self.snapshot_fields(status.succeeded_at_ms, status.last_failed));
+        fields.extend(self.shared.group.iter().flat_map(|member| group_fields(&member.status())));
         Reply::Fields(fields)
     }
 
@@ -216,6 +218,20 @@ impl Executor<'_> {
             run_blocking(&self.shared.slow_requests, work).await
         }
     }
+}
+
+fn group_fields(status: &GroupStatus) -> Vec<(String, String)> {
+    let leader = escape_name(status.leader.as_deref().unwrap_or("none").as_bytes());
+    let mut fields = vec![
+        field("group_role", status.role_name()),
+        field("group_leader", leader),
+        field("group_in_step", u8::from(status.is_in_step)),
+        field("group_term", status.term),
+        field("group_voters", status.voters),
+        field("group_unapplied_bytes", status.unapplied_bytes),
+    ];
+    fields.extend(status.answering_voters.map(|count| field("group_answering_voters", count)));
+    fields
 }
 
 /// The share of Yes answers that were true, once the ready filter has had enough checks.

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 
+use maybed_cluster::GroupStatus;
+use maybed_engine::{Engine, Journal};
 use maybed_protocol::{State, escape_name};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
@@ -20,12 +22,15 @@ use crate::metrics::{Distribution, Op};
 const MAX_NAMED_FILTERS: usize = 100;
 
 /// The present values in the OpenMetrics text format. It looks at every filter.
-pub fn render(shared: &Shared) -> Result<String, fmt::Error> {
+pub fn render(shared: &Shared, engine: &Engine) -> Result<String, fmt::Error> {
     let mut registry = Registry::default();
     traffic(shared, &mut registry);
-    storage(shared, &mut registry);
-    resources(shared, &mut registry);
-    filters(FilterList::collect(&shared.engine.get().namespace), &mut registry);
+    storage(shared, engine, &mut registry);
+    resources(shared, engine, &mut registry);
+    if let Some(member) = &shared.group {
+        group(&member.status(), &mut registry);
+    }
+    filters(FilterList::collect(&engine.namespace), &mut registry);
     let mut out = String::new();
     text::encode(&mut out, &registry).map(|()| out)
 }
@@ -46,8 +51,8 @@ fn traffic(shared: &Shared, registry: &mut Registry) {
     registry.register("maybed_slow_requests", "Slow requests", counter(meters.slow_requests()));
 }
 
-fn storage(shared: &Shared, registry: &mut Registry) {
-    let (engine, status) = (shared.engine.get(), shared.engine.get().checkpoints.status());
+fn storage(shared: &Shared, engine: &Engine, registry: &mut Registry) {
+    let status = engine.checkpoints.status();
     let syncs = Distribution::of([&*shared.sync_times]);
     registry.register("maybed_sync_duration_seconds", "Time of each sync of the log", syncs);
     let saved_at_ms = status.succeeded_at_ms.unwrap_or(shared.started_at_ms);
@@ -57,7 +62,7 @@ fn storage(shared: &Shared, registry: &mut Registry) {
         (
             "maybed_writes_refused",
             "1 while the log cannot be written",
-            engine.namespace.journal.outage().is_some().into(),
+            engine.log.outage().is_some().into(),
         ),
         ("maybed_snapshot_age_seconds", "Time since the last round of snapshots", age_seconds),
         ("maybed_snapshot_failing", "1 if the last round failed", status.last_failed.into()),
@@ -73,8 +78,7 @@ fn storage(shared: &Shared, registry: &mut Registry) {
     }
 }
 
-fn resources(shared: &Shared, registry: &mut Registry) {
-    let engine = shared.engine.get();
+fn resources(shared: &Shared, engine: &Engine, registry: &mut Registry) {
     let (budget, connections) = (engine.namespace.budget(), &shared.connections);
     for (name, help, value) in [
         ("maybed_memory_bytes", "Memory that filters take", budget.used()),
@@ -92,6 +96,25 @@ fn resources(shared: &Shared, registry: &mut Registry) {
     }
     let version = [(env!("CARGO_PKG_VERSION"), gauge(1))];
     family(registry, "maybed_version", "Always 1.", "version", version);
+}
+
+fn group(status: &GroupStatus, registry: &mut Registry) {
+    let roles =
+        GroupStatus::ROLE_NAMES.map(|role| (role, gauge((role == status.role_name()).into())));
+    family(registry, "maybed_group_role", "1 for this node's role.", "role", roles);
+    for (name, help, value) in [
+        ("maybed_group_has_leader", "1 if it knows a leader", status.leader.is_some().into()),
+        ("maybed_group_in_step", "1 if it has caught up with that", status.is_in_step.into()),
+        ("maybed_group_term", "Grows with each election", status.term),
+        ("maybed_group_voters", "Members that vote", status.voters as u64),
+        ("maybed_group_unapplied_bytes", "Log that it has yet to apply", status.unapplied_bytes),
+    ] {
+        registry.register(name, help, gauge(value));
+    }
+    if let Some(count) = status.answering_voters {
+        let help = "Voters that answer this leader, itself too";
+        registry.register("maybed_group_answering_voters", help, gauge(count as u64));
+    }
 }
 
 fn filters(list: FilterList, registry: &mut Registry) {

@@ -16,6 +16,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, StatusCode};
 use hyper_util::rt::TokioIo;
+use maybed_engine::Engine;
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
@@ -136,26 +137,34 @@ impl HttpServer {
     async fn respond_authorized(&self, path: &str, query: &str) -> Response {
         let shared = &*self.shared;
         match path {
-            "/metrics" => {
-                match run_blocking(&self.listing_permit, || metrics::render(shared)).await {
-                    Ok(text) => response(StatusCode::OK, OPEN_METRICS, text),
-                    Err(error) => plain(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
-                }
-            }
+            "/metrics" => match self.survey(|engine| metrics::render(shared, engine)).await {
+                Ok(text) => response(StatusCode::OK, OPEN_METRICS, text),
+                Err(error) => plain(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
+            },
             "/status.json" => json(&status::status(shared, &self.history)),
             "/filters.json" => match search::Query::parse(query) {
-                Ok(query) => json(
-                    &run_blocking(&self.listing_permit, || {
-                        query.run(&shared.engine.get().namespace)
-                    })
-                    .await,
-                ),
+                Ok(query) => json(&self.survey(|engine| query.run(&engine.namespace)).await),
                 Err(problem) => plain(StatusCode::BAD_REQUEST, problem),
             },
             _ => match PAGE.iter().find(|(known, ..)| *known == path) {
                 Some((_, kind, text)) => response(StatusCode::OK, kind, (*text).to_owned()),
                 None => plain(StatusCode::NOT_FOUND, "not found"),
             },
+        }
+    }
+
+    /// Runs `look`, which goes through every filter. An engine that is being replaced shows them
+    /// all as damaged, so then it looks again at the next.
+    async fn survey<T>(&self, look: impl Fn(&Engine) -> T) -> T {
+        loop {
+            let engine = match &self.shared.group {
+                Some(member) => member.reloaded_engine().await,
+                None => self.shared.engine.get(),
+            };
+            let seen = run_blocking(&self.listing_permit, || look(&engine)).await;
+            if !engine.is_retired() {
+                return seen;
+            }
         }
     }
 }

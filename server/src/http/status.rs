@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use maybed_engine::Journal;
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -54,7 +55,7 @@ impl History {
 pub fn status(shared: &Shared, history: &History) -> Value {
     let (engine, snapshots) = (shared.engine.get(), shared.engine.get().checkpoints.status());
     let age_seconds = |at_ms| engine.namespace.clock.now_ms().saturating_sub(at_ms) / 1000;
-    json!({
+    let mut status = json!({
         "version": env!("CARGO_PKG_VERSION"),
         "uptime_seconds": shared.uptime_seconds(),
         "connections": shared.connections.open(),
@@ -62,9 +63,21 @@ pub fn status(shared: &Shared, history: &History) -> Value {
         "memory_bytes": engine.namespace.budget().used(),
         "max_memory_bytes": engine.namespace.budget().limit(),
         "log_bytes": engine.checkpoints.log_bytes(),
-        "writes_refused": engine.namespace.journal.outage().is_some(),
+        "writes_refused": engine.log.outage().is_some(),
         "snapshot_age_seconds": snapshots.succeeded_at_ms.map(age_seconds),
         "snapshot_failing": snapshots.last_failed,
         "traffic": *history.0.lock(),
-    })
+    });
+    if let Some(group) = shared.group.as_ref().map(|member| member.status()) {
+        status["group"] = json!({
+            "role": group.role_name(),
+            "leader": group.leader,
+            "in_step": group.is_in_step,
+            "term": group.term,
+            "voters": group.voters,
+            "answering_voters": group.answering_voters,
+            "unapplied_bytes": group.unapplied_bytes,
+        });
+    }
+    status
 }

@@ -5,7 +5,9 @@
  * @typedef {{ version: string, uptime_seconds: number, connections: number,
  *   max_connections: number, memory_bytes: number, max_memory_bytes: number, log_bytes: number,
  *   writes_refused: boolean, snapshot_age_seconds: number | null, snapshot_failing: boolean,
- *   traffic: Step[] }} Status
+ *   traffic: Step[], group?: Group }} Status
+ * @typedef {{ role: string, leader: string | null, in_step: boolean, term: number, voters: number,
+ *   answering_voters: number | null, unapplied_bytes: number }} Group
  * @typedef {{ name: string, kind: string, state: string, in_memory: boolean, keys: number,
  *   capacity: number, rate: number, prob: number, bytes: number }} Row
  * @typedef {{ filters: number, loading: number, damaged: number, matches: number, page: number,
@@ -53,7 +55,10 @@ async function refreshStatus() {
     status.writes_refused && "writes are refused",
     status.snapshot_failing && "snapshots are failing",
     view.damaged > 0 && `${whole(view.damaged)} damaged`,
+    status.group ? groupTrouble(status.group) : false,
   ]);
+  byId("group-figure").toggleAttribute("hidden", !status.group);
+  if (status.group) showGroup(status.group);
   const last = status.traffic.at(-1) ?? { checks: 0, adds: 0, removes: 0, commands: 0 };
   const age = status.snapshot_age_seconds;
   byId("about").textContent = `${status.version} · up ${duration(status.uptime_seconds)}`;
@@ -98,6 +103,22 @@ function showHealth(troubles) {
   badge.className = `badge ${text ? "damaged" : "ready"}`;
   // A screen reader announces every assignment.
   if (badge.textContent !== (text || "healthy")) badge.textContent = text || "healthy";
+}
+
+/** @param {Group} group @returns {string | false} */
+function groupTrouble({ role, leader, in_step, voters, answering_voters }) {
+  if (role === "none") return "not in a group yet";
+  if (leader === null) return "no leader";
+  if (!in_step) return "catching up";
+  const silent = voters - (answering_voters ?? voters);
+  return silent > 0 && `${silent} of ${voters} voters silent`;
+}
+
+/** @param {Group} group @returns {void} */
+function showGroup({ role, leader, term, voters, answering_voters, unapplied_bytes }) {
+  if (role === "none") return showFigure("group", "waiting", "its log says what for");
+  const others = answering_voters === null ? `led by ${leader ?? "nobody"}` : `${answering_voters} of ${voters} voters answer`;
+  showFigure("group", role, `${others} · term ${term} · ${bytes(unapplied_bytes)} unapplied`);
 }
 
 /** @param {string} id @param {string} figure @param {string} note @returns {void} */
