@@ -5,7 +5,9 @@ use std::fs;
 use serde_json::Value;
 
 use crate::group_monitoring::group_of_one;
-use crate::harness::{Connection, Server, Stop, assert_mentions, exchange, wait_until};
+use crate::harness::{
+    Connection, Server, Stop, assert_mentions, exchange, first_column, wait_until,
+};
 
 fn watched(flags: &[&str]) -> Server {
     Server::start_with(&[&["--http", "127.0.0.1:0"], flags].concat())
@@ -125,10 +127,8 @@ fn the_manual_lists_exactly_the_metrics() {
     let mut served: Vec<_> = types
         .map(|(name, kind)| name.to_owned() + if kind == "counter" { "_total" } else { "" })
         .collect();
-    let rows = include_str!("../docs/monitoring.md").lines();
-    let mut listed: Vec<_> =
-        rows.filter_map(|row| row.strip_prefix("| `")?.split(['`', '{']).next()).collect();
-    listed.retain(|name| name.starts_with("maybed_") || name.starts_with("process_"));
+    let names = first_column(include_str!("../docs/monitoring.md"));
+    let mut listed: Vec<_> = names.iter().filter_map(|name| name.split('{').next()).collect();
     served.sort();
     listed.sort_unstable();
     assert_eq!(served, listed);

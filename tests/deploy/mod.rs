@@ -5,7 +5,7 @@ use std::os::unix::net::UnixDatagram;
 
 use maybed_server::{Config, SETTINGS, Sources};
 
-use crate::harness::{PATIENCE, Server, Stop, fail, succeed};
+use crate::harness::{PATIENCE, Server, Stop, fail, first_column, succeed};
 
 /// Each setting's line in the sample, as it is once it is uncommented.
 fn sample_lines() -> impl Iterator<Item = &'static str> {
@@ -33,13 +33,7 @@ fn the_sample_and_the_manual_list_exactly_the_settings() {
         sorted(sample_lines().filter_map(|line| line.split(' ').next()).collect()),
         settings
     );
-    let rows = include_str!("../../docs/configuration.md").lines();
-    assert_eq!(
-        sorted(
-            rows.filter_map(|row| Some(row.strip_prefix("| `")?.split_once("` |")?.0)).collect()
-        ),
-        settings
-    );
+    assert_eq!(sorted(first_column(include_str!("../../docs/configuration.md"))), settings);
 }
 
 #[test]

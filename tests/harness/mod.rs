@@ -36,3 +36,9 @@ pub fn assert_mentions(text: &str, parts: &[&str]) {
         assert!(text.to_lowercase().contains(&part.to_lowercase()), "no {part:?} in {text:?}");
     }
 }
+
+/// The words in backquotes in the first column of a page's tables.
+pub fn first_column(page: &str) -> Vec<&str> {
+    let cells = page.lines().filter_map(|row| row.strip_prefix('|')?.split('|').next());
+    cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect()
+}

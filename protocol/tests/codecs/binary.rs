@@ -22,9 +22,10 @@ fn the_manuals_examples_are_what_the_codec_does() {
     let manual = include_str!("../../../docs/binary-protocol.md");
     let bytes_after = |marker: &str| -> Vec<u8> {
         let lines = manual.lines().filter_map(|line| line.strip_prefix(marker)?.split('#').next());
-        lines
-            .flat_map(str::split_whitespace)
-            .map(|hex| u8::from_str_radix(hex, 16).unwrap())
+        let hex: String = lines.flat_map(str::split_whitespace).collect();
+        (0..hex.len())
+            .step_by(2)
+            .map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap())
             .collect()
     };
     let (mut codec, mut sent) = (ClientCodec::default(), BytesMut::new());
