@@ -145,14 +145,21 @@ fn losing_the_lead_resets_no_counter_and_raises_no_false_alarm() {
 
     connection.send("nodes transfer\ncheck f0 a\n").unwrap();
     let handover = thread::spawn(move || [(); 2].map(|()| connection.read_text().unwrap()));
-    wait_until("the lead has moved", || {
-        let (has_moved, metrics) = (handover.is_finished(), old.get("/metrics"));
-        assert_eq!(metrics.metric(r#"maybed_filters{state="damaged"}"#), 0.0);
-        assert_eq!(metrics.metric("maybed_writes_refused"), 0.0);
-        for (name, before) in counters.into_iter().zip(before) {
-            assert!(metrics.metric(name) >= before, "{name}");
-        }
-        has_moved
+    // A scrape waits for the new engine and the page does not, so each needs a thread.
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !handover.is_finished() {
+                assert_eq!(old.get("/status.json").json()["writes_refused"], false);
+            }
+        });
+        wait_until("the lead has moved", || {
+            let (has_moved, metrics) = (handover.is_finished(), old.get("/metrics"));
+            assert_eq!(metrics.metric(r#"maybed_filters{state="damaged"}"#), 0.0);
+            for (name, before) in counters.into_iter().zip(before) {
+                assert!(metrics.metric(name) >= before, "{name}");
+            }
+            has_moved
+        });
     });
     handover.join().unwrap();
     assert_mentions(&old.log(), &["no longer leads"]);
