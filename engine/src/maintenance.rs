@@ -21,6 +21,8 @@ const TICK: Duration = Duration::from_millis(100);
 const SWEEP_SHARE: u32 = 100;
 /// A log smaller than this replays too quickly to be worth a checkpoint before its time.
 const MIN_OUTGROWN_LOG_BYTES: u64 = 256 << 20;
+/// Filters that nobody has asked this node for leave this share of the budget free.
+const SPARE_SHARE: u64 = 8;
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// An engine's background work.
@@ -40,6 +42,8 @@ pub struct Maintenance {
 struct Sweep {
     /// The filters that have been idle for the cold interval.
     cold: Vec<Arc<Entry>>,
+    /// On a follower, the paged-out filters that the leader is writing to.
+    written: Vec<Arc<Entry>>,
     /// The size of the filters that a checkpoint would write, and of the largest of them.
     changed_bytes: u64,
     largest_changed_bytes: u64,
@@ -102,6 +106,7 @@ impl Maintenance {
                 let _ = engine.checkpoints.write();
                 last_checkpoint = Instant::now();
             }
+            self.page_in_written();
             // A failure shows in `info`, and the filters are found cold again.
             let cold = std::mem::take(&mut self.last_sweep.lock().cold);
             if Instant::now() >= paging_resumes && engine.pager.page_out(&cold).is_err() {
@@ -128,6 +133,10 @@ impl Maintenance {
                 sweep.changed_bytes = sweep.changed_bytes.saturating_add(bytes);
                 sweep.largest_changed_bytes = sweep.largest_changed_bytes.max(bytes);
             }
+            if state.needs_snapshot() && !is_leader {
+                namespace.touch(&entry);
+                sweep.written.extend(state.local.filter().is_none().then(|| entry.clone()));
+            }
             let may_page_out = state.local.filter().is_some() && entry.is_durable();
             drop(state);
             let idle_ms = now_ms.saturating_sub(entry.usage.used_at.ms());
@@ -142,6 +151,22 @@ impl Maintenance {
             }
         }
         *self.last_sweep.lock() = sweep;
+    }
+
+    /// Keeps a follower ready to take over, as far as that takes no eviction.
+    pub(crate) fn page_in_written(&self) {
+        let engine = self.engine.get();
+        let (budget, written) =
+            (engine.namespace.budget(), std::mem::take(&mut self.last_sweep.lock().written));
+        for entry in written {
+            let bytes = entry.state.read().local.summary(0).bytes;
+            if budget.used().saturating_add(bytes) <= budget.limit() - budget.limit() / SPARE_SHARE
+                && !*self.stopping.lock()
+            {
+                // Whoever needs the filter will meet a failure again.
+                let _ = engine.pager.page_in(&entry);
+            }
+        }
     }
 
     fn is_due(&self, last_checkpoint: Instant) -> bool {

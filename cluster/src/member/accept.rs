@@ -8,6 +8,7 @@ use maybed_engine::replica::IncomingCopy;
 use openraft::raft::{AppendEntriesRequest, StreamAppendResult};
 use openraft::{Snapshot, SnapshotMeta};
 
+use super::peers::IS_JOINING;
 use super::{Member, Raft, copy};
 use crate::link::{self, Answer, Call, Hello, Link, Purpose, Socket, is_well_formed, serve_calls};
 use crate::replica::ReceivedCopy;
@@ -57,9 +58,9 @@ impl Member {
         let Hello::Member { group, to, stored, .. } = hello else { return Ok(()) };
         let store = &self.replica.store;
         match store.group() {
-            None => return Err("it has not joined the group yet".to_owned()),
+            None => return Err(IS_JOINING.to_owned()),
             Some(own) if own != *group => return Err("it belongs to another cluster".to_owned()),
-            Some(_) if *to != store.node => return Err("a new member has its address".to_owned()),
+            Some(_) if *to != store.node => return Err(IS_JOINING.to_owned()),
             Some(_) => {}
         }
         // Only a later leader can have made it give up entries that it had acknowledged.

@@ -17,6 +17,9 @@ use crate::types::NodeId;
 /// How long a call that takes no real work may go unanswered before its link is given up.
 pub const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 
+/// The one refusal that passes by itself.
+pub const IS_JOINING: &str = "a node that is still joining the group has its address";
+
 pub struct Peers {
     pub keys: Keys,
     store: Arc<Store>,
@@ -99,7 +102,7 @@ impl Peers {
     async fn connect(&self, address: &str, hello: &Hello) -> io::Result<Link> {
         let outcome = self.keys.connect(address, hello).await;
         let refusal = outcome.as_ref().err().and_then(|e| e.get_ref()?.downcast_ref::<Refused>());
-        if let Some(cause) = refusal.map(Refused::to_string)
+        if let Some(cause) = refusal.map(Refused::to_string).filter(|cause| cause != IS_JOINING)
             && self.refusals.lock().insert(address.to_owned(), cause.clone()) != Some(cause.clone())
         {
             tracing::warn!("cannot work with {address}: {cause}");

@@ -147,3 +147,23 @@ fn a_page_in_on_a_follower_takes_the_records_that_come_meanwhile() {
     });
     assert!(process.holds("a", 1));
 }
+
+#[test]
+fn a_follower_keeps_in_memory_what_the_leader_writes_if_it_has_room() {
+    let frames = frames_of(|leader| {
+        for name in ["idle", "written"] {
+            leader.must(Operation::Create(name, filter("capacity=100000")));
+        }
+        leader.must(Operation::Add("written", KeyList::new([1])));
+    });
+    for (budget_bytes, expected) in [(AMPLE_BYTES, [false, true]), (64 << 10, [false, false])] {
+        let options = process::options(&Arc::new(1.into()), budget_bytes);
+        let options = EngineOptions { role: Role::Follower, ..options };
+        let process = Process::boot_with(&SimulatedDisk::new(0), options).unwrap();
+        frames.iter().for_each(|frame| process.follow(frame).unwrap());
+        process.maintenance.sweep();
+        process.maintenance.page_in_written();
+        let in_memory = |name| process.entry(name).unwrap().state.read().local.filter().is_some();
+        assert_eq!(["idle", "written"].map(in_memory), expected);
+    }
+}
