@@ -11,6 +11,8 @@ const MIN_BYTES: u64 = 256 << 10;
 pub const MAX_BYTES: u64 = 32 << 20;
 /// A sync of less than this shows the disk's latency, and nothing of its throughput.
 const SMALL_BYTES: u64 = 16 << 10;
+/// A sync is tried with twice the bytes only if twice its time would meet a write's deadline.
+const MAX_TRIAL: Duration = Duration::from_millis(900);
 /// One quick sync may be luck, so it raises the limit by at most this factor.
 const MAX_GROWTH: u64 = 4;
 
@@ -19,11 +21,18 @@ pub struct FlowControl {
     max_bytes: u64,
     /// What a sync takes however little it writes.
     latency: Duration,
+    /// What the smallest queue took, while twice that much is being tried.
+    trial: Option<Duration>,
 }
 
 impl FlowControl {
     pub fn new(max_bytes: u64) -> Self {
-        Self { limit_bytes: MIN_BYTES.min(max_bytes), max_bytes, latency: Duration::ZERO }
+        Self {
+            limit_bytes: MIN_BYTES.min(max_bytes),
+            max_bytes,
+            latency: Duration::ZERO,
+            trial: None,
+        }
     }
 
     pub fn limit_bytes(&self) -> u64 {
@@ -32,6 +41,15 @@ impl FlowControl {
 
     /// Learns from the time that it took to write and sync `bytes`.
     pub fn observe(&mut self, bytes: u64, took: Duration) {
+        let trial = self.trial.take();
+        // Even the smallest queue is slow. Only a larger one shows whether that is latency.
+        if self.limit_bytes == MIN_BYTES && took > self.latency + TARGET && took < MAX_TRIAL {
+            (self.trial, self.limit_bytes) = (Some(took), self.max_bytes.min(2 * MIN_BYTES));
+            return;
+        }
+        if let Some(took_for_half) = trial.filter(|_| bytes >= self.limit_bytes) {
+            self.latency = (2 * took_for_half).saturating_sub(took);
+        }
         self.latency = if bytes < SMALL_BYTES { took } else { self.latency.min(took) };
         let transfer = took - self.latency;
         // A quick sync of little says nothing about a full queue.
@@ -76,6 +94,18 @@ mod tests {
             let mut flow = FlowControl::new(MAX_BYTES);
             bulk_load(&mut flow, latency_ms, 1e9);
             assert_eq!(flow.limit_bytes(), MAX_BYTES);
+        }
+    }
+
+    #[test]
+    fn a_bulk_load_learns_of_a_latency_that_no_small_sync_has_shown() {
+        let (mut flow, latency) = (FlowControl::new(MAX_BYTES), Duration::from_millis(700));
+        (0..4).for_each(|_| flow.observe(flow.limit_bytes(), latency));
+        assert_eq!(flow.limit_bytes(), MAX_BYTES);
+
+        for bytes_per_second in [0.3e6, 0.4e6, 0.6e6, 0.8e6] {
+            let times = bulk_load(&mut FlowControl::new(MAX_BYTES), 0, bytes_per_second);
+            assert!(times.iter().all(|took| *took < 2 * MAX_TRIAL), "{times:?}");
         }
     }
 
