@@ -1,6 +1,7 @@
 //! A connection's replies, in order, each held back until the journal holds the writes that it reports.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use maybed_engine::{Journal, Ticket};
 use maybed_protocol::{Reply, ReplyFormat};
@@ -14,6 +15,9 @@ use crate::executor::Executed;
 /// Unread replies are kept in chunks of at least this size. One growing buffer would double, and
 /// free nothing until the caller had read all of it.
 const CHUNK_BYTES: usize = 128 << 10;
+
+/// Replies that are due within this time are given up together, since each time copies them all.
+const RETRACTION_STEP: Duration = Duration::from_millis(100);
 
 /// Replies leave from `chunks`, then from `bytes`, then from `refusals`.
 #[derive(Default)]
@@ -113,18 +117,22 @@ impl Outbox {
         self.holds.front()?.deadline
     }
 
-    /// Lets go of the replies whose tickets the journal has reached. If it has failed or is too
-    /// late, the others become errors.
+    /// Lets go of the replies whose tickets the journal has reached. If it has failed, the others
+    /// become errors, as do those that it is too late for.
     pub fn release(&mut self, journal: &dyn Journal) {
         if self.holds.is_empty() {
             return;
         }
         let reached = journal.reached();
         while self.holds.pop_front_if(|hold| reached.covers(hold.ticket)).is_some() {}
-        let is_late = self.deadline().is_some_and(|deadline| deadline <= Instant::now());
-        let cause = journal.failure().or_else(|| is_late.then(|| slowness(journal)));
-        if let Some(cause) = cause.filter(|_| !self.holds.is_empty()) {
-            self.retract(&cause, journal);
+        if let Some(cause) = journal.failure().filter(|_| !self.holds.is_empty()) {
+            self.retract(&cause, |hold| !journal.has_reached(hold.ticket));
+        } else if self.deadline().is_some_and(|at| at <= Instant::now()) {
+            let late_by = Instant::now() + RETRACTION_STEP;
+            let is_late = |hold: &Hold| hold.deadline.is_some_and(|at| at <= late_by);
+            self.retract(&slowness(journal), |hold| {
+                is_late(hold) && !journal.has_reached(hold.ticket)
+            });
         }
     }
 
@@ -198,17 +206,54 @@ impl Outbox {
         self.offset + self.bytes.unread().len() as u64
     }
 
-    /// Replaces each reply whose ticket the journal has not reached with an error.
-    fn retract(&mut self, cause: &str, journal: &dyn Journal) {
+    /// Replaces each held reply that `is_lost` with an error.
+    fn retract(&mut self, cause: &str, is_lost: impl Fn(&Hold) -> bool) {
         let unknown = Reply::Error(outcome_unknown(cause));
         let old = std::mem::take(&mut self.bytes);
-        let (old, new) = (old.unread(), self.bytes.tail());
+        let (old, new, offset) = (old.unread(), self.bytes.tail(), self.offset);
         let mut copied = 0;
-        for hold in self.holds.drain(..).filter(|hold| !journal.has_reached(hold.ticket)) {
-            new.extend_from_slice(&old[copied..(hold.start - self.offset) as usize]);
-            hold.format.render(&unknown, new);
-            copied = (hold.end - self.offset) as usize;
-        }
+        self.holds.retain_mut(|hold| {
+            let reply = (hold.start - offset) as usize..(hold.end - offset) as usize;
+            new.extend_from_slice(&old[copied..reply.start]);
+            if is_lost(hold) {
+                hold.format.render(&unknown, new);
+                copied = reply.end;
+                return false;
+            }
+            hold.start = offset + new.len() as u64;
+            (hold.end, copied) = (hold.start + reply.len() as u64, reply.start);
+            true
+        });
         new.extend_from_slice(&old[copied..]);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use maybed_engine::{Engine, EngineOptions, SimulatedDisk};
+    use maybed_filter::Budget;
+    use maybed_protocol::{Decoder, SyncMode};
+
+    use super::*;
+
+    #[test]
+    fn a_late_reply_does_not_take_along_those_that_still_have_time() {
+        let options = EngineOptions::new(Budget::unlimited(), SyncMode::Disk);
+        let log = Engine::open(Arc::new(SimulatedDisk::new(0)), options).unwrap().log;
+        let format = Decoder::new(0, 100).decode(b"drop a\n").ok().flatten().unwrap().format;
+        let (mut outbox, ticket) = (Outbox::default(), Ticket::committed(log.append(&[0]).end));
+        for seconds in [0, 3600, 3600] {
+            let deadline = Some(Instant::now() + Duration::from_secs(seconds));
+            outbox.push(format.clone(), &Executed { reply: Reply::Done, ticket, deadline }, &*log);
+        }
+        outbox.release(&*log);
+        assert!(outbox.sendable().ends_with(b"the disk is too slow\n"));
+        outbox.mark_sent(outbox.sendable().len());
+        assert_eq!(outbox.sendable(), b"");
+        log.flush(true).unwrap();
+        outbox.release(&*log);
+        assert_eq!(outbox.sendable(), b"Done\nDone\n");
     }
 }
