@@ -4,12 +4,14 @@
 use std::time::Duration;
 
 use maybed_engine::Journal;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep};
 
 use super::leading::{answers, matched};
 use super::{Member, Raft};
 
 const INTERVAL: Duration = Duration::from_millis(250);
+/// All the disks may be full, and then some node must lead for long enough to take the drops.
+const HANDOVER_INTERVAL: Duration = Duration::from_secs(30);
 /// A member that is catching up makes the leader keep up to this many times the usual log.
 const CATCH_UP_FACTOR: u64 = 16;
 
@@ -26,6 +28,7 @@ impl Member {
             }
         };
         let tend = async {
+            let mut may_hand_over_at = Instant::now();
             loop {
                 sleep(INTERVAL).await;
                 self.shorten_log(raft).await;
@@ -33,7 +36,10 @@ impl Member {
                     self.peers.retain(|id| now.membership_config.get_node(&id).is_some())
                 });
                 let log = &self.replica.store.log;
-                if log.outage().is_some() || log.is_stalled() {
+                let is_failing = log.outage().is_some() || log.is_stalled();
+                if is_failing && self.epoch.borrow().is_some() && Instant::now() >= may_hand_over_at
+                {
+                    may_hand_over_at = Instant::now() + HANDOVER_INTERVAL;
                     self.hand_over().await;
                 }
             }

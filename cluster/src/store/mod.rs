@@ -302,7 +302,7 @@ impl Store {
         self.log.flush(true)?;
         self.report_synced();
         if state.group.is_some() {
-            state.write(&*self.disk)?;
+            self.log.write_with_reserve(|| state.write(&*self.disk))?;
         }
         *saved_position = state.applied.position;
         self.saved_start.store(state.purged_position, SeqCst);

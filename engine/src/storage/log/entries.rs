@@ -12,7 +12,7 @@ use maybed_filter::Change;
 
 use super::cursor::{Cursor, Step};
 use super::reserve::Reserve;
-use super::{Log, SyncObserver, scan, segment};
+use super::{Log, RESERVE_STEP_BYTES, SyncObserver, scan, segment};
 use crate::journal::{Journal, Ticket};
 use crate::record::{Action, KeysRecord, Record};
 use crate::storage::disk::{self, Disk};
@@ -59,6 +59,18 @@ impl Log {
         let end = Payload::new(&record).write(self.end() + frames.len() as u64, &mut queue.frames);
         self.end.store(end, Release);
         end
+    }
+
+    /// Writes a small file that the log depends on. On a full disk it may use the log's reserve.
+    pub fn write_with_reserve(&self, write: impl Fn() -> io::Result<()>) -> io::Result<()> {
+        match write() {
+            Err(error)
+                if disk::is_out_of_space(&error) && self.reserve.release(RESERVE_STEP_BYTES) =>
+            {
+                write()
+            }
+            outcome => outcome,
+        }
     }
 
     /// Durably removes all after `position`. A crash may leave the removal unfinished. It blocks.
