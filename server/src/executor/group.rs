@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use maybed_cluster::{Change, Member, Writing};
+use maybed_engine::Ticket;
 use maybed_protocol::{Error, ErrorCode, HostPort, NodesOp, Reply, Request, forward};
 use tokio::time::timeout_at;
 
@@ -38,7 +39,9 @@ impl Executor<'_> {
         if let Some(writing) = self.writing.take() {
             self.engine = writing.engine().clone();
             let reply = self.reply_to(request).await;
-            self.ticket = writing.finish();
+            if !self.is_refused_by_disk(&reply) {
+                self.ticket = writing.finish();
+            }
             return reply;
         }
         if let Request::Auth { .. } | Request::Nothing | Request::Stats | Request::Nodes(_) =
@@ -67,6 +70,12 @@ impl Executor<'_> {
             }
             self.freshness = None;
         }
+    }
+
+    /// Such a reply acknowledges nothing, and an entry for each would use up the log's reserve.
+    fn is_refused_by_disk(&self, reply: &Reply) -> bool {
+        self.ticket == Ticket::default()
+            && matches!(reply, Reply::Error(error) if error.code == ErrorCode::Storage)
     }
 
     pub(super) async fn nodes(&mut self, op: NodesOp<'_>) -> Result<Reply, Error> {
@@ -148,7 +157,7 @@ async fn execute_all(
     let mut executor =
         Executor { engine: engine.clone(), role: Role::Full, ..Executor::new(shared) };
     let (mut decoder, mut meter) = (forward::Decoder::default(), Meter::new(&shared.meters));
-    let (mut rest, mut deadline) = (requests, None);
+    let (mut rest, mut deadline, mut all_refused) = (requests, None, true);
     while !rest.is_empty() {
         let (heading, body): (Heading, _) =
             postcard::take_from_bytes(rest).map_err(outcome_unknown)?;
@@ -158,11 +167,15 @@ async fn execute_all(
         executor.deadline.applies = heading.caller_resends && is_write(&request);
         let reply = executor.reply_to(&request).await;
         executor.working_memory.set(0);
+        all_refused &= executor.is_refused_by_disk(&reply);
         deadline = executor.deadline.finish_request(true).or(deadline);
         meter.end_request(&request, heading.commands as usize, &reply, None);
         forward::encode_reply(&reply, replies);
     }
     meter.end_turn();
+    if all_refused {
+        return Ok(());
+    }
     let (ticket, journal) = (writing.finish(), &*engine.namespace.journal);
     journal.request(ticket);
     match deadline {
