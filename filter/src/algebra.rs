@@ -1,6 +1,6 @@
 //! Unions, folding and comparison: operations on filters' bits that need none of their keys.
 //!
-//! No bit is cleared and no counter lowered here, so no key loses its Yes. A result's layers get new
+//! No bit is cleared, no counter lowered and no interval narrowed here, so no key loses its Yes. A result's layers get new
 //! shares from their present rates, so that `prob` still holds when it takes more keys.
 
 use std::fmt::Display;
@@ -65,17 +65,17 @@ impl Union {
         other.thaw();
         self.size = self.size.saturating_add(other.size());
         match (&mut self.layers, other.body) {
-            (Layers::Bloom(merger), Body::Bloom(bloom)) => merger.add(bloom),
+            (Layers::Bloom(merger), Body::Bloom(bloom)) => merger.add(bloom, &self.budget),
             (Layers::Counting(merger), Body::Counting(counting)) => merger.add(counting),
             _ => Err(wrong_kind(other.settings.kind, "bloom and counting", "merged")),
         }
     }
 
     /// The result, with `prob` in place of the first filter's if it is given.
-    pub fn finish(self, prob: Option<f64>) -> Result<Filter, AlgebraError> {
+    pub fn finish(mut self, prob: Option<f64>) -> Result<Filter, AlgebraError> {
         let settings = with_prob(self.settings, prob)?;
-        let rate = match &self.layers {
-            Layers::Bloom(merger) => merger.rate(),
+        let rate = match &mut self.layers {
+            Layers::Bloom(merger) => merger.settle(&self.budget)?,
             Layers::Counting(merger) => merger.rate(),
         };
         check_union(rate, self.size, &settings)?;
@@ -89,7 +89,8 @@ impl Union {
 
 impl Filter {
     /// Halves a Bloom filter's bits and capacity by joining neighbours, again and again while its
-    /// rate stays within its `prob` or the one given. It is refused if not one fold is possible.
+    /// rate stays within its `prob` or the one given. A table's fingerprints are shortened in
+    /// the same way. It is refused if that saves nothing.
     pub fn shrink(mut self, prob: Option<f64>) -> Result<Filter, AlgebraError> {
         self.require_own_layers("shrunk")?;
         self.thaw();
@@ -147,7 +148,7 @@ impl Filter {
             _ => return Err(wrong_kind(settings.kind, "bloom and window", "made deniable")),
         };
         let (settings, bloom) =
-            bloom::deniable::add_noise(blooms, settings, name, min_rate, noise)?;
+            bloom::deniable::add_noise(blooms, settings, name, min_rate, noise, &budget)?;
         Ok(Filter::from_body(settings, Body::Bloom(bloom), budget))
     }
 

@@ -2,14 +2,13 @@
 #![allow(unsafe_code)]
 
 #[cfg(target_arch = "x86_64")]
-use std::arch::x86_64::*;
+use std::{arch::x86_64::*, sync::LazyLock};
 
 use crate::lines::Line;
 
 /// Says which instructions may be used. Only [`Cpu::run`] makes one that allows AVX2.
 #[derive(Clone, Copy)]
 pub(crate) struct Cpu {
-    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     avx2: bool,
 }
 
@@ -22,17 +21,34 @@ impl Cpu {
     pub fn run<T>(job: impl FnOnce(Cpu) -> T) -> T {
         #[cfg(target_arch = "x86_64")]
         if is_x86_feature_detected!("avx2")
+            && is_x86_feature_detected!("bmi1")
             && is_x86_feature_detected!("bmi2")
             && is_x86_feature_detected!("popcnt")
         {
-            #[target_feature(enable = "avx2,bmi2,popcnt")]
+            #[target_feature(enable = "avx2,bmi1,bmi2,popcnt")]
             fn with_avx2<T>(job: impl FnOnce(Cpu) -> T) -> T {
                 job(Cpu { avx2: true })
             }
-            // SAFETY: the processor has all three features.
+            // SAFETY: the processor has all four features.
             return unsafe { with_avx2(job) };
         }
         job(Self::PORTABLE)
+    }
+
+    #[inline(always)]
+    pub fn has_avx2(self) -> bool {
+        self.avx2
+    }
+
+    /// The position of the set bit of `word` that has `rank` others below it. There must be one.
+    #[inline(always)]
+    pub fn select(self, word: u64, rank: u32) -> u32 {
+        #[cfg(target_arch = "x86_64")]
+        if self.avx2 && *HAS_FAST_PDEP {
+            // SAFETY: `avx2` is only set once BMI2 has been detected too.
+            return unsafe { _pdep_u64(1 << rank, word) }.trailing_zeros();
+        }
+        select_portable(word, rank)
     }
 
     /// Whether `line` has bit [`bit_of`]`(pattern, m)` set for each multiplier `m`.
@@ -58,6 +74,34 @@ impl Cpu {
         let added = multipliers.iter().filter(|&&m| line.set_bit(bit_of(pattern, m))).count();
         (before, before + added)
     }
+}
+
+/// AMD's processors before Zen 3, and Hygon's, take hundreds of cycles for that instruction.
+#[cfg(target_arch = "x86_64")]
+static HAS_FAST_PDEP: LazyLock<bool> = LazyLock::new(|| {
+    let signature = __cpuid(1).eax;
+    let family = (signature >> 8 & 0xf) + (signature >> 20 & 0xff);
+    !(0x15..=0x18).contains(&family)
+});
+
+/// Finds the byte from running sums of all bytes' ones, and then the bit in the same way (Vigna,
+/// "Broadword Implementation of Rank/Select Queries", 2008).
+#[inline(always)]
+fn select_portable(word: u64, rank: u32) -> u32 {
+    const LOW: u64 = 0x0101_0101_0101_0101;
+    const HIGH: u64 = LOW << 7;
+    let bytes_at_most = |sums: u64, rank: u64| {
+        let flags = (((rank * LOW) | HIGH) - sums) & HIGH;
+        ((flags >> 7).wrapping_mul(LOW) >> 56) as u32
+    };
+    let pairs = word - (word >> 1 & (LOW * 0x55));
+    let nibbles = (pairs & (LOW * 0x33)) + (pairs >> 2 & (LOW * 0x33));
+    let sums = ((nibbles + (nibbles >> 4)) & (LOW * 0x0f)).wrapping_mul(LOW);
+    let shift = 8 * bytes_at_most(sums, rank.into());
+    let rank_in_byte = u64::from(rank) - (sums << 8 >> shift & 0xff);
+    let spread = ((word >> shift & 0xff) * LOW) & 0x8040_2010_0804_0201;
+    let bit_sums = ((spread + (LOW * 0x7f)) >> 7 & LOW).wrapping_mul(LOW);
+    shift + bytes_at_most(bit_sums, rank_in_byte)
 }
 
 /// One of a line's 512 bits: the top nine bits of the product.
@@ -133,10 +177,10 @@ fn ones_avx2(vectors: [__m256i; 2]) -> __m256i {
     _mm256_sad_epu8(counts, _mm256_setzero_si256())
 }
 
-/// Starts loading `lines[index]` into the cache. An index out of range does no harm.
+/// Starts loading `items[index]` into the cache. An index out of range does no harm.
 #[inline(always)]
-pub(crate) fn prefetch(lines: &[Line], index: usize) {
-    let address = lines.as_ptr().wrapping_add(index);
+pub(crate) fn prefetch<T>(items: &[T], index: usize) {
+    let address = items.as_ptr().wrapping_add(index);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is a hint that never faults, and every x86-64 processor has SSE.
     unsafe {
@@ -153,6 +197,17 @@ pub(crate) fn prefetch(lines: &[Line], index: usize) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn select_finds_each_set_bit() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for word in (0..2_000).map(|_| rng.u64(..) & rng.u64(..)).chain([1, 1 << 63, u64::MAX]) {
+            for (rank, bit) in (0..).zip((0..64).filter(|bit| word >> bit & 1 == 1)) {
+                assert_eq!(Cpu::PORTABLE.select(word, rank), bit);
+                assert_eq!(Cpu::run(|cpu| cpu.select(word, rank)), bit);
+            }
+        }
+    }
 
     #[test]
     fn vector_and_portable_code_agree() {

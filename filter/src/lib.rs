@@ -53,6 +53,7 @@ mod settings;
 mod shares;
 mod structure;
 mod summary;
+mod table;
 pub mod token_key;
 mod window;
 

@@ -18,3 +18,8 @@ pub(crate) fn next_share(prob: f64, shares: impl ExactSizeIterator<Item = f64>) 
     let layer_count = shares.len();
     (prob - shares.sum::<f64>()) / (layer_count + 1) as f64
 }
+
+/// All that closed layers with these rates leave of `prob`. The margin covers rounding errors.
+pub(crate) fn remaining_share(prob: f64, rates: impl Iterator<Item = f64>) -> f64 {
+    prob * (1.0 - 1e-12) - rates.sum::<f64>()
+}

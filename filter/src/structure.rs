@@ -100,11 +100,12 @@ pub(crate) trait Structure {
     #[inline(always)]
     fn require_prefaulted(&self, context: &Context) -> Result<(), Refusal> {
         let pauses = context.budget.pauses() && context.mode == Mode::Live;
-        if pauses && !self.arrays().all(Lines::is_prefaulted) {
-            Err(Refusal::Prefault)
-        } else {
-            Ok(())
-        }
+        if pauses && !self.is_prefaulted() { Err(Refusal::Prefault) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    fn is_prefaulted(&self) -> bool {
+        self.arrays().all(Lines::is_prefaulted)
     }
 
     fn size(&self) -> u64;

@@ -15,12 +15,14 @@ pub use self::hashing::ForeignHash;
 pub use self::layer::ForeignLayer;
 pub(crate) use self::layer::Layer;
 pub(crate) use self::lookup::BLOCK_KEYS;
-use crate::bloom::{Bloom, BloomMetadata, BloomPlan, StackSettings};
+use crate::bloom::{Bloom, BloomMetadata, BloomPlan, Growth, StackSettings};
 use crate::checksum::Checksum;
 use crate::cpu::Cpu;
 use crate::lines::Lines;
+use crate::shares::remaining_share;
 use crate::structure::{Context, Outcome, Structure};
-use crate::{Change, Digest, Refusal, ReplayError, Settings, Summary};
+use crate::table::TablePlan;
+use crate::{Change, Digest, Layout, Refusal, ReplayError, Settings, Summary};
 
 /// RedisBloom halves the error of each layer, so that error reaches 0 before this many layers.
 pub(crate) const MAX_LAYERS: usize = 2048;
@@ -72,7 +74,7 @@ impl Adopted {
 }
 
 impl Structure for Adopted {
-    type Plan = BloomPlan;
+    type Plan = Growth;
 
     #[inline(always)]
     fn prefetch(&self, digest: Digest) {
@@ -98,10 +100,19 @@ impl Structure for Adopted {
         }
     }
 
-    fn plan_layer(&self, context: &Context) -> Result<BloomPlan, Refusal> {
+    fn plan_layer(&self, context: &Context) -> Result<Growth, Refusal> {
         let stack = self.own_settings(context.settings);
         if let Some(own) = &self.own {
-            return own.next_plan(&stack);
+            return own.next_plan(&stack, context);
+        }
+        // A filter that is well within its capacity gets a layer for the rest of it.
+        if stack.growth != 0
+            && self.unused_capacity() <= self.foreign_size() / 2
+            && stack.layout == Layout::Lines
+            && !context.is_format1()
+        {
+            let share = remaining_share(stack.prob, std::iter::empty());
+            return Ok(Growth::Table(TablePlan::first(self.foreign_size(), share)));
         }
         let capacity = match (stack.growth, self.unused_capacity()) {
             (0, 0) if !context.is_format1() => return Err(Refusal::Full),
@@ -109,16 +120,22 @@ impl Structure for Adopted {
             (_, unused) => unused.max(self.foreign_size() / 2),
         };
         let capacity = capacity.clamp(1, crate::MAX_CAPACITY);
-        Ok(BloomPlan::first(&StackSettings { capacity, ..stack }))
+        Ok(Growth::Layer(BloomPlan::first(&StackSettings { capacity, ..stack })))
     }
 
-    fn push_layer(&mut self, plan: &BloomPlan, context: &Context) -> Result<(), ReplayError> {
+    fn push_layer(&mut self, plan: &Growth, context: &Context) -> Result<(), ReplayError> {
         let stack = self.own_settings(context.settings);
         match &mut self.own {
             Some(own) => own.push(plan, &stack, context.budget)?,
             None => self.own = Some(Box::new(Bloom::new(plan, &stack, context.budget)?)),
         }
         Ok(())
+    }
+
+    /// Foreign layers are read whole when they are made.
+    #[inline(always)]
+    fn is_prefaulted(&self) -> bool {
+        self.own.as_ref().is_none_or(|own| own.is_prefaulted())
     }
 
     fn size(&self) -> u64 {
@@ -137,8 +154,8 @@ impl Structure for Adopted {
             summary.rate = (summary.rate + layer.rate).min(1.0);
             ones += layer.ones as f64;
         }
-        // That unused capacity is now part of our first layer's.
-        summary.capacity -= own.map_or(0, |_| self.unused_capacity());
+        // Our own layers take the keys for which the foreign ones still had room.
+        summary.capacity -= own.map_or(0, |own| own.capacity.min(self.unused_capacity()));
         Summary { fill: ones / (summary.bytes as f64 * 8.0), ..summary }
     }
 
@@ -181,11 +198,19 @@ impl AdoptedMetadata {
         Ok(line_counts)
     }
 
-    pub fn restore(self, arrays: &mut impl Iterator<Item = Lines>) -> Adopted {
+    pub fn own_mut(&mut self) -> Option<&mut BloomMetadata> {
+        self.own.as_mut()
+    }
+
+    pub fn restore(
+        self,
+        arrays: &mut impl Iterator<Item = Lines>,
+    ) -> Result<Adopted, &'static str> {
         let Self { hash, foreign, own_prob, own } = self;
         let parts = foreign.into_iter().zip(arrays.by_ref());
         let foreign = parts.map(|(metadata, lines)| Layer::new(hash, metadata, lines)).collect();
-        Adopted { hash, foreign, own_prob, own: own.map(|own| Box::new(own.restore(arrays))) }
+        let own = own.map(|own| own.restore(own_prob, arrays)).transpose()?;
+        Ok(Adopted { hash, foreign, own_prob, own: own.map(Box::new) })
     }
 }
 

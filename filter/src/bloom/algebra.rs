@@ -8,42 +8,76 @@ use crate::lines::{LINE_BITS, Line, Lines};
 use crate::merging::{
     AlgebraError, Mergeable, UnionLayers, assign_shares, is_within_prob, refused, too_full_to_fold,
 };
+use crate::table::Table;
 use crate::{Budget, Layout, MAX_CAPACITY, NoMemory, Settings};
 
 /// Builds the union of Bloom filters.
-pub(crate) struct Merger(UnionLayers<Layer>);
+pub(crate) struct Merger {
+    layers: UnionLayers<Layer>,
+    /// Each has under half the entries of the one before, so an entry is copied only a few times.
+    tables: Vec<Table>,
+}
 
 impl Merger {
     pub fn new(first: Bloom, prob: f64) -> Self {
-        Self(UnionLayers::new(first.layers, prob))
+        let tables = first.table.into_iter().map(|table| *table).collect();
+        Self { layers: UnionLayers::new(first.layers, prob), tables }
     }
 
-    pub fn add(&mut self, other: Bloom) -> Result<(), AlgebraError> {
-        self.0.add(other.layers)
+    pub fn add(&mut self, other: Bloom, budget: &Budget) -> Result<(), AlgebraError> {
+        self.layers.add(other.layers)?;
+        self.tables.extend(other.table.map(|table| *table));
+        Ok(self.join_tables(|older, newer| older.entries() <= 2 * newer.entries(), budget)?)
     }
 
-    pub fn rate(&self) -> f64 {
-        self.0.rate()
+    /// Makes one table of all, and returns the most that the union's rate can be.
+    pub fn settle(&mut self, budget: &Budget) -> Result<f64, NoMemory> {
+        self.join_tables(|_, _| true, budget)?;
+        Ok(self.layers.rate() + self.tables.iter().map(Table::rate).sum::<f64>())
     }
 
-    pub fn finish(self, settings: &Settings) -> Bloom {
-        into_filter(self.0.finish(settings), settings)
+    /// To be called after [`Self::settle`].
+    pub fn finish(mut self, settings: &Settings) -> Bloom {
+        let table = self.tables.pop();
+        let layers = self.layers.finish(&beside(table.as_ref(), settings));
+        into_filter(layers, table, settings)
+    }
+
+    fn join_tables(
+        &mut self,
+        should_join: impl Fn(&Table, &Table) -> bool,
+        budget: &Budget,
+    ) -> Result<(), NoMemory> {
+        while let [.., older, newer] = &mut self.tables[..]
+            && should_join(older, newer)
+        {
+            *older = older.union(newer, budget)?;
+            self.tables.pop();
+        }
+        Ok(())
     }
 }
 
-/// Halves each layer, largest first, as often as its length and `prob` allow. Also returns how
-/// often the most folded layer was halved.
+/// The settings for layers that share `prob` with a closed table.
+pub(super) fn beside(table: Option<&Table>, settings: &Settings) -> Settings {
+    Settings { prob: settings.prob - table.map_or(0.0, Table::rate), ..*settings }
+}
+
+/// Halves each layer, largest first, as often as its length and `prob` allow, and then shortens a
+/// table's fingerprints. Also returns how often the most folded layer was halved.
 pub(crate) fn fold(
     bloom: Bloom,
     settings: &Settings,
     budget: &Budget,
 ) -> Result<(Bloom, u32), AlgebraError> {
+    let mut table = bloom.table.map(|table| *table);
+    let table_rate = table.as_ref().map_or(0.0, Table::rate);
     let mut layers = bloom.layers;
     layers.sort_by_key(|layer| layer.metadata.geometry.bits);
     let (mut most_folds, mut least_refused_rate) = (0, f64::INFINITY);
     for index in (0..layers.len()).rev() {
         let others = layers[..index].iter().chain(&layers[index + 1..]);
-        let (others_rate, mut folds) = (others.map(Layer::rate).sum::<f64>(), 0);
+        let (others_rate, mut folds) = (others.map(Layer::rate).sum::<f64>() + table_rate, 0);
         while let Some(half) = fold_layer(&layers[index], budget)? {
             if !is_within_prob(others_rate + half.rate(), settings) {
                 least_refused_rate = least_refused_rate.min(others_rate + half.rate());
@@ -54,23 +88,38 @@ pub(crate) fn fold(
         }
         most_folds = most_folds.max(folds);
     }
-    match most_folds {
-        1.. => Ok((into_filter(layers, settings), most_folds)),
-        0 if least_refused_rate.is_finite() => Err(too_full_to_fold(least_refused_rate, settings)),
-        0 => {
-            Err(refused("its length is odd and cannot be halved; add the keys to a smaller filter"))
+    let mut is_smaller = most_folds > 0;
+    if let Some(table) = &mut table {
+        let (layers_rate, mut fewest_bits) = (layers.iter().map(Layer::rate).sum::<f64>(), None);
+        for (bits, rate) in table.rates_when_cut() {
+            if !is_within_prob(layers_rate + rate, settings) {
+                least_refused_rate = least_refused_rate.min(layers_rate + rate);
+                break;
+            }
+            fewest_bits = Some(bits);
         }
+        if let Some(cut) = fewest_bits.map(|bits| table.cut(bits, budget)).transpose()?
+            && cut.summary().bytes < table.summary().bytes
+        {
+            (*table, is_smaller) = (cut, true);
+        }
+    }
+    if is_smaller {
+        Ok((into_filter(layers, table, settings), most_folds))
+    } else if least_refused_rate.is_finite() {
+        Err(too_full_to_fold(least_refused_rate, settings))
+    } else {
+        Err(refused("its length is odd and cannot be halved; add the keys to a smaller filter"))
     }
 }
 
 /// The keys in each of two filters, and in either.
 pub(crate) fn estimate_sizes(a: &Bloom, b: &Bloom) -> Result<[f64; 3], AlgebraError> {
-    let ([a], [b]) = (&a.layers[..], &b.layers[..]) else {
+    let ([a], [b], None, None) = (&a.layers[..], &b.layers[..], a.table(), b.table()) else {
+        let [a, b] = [a, b].map(|bloom| bloom.layers.len() + usize::from(bloom.table.is_some()));
         return Err(refused(format!(
-            "only filters of one layer can be compared, and these have {} and {}; create both \
-             with a capacity that holds their keys",
-            a.layers.len(),
-            b.layers.len()
+            "only filters of one layer can be compared, and these have {a} and {b}; \
+             create both with a capacity that holds their keys",
         )));
     };
     if !a.matches(b) {
@@ -94,8 +143,13 @@ pub(crate) fn estimate_sizes(a: &Bloom, b: &Bloom) -> Result<[f64; 3], AlgebraEr
 }
 
 /// Makes a filter from the given layers. The one with the most room becomes the newest, and the
-/// others keep only as much of `prob` as their rates take.
-fn into_filter(mut layers: Vec<Layer>, settings: &Settings) -> Bloom {
+/// others keep only as much of `prob` as their rates take. A table is closed until that layer is full.
+fn into_filter(mut layers: Vec<Layer>, mut table: Option<Table>, settings: &Settings) -> Bloom {
+    table.iter_mut().for_each(Table::close);
+    let (settings, table) = (&beside(table.as_ref(), settings), table.map(Box::new));
+    if layers.is_empty() {
+        return Bloom { layers, table };
+    }
     let room = |layer: &Layer| layer.metadata.capacity.saturating_sub(layer.metadata.size);
     let by_room = |&index: &usize| (room(&layers[index]), layers[index].metadata.capacity);
     let roomiest = (0..layers.len()).max_by_key(by_room).unwrap_or(0);
@@ -112,7 +166,7 @@ fn into_filter(mut layers: Vec<Layer>, settings: &Settings) -> Bloom {
         let capacity = capacity.clamp(1, geometry.bits.min(MAX_CAPACITY));
         Layer::restore(LayerMetadata { capacity, share, size, ..layer.metadata }, layer.lines)
     });
-    Bloom { layers: layers.collect() }
+    Bloom { layers: layers.collect(), table }
 }
 
 impl Mergeable for Layer {

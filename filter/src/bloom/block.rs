@@ -1,4 +1,4 @@
-//! Checks a block of digests against a stack of layers, one probe at a time.
+//! Checks a block of digests against tables and then layers, one probe at a time.
 //!
 //! If keys were checked one by one, every probe would be an unpredictable branch, and prefetching
 //! would have to fetch every line that a key might need. Here each pass tests one probe of all the
@@ -8,6 +8,7 @@ use super::geometry::Position;
 use super::layer::{BURST_LINES, Layer, LayerView};
 use crate::Digest;
 use crate::cpu::Cpu;
+use crate::table::Table;
 
 /// Large enough that a pass takes longer than a cache miss, and small enough for the L1 cache.
 pub(super) const BLOCK_KEYS: usize = 128;
@@ -18,7 +19,7 @@ const GROUP_KEYS: usize = 2 * BURST_LINES;
 /// A set of a block's keys, as a bit mask with a word for each group. Appending to a list instead
 /// would make store addresses depend on the loaded lines, and where speculative store bypass is
 /// turned off, every later load would wait for those stores.
-type KeyMask = [u32; BLOCK_KEYS / GROUP_KEYS];
+pub(super) type KeyMask = [u32; BLOCK_KEYS / GROUP_KEYS];
 
 pub(super) struct KeyBlock {
     digests: [Digest; BLOCK_KEYS],
@@ -27,23 +28,26 @@ pub(super) struct KeyBlock {
     len: usize,
 }
 
-/// Appends whether each digest is in any of `layers`, which are tried in the order given.
+/// Appends whether each digest is in any of `tables` or `layers`, which are tried in the order given.
 #[inline(always)]
 pub(crate) fn check<'a>(
     cpu: Cpu,
+    tables: impl Iterator<Item = &'a Table> + Clone,
     layers: impl Iterator<Item = &'a Layer> + Clone,
     mut digests: impl Iterator<Item = Digest>,
     answers: &mut Vec<bool>,
 ) {
     let Some(first) = digests.next() else { return };
     let Some(second) = digests.next() else {
-        return answers.push(check_one(cpu, layers, first));
+        return answers.push(check_one(cpu, tables, layers, first));
     };
     let mut block = KeyBlock::new([first, second]);
-    while block.fill(&mut digests, layers.clone().next()) {
+    let (first_layer, has_tables) = (layers.clone().next(), tables.clone().next().is_some());
+    while block.fill(&mut digests, first_layer.filter(|_| !has_tables)) {
+        let found = block.find_in_tables(tables.clone(), first_layer);
         let start = answers.len();
         answers.resize(start + block.len, false);
-        block.check_layers(&mut layers.clone(), &mut answers[start..]);
+        block.check_layers(&mut layers.clone(), found, &mut answers[start..]);
         block.clear();
     }
 }
@@ -52,11 +56,20 @@ pub(crate) fn check<'a>(
 #[inline(always)]
 fn check_one<'a>(
     cpu: Cpu,
+    tables: impl Iterator<Item = &'a Table> + Clone,
     layers: impl Iterator<Item = &'a Layer> + Clone,
     digest: Digest,
 ) -> bool {
+    for table in tables.clone() {
+        table.prefetch(digest);
+    }
     for layer in layers.clone() {
         layer.view().prefetch_burst(&[digest]);
+    }
+    for table in tables {
+        if table.contains(cpu, digest) {
+            return true;
+        }
     }
     for layer in layers {
         if layer.view().contains(cpu, digest) {
@@ -118,15 +131,49 @@ impl KeyBlock {
         len > 0
     }
 
-    /// Sets `found` to whether each digest is in any of `layers`. The first of them must be the
-    /// `first_layer` that was given to [`Self::fill`].
-    pub fn check_layers(&mut self, layers: &mut dyn Iterator<Item = &Layer>, found: &mut [bool]) {
+    /// The keys that are in any of `tables`. If there is a table, it prefetches the other keys' first
+    /// probe of `first_layer`.
+    #[inline(always)]
+    pub fn find_in_tables<'a>(
+        &mut self,
+        tables: impl Iterator<Item = &'a Table>,
+        first_layer: Option<&Layer>,
+    ) -> KeyMask {
+        let (mut found, mut has_tables) = (KeyMask::default(), false);
+        for table in tables {
+            table.find(self.digests(), &mut found);
+            has_tables = true;
+        }
+        if let Some(layer) = first_layer.filter(|_| has_tables).map(Layer::view) {
+            for (group, word) in self.all_but(found).into_iter().enumerate() {
+                for index in ones(word).map(|index| group * GROUP_KEYS + index) {
+                    self.positions[index] = layer.prefetch(self.digests[index], 0);
+                }
+            }
+        }
+        found
+    }
+
+    #[inline(always)]
+    fn all_but(&self, keys: KeyMask) -> KeyMask {
+        std::array::from_fn(|group| {
+            !u32::MAX.unbounded_shl(self.len.saturating_sub(group * GROUP_KEYS) as u32)
+                & !keys[group]
+        })
+    }
+
+    /// Sets `found` to whether each digest is among `known` or in any of `layers`. The first of them
+    /// must be the `first_layer` whose probes were prefetched.
+    pub fn check_layers(
+        &mut self,
+        layers: &mut dyn Iterator<Item = &Layer>,
+        known: KeyMask,
+        found: &mut [bool],
+    ) {
         Cpu::run(
             #[inline(always)]
             |cpu| {
-                let mut pending: KeyMask = std::array::from_fn(|group| {
-                    !u32::MAX.unbounded_shl(self.len.saturating_sub(group * GROUP_KEYS) as u32)
-                });
+                let mut pending = self.all_but(known);
                 let mut next = layers.next().map(Layer::view);
                 while let Some(layer) = next {
                     next = layers.next().map(Layer::view);

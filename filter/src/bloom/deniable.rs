@@ -10,12 +10,14 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use siphasher::sip128::SipHasher24;
 
-use super::Bloom;
-use super::algebra::estimate_keys;
+use super::algebra::{beside, estimate_keys};
 use super::layer::{Layer, LayerMetadata};
+use super::table_noise::noisy_table;
+use super::{Bloom, StackSettings};
 use crate::lines::LINE_BITS;
 use crate::merging::{Mergeable, assign_shares, refused, sufficient_prob};
-use crate::{AlgebraError, Kind, MAX_CAPACITY, Settings};
+use crate::table::Table;
+use crate::{AlgebraError, Budget, Kind, MAX_CAPACITY, Settings};
 
 const LEVELS: usize = 1 << u16::BITS;
 
@@ -23,7 +25,7 @@ const LEVELS: usize = 1 << u16::BITS;
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Noise {
     secret: [u8; 16],
-    /// By a keyed hash of the filter's name and the layer's geometry.
+    /// By a keyed hash of the filter's name and the layer's geometry, or what `table_noise.rs` records.
     levels: BTreeMap<u64, u32>,
 }
 
@@ -38,26 +40,43 @@ impl Noise {
     pub fn new(secret: [u8; 16]) -> Noise {
         Self { secret, levels: BTreeMap::new() }
     }
+
+    /// The source of the noise for whatever `identity` names.
+    fn hasher(&self, identity: &impl Serialize) -> SipHasher24 {
+        let identity = postcard::to_stdvec(identity).expect("plain data");
+        SipHasher24::new_with_key(
+            &SipHasher24::new_with_key(&self.secret).hash(&identity).as_bytes(),
+        )
+    }
 }
 
 /// One Bloom filter with the keys of `blooms` and enough noise for `min_rate`, and its settings.
 pub(crate) fn add_noise(
-    blooms: Vec<Bloom>,
+    mut blooms: Vec<Bloom>,
     settings: Settings,
     name: &str,
     min_rate: f64,
     noise: &mut Noise,
+    budget: &Budget,
 ) -> Result<(Settings, Bloom), AlgebraError> {
+    let tables: Vec<_> = blooms.iter_mut().filter_map(|bloom| Some(*bloom.table.take()?)).collect();
     let layers = combine_matching(blooms);
     // A reader sees which layer says Yes, so each needs noise in proportion to its room for keys.
-    let all_bits: f64 = layers.iter().map(|layer| layer.metadata.geometry.bits as f64).sum();
+    let table_bits: u64 = tables.iter().map(|table| 8 * table.summary().bytes).sum();
+    let all_bits =
+        table_bits + layers.iter().map(|layer| layer.metadata.geometry.bits).sum::<u64>();
+    let rate_for = |bits: u64| -libm::expm1(bits as f64 / all_bits as f64 * libm::log1p(-min_rate));
     let noisy = layers.into_iter().map(|layer| {
-        let part = layer.metadata.geometry.bits as f64 / all_bits;
-        let rate = -libm::expm1(part * libm::log1p(-min_rate));
-        let identity = postcard::to_stdvec(&(name, settings.hasher, layer.metadata.geometry));
-        with_noise(layer, rate, &identity.expect("plain data"), noise)
+        let geometry = layer.metadata.geometry;
+        let hasher = noise.hasher(&(name, settings.hasher, geometry));
+        with_noise(layer, rate_for(geometry.bits), hasher, noise)
     });
-    without_counts(noisy.collect(), settings)
+    let layers = noisy.collect();
+    let table = (!tables.is_empty()).then(|| {
+        let hasher = noise.hasher(&(name, settings.hasher, "table"));
+        noisy_table(tables, rate_for(table_bits), hasher, &mut noise.levels, budget)
+    });
+    without_counts(layers, table.transpose()?, settings)
 }
 
 /// Combines all layers that match, whatever it does to the rate.
@@ -75,10 +94,8 @@ fn combine_matching(blooms: Vec<Bloom>) -> Vec<Layer> {
     flat.into_values().collect()
 }
 
-fn with_noise(mut layer: Layer, rate: f64, identity: &[u8], noise: &mut Noise) -> Layer {
-    let key = SipHasher24::new_with_key(&noise.secret).hash(identity).as_bytes();
-    let draws =
-        BitDraws { hasher: SipHasher24::new_with_key(&key), bits: layer.metadata.geometry.bits };
+fn with_noise(mut layer: Layer, rate: f64, hasher: SipHasher24, noise: &mut Noise) -> Layer {
+    let draws = BitDraws { hasher, bits: layer.metadata.geometry.bits };
     let level = noise.levels.entry(draws.hasher.hash(b"level").h1).or_default();
     *level = (*level).max(level_for(&layer, &draws, rate));
     for (index, line) in layer.lines.fill().iter_mut().enumerate() {
@@ -114,16 +131,22 @@ fn level_for(layer: &Layer, draws: &BitDraws, rate: f64) -> u32 {
 }
 
 /// Recomputes the sizes, capacities and shares from the bits, so that they reveal nothing more.
-fn without_counts(layers: Vec<Layer>, source: Settings) -> Result<(Settings, Bloom), AlgebraError> {
+fn without_counts(
+    layers: Vec<Layer>,
+    table: Option<Table>,
+    source: Settings,
+) -> Result<(Settings, Bloom), AlgebraError> {
     let rates_and_wanted: Vec<_> = layers.iter().map(|layer| (layer.rate(), 0.0)).collect();
-    let prob = sufficient_prob(rates_and_wanted.iter().map(|(rate, _)| rate).sum()).ok_or_else(|| {
+    let rates = rates_and_wanted.iter().map(|(rate, _)| *rate).chain(table.iter().map(Table::rate));
+    let prob = sufficient_prob(rates.sum()).ok_or_else(|| {
         refused(
             "the result would answer Yes to nearly every key; lower the rate or raise the capacity",
         )
     })?;
-    let kind = Kind::Bloom { layout: layers[0].metadata.geometry.layout, shape: None };
-    let mut settings = Settings { kind, capacity: 0, prob, growth: 0, hasher: source.hasher };
-    let shares = assign_shares(&rates_and_wanted, &settings);
+    let kind = Kind::Bloom { layout: StackSettings::of(&source).layout, shape: None };
+    let capacity = table.as_ref().map_or(0, Table::size);
+    let mut settings = Settings { kind, capacity, prob, growth: 0, hasher: source.hasher };
+    let shares = assign_shares(&rates_and_wanted, &beside(table.as_ref(), &settings));
     let layers = layers.into_iter().zip(shares).map(|(layer, share)| {
         let geometry = layer.metadata.geometry;
         let size =
@@ -131,7 +154,7 @@ fn without_counts(layers: Vec<Layer>, source: Settings) -> Result<(Settings, Blo
         settings.capacity = (settings.capacity + size).min(MAX_CAPACITY);
         Layer::restore(LayerMetadata { geometry, capacity: size, share, size }, layer.lines)
     });
-    let bloom = Bloom { layers: layers.collect() };
+    let bloom = Bloom { layers: layers.collect(), table: table.map(Box::new) };
     Ok((settings, bloom))
 }
 

@@ -6,13 +6,15 @@ use std::io::{self, BufRead, Write};
 
 use serde::{Deserialize, Serialize};
 
+use super::json_table::DocumentTable;
 use crate::bloom::{BloomMetadata, Geometry, Layer, LayerMetadata, StackSettings};
 use crate::filter::kinds::Body;
-use crate::lines::Lines;
+use crate::lines::{LINE_BITS, Lines};
 use crate::{Budget, FileError, Filter, Hasher, Kind, Layout, Settings, Shape};
 
 const FORMAT: &str = "maybed-bloom";
-const VERSION: u32 = 1;
+/// The version of a document with a table. One without stays at 1.
+const VERSION: u32 = 2;
 const XXH3: &str = "xxh3-128";
 const SIPHASH: &str = "siphash-1-3-128";
 /// The document of a filter this large still fits in a JavaScript string.
@@ -45,6 +47,8 @@ struct Document<'a> {
     growth: u16,
     shape: Option<Shape>,
     layers: Vec<DocumentLayer<'a>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    table: Option<DocumentTable<'a>>,
     crc32: u32,
     /// A document may lack it.
     figures_crc32: Option<u32>,
@@ -82,7 +86,7 @@ impl Filter {
         };
         let mut document = Document {
             format: FORMAT.into(),
-            version: VERSION,
+            version: if bloom.table().is_some() { VERSION } else { 1 },
             hash: hash.into(),
             seed: seed.to_string(),
             secret_seed: hasher.is_secret(),
@@ -92,6 +96,7 @@ impl Filter {
             growth,
             shape,
             layers: bloom.layers().iter().map(DocumentLayer::of).collect(),
+            table: bloom.table().map(DocumentTable::of),
             crc32: 0,
             figures_crc32: None,
         };
@@ -131,16 +136,24 @@ pub(super) fn read(input: impl BufRead, budget: &Budget) -> Result<Filter, FileE
     let layers = document.layers.iter().map(|layer| layer.metadata(stack.layout));
     let layers = layers.collect::<Option<_>>();
     let layers = layers.ok_or_else(|| damaged("a layer's words or hashes do not fit it"))?;
-    let metadata = BloomMetadata { layers };
+    let metadata =
+        BloomMetadata { layers, table: document.table.as_ref().map(DocumentTable::metadata) };
     let line_counts = metadata.line_counts(&stack).map_err(damaged)?;
+    let table_arrays = document.table.map_or(Vec::new(), |table| table.arrays);
+    let table_words =
+        line_counts[document.layers.len()..].iter().map(|lines| lines * LINE_BITS / 32);
+    if !table_words.eq(table_arrays.iter().map(|words| words.len() as u64)) {
+        return Err(damaged("its table's arrays do not fit it"));
+    }
     let mut arrays = Vec::new();
-    for (layer, line_count) in document.layers.into_iter().zip(line_counts) {
+    let all_words = document.layers.into_iter().map(|layer| layer.words).chain(table_arrays);
+    for (words, line_count) in all_words.zip(line_counts) {
         let mut lines = Lines::zeroed(line_count, budget)?;
-        bytemuck::cast_slice_mut(lines.fill())[..layer.words.len()].copy_from_slice(&layer.words);
+        bytemuck::cast_slice_mut(lines.fill())[..words.len()].copy_from_slice(&words);
         arrays.push(lines);
     }
-    let body = Body::Bloom(metadata.restore(&mut arrays.into_iter()));
-    Ok(Filter::from_body(settings, body, budget.clone()))
+    let bloom = metadata.restore(settings.prob, &mut arrays.into_iter()).map_err(damaged)?;
+    Ok(Filter::from_body(settings, Body::Bloom(bloom), budget.clone()))
 }
 
 impl Document<'_> {
@@ -151,6 +164,9 @@ impl Document<'_> {
         for layer in &self.layers {
             crc.update(format!(" {} {} {} ", layer.bits, layer.hashes, layer.probes).as_bytes());
             crc.update(bytemuck::cast_slice(&layer.words));
+        }
+        if let Some(table) = &self.table {
+            table.add_to(&mut crc);
         }
         crc.finalize()
     }
@@ -164,8 +180,9 @@ impl Document<'_> {
             [secret, capacity, self.prob, self.growth.into(), bits as f64, hashes.into()];
         let layers =
             self.layers.iter().flat_map(|it| [it.capacity as f64, it.share, it.size as f64]);
+        let table = self.table.iter().flat_map(DocumentTable::figures);
         let bytes: Vec<u8> =
-            settings.into_iter().chain(layers).flat_map(f64::to_le_bytes).collect();
+            settings.into_iter().chain(layers).chain(table).flat_map(f64::to_le_bytes).collect();
         crc32fast::hash(&bytes)
     }
 

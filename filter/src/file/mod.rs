@@ -9,6 +9,8 @@ mod compressed;
 mod formats;
 #[cfg(feature = "formats")]
 mod json;
+#[cfg(feature = "formats")]
+mod json_table;
 mod read;
 #[cfg(test)]
 mod tests;
@@ -26,10 +28,11 @@ pub use self::{
     json::JsonError,
 };
 use crate::filter::kinds::Metadata;
+use crate::table::TableMetadata;
 use crate::{NoMemory, Settings};
 
-/// The newest file format that this release reads, and the one that it writes.
-pub const FORMAT_VERSION: u32 = 1;
+/// The newest file format that this release reads. It writes that only for a filter with a table.
+pub const FORMAT_VERSION: u32 = 2;
 /// The longest note that a file can carry.
 pub const MAX_NOTE_BYTES: usize = 4096;
 
@@ -44,6 +47,36 @@ struct Header {
     settings: Settings,
     note: Vec<u8>,
     metadata: Metadata,
+}
+
+/// What version 2 appends to the header: the table, if any, of each part that may have one.
+type Tables = Vec<Option<TableMetadata>>;
+
+impl Header {
+    /// The oldest version that can hold it, and its bytes in that version.
+    fn encode(mut self) -> (u32, Vec<u8>) {
+        let tables: Tables = self.metadata.blooms_mut().iter().map(|bloom| bloom.table).collect();
+        let (version, encoded) = if tables.iter().any(Option::is_some) {
+            (2, postcard::to_stdvec(&(self, tables)))
+        } else {
+            (1, postcard::to_stdvec(&self))
+        };
+        (version, encoded.expect("a header is plain data"))
+    }
+
+    fn decode(version: u32, encoded: &[u8]) -> Option<Self> {
+        let (mut header, mut rest) = postcard::take_from_bytes::<Self>(encoded).ok()?;
+        if version > 1 {
+            let (tables, blooms): (Tables, _);
+            ((tables, rest), blooms) =
+                (postcard::take_from_bytes(rest).ok()?, header.metadata.blooms_mut());
+            if tables.len() != blooms.len() || tables.iter().all(Option::is_none) {
+                return None;
+            }
+            blooms.into_iter().zip(tables).for_each(|(bloom, table)| bloom.table = table);
+        }
+        rest.is_empty().then_some(header)
+    }
 }
 
 /// Why a file could not be read.

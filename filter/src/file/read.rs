@@ -46,9 +46,8 @@ impl FileHeader {
         let mut encoded = vec![0; length as usize];
         position.read_checked(input, &mut encoded)?;
 
-        let Ok((header, [])) = postcard::take_from_bytes::<Header>(&encoded) else {
-            return Err(damaged("its header cannot be decoded"));
-        };
+        let header = Header::decode(version, &encoded)
+            .ok_or_else(|| damaged("its header cannot be decoded"))?;
         if header.note.len() > MAX_NOTE_BYTES {
             return Err(damaged("its note is too long"));
         }
@@ -86,11 +85,11 @@ impl FileHeader {
         }
         self.position.expect_end(input)?;
         let Header { settings, metadata, .. } = self.header;
-        let body = metadata.restore(arrays);
+        let body = metadata.restore(&settings, arrays).map_err(damaged)?;
         Ok(Filter::from_body(settings, body, budget.clone()))
     }
 
-    /// Checks the rest of the file as [`Self::load`] would, holding one region at a time.
+    /// Checks the rest of the file against its checksums, holding one region at a time.
     pub fn verify(mut self, input: &mut impl Read) -> Result<(), FileError> {
         let mut region = Vec::new();
         for line_count in self.line_counts {

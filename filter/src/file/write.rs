@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::sync::PoisonError;
 
-use super::{FORMAT_VERSION, Header, MAGIC, MAX_NOTE_BYTES, continue_crc};
+use super::{Header, MAGIC, MAX_NOTE_BYTES, continue_crc};
 use crate::Filter;
 use crate::filter::FrozenFile;
 use crate::filter::kinds::with_structure;
@@ -97,9 +97,9 @@ impl Filter {
         assert!(note.len() <= MAX_NOTE_BYTES, "a note of {} bytes is too long", note.len());
         let metadata = self.body.metadata();
         let header = Header { settings: self.settings, note: note.to_vec(), metadata };
-        let encoded = postcard::to_stdvec(&header).expect("a header is plain data");
+        let (version, encoded) = header.encode();
         let length = (encoded.len() as u32).to_le_bytes();
-        let mut bytes = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &length, &encoded].concat();
+        let mut bytes = [&MAGIC[..], &version.to_le_bytes(), &length, &encoded].concat();
         let crc = continue_crc(0, &bytes);
         bytes.extend_from_slice(&crc.to_le_bytes());
         (bytes, crc)

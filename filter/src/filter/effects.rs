@@ -24,8 +24,9 @@ pub struct NewLayer {
     pub plan: LayerPlan,
 }
 
-/// The whole shape of a new layer of any kind. For a window it may instead say that the expired
-/// generations were freed to make room for one. docs/filter-format.md gives its stored form.
+/// The whole shape of a new layer of any kind, or one step in the growth of a table. For a window it
+/// may instead say that the expired generations were freed to make room for one.
+/// docs/filter-format.md gives its stored form.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct LayerPlan(pub(crate) Plan);

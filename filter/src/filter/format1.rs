@@ -2,7 +2,8 @@
 //!
 //! Their layers must be sized as they were when the log was written. The present sizing still gives
 //! those shapes, and `tests/filter/format1.rs` pins them. Before changing the sizing of any kind,
-//! copy the old formulas here.
+//! copy the old formulas here. Such logs know no tables, and every generation of a window starts at
+//! one size: the kinds ask `Context::is_format1` for that.
 
 use super::kinds::{Plan, with_structure};
 use crate::cpu::Cpu;

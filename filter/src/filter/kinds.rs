@@ -3,12 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use crate::adopted::{Adopted, AdoptedMetadata};
-use crate::bloom::{Bloom, BloomMetadata, BloomPlan, StackSettings};
+use crate::bloom::{Bloom, BloomMetadata, BloomPlan, Growth, StackSettings};
 use crate::counting::{Counting, CountingMetadata, CountingPlan};
 use crate::cuckoo::{Cuckoo, CuckooMetadata, CuckooPlan};
 use crate::lines::Lines;
 use crate::recent::{Recent, RecentPlan};
 use crate::structure::{Context, Structure};
+use crate::table::TablePlan;
 use crate::window::{Window, WindowMetadata, WindowPlan};
 use crate::{Budget, Kind, ReplayError, Settings};
 
@@ -59,6 +60,16 @@ pub(crate) enum Plan {
     Cuckoo(CuckooPlan),
     Counting(CountingPlan),
     Recent(RecentPlan),
+    Table(TablePlan),
+}
+
+impl From<Growth> for Plan {
+    fn from(growth: Growth) -> Self {
+        match growth {
+            Growth::Layer(plan) => Self::Bloom(plan),
+            Growth::Table(plan) => Self::Table(plan),
+        }
+    }
 }
 
 macro_rules! plans_from {
@@ -94,7 +105,8 @@ impl Body {
     pub fn new(settings: &Settings, plan: &Plan, budget: &Budget) -> Result<Self, ReplayError> {
         match (plan, settings.kind) {
             (Plan::Bloom(plan), Kind::Bloom { .. }) => {
-                Bloom::new(plan, &StackSettings::of(settings), budget).map(Self::Bloom)
+                Bloom::new(&Growth::Layer(*plan), &StackSettings::of(settings), budget)
+                    .map(Self::Bloom)
             }
             (Plan::Window(plan), Kind::Window { span_ms }) => {
                 Window::new(plan, span_ms, settings, budget).map(Self::Window)
@@ -114,12 +126,22 @@ impl Body {
 
     pub fn push_layer(&mut self, plan: &Plan, context: &Context) -> Result<(), ReplayError> {
         match (self, plan) {
-            (Self::Bloom(bloom), Plan::Bloom(plan)) => bloom.push_layer(plan, context),
+            (Self::Bloom(bloom), Plan::Bloom(plan)) => {
+                bloom.push_layer(&Growth::Layer(*plan), context)
+            }
+            (Self::Bloom(bloom), Plan::Table(plan)) => {
+                bloom.push_layer(&Growth::Table(*plan), context)
+            }
             (Self::Window(window), Plan::Window(plan)) => window.push_layer(plan, context),
             (Self::Cuckoo(cuckoo), Plan::Cuckoo(plan)) => cuckoo.push_layer(plan, context),
             (Self::Counting(counting), Plan::Counting(plan)) => counting.push_layer(plan, context),
             (Self::Recent(recent), Plan::Recent(plan)) => recent.push_layer(plan, context),
-            (Self::Adopted(adopted), Plan::Bloom(plan)) => adopted.push_layer(plan, context),
+            (Self::Adopted(adopted), Plan::Bloom(plan)) => {
+                adopted.push_layer(&Growth::Layer(*plan), context)
+            }
+            (Self::Adopted(adopted), Plan::Table(plan)) => {
+                adopted.push_layer(&Growth::Table(*plan), context)
+            }
             _ => Err(OTHER_KIND),
         }
     }
@@ -139,7 +161,7 @@ impl Body {
 
 impl Metadata {
     /// The length of each array in the file, or what is wrong with the header. Once this has
-    /// passed, no contents of those arrays may lead to a panic.
+    /// passed, no contents that [`Self::restore`] accepts may lead to a panic.
     pub fn line_counts(&self, settings: &Settings) -> Result<Vec<u64>, &'static str> {
         match (self, settings.kind) {
             (Self::Bloom(bloom), Kind::Bloom { .. }) => {
@@ -160,16 +182,27 @@ impl Metadata {
         }
     }
 
-    /// Rebuilds a body from arrays of the lengths that [`Self::line_counts`] gave.
-    pub fn restore(self, arrays: Vec<Lines>) -> Body {
-        let arrays = &mut arrays.into_iter();
+    /// The parts that may have a table, in order.
+    pub fn blooms_mut(&mut self) -> Vec<&mut BloomMetadata> {
         match self {
-            Self::Bloom(bloom) => Body::Bloom(bloom.restore(arrays)),
-            Self::Window(window) => Body::Window(window.restore(arrays)),
+            Self::Bloom(bloom) => vec![bloom],
+            Self::Window(window) => window.blooms_mut().collect(),
+            Self::Adopted(adopted) => adopted.own_mut().into_iter().collect(),
+            Self::Cuckoo(_) | Self::Counting(_) | Self::Recent => Vec::new(),
+        }
+    }
+
+    /// Rebuilds a body from arrays of the lengths that [`Self::line_counts`] gave, or says what is
+    /// wrong with their contents.
+    pub fn restore(self, settings: &Settings, arrays: Vec<Lines>) -> Result<Body, &'static str> {
+        let arrays = &mut arrays.into_iter();
+        Ok(match self {
+            Self::Bloom(bloom) => Body::Bloom(bloom.restore(settings.prob, arrays)?),
+            Self::Window(window) => Body::Window(window.restore(settings, arrays)?),
             Self::Cuckoo(cuckoo) => Body::Cuckoo(cuckoo.restore(arrays)),
             Self::Counting(counting) => Body::Counting(counting.restore(arrays)),
             Self::Recent => Body::Recent(Recent::restore(arrays)),
-            Self::Adopted(adopted) => Body::Adopted(adopted.restore(arrays)),
-        }
+            Self::Adopted(adopted) => Body::Adopted(adopted.restore(arrays)?),
+        })
     }
 }

@@ -1,9 +1,11 @@
 //! A filter's layers, described one by one.
 
 use super::kinds::Body;
-use crate::{Filter, ForeignHash, ForeignLayer, adopted, bloom};
+use crate::bloom::Bloom;
+use crate::table::Table;
+use crate::{Filter, ForeignHash, ForeignLayer, Summary, adopted, bloom};
 
-/// The statistics of one Bloom layer.
+/// The statistics of one Bloom layer, or of the table that follows them.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LayerSummary {
     /// The hashing of a layer from bloomd or RedisBloom. Such a layer takes no more keys.
@@ -12,7 +14,7 @@ pub struct LayerSummary {
     pub bytes: u64,
     /// The bits that keys can set.
     pub bits: u64,
-    /// Bits that each key sets.
+    /// Bits that each key sets, and 1 for a table.
     pub hashes: u32,
     /// The keys that it was made for.
     pub capacity: u64,
@@ -30,6 +32,29 @@ impl LayerSummary {
         Self { foreign: None, bytes, bits, hashes, capacity, size, share }
     }
 
+    fn of_table(table: &Table) -> Self {
+        let Summary { bytes, capacity, size, .. } = table.summary();
+        Self {
+            foreign: None,
+            bytes,
+            bits: 8 * bytes,
+            hashes: 1,
+            capacity,
+            size,
+            share: table.share(),
+        }
+    }
+
+    fn all_of(bloom: &Bloom) -> impl Iterator<Item = Self> {
+        // An open table has taken over what the layers did not use of their shares.
+        let is_closed = bloom.table().is_some_and(Table::is_open);
+        let layers = bloom.layers().iter().map(move |layer| {
+            let summary = Self::of(layer);
+            if is_closed { Self { share: layer.rate(), ..summary } } else { summary }
+        });
+        layers.chain(bloom.table().map(Self::of_table))
+    }
+
     fn of_foreign(layer: &adopted::Layer, hash: ForeignHash) -> Self {
         let ForeignLayer { bytes, modulus, hashes, capacity, size } = layer.metadata;
         let bits = modulus * layer.metadata.slices(hash);
@@ -41,11 +66,11 @@ impl Filter {
     /// A Bloom filter's layers, oldest first. Other kinds give none.
     pub fn layers(&self) -> Vec<LayerSummary> {
         match &self.body {
-            Body::Bloom(bloom) => bloom.layers().iter().map(LayerSummary::of).collect(),
+            Body::Bloom(bloom) => LayerSummary::all_of(bloom).collect(),
             Body::Adopted(adopted) => {
                 let foreign =
                     adopted.foreign.iter().map(|it| LayerSummary::of_foreign(it, adopted.hash));
-                let own = adopted.own.iter().flat_map(|own| own.layers()).map(LayerSummary::of);
+                let own = adopted.own.iter().flat_map(|own| LayerSummary::all_of(own));
                 foreign.chain(own).collect()
             }
             _ => Vec::new(),

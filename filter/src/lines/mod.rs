@@ -1,14 +1,14 @@
 //! The one storage type: an array of cache lines, charged to a budget and copied on write while a
 //! snapshot is being read.
 //!
-//! Reads go through `Deref`. Every write goes through [`Lines::line_mut`], so no kind can forget
-//! the copy.
+//! Reads go through `Deref`. Every write goes through [`Lines::line_mut`] or
+//! [`Lines::words_mut`], so no kind can forget the copy.
 
 mod frozen;
 mod memory;
 mod pool;
 
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 
 use bytemuck::{Pod, Zeroable};
 
@@ -47,6 +47,7 @@ impl Line {
 }
 
 /// An array of lines. It may be dropped while frozen: the snapshot then keeps what it needs.
+#[derive(Default)]
 pub(crate) struct Lines {
     memory: Memory,
     frozen: Option<Box<Frozen>>,
@@ -68,6 +69,22 @@ impl Lines {
             frozen.save(index, line);
         }
         line
+    }
+
+    /// Some words, counted from the start of the array.
+    #[inline(always)]
+    pub fn words_mut(&mut self, words: Range<usize>) -> &mut [u64] {
+        if let Some(frozen) = &mut self.frozen {
+            for index in words.start / 8..words.end.div_ceil(8) {
+                frozen.save(index, &self.memory[index]);
+            }
+        }
+        &mut bytemuck::cast_slice_mut(&mut self.memory)[words]
+    }
+
+    /// Has the kernel supply all its pages in one call, which is cheaper than a fault for each.
+    pub fn populate(&mut self) {
+        self.memory.populate();
     }
 
     /// All lines at once, to fill an array that is not part of a filter yet.

@@ -58,17 +58,10 @@ impl Slot {
         Some(Self(NonNull::slice_from_raw_parts(start.cast(), line_count)))
     }
 
-    #[inline(always)]
-    pub fn lines(&self) -> &[Line] {
-        // SAFETY: the lines are empty, or lie in a slab that stays mapped until this slot is freed,
-        // at a multiple of their size from its start. No other slot overlaps them, and any bytes
-        // are a valid `Line`.
-        unsafe { self.0.as_ref() }
-    }
-
-    #[inline(always)]
     pub fn lines_mut(&mut self) -> &mut [Line] {
-        // SAFETY: as in `lines`, and the borrow is exclusive.
+        // SAFETY: the lines are empty, or lie in a slab that stays mapped until this slot is freed,
+        // at a multiple of their size from its start. No other slot overlaps them, any bytes are a
+        // valid `Line`, and the borrow is exclusive.
         unsafe { self.0.as_mut() }
     }
 }
@@ -179,7 +172,7 @@ impl Slab {
 }
 
 #[cfg(target_os = "linux")]
-fn page_bytes() -> usize {
+pub(super) fn page_bytes() -> usize {
     // SAFETY: `sysconf` takes an integer and only reads.
     let bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) };
     usize::try_from(bytes).expect("Linux knows its page size")
@@ -198,17 +191,18 @@ mod tests {
     #[test]
     fn slots_start_as_zeros_and_keep_their_bytes_while_their_neighbours_are_freed() {
         let mut random = fastrand::Rng::with_seed(1);
-        let is_all = |slot: &Slot, mark: u8| {
-            bytemuck::cast_slice::<_, u8>(slot.lines()).iter().all(|byte| *byte == mark)
+        let is_all = |slot: &mut Slot, mark: u8| {
+            bytemuck::cast_slice::<_, u8>(slot.lines_mut()).iter().all(|byte| *byte == mark)
         };
         let mut slots: Vec<(Slot, u8)> = (0..400).map(|_| Default::default()).collect();
         for _ in 0..20_000 {
             let line_count = random.choice([1, 3, 40, 64, 65, 71, 150, 1000]).expect("a size");
             let (mut slot, mark) = (Slot::zeroed(line_count).expect("memory"), random.u8(1..));
-            assert!(slot.lines().len() == line_count && is_all(&slot, 0));
+            assert!(slot.lines_mut().len() == line_count && is_all(&mut slot, 0));
             bytemuck::cast_slice_mut(slot.lines_mut()).fill(mark);
-            let (old, old_mark) = std::mem::replace(&mut slots[random.usize(..400)], (slot, mark));
-            assert!(is_all(&old, old_mark));
+            let (mut old, old_mark) =
+                std::mem::replace(&mut slots[random.usize(..400)], (slot, mark));
+            assert!(is_all(&mut old, old_mark));
         }
     }
 }

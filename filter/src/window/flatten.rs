@@ -1,7 +1,7 @@
 //! A window's keys without their times.
 
 use super::{Window, generation_settings};
-use crate::bloom::{Bloom, BloomPlan};
+use crate::bloom::{Bloom, BloomPlan, Growth};
 use crate::{Budget, NoMemory, ReplayError, Settings};
 
 impl Window {
@@ -15,7 +15,7 @@ impl Window {
         self.release_expired(now_ms);
         if self.generations.is_empty() {
             let stack = generation_settings(settings);
-            let empty = Bloom::new(&BloomPlan::first(&stack), &stack, budget);
+            let empty = Bloom::new(&Growth::Layer(BloomPlan::first(&stack)), &stack, budget);
             return Ok(vec![empty.map_err(ReplayError::into_no_memory)?]);
         }
         Ok(self.generations.into_iter().map(|generation| generation.bloom).collect())

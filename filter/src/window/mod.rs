@@ -8,14 +8,17 @@
 
 mod flatten;
 mod shift;
+mod sizing;
 
 use serde::{Deserialize, Serialize};
 
-use crate::bloom::{self, Bloom, BloomMetadata, BloomPlan, StackSettings};
+use self::sizing::generation_settings;
+use crate::bloom::{self, Bloom, BloomMetadata, BloomPlan, Growth};
 use crate::checksum::Checksum;
 use crate::cpu::Cpu;
 use crate::lines::Lines;
 use crate::structure::{Context, Outcome, Structure};
+use crate::table::TablePlan;
 use crate::{Budget, Change, Digest, MAX_CAPACITY, Refusal, ReplayError, Settings, Summary};
 
 const GENERATIONS_PER_SPAN: u64 = 4;
@@ -43,6 +46,8 @@ pub(crate) enum WindowPlan {
     /// Frees the expired generations, whose memory the next one may need. It is a step of its own
     /// because that generation may then be refused.
     ReleaseExpired,
+    /// Makes or grows the newest generation's table.
+    Table(TablePlan),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -63,24 +68,6 @@ impl<B> Generation<B> {
     }
 }
 
-/// A generation starts with room for a steady stream and its random swings, and grows under a
-/// burst. It does so in a fixed window too, whose whole capacity may arrive at once.
-fn generation_settings(settings: &Settings) -> StackSettings {
-    let steady = settings.capacity.div_ceil(GENERATIONS_PER_SPAN);
-    StackSettings {
-        capacity: (steady + 4 * steady.isqrt()).min(settings.capacity),
-        prob: settings.prob / MAX_GENERATIONS as f64,
-        growth: settings.growth.max(2),
-        ..StackSettings::of(settings)
-    }
-}
-
-impl WindowPlan {
-    pub fn first(settings: &Settings) -> Self {
-        Self::Generation(BloomPlan::first(&generation_settings(settings)))
-    }
-}
-
 impl Window {
     pub fn new(
         plan: &WindowPlan,
@@ -91,7 +78,7 @@ impl Window {
         let WindowPlan::Generation(plan) = plan else {
             return Err(ReplayError::Diverged("a window must begin with a generation"));
         };
-        let bloom = Bloom::new(plan, &generation_settings(settings), budget)?;
+        let bloom = Bloom::new(&Growth::Layer(*plan), &generation_settings(settings), budget)?;
         Ok(Self { span_ms, generations: vec![Generation { opened_ms: None, size: 0, bloom }] })
     }
 
@@ -186,8 +173,10 @@ impl Structure for Window {
         now_ms: u64,
         answers: &mut Vec<bool>,
     ) {
-        let layers = self.alive(now_ms).iter().flat_map(|generation| generation.bloom.layers());
-        bloom::block::check(cpu, layers.rev(), digests, answers);
+        let blooms = self.alive(now_ms).iter().map(|generation| &generation.bloom);
+        let (tables, layers) =
+            (blooms.clone().filter_map(Bloom::table), blooms.flat_map(Bloom::layers));
+        bloom::block::check(cpu, tables, layers.rev(), digests, answers);
     }
 
     #[inline(always)]
@@ -210,7 +199,7 @@ impl Structure for Window {
         let Some(current) = self.current(now_ms) else { return Ok(None) };
         if containing != Some(current) {
             let generation = &mut self.generations[current];
-            if !generation.bloom.insert(digest, context) {
+            if !generation.bloom.insert(digest, context)? {
                 return Ok(None);
             }
             generation.opened_ms.get_or_insert(now_ms);
@@ -228,10 +217,14 @@ impl Structure for Window {
         match self.current(now_ms) {
             Some(current) => {
                 let bloom = &self.generations[current].bloom;
-                bloom.next_plan(&generation_settings(settings)).map(WindowPlan::Layer)
+                Ok(match bloom.next_plan(&generation_settings(settings), context)? {
+                    Growth::Layer(plan) => WindowPlan::Layer(plan),
+                    Growth::Table(plan) => WindowPlan::Table(plan),
+                })
             }
             None if self.has_expired_generations(now_ms) => Ok(WindowPlan::ReleaseExpired),
-            None => Ok(WindowPlan::first(settings)),
+            None if context.is_format1() => Ok(WindowPlan::first(settings)),
+            None => Ok(self.next_generation(settings)),
         }
     }
 
@@ -240,11 +233,14 @@ impl Structure for Window {
         let stack = generation_settings(context.settings);
         match (plan, self.current(now_ms)) {
             (WindowPlan::Generation(plan), None) if self.generations.len() < MAX_GENERATIONS => {
-                let bloom = Bloom::new(plan, &stack, budget)?;
+                let bloom = Bloom::new(&Growth::Layer(*plan), &stack, budget)?;
                 self.generations.push(Generation { opened_ms: Some(now_ms), size: 0, bloom });
             }
             (WindowPlan::Layer(plan), Some(current)) => {
-                self.generations[current].bloom.push(plan, &stack, budget)?;
+                self.generations[current].bloom.push(&Growth::Layer(*plan), &stack, budget)?;
+            }
+            (WindowPlan::Table(plan), Some(current)) => {
+                self.generations[current].bloom.push(&Growth::Table(*plan), &stack, budget)?;
             }
             (WindowPlan::ReleaseExpired, _) if self.has_expired_generations(now_ms) => {
                 self.release_expired(now_ms);
@@ -254,15 +250,21 @@ impl Structure for Window {
         Ok(())
     }
 
+    #[inline(always)]
+    fn is_prefaulted(&self) -> bool {
+        self.generations.iter().all(|generation| generation.bloom.is_prefaulted())
+    }
+
     fn size(&self) -> u64 {
         self.generations.iter().map(|generation| generation.size).sum()
     }
 
     fn summary(&self, settings: &Settings, now_ms: u64) -> Summary {
         let alive = self.alive(now_ms);
-        let layers = bloom::summarize(alive.iter().flat_map(|each| each.bloom.layers()));
+        let layers = bloom::summarize(alive.iter().map(|generation| &generation.bloom));
         let size = alive.iter().map(|generation| generation.size).sum();
-        let has_grown = settings.growth != 0 && layers.layers as usize > alive.len();
+        let first_capacity = alive.len() as u64 * generation_settings(settings).capacity;
+        let has_grown = settings.growth != 0 && layers.capacity > first_capacity;
         Summary {
             size,
             capacity: settings.capacity.max(if has_grown { layers.capacity } else { 0 }),
@@ -307,12 +309,20 @@ impl WindowMetadata {
         Ok(line_counts)
     }
 
-    pub fn restore(self, arrays: &mut impl Iterator<Item = Lines>) -> Window {
-        let generations = self.generations.into_iter().map(|generation| Generation {
-            opened_ms: generation.opened_ms,
-            size: generation.size,
-            bloom: generation.bloom.restore(arrays),
-        });
-        Window { span_ms: self.span_ms, generations: generations.collect() }
+    pub fn blooms_mut(&mut self) -> impl Iterator<Item = &mut BloomMetadata> {
+        self.generations.iter_mut().map(|generation| &mut generation.bloom)
+    }
+
+    pub fn restore(
+        self,
+        settings: &Settings,
+        arrays: &mut impl Iterator<Item = Lines>,
+    ) -> Result<Window, &'static str> {
+        let prob = generation_settings(settings).prob;
+        let generations =
+            self.generations.into_iter().map(|Generation { opened_ms, size, bloom }| {
+                Ok(Generation { opened_ms, size, bloom: bloom.restore(prob, arrays)? })
+            });
+        Ok(Window { span_ms: self.span_ms, generations: generations.collect::<Result<_, _>>()? })
     }
 }

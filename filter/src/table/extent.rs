@@ -1,0 +1,172 @@
+//! One array of a table: the headers of its groups, and then their packed slots.
+//!
+//! A group's entries lie side by side, sorted, from its own first slot or from the end of the group
+//! before it, whichever is later. Free slots are zeros.
+
+use super::group::{Header, MAX_GROUP_ENTRIES, MAX_OFFSET, Run};
+use super::shape::{Address, TableShape};
+use super::vector::{Lanes, WINDOW_BYTES};
+use crate::cpu::{self, Cpu};
+use crate::lines::{LINE_BITS, Line, Lines};
+use crate::packed;
+
+/// An insertion moves at most this many groups, which bounds its time whatever the keys are.
+const MAX_PUSHED_GROUPS: usize = 256;
+
+#[derive(Clone, Copy)]
+pub(super) struct Extent<'a> {
+    pub shape: TableShape,
+    pub lines: &'a [Line],
+}
+
+/// What a cell's entries say about an address.
+#[derive(Clone, Copy)]
+pub(super) struct Search {
+    pub header: Header,
+    pub run: Run,
+    pub is_covered: bool,
+    /// How many of the cell's entries sort before the address, unless it is covered.
+    pub rank: usize,
+}
+
+impl<'a> Extent<'a> {
+    #[inline(always)]
+    pub fn words(self) -> &'a [u64] {
+        bytemuck::cast_slice(self.lines)
+    }
+
+    #[inline(always)]
+    pub fn header(self, group: usize) -> Header {
+        Header(self.words()[group])
+    }
+
+    #[inline(always)]
+    pub fn first_slot(self, group: usize, header: Header) -> usize {
+        group * usize::from(self.shape.slots) + header.offset()
+    }
+
+    /// The bit at which a run starts.
+    #[inline(always)]
+    pub fn run_start(self, group: usize, header: Header, run: Run) -> usize {
+        self.shape.slot_start(self.first_slot(group, header) + run.start)
+    }
+
+    /// The value of the slot that starts at `bit`.
+    #[inline(always)]
+    pub fn value_at(self, bit: usize) -> u64 {
+        packed::bits_from(self.lines, bit as u64) & ((1 << self.shape.slot_bits) - 1)
+    }
+
+    /// The bytes from the one that holds `bit`.
+    #[inline(always)]
+    pub fn window(self, bit: usize) -> &'a [u8; WINDOW_BYTES] {
+        let bytes = &bytemuck::cast_slice::<_, u8>(self.lines)[bit / 8..bit / 8 + WINDOW_BYTES];
+        bytes.try_into().expect("the range has this length")
+    }
+
+    /// The cell and the value of each entry of a group, in order.
+    #[inline(always)]
+    pub fn entries(self, group: usize) -> impl Iterator<Item = (u32, u64)> + 'a {
+        let header = self.header(group);
+        let start = self.shape.slot_start(self.first_slot(group, header));
+        let width = usize::from(self.shape.slot_bits);
+        let cells = header.cells().enumerate();
+        cells.map(move |(index, cell)| (cell, self.value_at(start + index * width)))
+    }
+
+    #[inline(always)]
+    pub fn prefetch_header(self, group: usize) {
+        cpu::prefetch(self.lines, group / 8);
+    }
+
+    /// Prefetches `count` lines, from the one where the cell's run would start if the entries were
+    /// evenly spread. That needs no header, so the two waits for memory overlap.
+    #[inline(always)]
+    pub fn prefetch_slots(self, address: Address, count: usize) {
+        let cell = address.group * 16 + address.cell as usize;
+        let bit = self.shape.slot_start(cell * usize::from(self.shape.slots) / 16);
+        for line in 0..count {
+            cpu::prefetch(self.lines, bit / LINE_BITS as usize + line);
+        }
+    }
+
+    #[inline(always)]
+    pub fn search(self, cpu: Cpu, address: Address) -> Search {
+        let header = self.header(address.group);
+        let run = header.run(cpu, address.cell);
+        let bit = self.run_start(address.group, header, run);
+        let (is_covered, rank) = match Lanes::of(cpu, self.shape.slot_bits) {
+            Some(lanes) if run.len <= lanes.count() => {
+                lanes.at(bit).search(self.window(bit), run.len, address.rest)
+            }
+            _ => self.search_slots(bit, run.len, address.rest),
+        };
+        Search { header, run, is_covered, rank }
+    }
+
+    /// The portable twin of the vector search, for runs and slots of any length.
+    #[inline(always)]
+    pub fn search_slots(self, bit: usize, len: usize, rest: u64) -> (bool, usize) {
+        let width = usize::from(self.shape.slot_bits);
+        let (mut is_covered, mut rank) = (false, 0);
+        for index in 0..len {
+            let entry = self.value_at(bit + index * width) << (64 - width);
+            // The second term has the bits above the entry's end mark.
+            is_covered |= (entry ^ rest) & (entry ^ entry.wrapping_neg()) == 0;
+            rank += usize::from(entry < rest);
+        }
+        (is_covered, rank)
+    }
+}
+
+/// Puts `value` where `search` says, or returns false and changes nothing if that is too crowded.
+#[inline(always)]
+pub(super) fn insert(
+    lines: &mut Lines,
+    shape: TableShape,
+    address: Address,
+    search: Search,
+    value: u64,
+) -> bool {
+    let (Address { group, cell, .. }, Search { header, run, rank, .. }) = (address, search);
+    let extent = Extent { shape, lines };
+    let (first, slots) = (extent.first_slot(group, header), usize::from(shape.slots));
+    let mut is_crowded = header.entries() == MAX_GROUP_ENTRIES;
+    // Finds the first free slot, and the first group that need not move.
+    let (mut free, mut unmoved) = (first + header.entries(), group + 1);
+    let limit = shape.extent_groups().min(unmoved + MAX_PUSHED_GROUPS);
+    while free >= unmoved * slots && unmoved < limit {
+        let pushed = extent.header(unmoved);
+        is_crowded |= pushed.offset() == MAX_OFFSET;
+        free += pushed.entries();
+        unmoved += 1;
+    }
+    if is_crowded || free == shape.extent_slots() || unmoved > group + MAX_PUSHED_GROUPS {
+        return false;
+    }
+
+    let headers = lines.words_mut(group..unmoved);
+    headers[0] = header.with_entry(cell, run).0;
+    for pushed in &mut headers[1..] {
+        *pushed = Header(*pushed).pushed_along().0;
+    }
+    let (start, end) = (shape.slot_start(first + run.start + rank), shape.slot_start(free + 1));
+    let words = lines.words_mut(start / 64..end / 64 + 1);
+    shift_in(words, start % 64, end % 64, shape.slot_bits.into(), value);
+    true
+}
+
+/// Moves the bits from `start` in the first word up by `width`, and puts `value` in the gap. The
+/// bits from `end` in the last word stay.
+#[inline(always)]
+fn shift_in(words: &mut [u64], start: usize, end: usize, width: usize, value: u64) {
+    let (last, below_start, below_end) = (words.len() - 1, (1 << start) - 1, (1 << end) - 1);
+    let kept = words[last] & !below_end;
+    let moved = u128::from(words[0] & !below_start) << (width % 64) | u128::from(value) << start;
+    words[0] = words[0] & below_start | moved as u64;
+    let mut carry = (moved >> 64) as u64;
+    for word in &mut words[1..] {
+        (*word, carry) = (*word << width | carry, *word >> (64 - width));
+    }
+    words[last] = words[last] & below_end | kept;
+}

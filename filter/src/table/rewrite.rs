@@ -1,0 +1,184 @@
+//! Writes the entries of one extent into extents of another shape.
+
+use super::extent::Extent;
+use super::group::{Header, MAX_GROUP_ENTRIES, MAX_OFFSET};
+use super::interval::Interval;
+use super::shape::{CELL_BITS, TableShape};
+use super::stash::Stash;
+use crate::cpu::Cpu;
+use crate::lines::Lines;
+use crate::{Budget, NoMemory};
+
+/// What takes an extent's place.
+#[derive(Default)]
+pub(super) struct Rewritten {
+    pub extents: Vec<Lines>,
+    /// The entries that found no room. Their groups are already flagged.
+    pub overflow: Vec<Interval>,
+    /// The entries gained by putting those with no fingerprint left into both halves of their cell.
+    pub copies: u64,
+}
+
+/// Rewrites extent number `index` in `shape`, which its own shape must be able to become.
+pub(super) fn rewrite(
+    old: Extent,
+    index: usize,
+    shape: TableShape,
+    stash: &Stash,
+    budget: &Budget,
+) -> Result<Rewritten, NoMemory> {
+    let count = shape.extents() / old.shape.extents();
+    let old_groups = old.shape.extent_groups() / count;
+    let mut result = Rewritten::default();
+    for part in 0..count {
+        let mut lines = Lines::zeroed(shape.extent_lines(), budget)?;
+        lines.populate();
+        let mut writer = Writer {
+            shape,
+            words: bytemuck::cast_slice_mut(lines.fill()),
+            first_group: ((index * count + part) * shape.extent_groups()) as u64,
+            group: 0,
+            slot: 0,
+            stash,
+            overflow: &mut result.overflow,
+        };
+        let groups = part * old_groups..(part + 1) * old_groups;
+        Cpu::run(
+            #[inline(always)]
+            |_| {
+                let mut entries = [(0, 0); 2 * MAX_GROUP_ENTRIES];
+                for group in groups {
+                    if shape.group_bits > old.shape.group_bits {
+                        result.copies += writer.split(old, group, &mut entries);
+                    } else {
+                        writer.copy(old, group, &mut entries);
+                    }
+                }
+            },
+        );
+        result.extents.push(lines);
+    }
+    Ok(result)
+}
+
+/// Room for the cells and values that one group turns into.
+type Entries = [(u32, u64); 2 * MAX_GROUP_ENTRIES];
+
+/// Fills a zeroed extent, one group after another.
+struct Writer<'a> {
+    shape: TableShape,
+    words: &'a mut [u64],
+    /// The number in the table of the extent's first group.
+    first_group: u64,
+    /// The next group, and its first slot.
+    group: usize,
+    slot: usize,
+    stash: &'a Stash,
+    overflow: &'a mut Vec<Interval>,
+}
+
+impl Writer<'_> {
+    /// Writes the same group with other slots.
+    #[inline(always)]
+    fn copy(&mut self, old: Extent, group: usize, entries: &mut Entries) {
+        let header = old.header(group);
+        let extra_bits = self.shape.slot_bits - old.shape.slot_bits;
+        if extra_bits == 0 && header.entries() <= self.room() {
+            let from = old.shape.slot_start(old.first_slot(group, header));
+            let bits = header.entries() * usize::from(self.shape.slot_bits);
+            copy_bits(old.words(), from, self.words, self.shape.slot_start(self.slot), bits);
+            return self.end_group(header.counts(), header.has_stashed());
+        }
+        for (entry, (cell, value)) in entries.iter_mut().zip(old.entries(group)) {
+            *entry = (cell, value << extra_bits);
+        }
+        self.write(&entries[..header.entries()], header.has_stashed());
+    }
+
+    /// Writes a group as two. Each entry gives its first bit to its cell's number. Returns how many
+    /// had none to give, and were copied.
+    #[inline(always)]
+    fn split(&mut self, old: Extent, group: usize, entries: &mut Entries) -> u64 {
+        let header = old.header(group);
+        let (old_top, new_top) = (old.shape.slot_bits - 1, self.shape.slot_bits - 1);
+        let (mut len, mut in_first_half) = (0, 0);
+        for (cell, value) in old.entries(group) {
+            let fingerprint = value & !(1 << old_top);
+            if fingerprint == 0 {
+                entries[len] = (2 * cell, 1 << new_top);
+                entries[len + 1] = (2 * cell + 1, 1 << new_top);
+                len += 2;
+            } else {
+                let half = (value >> old_top) as u32;
+                entries[len] = (2 * cell + half, fingerprint << (new_top + 1 - old_top));
+                len += 1;
+            }
+            in_first_half = if cell < 8 { len } else { in_first_half };
+        }
+        for half in [&entries[..in_first_half], &entries[in_first_half..len]] {
+            let has_stashed = header.has_stashed() && self.stash.overlaps(self.group_interval());
+            self.write(half, has_stashed);
+        }
+        (len - header.entries()) as u64
+    }
+
+    /// Writes the next group from sorted entries. Only the last four bits of a cell count.
+    #[inline(always)]
+    fn write(&mut self, entries: &[(u32, u64)], has_stashed: bool) {
+        let (entries, excess) = entries.split_at(entries.len().min(self.room()));
+        let (start, width) = (self.shape.slot_start(self.slot), usize::from(self.shape.slot_bits));
+        let bytes = bytemuck::cast_slice_mut::<_, u8>(self.words);
+        let (mut byte, mut pending_bits) = (start / 8, start % 8);
+        let (mut pending, mut counts) = (u64::from(bytes[byte]), 0);
+        for (index, &(cell, value)) in (0..).zip(entries) {
+            counts |= 1 << (cell % 16 + index);
+            pending |= value << pending_bits;
+            pending_bits += width;
+            bytes[byte..byte + 8].copy_from_slice(&pending.to_le_bytes());
+            byte += pending_bits / 8;
+            pending = pending.unbounded_shr(pending_bits as u32 & !7);
+            pending_bits %= 8;
+        }
+        for &(cell, value) in excess {
+            let cell = (self.first_group + self.group as u64) << CELL_BITS | u64::from(cell % 16);
+            self.overflow.push(self.shape.interval(cell, value));
+        }
+        self.end_group(counts, has_stashed || !excess.is_empty());
+    }
+
+    /// How many entries the next group can take.
+    #[inline(always)]
+    fn room(&self) -> usize {
+        let end = (self.group + 1) * usize::from(self.shape.slots) + MAX_OFFSET;
+        (end.min(self.shape.extent_slots()) - self.slot).min(MAX_GROUP_ENTRIES)
+    }
+
+    #[inline(always)]
+    fn end_group(&mut self, counts: u64, has_stashed: bool) {
+        let slots = usize::from(self.shape.slots);
+        let header = Header::new(counts, self.slot - self.group * slots);
+        self.words[self.group] = if has_stashed { header.with_stashed() } else { header }.0;
+        self.group += 1;
+        self.slot = (self.slot + header.entries()).max(self.group * slots);
+    }
+
+    /// All digests of the next group.
+    fn group_interval(&self) -> Interval {
+        let group = u128::from(self.first_group + self.group as u64);
+        Interval((group << 1 | 1) << (127 - self.shape.group_bits))
+    }
+}
+
+/// Copies `count` bits to a place from which on `target` is all zeros. `from` is at least 64.
+#[inline(always)]
+fn copy_bits(source: &[u64], from: usize, target: &mut [u64], to: usize, count: usize) {
+    let (from, end) = (from - to % 64, to + count);
+    let target = &mut target[to / 64..=end / 64];
+    let (source, shift) = (&source[from / 64..][..=target.len()], from % 64);
+    let earlier = target[0];
+    for ((word, low), high) in target.iter_mut().zip(source).zip(&source[1..]) {
+        *word = low >> shift | high << 1 << (63 - shift);
+    }
+    target[target.len() - 1] &= (1 << (end % 64)) - 1;
+    target[0] = earlier | target[0] & u64::MAX << (to % 64);
+}

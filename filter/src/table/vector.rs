@@ -1,0 +1,103 @@
+//! Compares a digest with a whole run of slots in one step. `Extent::search_slots` is the portable
+//! twin.
+#![allow(unsafe_code)]
+#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
+
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::*;
+
+use crate::cpu::Cpu;
+
+pub(super) const WINDOW_BYTES: usize = 16;
+/// A slot must fit in a lane of 32 bits, wherever in a byte it starts.
+const MAX_LANE_BITS: usize = 25;
+
+/// How to unpack slots of one width. Only [`Lanes::of`] hands one out, so holding a reference to
+/// it or to its parts proves that the processor has AVX2.
+pub(super) struct Lanes {
+    /// By the bit of its first byte at which the run starts.
+    unpackers: [Unpacker; 8],
+    count: usize,
+}
+
+/// Puts slot `i` of a run at the top of lane `i`.
+#[derive(Clone, Copy)]
+#[repr(align(32))]
+pub(super) struct Unpacker {
+    bytes: [u32; 8],
+    shifts: [u32; 8],
+    masks: [u32; 8],
+}
+
+/// By width, less one.
+static LANES: [Lanes; MAX_LANE_BITS] = {
+    const BLANK: Unpacker = Unpacker { bytes: [0; 8], shifts: [0; 8], masks: [0; 8] };
+    let mut all = [const { Lanes { unpackers: [BLANK; 8], count: 0 } }; MAX_LANE_BITS];
+    let mut index = 0;
+    while index < MAX_LANE_BITS * 64 {
+        let (width, start, lane) = (index / 64 + 1, index / 8 % 8, index % 8);
+        let (bit, lanes) = ((start + lane * width) as u32, &mut all[width - 1]);
+        lanes.unpackers[start].bytes[lane] = bit / 8 * 0x0101_0101 + 0x0302_0100;
+        lanes.unpackers[start].shifts[lane] = 32 - width as u32 - bit % 8;
+        lanes.unpackers[start].masks[lane] = u32::MAX << (32 - width);
+        if 7 + (lane + 1) * width <= 8 * WINDOW_BYTES {
+            lanes.count = lane + 1;
+        }
+        index += 1;
+    }
+    all
+};
+
+impl Lanes {
+    /// `None` if the slots are too wide or the processor has no AVX2.
+    #[inline(always)]
+    pub fn of(cpu: Cpu, slot_bits: u8) -> Option<&'static Self> {
+        LANES.get(usize::from(slot_bits).wrapping_sub(1)).filter(|_| cpu.has_avx2())
+    }
+
+    /// The longest run that one step takes.
+    #[inline(always)]
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// For a run that starts at `bit`.
+    #[inline(always)]
+    pub fn at(&self, bit: usize) -> &Unpacker {
+        &self.unpackers[bit % 8]
+    }
+}
+
+impl Unpacker {
+    /// Whether one of the first `len` slots covers `rest`, and if not, how many sort before it.
+    #[inline(always)]
+    pub fn search(&self, window: &[u8; WINDOW_BYTES], len: usize, rest: u64) -> (bool, usize) {
+        #[cfg(target_arch = "x86_64")]
+        {
+            // SAFETY: an unpacker is only reached through `Lanes::of`, which requires AVX2.
+            let (covering, earlier) = unsafe { self.compare(window, (rest >> 32) as u32) };
+            let in_run = (1 << len) - 1;
+            (covering & in_run != 0, (earlier & in_run).count_ones() as usize)
+        }
+        #[cfg(not(target_arch = "x86_64"))]
+        unreachable!("only AVX2 has lanes for {window:?}, {len} and {rest}")
+    }
+
+    /// A bit for each lane that covers `rest`, and one for each that sorts before it.
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2")]
+    #[inline]
+    fn compare(&self, window: &[u8; WINDOW_BYTES], rest: u32) -> (u32, u32) {
+        let (zero, rest) = (_mm256_setzero_si256(), _mm256_set1_epi32(rest as i32));
+        let window = _mm256_broadcastsi128_si256(bytemuck::cast(*window));
+        let entries = _mm256_shuffle_epi8(window, bytemuck::cast(self.bytes));
+        let entries = _mm256_sllv_epi32(entries, bytemuck::cast(self.shifts));
+        let entries = _mm256_and_si256(entries, bytemuck::cast(self.masks));
+        let fingerprint_bits = _mm256_xor_si256(entries, _mm256_sub_epi32(zero, entries));
+        let differences = _mm256_and_si256(_mm256_xor_si256(entries, rest), fingerprint_bits);
+        let covering = _mm256_cmpeq_epi32(differences, zero);
+        let earlier = _mm256_cmpeq_epi32(_mm256_min_epu32(entries, rest), entries);
+        let bits = |lanes| _mm256_movemask_ps(_mm256_castsi256_ps(lanes)) as u32;
+        (bits(covering), bits(earlier))
+    }
+}
