@@ -14,8 +14,8 @@ pub struct Settings {
     pub capacity: u64,
     /// The ceiling on its false-positive rate.
     pub prob: f64,
-    /// Each layer's capacity over the last one's, or 0 for a fixed filter. 1 acts as 2, so that
-    /// the number of layers stays logarithmic.
+    /// Each step of capacity over the last, or 0 for a fixed filter. 1 acts as 2, so that the
+    /// number of steps stays logarithmic.
     pub growth: u16,
     /// How keys become digests.
     pub hasher: Hasher,

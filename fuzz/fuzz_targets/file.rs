@@ -21,7 +21,7 @@ fn read(input: impl Read) -> Result<Filter, FileError> {
 }
 
 fn exercise(mut filter: Filter) {
-    let keys: Vec<_> = (0..40_u8).map(|number| [number]).collect();
+    let keys: Vec<_> = (0..200_u8).map(|number| [number]).collect();
     let keys = keys.iter().map(|key| &key[..]);
     let mut added = Vec::new();
     let _ = filter.change(Change::Add, keys.clone(), 0, &mut added, &mut Effects::default());
@@ -78,6 +78,19 @@ fn with_json_checksum(data: &[u8]) -> Option<Vec<u8>> {
             covered.extend((word.as_u64()? as u32).to_le_bytes());
         }
     }
+    if let Some(table) = document.get("table") {
+        let (sweep, first) = (&table["sweep"], &table["shape"]);
+        for shape in [first, sweep.get("shape").unwrap_or(first)] {
+            let [groups, slots, bits] = ["group_bits", "slots", "slot_bits"].map(|it| &shape[it]);
+            covered.extend(format!(" {groups} {slots} {bits}").bytes());
+        }
+        let steps = sweep["steps"].as_u64().unwrap_or(0);
+        covered.extend(format!(" {steps} {} ", table["stashed"]).bytes());
+        for word in table["arrays"].as_array()?.iter().filter_map(Value::as_array).flatten() {
+            covered.extend((word.as_u64()? as u32).to_le_bytes());
+        }
+    }
+    document.as_object_mut()?.remove("figures_crc32");
     document["crc32"] = crc32fast::hash(&covered).into();
     serde_json::to_vec(&document).ok()
 }

@@ -2,29 +2,26 @@
 
 import { crc32, createCRC32 } from "hash-wasm";
 
+import { ensure, fieldsOf, FilterError, isCount, isWord } from "./fields.js";
 import { LAYOUTS, LINE_BITS, MULTIPLIERS, type Layer } from "./layer.js";
+import { readTable, type Table } from "./table.js";
 
-const VERSION = 1;
 const HASH = "xxh3-128";
 const MAX_PROBES = 64;
-
-/** Why a document was refused. */
-export class FilterError extends Error {
-  override name = "FilterError";
-}
 
 export interface Contents {
   seed: bigint;
   prob: number;
   size: number;
   layers: Layer[];
+  table: Table | undefined;
 }
 
 export async function readDocument(source: string | object): Promise<Contents> {
   const document = fieldsOf(typeof source === "string" ? parse(source) : source);
   const { format, version, hash, seed, prob, layers: entries } = document;
   ensure(format === "maybed-bloom", "this is not the JSON of a maybed filter");
-  ensure(version === VERSION, `this package reads only version ${VERSION} of the document`);
+  ensure(version === 1 || version === 2, "this package reads only versions 1 and 2 of the document");
   ensure(hash === HASH, "this package checks only filters with hash=xxh3");
   const layout = LAYOUTS.find((name) => name === document.layout);
   ensure(layout !== undefined, "the filter's layout is unknown");
@@ -33,18 +30,19 @@ export async function readDocument(source: string | object): Promise<Contents> {
     "the filter's seed is not a 64-bit number in a string",
   );
   ensure(typeof prob === "number", "the filter has no prob");
-  ensure(Array.isArray(entries) && entries.length > 0, "the filter has no layers");
+  const table = version === 2 ? readTable(document.table) : undefined;
+  ensure(Array.isArray(entries) && (entries.length > 0 || !!table), "the filter has no layers");
 
   const layers = entries.map((entry) => readLayer(entry, layout));
-  const crc = await checksum(`${hash} ${seed} ${layout}`, layers);
+  const crc = await checksum(`${hash} ${seed} ${layout}`, layers, table);
   ensure(document.crc32 === crc, "the filter fails its checksum");
   ensure(
     document.figures_crc32 === undefined ||
       document.figures_crc32 === (await figuresChecksum(document, entries)),
     "the filter's figures fail their checksum",
   );
-  const size = layers.reduce((sum, layer) => sum + layer.size, 0);
-  return { seed: BigInt(seed), prob, size, layers };
+  const size = layers.reduce((sum, layer) => sum + layer.size, table?.size ?? 0);
+  return { seed: BigInt(seed), prob, size, layers, table };
 }
 
 function readLayer(entry: unknown, layout: Layer["layout"]): Layer & { size: number } {
@@ -70,10 +68,17 @@ function readLayer(entry: unknown, layout: Layer["layout"]): Layer & { size: num
   return { layout, bits, hashes, probes, size, words: Uint32Array.from(words) };
 }
 
-async function checksum(settings: string, layers: Layer[]): Promise<number> {
+async function checksum(settings: string, layers: Layer[], table?: Table): Promise<number> {
   const crc = (await createCRC32()).init().update(settings);
   for (const { bits, hashes, probes, words } of layers) {
     crc.update(` ${bits} ${hashes} ${probes} `).update(words);
+  }
+  if (table) {
+    for (const { groupBits, slots, slotBits } of [table.shape, table.nextShape]) {
+      crc.update(` ${groupBits} ${slots} ${slotBits}`);
+    }
+    crc.update(` ${table.steps} ${table.stashed} `);
+    for (const words of [...table.written, ...table.unswept, table.stash]) crc.update(words);
   }
   return Number.parseInt(crc.digest("hex"), 16);
 }
@@ -83,9 +88,11 @@ async function figuresChecksum(
   layers: unknown[],
 ): Promise<number> {
   const { bits = 0, hashes = 0 } = fieldsOf(document.shape);
+  const { share, size } = fieldsOf(document.table);
   const figures = [
     ...[document.secret_seed, document.capacity, document.prob, document.growth, bits, hashes],
     ...layers.map(fieldsOf).flatMap(({ capacity, share, size }) => [capacity, share, size]),
+    ...(document.version === 2 ? [share ?? 0, size] : []),
   ];
   const bytes = new Uint8Array(Float64Array.from(figures, Number).buffer);
   return Number.parseInt(await crc32(bytes), 16);
@@ -99,20 +106,4 @@ function parse(text: string): unknown {
       cause,
     });
   }
-}
-
-function fieldsOf(value: unknown): Record<string, unknown> {
-  return typeof value === "object" && value !== null ? (value as Record<string, unknown>) : {};
-}
-
-function isCount(value: unknown): value is number {
-  return typeof value === "number" && Number.isSafeInteger(value) && value >= 0;
-}
-
-function isWord(value: unknown): value is number {
-  return isCount(value) && value < 2 ** 32;
-}
-
-function ensure(condition: boolean, fault: string): asserts condition {
-  if (!condition) throw new FilterError(fault);
 }

@@ -4,8 +4,9 @@ import { createXXHash128, type IHasher } from "hash-wasm";
 
 import { readDocument, type Contents } from "./document.js";
 import { layerHas } from "./layer.js";
+import { tableHas } from "./table.js";
 
-export { FilterError } from "./document.js";
+export { FilterError } from "./fields.js";
 
 const utf8 = new TextEncoder();
 
@@ -48,6 +49,7 @@ export class Filter {
     const bytes = typeof key === "string" ? utf8.encode(key) : key;
     const hex = this.#hasher.init().update(bytes).digest("hex");
     const digest = { high: BigInt(`0x${hex.slice(0, 16)}`), low: BigInt(`0x${hex.slice(16)}`) };
-    return this.#contents.layers.some((layer) => layerHas(layer, digest));
+    const { layers, table } = this.#contents;
+    return layers.some((layer) => layerHas(layer, digest)) || (!!table && tableHas(table, digest));
   }
 }

@@ -26,6 +26,10 @@ for (const [name, start, end] of [
 ]) {
   writeFileSync(join(folder, name), keys.slice(start, end).join("\n"));
 }
+writeFileSync(
+  join(folder, "many"),
+  [...keys.slice(0, addedCount), ...Array.from({ length: 3_177_000 }, (_, n) => n)].join("\n"),
+);
 
 function maybed(words) {
   return execFileSync(binary, words.split(" "), { cwd: folder, encoding: "utf8", stdio: "pipe" });
@@ -49,6 +53,7 @@ export const cases = ["lines", "standard", "partitioned"].flatMap((layout) => {
     precise: [build("out", "added", `--prob 1e-9 ${json}`)],
     shaped: [build("out", "added", `--capacity 1500 --bits 9001 --hashes 3 ${json}`)],
     grown: [build("out", "added", `--capacity 50 --prob 0.2 --seed 18446744073709551557 ${json}`)],
+    "precise and grown": [build("out", "added", `--capacity 5 --prob 1e-12 ${json}`)],
     merged: [
       build("a", "first", "--capacity 300 --prob 0.05 --seed 7"),
       build("b", "second", "--capacity 700 --prob 0.02 --seed 7"),

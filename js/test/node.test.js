@@ -11,9 +11,35 @@ for (const { name, text, answers } of cases) {
     assert.deepEqual(keys.map((key) => filter.has(key)), answers);
     assert.ok(answers.indexOf(false) >= addedCount);
     assert.equal(answers.includes(true, addedCount), !name.startsWith("precise"));
-    assert.equal(JSON.parse(text).layers.length > 1, /grown|merged/.test(name));
+    const { layers, table } = JSON.parse(text);
+    assert.equal(layers.length > 1 || !!table, /grown|merged/.test(name));
+    assert.equal(!!table, /(grown|merged), lines/.test(name));
   });
 }
+
+test("a table in the middle of a split is read, with its stash", async () => {
+  const { text, answers } = made("build out --from many --capacity 100 --prob 0.01 --format json");
+  const { shape, sweep, stashed } = JSON.parse(text).table;
+  assert.ok(sweep.shape.group_bits > shape.group_bits && stashed > 200);
+  const filter = await Filter.load(text);
+  assert.deepEqual(keys.map((key) => filter.has(key)), answers);
+  // About one key in 6,000 is in the stash.
+  for (let number = 0; number < 100_000; number++) assert.ok(filter.has(`${number}`));
+});
+
+test("an altered table is refused", async () => {
+  for (const [change, message] of [
+    [(table) => table.arrays[0].reverse(), /checksum/],
+    [(table) => (table.size += 1), /checksum/],
+    [(table) => (table.shape.group_bits += 1), /do not fit/],
+    [(table) => (table.shape.group_bits = 99), /impossible/],
+    [(table) => table.arrays.pop(), /do not fit/],
+  ]) {
+    const document = JSON.parse(cases.find(({ name }) => name === "grown, lines").text);
+    change(document.table);
+    await assert.rejects(Filter.load(document), { name: "FilterError", message });
+  }
+});
 
 test("a parsed document, a byte order mark and keys as bytes work alike", async () => {
   const { text, answers } = cases[0];
@@ -38,7 +64,7 @@ test("a cut, altered or oversized document is refused with the cause", async () 
   for (const [document, message] of [
     [text.slice(0, -20), /cut short/],
     ["null", /not the JSON of a maybed filter/],
-    [altered((whole) => (whole.version = 2)), /only version 1/],
+    [altered((whole) => (whole.version = 3)), /only versions 1 and 2/],
     [altered((whole) => (whole.seed = "1")), /checksum/],
     [altered((whole) => (whole.prob = 0.5)), /checksum/],
     [altered((_, layer) => (layer.size += 1)), /checksum/],

@@ -52,6 +52,26 @@ fn names_cannot_break_a_table() {
 }
 
 #[test]
+fn size_list_and_info_show_what_growth_costs() {
+    let server = Server::start();
+    server.run("create f --capacity 500");
+    let figures = |row: &Value| json!([row["grown_from"], row["bits_per_key"]]);
+    assert_eq!(figures(&server.run_json("list")[0]), json!([null, null]));
+
+    let keys: Vec<_> = (0..5_000).map(|number| number.to_string()).collect();
+    server.write_file("keys", keys.join("\n"));
+    server.run("add f --file keys");
+    server.run("export f f.mbf");
+    let info = server.run_json("info f");
+    assert_eq!(figures(&server.run_json("list")[0]), figures(&info));
+    assert_eq!(figures(&server.run_json("info --offline f.mbf")), figures(&info));
+    assert_eq!(info["grown_from"], 500);
+    let foretold =
+        server.run_json("size --capacity 500")[0]["bits_per_key_at_10x"].as_f64().unwrap();
+    assert!((info["bits_per_key"].as_f64().unwrap() - foretold).abs() < 1.0, "{info} {foretold}");
+}
+
+#[test]
 fn size_tells_what_the_server_then_allocates() {
     let server = Server::start();
     let sizes = server.run_json("size --capacity 100000 --prob 0.001");

@@ -54,6 +54,12 @@ test("a search covers every filter", async () => {
   await shown("range", "No filter matches");
 });
 
+test("a filter that has outgrown its capacity says so, and what a key costs", async () => {
+  await server.send([`bulk f00007 ${Array.from({ length: 500 }, (_, n) => n).join(" ")}`]);
+  await page.fill("#search", "f00007");
+  await page.locator("#rows").getByText(/grown from 10, \d\d\.\d bits a key/).waitFor();
+});
+
 test("a name that is markup is shown as text", async () => {
   await page.fill("#search", "&amp");
   await page.selectOption("#state", "loading");

@@ -26,6 +26,7 @@ pub(crate) use self::stored::BloomMetadata;
 use crate::checksum::Checksum;
 use crate::cpu::Cpu;
 use crate::lines::Lines;
+use crate::shares::next_capacity;
 use crate::structure::{Context, Event, Outcome, Structure};
 use crate::table::{Added, Table};
 use crate::{Change, Digest, Refusal, ReplayError, Settings, Summary};
@@ -91,10 +92,28 @@ impl Bloom {
     pub fn table(&self) -> Option<&Table> {
         self.table.as_deref()
     }
+
+    /// A table's memory follows its keys. Its capacity rises in the steps that stacked layers would
+    /// take, since programs read it to learn how far a filter has grown.
+    pub fn table_summary(&self, settings: &Settings) -> Option<Summary> {
+        let mut summary = self.table()?.summary();
+        let mut step = self.layers.last().map_or(settings.capacity, |it| it.metadata.capacity);
+        if settings.growth != 0 {
+            summary.capacity = 0;
+            while summary.capacity < summary.size {
+                step = next_capacity(step, settings.growth);
+                summary.capacity += step;
+            }
+        }
+        Some(summary)
+    }
 }
 
 /// The summary of any set of filters. A table counts as one layer.
-pub(crate) fn summarize<'a>(blooms: impl Iterator<Item = &'a Bloom>) -> Summary {
+pub(crate) fn summarize<'a>(
+    blooms: impl Iterator<Item = &'a Bloom>,
+    settings: &Settings,
+) -> Summary {
     let mut summary = Summary::default();
     let (mut used_bits, mut bits) = (0.0, 0);
     let mut add = |part: Summary, part_used_bits: f64, part_bits: u64| {
@@ -108,15 +127,13 @@ pub(crate) fn summarize<'a>(blooms: impl Iterator<Item = &'a Bloom>) -> Summary 
         bits += part_bits;
     };
     for bloom in blooms {
-        let closed_count = if bloom.table.is_some() { bloom.closed_layers().len() } else { 0 };
-        for (index, layer) in bloom.layers.iter().enumerate() {
+        for layer in &bloom.layers {
             let LayerMetadata { size, capacity, geometry, .. } = layer.metadata;
-            let capacity = if index < closed_count { size } else { capacity };
             let (bytes, rate) = (layer.lines.size_bytes(), layer.rate());
             let part = Summary { size, capacity, bytes, rate, ..Summary::default() };
             add(part, layer.ones as f64, geometry.bits);
         }
-        if let Some(part) = bloom.table().map(Table::summary) {
+        if let Some(part) = bloom.table_summary(settings) {
             add(part, part.fill * 8.0 * part.bytes as f64, 8 * part.bytes);
         }
     }
@@ -233,8 +250,8 @@ impl Structure for Bloom {
         in_layers + self.table().map_or(0, Table::size)
     }
 
-    fn summary(&self, _settings: &Settings, _now_ms: u64) -> Summary {
-        summarize([self].into_iter())
+    fn summary(&self, settings: &Settings, _now_ms: u64) -> Summary {
+        summarize([self].into_iter(), settings)
     }
 
     fn add_counts(&self, checksum: &mut Checksum) {

@@ -1,6 +1,6 @@
 //! Checksums stop accidents only. These tests give nonsense the right checksums.
 
-use super::{FORMAT_VERSION, FileHeader, MAGIC, PREAMBLE_BYTES, continue_crc};
+use super::{FileHeader, MAGIC, PREAMBLE_BYTES, continue_crc};
 use crate::{Budget, Change, Effects, Filter, Hasher, Kind, Layout, Scheme, Settings, Shape};
 
 fn add_keys(filter: &mut Filter, count: u8, now_ms: u64) {
@@ -20,25 +20,29 @@ fn repeat_and_remove(filter: &mut Filter) {
     }
 }
 
-fn encoded_header(kind: Kind, growth: u16) -> Vec<u8> {
+fn encoded_header(kind: Kind, growth: u16) -> (u32, Vec<u8>) {
     let hasher = Hasher::Xxh3 { seed: 0, secret: true };
     let settings = Settings { kind, capacity: 20, prob: 0.01, growth, hasher };
     let mut filter = Filter::new(&settings.checked().unwrap(), &Budget::unlimited()).unwrap();
     add_keys(&mut filter, 40, 0);
     add_keys(&mut filter, 40, 500);
     let (header, _) = filter.encode_header(b"");
-    header[PREAMBLE_BYTES..header.len() - 4].to_vec()
+    (header[MAGIC.len()].into(), header[PREAMBLE_BYTES..header.len() - 4].to_vec())
 }
 
 /// A file with this header and, if it is valid and they are small, random arrays that fit it.
-fn forge(header: &[u8], rng: &mut fastrand::Rng) -> Vec<u8> {
+fn forge(version: u32, header: &[u8], rng: &mut fastrand::Rng) -> Vec<u8> {
     let length = (header.len() as u32).to_le_bytes();
-    let mut file = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &length, header].concat();
+    let mut file = [&MAGIC[..], &version.to_le_bytes(), &length, header].concat();
     let mut crc = continue_crc(0, &file);
     file.extend(crc.to_le_bytes());
     let line_counts = FileHeader::read(&mut &file[..]).map_or(vec![], |read| read.line_counts);
-    for line_count in line_counts.into_iter().take_while(|&count| count < 100) {
-        let bytes = vec![rng.u8(..) & rng.u8(..); line_count as usize * 64];
+    // A table's arrays are checked, and zeros are valid.
+    let mask = if version == 1 { u8::MAX } else { 0 };
+    for line_count in
+        line_counts.into_iter().take_while(|&count| count < 100).filter(|&count| count > 0)
+    {
+        let bytes = vec![rng.u8(..) & rng.u8(..) & mask; line_count as usize * 64];
         crc = continue_crc(crc, &bytes);
         file.extend(bytes.into_iter().chain(crc.to_le_bytes()));
     }
@@ -60,14 +64,14 @@ fn no_header_leads_to_a_panic() {
     ];
     let mut rng = fastrand::Rng::with_seed(1);
     let mut loaded_count = 0;
-    for mut header in headers.iter().cycle().take(40_000).cloned() {
+    for (version, mut header) in headers.iter().cycle().take(40_000).cloned() {
         for _ in 0..rng.usize(1..3) {
             let at = rng.usize(..header.len());
             let huge_number = [vec![0xff; rng.usize(1..10)], vec![1]].concat();
             let replacements = [vec![rng.u8(..)], vec![rng.u8(..3)], vec![], huge_number];
             header.splice(at..=at, rng.choice(replacements).unwrap());
         }
-        let file = forge(&header, &mut rng);
+        let file = forge(version, &header, &mut rng);
         let (mut input, budget) = (&file[..], Budget::new(1 << 20));
         let loaded = FileHeader::read(&mut input).and_then(|read| read.load(&mut input, &budget));
         let Ok(mut filter) = loaded else { continue };

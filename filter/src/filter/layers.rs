@@ -3,7 +3,7 @@
 use super::kinds::Body;
 use crate::bloom::Bloom;
 use crate::table::Table;
-use crate::{Filter, ForeignHash, ForeignLayer, Summary, adopted, bloom};
+use crate::{Filter, ForeignHash, ForeignLayer, Settings, Summary, adopted, bloom};
 
 /// The statistics of one Bloom layer, or of the table that follows them.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,27 +32,18 @@ impl LayerSummary {
         Self { foreign: None, bytes, bits, hashes, capacity, size, share }
     }
 
-    fn of_table(table: &Table) -> Self {
-        let Summary { bytes, capacity, size, .. } = table.summary();
-        Self {
-            foreign: None,
-            bytes,
-            bits: 8 * bytes,
-            hashes: 1,
-            capacity,
-            size,
-            share: table.share(),
-        }
-    }
-
-    fn all_of(bloom: &Bloom) -> impl Iterator<Item = Self> {
+    fn all_of(bloom: &Bloom, settings: &Settings) -> impl Iterator<Item = Self> {
         // An open table has taken over what the layers did not use of their shares.
         let is_closed = bloom.table().is_some_and(Table::is_open);
         let layers = bloom.layers().iter().map(move |layer| {
             let summary = Self::of(layer);
             if is_closed { Self { share: layer.rate(), ..summary } } else { summary }
         });
-        layers.chain(bloom.table().map(Self::of_table))
+        let table = bloom.table().zip(bloom.table_summary(settings)).map(|(table, summary)| {
+            let (Summary { bytes, capacity, size, .. }, share) = (summary, table.share());
+            Self { foreign: None, bytes, bits: 8 * bytes, hashes: 1, capacity, size, share }
+        });
+        layers.chain(table)
     }
 
     fn of_foreign(layer: &adopted::Layer, hash: ForeignHash) -> Self {
@@ -66,11 +57,12 @@ impl Filter {
     /// A Bloom filter's layers, oldest first. Other kinds give none.
     pub fn layers(&self) -> Vec<LayerSummary> {
         match &self.body {
-            Body::Bloom(bloom) => LayerSummary::all_of(bloom).collect(),
+            Body::Bloom(bloom) => LayerSummary::all_of(bloom, &self.settings).collect(),
             Body::Adopted(adopted) => {
                 let foreign =
                     adopted.foreign.iter().map(|it| LayerSummary::of_foreign(it, adopted.hash));
-                let own = adopted.own.iter().flat_map(|own| LayerSummary::all_of(own));
+                let own =
+                    adopted.own.iter().flat_map(|own| LayerSummary::all_of(own, &self.settings));
                 foreign.chain(own).collect()
             }
             _ => Vec::new(),

@@ -40,7 +40,7 @@ use crate::checksum::Checksum;
 use crate::cpu::Cpu;
 use crate::lines::{LINE_BYTES, Lines};
 use crate::structure::{Context, Mode};
-use crate::{Budget, Digest, MAX_CAPACITY, NoMemory, ReplayError, Summary};
+use crate::{Budget, Digest, NoMemory, ReplayError, Summary};
 
 pub(crate) struct Table {
     /// In a sweep, the extents that it has passed are empty.
@@ -270,6 +270,7 @@ impl Table {
         self.share.unwrap_or(self.rate())
     }
 
+    /// It has no capacity of its own, so that is given as its size.
     pub fn summary(&self) -> Summary {
         let [current, next] = [&self.current, &self.next].map(|extents| extents.shape);
         let unswept = (current.extents() - self.swept_extents()) as u64;
@@ -278,7 +279,7 @@ impl Table {
             + self.stash.lines.len() as u64;
         Summary {
             size: self.size,
-            capacity: (self.size + self.room()).min(MAX_CAPACITY),
+            capacity: self.size,
             bytes: lines * LINE_BYTES,
             layers: 1,
             fill: (self.entries as f64 / (next.groups() * u64::from(next.slots)) as f64).min(1.0),

@@ -11,7 +11,8 @@ pub(super) const CELL_BITS: u32 = 4;
 /// A slot is read with one load of eight bytes.
 pub(super) const MAX_SLOT_BITS: u8 = 57;
 pub(super) const MIN_SLOT_BITS: u8 = 2;
-pub(super) const MAX_GROUP_BITS: u8 = 36;
+/// That is 65,536 extents and 100 billion keys.
+pub(super) const MAX_GROUP_BITS: u8 = EXTENT_GROUP_BITS + 16;
 pub(super) const MAX_SLOTS: u8 = 26;
 /// An extent has at most 65,536 groups. That is a few megabytes: enough for huge pages, and few
 /// enough to rewrite in milliseconds. Unit tests have tiny ones, so that small sweeps take many steps.

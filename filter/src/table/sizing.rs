@@ -47,7 +47,7 @@ impl TableShape {
     }
 
     /// The entries at which it is due to grow.
-    pub(super) fn capacity(self) -> u64 {
+    fn capacity(self) -> u64 {
         let by_load = self.groups() * u64::from(self.slots) * MAX_LOAD_PERCENT / 100;
         by_load.min(self.groups() * SPLIT_ENTRIES)
     }
@@ -86,11 +86,6 @@ impl Table {
         } else {
             shape.capacity() + swept_groups / GROUPS_PER_ADD
         }
-    }
-
-    /// The keys that it takes before its next sweep.
-    pub(super) fn room(&self) -> u64 {
-        if self.is_open() { self.next.shape.capacity().saturating_sub(self.entries) } else { 0 }
     }
 
     /// Whether the keys up to the next split would take over half of what is left of the share. That

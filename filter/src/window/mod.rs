@@ -261,7 +261,7 @@ impl Structure for Window {
 
     fn summary(&self, settings: &Settings, now_ms: u64) -> Summary {
         let alive = self.alive(now_ms);
-        let layers = bloom::summarize(alive.iter().map(|generation| &generation.bloom));
+        let layers = bloom::summarize(alive.iter().map(|generation| &generation.bloom), settings);
         let size = alive.iter().map(|generation| generation.size).sum();
         let first_capacity = alive.len() as u64 * generation_settings(settings).capacity;
         let has_grown = settings.growth != 0 && layers.capacity > first_capacity;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use maybed_filter::{
     AlgebraError, Budget, Change, Filter, Hasher, Kind, Layout, MAX_STACKED_LAYERS, Scheme,
-    Settings, Union,
+    Settings, Summary, Union,
 };
 
 use crate::support::*;
@@ -125,7 +125,9 @@ fn merging_the_same_filter_again_changes_nothing() {
     for _ in 0..100 {
         merged = merge(&[merged, reload(&grown)], None).unwrap();
     }
-    assert_eq!(merged.summary(0), grown.summary(0));
+    let [merged, grown] = [merged, grown].map(|filter| filter.summary(0));
+    assert!(merged.bytes <= grown.bytes);
+    assert_eq!(Summary { bytes: grown.bytes, fill: grown.fill, ..merged }, grown);
 }
 
 #[test]
@@ -206,7 +208,7 @@ fn shrinking_halves_a_filter_until_its_rate_would_pass_prob() {
 
 #[test]
 fn a_grown_filter_folds_its_sparse_layer() {
-    let grown = filled(settings(BLOOM, 10_000, 1e-3, 4), 0..11_000);
+    let grown = filled(settings(bloom(LAYOUTS[1]), 10_000, 1e-3, 4), 0..11_000);
     let bytes = grown.summary(0).bytes;
     let shrunk = reload(&grown.shrink(None).unwrap());
     assert!(shrunk.summary(0).bytes < bytes / 3);

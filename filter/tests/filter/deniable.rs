@@ -49,6 +49,26 @@ fn later_exports_keep_all_the_noise_of_earlier_ones() {
 }
 
 #[test]
+fn a_table_keeps_its_noise_and_its_rate_while_it_grows() {
+    for prob in [0.05, 1e-4] {
+        let (mut filter, mut noise) = (create(settings(BLOOM, 100, prob, 2)), Noise::new([1; 16]));
+        let mut earlier: Vec<Filter> = Vec::new();
+        for count in [150, 2_000, 2_500, 30_000, 400_000] {
+            add(&mut filter, 0..count, 0);
+            let published = publish(&filter, 0.1, &mut noise, 0);
+            assert_eq!(file_of(&publish(&filter, 0.1, &mut noise, 0)), file_of(&published));
+            let measured = measured_rate(&published, TRIALS, 0);
+            assert!((0.092..0.6).contains(&measured), "{count}: {measured}");
+            assert_eq!(hits(&published, 0..count, 0), count);
+            for earlier in &earlier {
+                assert_eq!(common_rate(earlier, &published), common_rate(earlier, earlier));
+            }
+            earlier.push(published);
+        }
+    }
+}
+
+#[test]
 fn another_secret_or_name_gives_unrelated_noise() {
     let filter = create(settings(BLOOM, 2000, 1e-4, 2));
     let first = publish(&filter, 0.1, &mut Noise::new([1; 16]), 0);

@@ -59,13 +59,13 @@ const FILES: [(&str, Kind); 4] = [
 fn rebuild(settings: Settings) -> Filter {
     let mut filter = create(settings);
     for step in 0..3 {
-        add(&mut filter, step * 100..step * 100 + 100, step * 300);
+        let batch = keys(step * 100..step * 100 + 100);
+        let digests: Vec<_> = batch.iter().map(|key| settings.hasher.digest(key)).collect();
+        filter.replay_format1(Change::Add, &digests, step * 300).unwrap();
     }
     filter
 }
 
-/// A change of sizing may break the last comparison, at the price that filters of two releases no
-/// longer merge. Nothing may break the others.
 #[test]
 fn files_of_format_1_still_open_and_are_still_written() {
     for (name, kind) in FILES {
@@ -76,6 +76,27 @@ fn files_of_format_1_still_open_and_are_still_written() {
         assert_eq!((filter.size(), hits(&filter, 0..300, 600)), (300, 300), "{name}");
         assert_eq!(hits(&filter, 300..600, 600), 0, "{name}");
         assert_eq!(file_of(&rebuild(*filter.settings())), file, "{name}");
+    }
+}
+
+/// `lines` and `window` grown into tables. They have crowded keys too, and so a stash.
+#[test]
+fn files_of_version_2_still_open_and_are_still_written() {
+    for (name, kind) in [FILES[0], FILES[3]] {
+        let mut rebuilt = create(settings(kind, 100, 1e-4, 2));
+        add(&mut rebuilt, 0..3_000, 0);
+        let crowded = crowded_keys(&rebuilt, 8, 100);
+        change(&mut rebuilt, Change::Add, &crowded, 0).result.unwrap();
+        let path = format!("{}/tests/files/{name}.v2", env!("CARGO_MANIFEST_DIR"));
+        let file = std::fs::read(path).unwrap();
+        let filter = load(&file, &Budget::unlimited()).unwrap();
+        assert_eq!((filter.size(), hits(&filter, 0..3_000, 0)), (3_100, 3_000), "{name}");
+        assert_eq!(
+            (count_yes(&check(&filter, &crowded, 0)), hits(&filter, 3_000..4_000, 0)),
+            (100, 0)
+        );
+        // A change of the table's sizing may break this comparison. Nothing may break the others.
+        assert!(file[8] == 2 && file == file_of(&rebuilt), "{name}");
     }
 }
 

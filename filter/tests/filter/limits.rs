@@ -57,15 +57,17 @@ fn an_explicit_shape_takes_exactly_its_capacity() {
 }
 
 #[test]
-fn a_layer_is_added_only_when_the_last_is_at_capacity() {
+fn capacity_rises_in_steps_and_only_when_it_is_reached() {
     for (growth, capacities) in [(1, [100, 300, 700]), (2, [100, 300, 700]), (5, [100, 600, 3_100])]
     {
-        let mut filter = create(settings(BLOOM, 100, 1e-9, growth));
-        for (layers, capacity) in (1..).zip(capacities) {
-            add(&mut filter, 0..capacity, 0);
-            let summary = filter.summary(0);
-            assert_eq!((summary.layers, summary.size), (layers, capacity));
-            assert_eq!(summary.capacity, capacity);
+        for (layout, layers) in LAYOUTS.into_iter().zip([[1, 2, 2], [1, 2, 3], [1, 2, 3]]) {
+            let mut filter = create(settings(bloom(layout), 100, 1e-9, growth));
+            for (layers, capacity) in layers.into_iter().zip(capacities) {
+                add(&mut filter, 0..capacity, 0);
+                let summary = filter.summary(0);
+                assert_eq!((summary.layers, summary.size), (layers, capacity));
+                assert_eq!(summary.capacity, capacity);
+            }
         }
     }
 }
@@ -193,7 +195,7 @@ fn the_length_of_a_batch_of_adds_makes_no_difference() {
 #[test]
 fn a_pausing_filter_stops_at_each_large_layer_and_ends_with_the_same_bits() {
     let cuckoo = Kind::Cuckoo { bucket_size: 2, max_iterations: 20 };
-    for kind in [BLOOM, cuckoo] {
+    for kind in [bloom(Layout::Standard), cuckoo] {
         // Only the second layer is large enough to be mapped.
         let settings = settings(kind, 1000, 1e-4, 2048);
         let mut filter = Filter::new(&settings, &Budget::with_pauses(u64::MAX)).unwrap();

@@ -12,6 +12,7 @@ mod format1;
 #[cfg(feature = "formats")]
 mod formats;
 mod golden;
+mod growth;
 mod limits;
 mod options;
 mod recent;

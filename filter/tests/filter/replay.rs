@@ -250,7 +250,7 @@ fn a_digest_that_has_no_effect_or_is_refused_is_an_error() {
 #[test]
 fn a_replay_reports_a_lack_of_memory_and_never_pauses() {
     // Only the second layer is large enough to need prefaulting.
-    let settings = settings(BLOOM, 1_000, 1e-4, 2_048);
+    let settings = settings(bloom(LAYOUTS[1]), 1_000, 1e-4, 2_048);
     let effects = change(&mut create(settings), Change::Add, &keys(0..5_000), 0).effects;
     let replay = |budget| Filter::new(&settings, &budget).unwrap().replay(Change::Add, &effects, 0);
     assert_eq!(replay(Budget::with_pauses(u64::MAX)), Ok(()));
@@ -336,11 +336,11 @@ fn fingerprints_and_stored_plans_keep_their_values() {
         ]
     );
 
-    // A release, a generation and a layer in it: index, kind and step come first.
+    // A release, a generation and a table in it: index, kind and step come first.
     let mut window = WINDOW.create(8, 0.01, 2, &Budget::unlimited());
     add(&mut window, 0..1, 0);
     let layers = change(&mut window, Change::Add, &keys(0..12), 2 * SPAN_MS).effects.layers;
     let starts: Vec<_> =
         layers.iter().map(|it| postcard::to_stdvec(it).unwrap()[..3].to_vec()).collect();
-    assert_eq!(starts, [[0, 1, 2], [0, 1, 0], [6, 1, 1]]);
+    assert_eq!(starts, [[0, 1, 2], [0, 1, 0], [6, 1, 3]]);
 }

@@ -99,13 +99,16 @@ fn a_format1_replay_from_any_snapshot_reaches_the_same_file() {
     for (kind, seed) in kinds.flat_map(|kind| (0..20).map(move |seed| (kind, seed))) {
         let mut rng = fastrand::Rng::with_seed(seed);
         let mut filter = create(settings(kind, rng.u64(1..300), 0.05, rng.u16(..4)));
+        let hasher = filter.settings().hasher;
         let (mut copy, mut now_ms) = (reload(&filter), 0);
         for _ in 0..60 {
             now_ms += rng.u64(..SPAN_MS / 4);
             let action = rng.choice([Change::Add, Change::AddNew]).unwrap();
             let first = rng.u64(..2_000);
-            let changed = change(&mut filter, action, &keys(first..first + 50), now_ms);
-            copy.replay_format1(action, &changed.effects.digests, now_ms).unwrap();
+            let digests: Vec<_> =
+                keys(first..first + 50).iter().map(|key| hasher.digest(key)).collect();
+            filter.replay_format1(action, &digests, now_ms).unwrap();
+            copy.replay_format1(action, &digests, now_ms).unwrap();
             match rng.u8(..20) {
                 0 => copy = reload(&filter),
                 1..5 => filter.release_expired(now_ms),

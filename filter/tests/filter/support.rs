@@ -36,6 +36,15 @@ pub fn keys(numbers: Range<u64>) -> Vec<[u8; 8]> {
     numbers.map(u64::to_le_bytes).collect()
 }
 
+/// Keys whose digests all start with `zero_bits` zeros, which crowds them into one part of a table.
+pub fn crowded_keys(filter: &Filter, zero_bits: u32, count: usize) -> Vec<[u8; 8]> {
+    let hasher = filter.settings().hasher;
+    let is_crowded = |key: &[u8; 8]| {
+        u128::from_le_bytes(hasher.digest(key).to_le_bytes()).leading_zeros() >= zero_bits
+    };
+    (FIRST_ABSENT / 2..).map(u64::to_le_bytes).filter(is_crowded).take(count).collect()
+}
+
 pub struct Changed {
     pub result: Result<(), Refusal>,
     pub answers: Vec<bool>,

@@ -96,7 +96,7 @@ fn a_steady_stream_keeps_prob_in_flat_memory() {
         }
         let (summary, measured) = (filter.summary(399), measured_rate(&filter, 500_000, 399));
         assert!((0.8..1.2).contains(&(measured / summary.rate)), "{measured}, {summary:?}");
-        assert_eq!(summary.layers == 5, multiple == 1);
+        assert_eq!(summary.layers, 5, "each generation starts large enough");
         assert_eq!(hits(&filter, 299 * keys_a_ms..400 * keys_a_ms, 399), 101 * keys_a_ms);
 
         filter.release_expired(399 + 125);

@@ -61,6 +61,8 @@ impl Executor<'_> {
             .filter_map(|word| word.split_once('='))
             .map(|(n, v)| field(n, v))
             .collect();
+        let grown_from = found.summary.grown_from(&found.definition.settings);
+        details.extend(grown_from.map(|capacity| field("grown_from", capacity)));
         details.extend(removes.then(|| field("removed", found.summary.removed)));
         details.extend(cuckoo.then(|| field("buckets", found.summary.buckets)));
         details.extend(precision(found).map(|share| field("precision", format!("{share:.3}"))));

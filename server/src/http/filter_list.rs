@@ -20,6 +20,7 @@ pub struct FilterRow {
     pub state: State,
     pub loaded: bool,
     pub prob: f64,
+    pub grown_from: Option<u64>,
     pub summary: Summary,
 }
 
@@ -37,6 +38,7 @@ impl FilterList {
                     state: found.state,
                     loaded: found.in_memory,
                     prob: found.definition.settings.prob,
+                    grown_from: found.summary.grown_from(&found.definition.settings),
                     summary: found.summary,
                 }
             }));

@@ -85,6 +85,7 @@ fn describe(row: &FilterRow) -> Value {
         "in_memory": row.loaded,
         "keys": row.summary.size,
         "capacity": row.summary.capacity,
+        "grown_from": row.grown_from,
         "rate": row.summary.rate,
         "prob": row.prob,
         "bytes": row.summary.bytes,

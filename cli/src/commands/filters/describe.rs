@@ -51,10 +51,25 @@ pub fn list(args: &ListArgs) -> anyhow::Result<()> {
             Cell::real(info.rate),
             Cell::real(info.prob),
             Cell::bytes(info.bytes),
+            bits_per_key(info.bytes, info.size),
+            info.detail("grown_from")
+                .and_then(|word| word.parse().ok())
+                .map_or(Cell::none(), Cell::count),
         ]
     };
     let filters = describe_all(&args.server.connect()?, prefix)?;
-    let columns = ["name", "kind", "state", "size", "capacity", "rate", "prob", "bytes"];
+    let columns = [
+        "name",
+        "kind",
+        "state",
+        "size",
+        "capacity",
+        "rate",
+        "prob",
+        "bytes",
+        "bits_per_key",
+        "grown_from",
+    ];
     Ok(args.format.table(&columns, &filters.into_iter().map(row).collect::<Vec<_>>())?)
 }
 
@@ -80,8 +95,12 @@ fn file_info(path: &Path, format: Format) -> anyhow::Result<()> {
         ("rate", Cell::real(summary.rate)),
         ("fill", Cell::real(summary.fill)),
         ("bytes", Cell::bytes(summary.bytes)),
+        ("bits_per_key", bits_per_key(summary.bytes, summary.size)),
         ("layers", Cell::count(summary.layers.into())),
     ]);
+    fields.extend(
+        summary.grown_from(filter.settings()).map(|from| ("grown_from", Cell::count(from))),
+    );
     let options = filter.settings().to_options();
     let words = Options { capacity: None, ..options }.to_words();
     let settings = words.iter().filter_map(|word| word.split_once('='));
@@ -122,6 +141,7 @@ fn info_fields<'a>(name: &FilterName, info: &'a FilterInfo) -> Vec<(&'a str, Cel
         ("prob", Cell::new(info.prob, info.prob)),
         ("fill", Cell::real(info.fill)),
         ("bytes", Cell::bytes(info.bytes)),
+        ("bits_per_key", bits_per_key(info.bytes, info.size)),
         ("layers", Cell::count(info.layers.into())),
         ("grow", Cell::count(info.grow.into())),
         ("sync", info.sync.map_or(Cell::text("none"), Cell::text)),
@@ -135,6 +155,12 @@ fn info_fields<'a>(name: &FilterName, info: &'a FilterInfo) -> Vec<(&'a str, Cel
     ];
     fields.extend(info.details.iter().map(|(name, word)| field(name, word)));
     fields
+}
+
+/// What each of `keys` costs, if there are any.
+pub fn bits_per_key(bytes: u64, keys: u64) -> Cell {
+    let bits = 8.0 * bytes as f64 / keys as f64;
+    if keys == 0 { Cell::none() } else { Cell::new(format_args!("{bits:.1}"), bits) }
 }
 
 /// A name and a value from the server, as they are shown.

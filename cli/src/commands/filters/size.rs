@@ -1,16 +1,19 @@
-//! `maybed size`: the memory that each kind would need.
+//! `maybed size`: the memory that each kind would need, within its capacity and beyond it.
 
 use std::time::Duration;
 
-use maybed_filter::{Budget, Filter, Settings};
+use maybed_filter::{Budget, Change, Effects, Filter, Settings};
 use maybed_protocol::{Kind, Options};
 use maybed_server::{Config, settings_from_options};
 
+use super::describe::bits_per_key;
 use crate::args::create_options::parse_count;
 use crate::output::{Cell, Format};
 
 /// A window filter at capacity has up to this many generations, each as large as its first.
 const WINDOW_GENERATIONS: u64 = 5;
+/// Memory does not depend on it.
+const WINDOW: Duration = Duration::from_hours(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,16 +42,38 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             capacity: Some(args.capacity),
             prob: args.prob,
             grow: args.fixed.then_some(0),
-            window: (kind == Kind::Window).then_some(Duration::from_hours(1)),
+            window: (kind == Kind::Window).then_some(WINDOW),
             ..Options::default()
         };
         let allocations = if kind == Kind::Window { WINDOW_GENERATIONS } else { 1 };
-        let bytes = first_bytes(&settings_from_options(&options, &config)?) * allocations;
-        let bits_per_key = bytes as f64 * 8.0 / args.capacity as f64;
-        let bits_per_key = Cell::new(format_args!("{bits_per_key:.1}"), bits_per_key);
-        rows.push(vec![Cell::text(kind), Cell::bytes(bytes), bits_per_key]);
+        let settings = settings_from_options(&options, &config)?;
+        let bytes = first_bytes(&settings) * allocations;
+        let grown = if settings.growth == 0 { Cell::none() } else { grown_bits(&settings)? };
+        rows.push(vec![
+            Cell::text(kind),
+            Cell::bytes(bytes),
+            bits_per_key(bytes, args.capacity),
+            grown,
+        ]);
     }
-    Ok(args.format.table(&["kind", "bytes", "bits_per_key"], &rows)?)
+    Ok(args.format.table(&["kind", "bytes", "bits_per_key", "bits_per_key_at_10x"], &rows)?)
+}
+
+/// What a key costs at ten times the capacity. That depends little on the capacity, so it is
+/// measured on a small filter. A window gets two windows of a steady stream.
+fn grown_bits(settings: &Settings) -> anyhow::Result<Cell> {
+    const MAX_TRIAL_CAPACITY: u64 = 5_000;
+    let settings = Settings { capacity: settings.capacity.min(MAX_TRIAL_CAPACITY), ..*settings };
+    let mut filter = Filter::new(&settings, &Budget::unlimited())?;
+    let steps = if settings.kind.name() == Kind::Window { 20 } else { 10 };
+    for step in 0..steps {
+        let numbers = step * settings.capacity..(step + 1) * settings.capacity;
+        let keys: Vec<_> = numbers.map(u64::to_le_bytes).collect();
+        let (keys, now_ms) =
+            (keys.iter().map(|key| &key[..]), step * WINDOW.as_millis() as u64 / 10);
+        filter.change(Change::Add, keys, now_ms, &mut Vec::new(), &mut Effects::default())?;
+    }
+    Ok(bits_per_key(filter.summary(0).bytes, 10 * settings.capacity))
 }
 
 /// What a new filter takes. A budget tells the size of each allocation that it refuses, so a large

@@ -9,7 +9,7 @@
  * @typedef {{ role: string, leader: string | null, in_step: boolean, term: number, voters: number,
  *   answering_voters: number | null, unapplied_bytes: number }} Group
  * @typedef {{ name: string, kind: string, state: string, in_memory: boolean, keys: number,
- *   capacity: number, rate: number, prob: number, bytes: number }} Row
+ *   capacity: number, grown_from: number | null, rate: number, prob: number, bytes: number }} Row
  * @typedef {{ filters: number, loading: number, damaged: number, matches: number, page: number,
  *   page_rows: number, rows: Row[] }} Listing
  */
@@ -151,11 +151,16 @@ function drawTraffic(steps) {
 function tableRow(row) {
   const name = element("td", "", row.name);
   name.title = row.name;
+  const kind = element("td", "", row.kind);
+  if (row.grown_from !== null) {
+    const bits = ((8 * row.bytes) / row.keys).toFixed(1);
+    kind.append(element("span", "note", ` · grown from ${compact(row.grown_from)}, ${bits} bits a key`));
+  }
   return element(
     "tr",
     "",
     name,
-    element("td", "", row.kind),
+    kind,
     element("td", "", element("span", `badge ${row.state}`, row.state)),
     share(row.keys, row.capacity, compact, "checks"),
     share(row.rate, row.prob, probability, "adds"),
