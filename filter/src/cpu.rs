@@ -40,15 +40,12 @@ impl Cpu {
         self.avx2
     }
 
-    /// The position of the set bit of `word` that has `rank` others below it. There must be one.
     #[inline(always)]
-    pub fn select(self, word: u64, rank: u32) -> u32 {
+    pub fn selector(self) -> Selector {
         #[cfg(target_arch = "x86_64")]
-        if self.avx2 && *HAS_FAST_PDEP {
-            // SAFETY: `avx2` is only set once BMI2 has been detected too.
-            return unsafe { _pdep_u64(1 << rank, word) }.trailing_zeros();
-        }
-        select_portable(word, rank)
+        return Selector { pdep: self.avx2 && *HAS_FAST_PDEP };
+        #[cfg(not(target_arch = "x86_64"))]
+        Selector { pdep: false }
     }
 
     /// Whether `line` has bit [`bit_of`]`(pattern, m)` set for each multiplier `m`.
@@ -73,6 +70,26 @@ impl Cpu {
         let before = line.ones();
         let added = multipliers.iter().filter(|&&m| line.set_bit(bit_of(pattern, m))).count();
         (before, before + added)
+    }
+}
+
+/// Finds a word's set bits by their rank, in the quickest way that the processor has.
+#[derive(Clone, Copy)]
+pub(crate) struct Selector {
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    pdep: bool,
+}
+
+impl Selector {
+    /// The position of the set bit of `word` that has `rank` others below it. There must be one.
+    #[inline(always)]
+    pub fn select(self, word: u64, rank: u32) -> u32 {
+        #[cfg(target_arch = "x86_64")]
+        if self.pdep {
+            // SAFETY: `pdep` is only set once BMI2 has been detected.
+            return unsafe { _pdep_u64(1 << rank, word) }.trailing_zeros();
+        }
+        select_portable(word, rank)
     }
 }
 
@@ -203,8 +220,8 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(1);
         for word in (0..2_000).map(|_| rng.u64(..) & rng.u64(..)).chain([1, 1 << 63, u64::MAX]) {
             for (rank, bit) in (0..).zip((0..64).filter(|bit| word >> bit & 1 == 1)) {
-                assert_eq!(Cpu::PORTABLE.select(word, rank), bit);
-                assert_eq!(Cpu::run(|cpu| cpu.select(word, rank)), bit);
+                assert_eq!(Cpu::PORTABLE.selector().select(word, rank), bit);
+                assert_eq!(Cpu::run(|cpu| cpu.selector().select(word, rank)), bit);
             }
         }
     }

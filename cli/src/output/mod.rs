@@ -78,6 +78,11 @@ impl Cell {
         Self::new(escape_name(name), json_text(name))
     }
 
+    /// A figure that does not apply.
+    pub fn none() -> Self {
+        Self::new("-", Value::Null)
+    }
+
     pub fn count(count: u64) -> Self {
         Self::new(count, count)
     }

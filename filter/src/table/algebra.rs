@@ -56,6 +56,7 @@ impl Table {
             let (extent, address) = table.locate(digest);
             let search = extent.search(Cpu::PORTABLE, address);
             table.insert(
+                Cpu::PORTABLE,
                 digest,
                 address,
                 search,

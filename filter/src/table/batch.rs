@@ -6,12 +6,16 @@ use super::vector::{Lanes, WINDOW_BYTES};
 use super::{Added, Table};
 use crate::Digest;
 use crate::cpu::{self, Cpu};
+use crate::lines::Line;
 use crate::structure::Context;
 
 /// The keys whose runs are prefetched before the first of them is compared.
 const PASS_KEYS: usize = 64;
-/// How far ahead of an add its lines are prefetched.
-const AHEAD_KEYS: usize = 12;
+/// Prefetches that miss the TLB overlap each other only if they are close together, so the places of
+/// this many keys are found first and then prefetched back to back.
+const BURST_KEYS: usize = 16;
+/// An add also moves the entries up to the next free slot, in steps that may reach below its own.
+const ADD_LINES: &[isize] = &[-1, 1, 2];
 
 /// A run that has been located and prefetched.
 #[derive(Clone, Copy)]
@@ -20,8 +24,9 @@ struct Fetched<'a> {
     /// The leading bits of the address's rest.
     rest: u32,
     /// More than any vector takes, if the stash must be searched too.
-    len: u8,
-    start_bit: u8,
+    len: u16,
+    /// Only its last three bits count.
+    start_bit: u16,
 }
 
 impl Table {
@@ -33,47 +38,75 @@ impl Table {
                 let lanes = Lanes::of(cpu, self.current.shape.slot_bits);
                 match lanes.filter(|_| self.next.shape.slot_bits == self.current.shape.slot_bits) {
                     Some(lanes) if self.is_sweeping() => {
-                        self.find_in_passes::<true>(cpu, lanes, digests, found);
+                        self.find_in_passes(
+                            cpu,
+                            lanes,
+                            digests,
+                            found,
+                            #[inline(always)]
+                            |digest| self.locate(digest),
+                        );
                     }
-                    Some(lanes) => self.find_in_passes::<false>(cpu, lanes, digests, found),
+                    Some(lanes) => {
+                        // A copy of the shape can stay in registers.
+                        let (shape, arrays) = (self.current.shape, &self.current.arrays[..]);
+                        self.find_in_passes(
+                            cpu,
+                            lanes,
+                            digests,
+                            found,
+                            #[inline(always)]
+                            |digest| {
+                                let address = shape.address(digest);
+                                (Extent { shape, lines: &arrays[address.extent] }, address)
+                            },
+                        );
+                    }
                     None => self.find_one_by_one(cpu, digests, found),
                 }
             },
         );
     }
 
-    #[inline(always)]
-    fn locate_in<const IS_SWEEPING: bool>(&self, digest: Digest) -> (Extent<'_>, Address) {
-        if IS_SWEEPING { self.locate(digest) } else { self.current.locate(digest) }
-    }
-
     /// Three passes: prefetch the headers; find and prefetch the runs; compare.
     #[inline(always)]
-    fn find_in_passes<const IS_SWEEPING: bool>(
+    fn find_in_passes<'a>(
         &self,
         cpu: Cpu,
         lanes: &Lanes,
         digests: &[Digest],
         found: &mut [u32],
+        locate: impl Fn(Digest) -> (Extent<'a>, Address),
     ) {
         for &digest in digests {
-            let (extent, address) = self.locate_in::<IS_SWEEPING>(digest);
+            let (extent, address) = locate(digest);
             extent.prefetch_header(address.group);
         }
         let blank = Fetched { window: &[0; WINDOW_BYTES], rest: 0, len: 0, start_bit: 0 };
-        let mut fetched = [blank; PASS_KEYS];
+        let (selector, mut fetched) = (cpu.selector(), [blank; PASS_KEYS]);
         for (digests, found) in digests.chunks(PASS_KEYS).zip(found.chunks_mut(PASS_KEYS / 32)) {
-            for (fetched, &digest) in fetched.iter_mut().zip(digests) {
-                let (extent, address) = self.locate_in::<IS_SWEEPING>(digest);
-                let header = extent.header(address.group);
-                let run = header.run(cpu, address.cell);
-                let bit = extent.run_start(address.group, header, run);
-                let window = extent.window(bit);
-                cpu::prefetch(window, 0);
-                cpu::prefetch(window, WINDOW_BYTES - 1);
-                let len = run.len as u8 | u8::from(header.has_stashed()) << 7;
-                let rest = (address.rest >> 32) as u32;
-                *fetched = Fetched { window, rest, len, start_bit: bit as u8 % 8 };
+            for (burst, fetched) in digests.chunks(BURST_KEYS).zip(fetched.chunks_mut(BURST_KEYS)) {
+                for (&digest, fetched) in burst.iter().zip(&mut *fetched) {
+                    let (extent, address) = locate(digest);
+                    let header = extent.header(address.group);
+                    let run = header.run(selector, address.cell);
+                    let bit = extent.run_start(address.group, header, run);
+                    *fetched = Fetched {
+                        window: std::hint::select_unpredictable(
+                            run.len == 0,
+                            blank.window,
+                            extent.window(bit),
+                        ),
+                        // Slots that fit a lane never reach the digest's low half.
+                        rest: (digest.high << extent.shape.address_bits() >> 32) as u32,
+                        len: run.len as u16 | u16::from(header.has_stashed()) << 7,
+                        start_bit: bit as u16,
+                    };
+                }
+                for run in fetched {
+                    cpu::prefetch(run.window, 0);
+                    cpu::prefetch(run.window, WINDOW_BYTES - 1);
+                }
             }
             let mut bits = 0_u64;
             for (index, run) in fetched[..digests.len()].iter().enumerate() {
@@ -100,9 +133,7 @@ impl Table {
     #[inline(always)]
     fn find_one_by_one(&self, cpu: Cpu, digests: &[Digest], found: &mut [u32]) {
         for (digests, word) in digests.chunks(32).zip(found) {
-            for &digest in digests {
-                self.prefetch(digest);
-            }
+            digests.chunks(BURST_KEYS).for_each(|burst| self.prefetch_burst(burst, &[1]));
             for (index, &digest) in digests.iter().enumerate() {
                 *word |= u32::from(self.contains(cpu, digest)) << index;
             }
@@ -120,12 +151,11 @@ impl Table {
         Cpu::run(
             #[inline(always)]
             |cpu| {
-                for &digest in digests.iter().take(AHEAD_KEYS) {
-                    self.prefetch_for_add(digest);
-                }
+                let mut bursts = digests.chunks(BURST_KEYS);
+                self.prefetch_burst(bursts.next().unwrap_or_default(), ADD_LINES);
                 for (index, (&digest, is_present)) in digests.iter().zip(is_present).enumerate() {
-                    if let Some(&ahead) = digests.get(index + AHEAD_KEYS) {
-                        self.prefetch_for_add(ahead);
+                    if index % BURST_KEYS == 0 {
+                        self.prefetch_burst(bursts.next().unwrap_or_default(), ADD_LINES);
                     }
                     if !*is_present {
                         match self.add(cpu, digest, context) {
@@ -139,12 +169,25 @@ impl Table {
         )
     }
 
-    /// An add also moves the entries after its own, up to the next free slot.
+    /// Prefetches the headers of up to [`BURST_KEYS`] digests, the likely line of each one's
+    /// run, and `more_lines` counted from that.
     #[inline(always)]
-    fn prefetch_for_add(&self, digest: Digest) {
-        let (extent, address) = self.locate(digest);
-        extent.prefetch_header(address.group);
-        extent.prefetch_header(address.group + 4);
-        extent.prefetch_slots(address, 3);
+    fn prefetch_burst(&self, digests: &[Digest], more_lines: &[isize]) {
+        let mut places: [(&[u64], &[Line]); BURST_KEYS] = Default::default();
+        for (place, &digest) in places.iter_mut().zip(digests) {
+            let (extent, address) = self.locate(digest);
+            *place = (&extent.words()[address.group..], extent.likely_lines(address));
+        }
+        let places = &places[..digests.len()];
+        for (headers, lines) in places {
+            cpu::prefetch(headers, 0);
+            cpu::prefetch(lines, 0);
+        }
+        for (headers, lines) in places {
+            cpu::prefetch(headers, more_lines.len());
+            for &line in more_lines {
+                cpu::prefetch(lines, line as usize);
+            }
+        }
     }
 }

@@ -3,9 +3,11 @@
 //! A group's entries lie side by side, sorted, from its own first slot or from the end of the group
 //! before it, whichever is later. Free slots are zeros.
 
+use std::ops::Range;
+
 use super::group::{Header, MAX_GROUP_ENTRIES, MAX_OFFSET, Run};
 use super::shape::{Address, TableShape};
-use super::vector::{Lanes, WINDOW_BYTES};
+use super::vector::{self, Lanes, WINDOW_BYTES};
 use crate::cpu::{self, Cpu};
 use crate::lines::{LINE_BITS, Line, Lines};
 use crate::packed;
@@ -79,21 +81,19 @@ impl<'a> Extent<'a> {
         cpu::prefetch(self.lines, group / 8);
     }
 
-    /// Prefetches `count` lines, from the one where the cell's run would start if the entries were
-    /// evenly spread. That needs no header, so the two waits for memory overlap.
+    /// The lines from the one where a cell's run would start if the entries were evenly spread. That
+    /// needs no header, so the two waits for memory can overlap.
     #[inline(always)]
-    pub fn prefetch_slots(self, address: Address, count: usize) {
+    pub fn likely_lines(self, address: Address) -> &'a [Line] {
         let cell = address.group * 16 + address.cell as usize;
         let bit = self.shape.slot_start(cell * usize::from(self.shape.slots) / 16);
-        for line in 0..count {
-            cpu::prefetch(self.lines, bit / LINE_BITS as usize + line);
-        }
+        &self.lines[bit / LINE_BITS as usize..]
     }
 
     #[inline(always)]
     pub fn search(self, cpu: Cpu, address: Address) -> Search {
         let header = self.header(address.group);
-        let run = header.run(cpu, address.cell);
+        let run = header.run(cpu.selector(), address.cell);
         let bit = self.run_start(address.group, header, run);
         let (is_covered, rank) = match Lanes::of(cpu, self.shape.slot_bits) {
             Some(lanes) if run.len <= lanes.count() => {
@@ -122,6 +122,7 @@ impl<'a> Extent<'a> {
 /// Puts `value` where `search` says, or returns false and changes nothing if that is too crowded.
 #[inline(always)]
 pub(super) fn insert(
+    cpu: Cpu,
     lines: &mut Lines,
     shape: TableShape,
     address: Address,
@@ -129,40 +130,49 @@ pub(super) fn insert(
     value: u64,
 ) -> bool {
     let (Address { group, cell, .. }, Search { header, run, rank, .. }) = (address, search);
-    let extent = Extent { shape, lines };
-    let (first, slots) = (extent.first_slot(group, header), usize::from(shape.slots));
+    let slots = usize::from(shape.slots);
+    let first = group * slots + header.offset();
     let mut is_crowded = header.entries() == MAX_GROUP_ENTRIES;
-    // Finds the first free slot, and the first group that need not move.
+    // Pushes later groups along, up to the first free slot.
     let (mut free, mut unmoved) = (first + header.entries(), group + 1);
     let limit = shape.extent_groups().min(unmoved + MAX_PUSHED_GROUPS);
     while free >= unmoved * slots && unmoved < limit {
-        let pushed = extent.header(unmoved);
+        let pushed = move_group(lines, unmoved, 1);
         is_crowded |= pushed.offset() == MAX_OFFSET;
         free += pushed.entries();
         unmoved += 1;
     }
     if is_crowded || free == shape.extent_slots() || unmoved > group + MAX_PUSHED_GROUPS {
+        for pushed in group + 1..unmoved {
+            move_group(lines, pushed, -1);
+        }
         return false;
     }
-
-    let headers = lines.words_mut(group..unmoved);
-    headers[0] = header.with_entry(cell, run).0;
-    for pushed in &mut headers[1..] {
-        *pushed = Header(*pushed).pushed_along().0;
+    *packed::word_mut(lines, group) = header.with_entry(cell, run).0;
+    let bits = shape.slot_start(first + run.start + rank)..shape.slot_start(free + 1);
+    if !vector::shift_in(cpu, lines, bits.clone(), shape.slot_bits.into(), value) {
+        shift_in(lines, bits, shape.slot_bits.into(), value);
     }
-    let (start, end) = (shape.slot_start(first + run.start + rank), shape.slot_start(free + 1));
-    let words = lines.words_mut(start / 64..end / 64 + 1);
-    shift_in(words, start % 64, end % 64, shape.slot_bits.into(), value);
     true
 }
 
-/// Moves the bits from `start` in the first word up by `width`, and puts `value` in the gap. The
-/// bits from `end` in the last word stay.
+/// Changes a group's offset, and returns its header as it was.
 #[inline(always)]
-fn shift_in(words: &mut [u64], start: usize, end: usize, width: usize, value: u64) {
-    let (last, below_start, below_end) = (words.len() - 1, (1 << start) - 1, (1 << end) - 1);
+fn move_group(lines: &mut Lines, group: usize, by_slots: i64) -> Header {
+    let word = packed::word_mut(lines, group);
+    let header = Header(*word);
+    *word = header.moved(by_slots).0;
+    header
+}
+
+/// Moves `bits` up by `width`, dropping the last of them, and puts `value` in the gap.
+#[inline(never)]
+fn shift_in(lines: &mut Lines, bits: Range<usize>, width: usize, value: u64) {
+    let words = lines.words_mut(bits.start / 64..bits.end / 64 + 1);
+    let (start, last) = (bits.start % 64, words.len() - 1);
+    let (below_start, below_end) = ((1 << start) - 1, (1 << (bits.end % 64)) - 1);
     let kept = words[last] & !below_end;
-    let moved = u128::from(words[0] & !below_start) << (width % 64) | u128::from(value) << start;
+    let moved = u128::from(words[0] & !below_start) << width | u128::from(value) << start;
     words[0] = words[0] & below_start | moved as u64;
     let mut carry = (moved >> 64) as u64;
     for word in &mut words[1..] {

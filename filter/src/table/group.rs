@@ -1,6 +1,6 @@
 //! A group's header: how many entries each of its 16 cells has, and where they start.
 
-use crate::cpu::Cpu;
+use crate::cpu::Selector;
 
 /// With a zero to end each cell, this many fill the counts.
 pub(super) const MAX_GROUP_ENTRIES: usize = 39;
@@ -59,8 +59,8 @@ impl Header {
     }
 
     #[inline(always)]
-    pub fn run(self, cpu: Cpu, cell: u32) -> Run {
-        let position = cpu.select(!self.0 << 1 | 1, cell);
+    pub fn run(self, selector: Selector, cell: u32) -> Run {
+        let position = selector.select(!self.0 << 1 | 1, cell);
         let len = (!self.0 >> position).trailing_zeros();
         Run { start: (position - cell) as usize, len: len as usize }
     }
@@ -75,8 +75,8 @@ impl Header {
     }
 
     #[inline(always)]
-    pub fn pushed_along(self) -> Self {
-        Self(self.0 + (1 << OFFSET_SHIFT))
+    pub fn moved(self, by_slots: i64) -> Self {
+        Self(self.0.wrapping_add_signed(by_slots << OFFSET_SHIFT))
     }
 
     /// The cell of each entry, in order.

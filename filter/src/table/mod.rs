@@ -37,7 +37,7 @@ use self::stash::Stash;
 pub(crate) use self::stored::SweepMetadata;
 pub(crate) use self::stored::TableMetadata;
 use crate::checksum::Checksum;
-use crate::cpu::Cpu;
+use crate::cpu::{self, Cpu};
 use crate::lines::{LINE_BYTES, Lines};
 use crate::structure::{Context, Mode};
 use crate::{Budget, Digest, NoMemory, ReplayError, Summary};
@@ -199,7 +199,9 @@ impl Table {
     pub fn prefetch(&self, digest: Digest) {
         let (extent, address) = self.locate(digest);
         extent.prefetch_header(address.group);
-        extent.prefetch_slots(address, 2);
+        let lines = extent.likely_lines(address);
+        cpu::prefetch(lines, 0);
+        cpu::prefetch(lines, 1);
     }
 
     #[inline(always)]
@@ -228,7 +230,7 @@ impl Table {
             return Ok(Added::NoRoom);
         }
         let value = address.rest >> (64 - shape.slot_bits) | 1;
-        self.insert(digest, address, search, value, context.budget)?;
+        self.insert(cpu, digest, address, search, value, context.budget)?;
         self.weight = weight;
         self.size += 1;
         Ok(Added::New)
@@ -238,6 +240,7 @@ impl Table {
     #[inline(always)]
     fn insert(
         &mut self,
+        cpu: Cpu,
         digest: Digest,
         address: Address,
         search: Search,
@@ -247,7 +250,7 @@ impl Table {
         let is_swept = digest.high < self.swept_below;
         let Extents { shape, arrays } = if is_swept { &mut self.next } else { &mut self.current };
         let lines = &mut arrays[address.extent];
-        if !extent::insert(lines, *shape, address, search, value) {
+        if !extent::insert(cpu, lines, *shape, address, search, value) {
             let interval = shape.interval(digest.high >> (64 - shape.address_bits()), value);
             self.stash.extend(&[interval], budget)?;
             let header = crate::packed::word_mut(lines, address.group);

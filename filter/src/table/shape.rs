@@ -13,7 +13,7 @@ pub(super) const MAX_SLOT_BITS: u8 = 57;
 pub(super) const MIN_SLOT_BITS: u8 = 2;
 /// That is 65,536 extents and 100 billion keys.
 pub(super) const MAX_GROUP_BITS: u8 = EXTENT_GROUP_BITS + 16;
-pub(super) const MAX_SLOTS: u8 = 26;
+pub(super) const MAX_SLOTS: u8 = 27;
 /// An extent has at most 65,536 groups. That is a few megabytes: enough for huge pages, and few
 /// enough to rewrite in milliseconds. Unit tests have tiny ones, so that small sweeps take many steps.
 const EXTENT_GROUP_BITS: u8 = if cfg!(test) { 4 } else { 16 };

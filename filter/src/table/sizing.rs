@@ -11,7 +11,7 @@ use crate::Refusal;
 /// At this many entries a group, the groups split. More would often overflow a header.
 const SPLIT_ENTRIES: u64 = 24;
 /// Above this load, an insertion moves too many entries.
-const MAX_LOAD_PERCENT: u64 = 93;
+const MAX_LOAD_PERCENT: u64 = 90;
 /// A sweep passes this many groups for each new key, so the groups that wait get little fuller.
 const GROUPS_PER_ADD: u64 = 4;
 /// A new table is at most this large, so that making one never takes long.
@@ -102,16 +102,16 @@ impl Table {
     }
 }
 
-/// The slots a group for `entries` and nearly one more in each group. They come in steps that end at
-/// the most, and a small table takes long steps, since each costs an allocation.
+/// The slots a group for `entries` and nearly one more in each group. A small table takes longer
+/// steps, since each costs an allocation.
 fn slots_for(group_bits: u8, entries: u64) -> u8 {
-    let step = match group_bits {
-        0..=3 => 12,
-        4..=7 => 4,
-        _ => 2,
+    let steps: &[u8] = match group_bits {
+        0..=3 => &[],
+        4..=7 => &[15, 20],
+        _ => &[15, 17, 20, 23],
     };
     let needed = (entries * 100 + (90 << group_bits)).div_ceil(MAX_LOAD_PERCENT << group_bits);
-    MAX_SLOTS - (MAX_SLOTS - needed.min(MAX_SLOTS.into()) as u8) / step * step
+    steps.iter().copied().find(|&slots| u64::from(slots) >= needed).unwrap_or(MAX_SLOTS)
 }
 
 /// The narrowest slots with which the keys of one doubling take their part of `spare_weight`.

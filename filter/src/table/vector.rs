@@ -1,12 +1,13 @@
-//! Compares a digest with a whole run of slots in one step. `Extent::search_slots` is the portable
-//! twin.
+//! Searching a run of slots, and moving slots along, with AVX2. `extent.rs` has the portable twins.
 #![allow(unsafe_code)]
 #![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 
 #[cfg(target_arch = "x86_64")]
 use std::arch::x86_64::*;
+use std::ops::Range;
 
 use crate::cpu::Cpu;
+use crate::lines::Lines;
 
 pub(super) const WINDOW_BYTES: usize = 16;
 /// A slot must fit in a lane of 32 bits, wherever in a byte it starts.
@@ -99,5 +100,71 @@ impl Unpacker {
         let earlier = _mm256_cmpeq_epi32(_mm256_min_epu32(entries, rest), entries);
         let bits = |lanes| _mm256_movemask_ps(_mm256_castsi256_ps(lanes)) as u32;
         (bits(covering), bits(earlier))
+    }
+}
+
+/// The words that one step of a shift writes.
+const STEP_WORDS: usize = 8;
+
+/// Moves `bits` up by `width`, dropping the last of them, and puts `value` in the gap. Returns false
+/// and does nothing without AVX2, or if the array has too few words before them.
+#[inline(always)]
+pub(super) fn shift_in(
+    cpu: Cpu,
+    lines: &mut Lines,
+    bits: Range<usize>,
+    width: usize,
+    value: u64,
+) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    {
+        let end_word = bits.end / 64 + 1;
+        let word_count = (end_word - bits.start / 64).next_multiple_of(STEP_WORDS) + 1;
+        if let Some(first_word) = end_word.checked_sub(word_count).filter(|_| cpu.has_avx2()) {
+            let words = lines.words_mut(first_word..end_word);
+            let bits = bits.start - 64 * first_word..bits.end - 64 * first_word;
+            // SAFETY: `cpu` says that the processor has AVX2.
+            unsafe { shift_in_avx2(words, bits, width, value) };
+            return true;
+        }
+    }
+    let _ = (cpu, lines, bits, width, value);
+    false
+}
+
+/// Works down from the last word, in whole steps, so that most shifts take the same branches. The
+/// first word is only read.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+#[inline]
+fn shift_in_avx2(words: &mut [u64], bits: Range<usize>, width: usize, value: u64) {
+    let all = |number: usize| _mm256_set1_epi64x(number as i64);
+    let load = |words: &[u64]| bytemuck::pod_read_unaligned(bytemuck::cast_slice(&words[..4]));
+    let (zero, ones, value) = (all(0), all(usize::MAX), all(value as usize));
+    let mut end = words.len();
+    while end > STEP_WORDS {
+        let step = &mut words[end - STEP_WORDS - 1..end];
+        end -= STEP_WORDS;
+        for half in [4, 0] {
+            let word_starts =
+                _mm256_add_epi64(all(64 * (end + half)), _mm256_setr_epi64x(0, 64, 128, 192));
+            // Where a bit lies in each word. A shift by 64 or more, or by less than 0, gives zero.
+            let place = |bit: usize| _mm256_sub_epi64(all(bit), word_starts);
+            let from = |bit: usize| _mm256_sllv_epi64(ones, _mm256_max_epi32(place(bit), zero));
+            let (lower, old): (__m256i, __m256i) = (load(&step[half..]), load(&step[half + 1..]));
+            let moved = _mm256_or_si256(
+                _mm256_sllv_epi64(old, all(width)),
+                _mm256_srlv_epi64(lower, all(64 - width)),
+            );
+            let placed = _mm256_or_si256(
+                _mm256_sllv_epi64(value, place(bits.start)),
+                _mm256_srlv_epi64(value, _mm256_sub_epi64(zero, place(bits.start))),
+            );
+            let new = _mm256_or_si256(_mm256_and_si256(moved, from(bits.start + width)), placed);
+            let changed = _mm256_andnot_si256(from(bits.end), from(bits.start));
+            let result =
+                _mm256_xor_si256(old, _mm256_and_si256(_mm256_xor_si256(old, new), changed));
+            step[half + 1..half + 5].copy_from_slice(&bytemuck::cast::<_, [u64; 4]>(result));
+        }
     }
 }

@@ -51,7 +51,7 @@ fn a_yes_stays_a_yes_and_prob_holds_for_every_prob() {
 
 #[test]
 fn a_grown_filter_stays_small_at_every_size() {
-    for (prob, most_mean, most) in [(1e-4, 26.0, 29.0), (0.01, 19.0, 21.0)] {
+    for (prob, most_mean, most) in [(1e-4, 28.0, 31.0), (0.01, 21.0, 23.0)] {
         let (mut filter, mut size, mut samples) = (grown(10_000, prob, 0..20_000), 20_000, vec![]);
         while size < 1_000_000 {
             add(&mut filter, size..size + size / 50, 0);
@@ -94,7 +94,7 @@ fn any_batching_and_any_refusals_of_memory_give_the_same_file() {
 #[test]
 fn snapshots_and_replays_work_in_the_middle_of_a_stretch_and_of_a_split() {
     const BATCH: u64 = 10_000;
-    let mut size = 2_800_000;
+    let mut size = 2_680_000;
     let mut filter = grown(10_000, 0.01, 0..size);
     let (mut follower, said_yes, mut steps) = (reload(&filter), false_positives(&filter), 0);
     while size < 3_250_000 {
