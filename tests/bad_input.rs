@@ -153,7 +153,7 @@ fn a_filter_beyond_the_memory_budget_is_refused_before_it_is_allocated() {
 fn growth_beyond_the_memory_budget_is_refused_and_the_keys_stay() {
     let server = Server::start_with(&["--max-memory", "32MiB"]);
     let mut client = server.connect();
-    client.done("create f capacity=10000 grow=10000");
+    client.done("create f capacity=10000 grow=10000 layout=standard");
     client.add("f", 0..10_000);
     assert_mentions(&client.refused(&format!("bulk f {}", keys(10_000..30_000))), &["memory"]);
     client.assert_holds("f", 0..10_000);

@@ -114,11 +114,16 @@ fn key(number: u64) -> [u8; 16] {
     u128::from(number).to_le_bytes()
 }
 
+/// The compiler must not know their length, as in a server it does not.
+fn slices(keys: &[[u8; 16]]) -> impl Iterator<Item = &[u8]> {
+    keys.as_flattened().chunks(black_box(16))
+}
+
 fn add(filter: &mut Filter, numbers: Range<u64>, now_ms: u64) {
     let (mut keys, mut answers, mut effects) = (Vec::new(), Vec::new(), Effects::default());
     for first in numbers.clone().step_by(BATCH_KEYS as usize) {
         keys.extend((first..numbers.end.min(first + BATCH_KEYS)).map(key));
-        let batch = keys.iter().map(|key| &key[..]);
+        let batch = slices(&keys);
         filter.change(Change::Add, batch, now_ms, &mut answers, &mut effects).expect("room");
         keys.clear();
         answers.clear();
@@ -129,7 +134,7 @@ fn add(filter: &mut Filter, numbers: Range<u64>, now_ms: u64) {
 fn check(filter: &Filter, keys: &[[u8; 16]], batch_keys: usize) {
     let mut answers = Vec::new();
     for batch in keys.chunks(batch_keys) {
-        filter.check(batch.iter().map(|key| &key[..]), 0, &mut answers);
+        filter.check(slices(batch), 0, &mut answers);
         black_box(&mut answers).clear();
     }
 }

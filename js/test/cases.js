@@ -28,7 +28,7 @@ for (const [name, start, end] of [
 }
 writeFileSync(
   join(folder, "many"),
-  [...keys.slice(0, addedCount), ...Array.from({ length: 3_177_000 }, (_, n) => n)].join("\n"),
+  [...keys.slice(0, addedCount), ...Array.from({ length: 3_152_500 }, (_, n) => n)].join("\n"),
 );
 
 function maybed(words) {

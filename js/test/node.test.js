@@ -18,7 +18,7 @@ for (const { name, text, answers } of cases) {
 }
 
 test("a table in the middle of a split is read, with its stash", async () => {
-  const { text, answers } = made("build out --from many --capacity 100 --prob 0.01 --format json");
+  const { text, answers } = made("build out --from many --capacity 100 --format json");
   const { shape, sweep, stashed } = JSON.parse(text).table;
   assert.ok(sweep.shape.group_bits > shape.group_bits && stashed > 200);
   const filter = await Filter.load(text);

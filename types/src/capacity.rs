@@ -7,7 +7,7 @@ use crate::{Options, SettingsError};
 pub const MAX_CAPACITY: u64 = 1_000_000_000_000_000;
 /// The lowest `prob`.
 pub const MIN_PROB: f64 = 1e-12;
-/// A smaller first layer would soon have many more on top of it.
+/// A smaller filter would soon have to grow.
 const MIN_GROWING_CAPACITY: u64 = 1000;
 
 /// Checks the two ranges that all kinds share.
@@ -21,7 +21,7 @@ pub fn check_capacity_and_prob(capacity: u64, prob: f64) -> Result<(), SettingsE
 
 impl Options {
     /// The capacity to give a filter with these options that is about to take `keys` keys. One
-    /// that can grow gets a quarter more, so that the next add does not triple its memory.
+    /// that can grow gets a quarter more, so that the next add does not make it grow.
     pub fn capacity_for(&self, keys: u64) -> u64 {
         let is_fixed = self.bits.is_some() || self.grow == Some(0);
         let capacity = match is_fixed {

@@ -17,7 +17,7 @@ pub struct Options {
     pub capacity: Option<u64>,
     /// The ceiling on its false-positive rate.
     pub prob: Option<f64>,
-    /// How many times larger each new layer is, or 0 for a fixed filter.
+    /// How many times larger each step of capacity is than the last, or 0 for a fixed filter.
     pub grow: Option<u16>,
     /// Whether its keys are kept in memory only.
     pub in_memory: Option<bool>,

@@ -23,7 +23,7 @@ pub struct CreateOptions {
     #[arg(long, value_parser = one_of::<Kind>(Kind::WORDS))]
     kind: Option<Kind>,
 
-    /// How many times larger each new layer is, or 0 to refuse keys when full
+    /// How many times larger each step of capacity is, or 0 to refuse keys when full
     #[arg(long, value_name = "N")]
     grow: Option<u16>,
 

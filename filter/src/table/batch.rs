@@ -1,143 +1,78 @@
 //! Checks and adds for a block of digests, arranged so that the waits for memory overlap.
 
-use super::extent::Extent;
-use super::shape::Address;
-use super::vector::{Lanes, WINDOW_BYTES};
-use super::{Added, Table};
+use super::passes::{self, PASS_KEYS};
+use super::vector::Lanes;
+use super::{Added, Extents, Table};
 use crate::Digest;
 use crate::cpu::{self, Cpu};
 use crate::lines::Line;
 use crate::structure::Context;
 
-/// The keys whose runs are prefetched before the first of them is compared.
-const PASS_KEYS: usize = 64;
+/// For fewer keys, setting up the passes costs more than they save.
+const MIN_PASS_KEYS: usize = 12;
 /// Prefetches that miss the TLB overlap each other only if they are close together, so the places of
 /// this many keys are found first and then prefetched back to back.
 const BURST_KEYS: usize = 16;
 /// An add also moves the entries up to the next free slot, in steps that may reach below its own.
 const ADD_LINES: &[isize] = &[-1, 1, 2];
 
-/// A run that has been located and prefetched.
-#[derive(Clone, Copy)]
-struct Fetched<'a> {
-    window: &'a [u8; WINDOW_BYTES],
-    /// The leading bits of the address's rest.
-    rest: u32,
-    /// More than any vector takes, if the stash must be searched too.
-    len: u16,
-    /// Only its last three bits count.
-    start_bit: u16,
-}
-
 impl Table {
     /// Sets a bit of `found` for each digest that it contains, 32 to a word.
     pub fn find(&self, digests: &[Digest], found: &mut [u32]) {
-        Cpu::run(
-            #[inline(always)]
-            |cpu| {
-                let lanes = Lanes::of(cpu, self.current.shape.slot_bits);
-                match lanes.filter(|_| self.next.shape.slot_bits == self.current.shape.slot_bits) {
-                    Some(lanes) if self.is_sweeping() => {
-                        self.find_in_passes(
-                            cpu,
-                            lanes,
-                            digests,
-                            found,
-                            #[inline(always)]
-                            |digest| self.locate(digest),
-                        );
-                    }
-                    Some(lanes) => {
-                        // A copy of the shape can stay in registers.
-                        let (shape, arrays) = (self.current.shape, &self.current.arrays[..]);
-                        self.find_in_passes(
-                            cpu,
-                            lanes,
-                            digests,
-                            found,
-                            #[inline(always)]
-                            |digest| {
-                                let address = shape.address(digest);
-                                (Extent { shape, lines: &arrays[address.extent] }, address)
-                            },
-                        );
-                    }
-                    None => self.find_one_by_one(cpu, digests, found),
-                }
-            },
-        );
-    }
-
-    /// Three passes: prefetch the headers; find and prefetch the runs; compare.
-    #[inline(always)]
-    fn find_in_passes<'a>(
-        &self,
-        cpu: Cpu,
-        lanes: &Lanes,
-        digests: &[Digest],
-        found: &mut [u32],
-        locate: impl Fn(Digest) -> (Extent<'a>, Address),
-    ) {
-        for &digest in digests {
-            let (extent, address) = locate(digest);
-            extent.prefetch_header(address.group);
-        }
-        let blank = Fetched { window: &[0; WINDOW_BYTES], rest: 0, len: 0, start_bit: 0 };
-        let (selector, mut fetched) = (cpu.selector(), [blank; PASS_KEYS]);
         for (digests, found) in digests.chunks(PASS_KEYS).zip(found.chunks_mut(PASS_KEYS / 32)) {
-            for (burst, fetched) in digests.chunks(BURST_KEYS).zip(fetched.chunks_mut(BURST_KEYS)) {
-                for (&digest, fetched) in burst.iter().zip(&mut *fetched) {
-                    let (extent, address) = locate(digest);
-                    let header = extent.header(address.group);
-                    let run = header.run(selector, address.cell);
-                    let bit = extent.run_start(address.group, header, run);
-                    *fetched = Fetched {
-                        window: std::hint::select_unpredictable(
-                            run.len == 0,
-                            blank.window,
-                            extent.window(bit),
-                        ),
-                        // Slots that fit a lane never reach the digest's low half.
-                        rest: (digest.high << extent.shape.address_bits() >> 32) as u32,
-                        len: run.len as u16 | u16::from(header.has_stashed()) << 7,
-                        start_bit: bit as u16,
-                    };
-                }
-                for run in fetched {
-                    cpu::prefetch(run.window, 0);
-                    cpu::prefetch(run.window, WINDOW_BYTES - 1);
-                }
-            }
-            let mut bits = 0_u64;
-            for (index, run) in fetched[..digests.len()].iter().enumerate() {
-                let is_found = if usize::from(run.len) <= lanes.count() {
-                    let (unpacker, rest) = (lanes.at(run.start_bit.into()), u64::from(run.rest));
-                    unpacker.search(run.window, run.len.into(), rest << 32).0
-                } else {
-                    self.contains_out_of_line(digests[index])
-                };
-                bits |= u64::from(is_found) << index;
-            }
+            let bits = if self.is_sweeping() {
+                self.find_on_both_sides(digests)
+            } else {
+                self.find_in(&self.current, digests)
+            };
             for (word, bits) in found.iter_mut().zip([bits as u32, (bits >> 32) as u32]) {
                 *word |= bits;
             }
         }
     }
 
-    #[cold]
-    #[inline(never)]
-    fn contains_out_of_line(&self, digest: Digest) -> bool {
-        self.contains(Cpu::PORTABLE, digest)
+    /// Sorts the digests by whether the sweep has passed them, since passes work on one shape.
+    fn find_on_both_sides(&self, digests: &[Digest]) -> u64 {
+        let mut sides = [[Digest::default(); PASS_KEYS]; 2];
+        let mut swept_count = 0;
+        for (index, &digest) in digests.iter().enumerate() {
+            (sides[0][index - swept_count], sides[1][swept_count]) = (digest, digest);
+            swept_count += usize::from(digest.high < self.swept_below);
+        }
+        let mut in_current = self.find_in(&self.current, &sides[0][..digests.len() - swept_count]);
+        let (mut in_next, mut found) = (self.find_in(&self.next, &sides[1][..swept_count]), 0);
+        for (index, digest) in digests.iter().enumerate() {
+            let swept = u64::from(digest.high < self.swept_below);
+            found |= (in_next & swept | in_current & (1 - swept)) << index;
+            (in_next, in_current) = (in_next >> swept, in_current >> (1 - swept));
+        }
+        found
     }
 
-    #[inline(always)]
-    fn find_one_by_one(&self, cpu: Cpu, digests: &[Digest], found: &mut [u32]) {
-        for (digests, word) in digests.chunks(32).zip(found) {
-            digests.chunks(BURST_KEYS).for_each(|burst| self.prefetch_burst(burst, &[1]));
-            for (index, &digest) in digests.iter().enumerate() {
-                *word |= u32::from(self.contains(cpu, digest)) << index;
-            }
-        }
+    /// A bit for each of up to 64 digests, which all belong to `extents`.
+    fn find_in(&self, extents: &Extents, digests: &[Digest]) -> u64 {
+        Cpu::run(
+            #[inline(always)]
+            |cpu| {
+                let (mut found, mut undecided) = match Lanes::of(cpu, extents.shape.slot_bits) {
+                    Some(lanes) if digests.len() >= MIN_PASS_KEYS => {
+                        passes::search(cpu, lanes, extents, digests)
+                    }
+                    _ => {
+                        for burst in digests.chunks(BURST_KEYS) {
+                            self.prefetch_burst(burst, &[1]);
+                        }
+                        (0, !u64::MAX.unbounded_shl(digests.len() as u32))
+                    }
+                };
+                while undecided != 0 {
+                    let index = undecided.trailing_zeros();
+                    found |= u64::from(self.contains(cpu, digests[index as usize])) << index;
+                    undecided &= undecided - 1;
+                }
+                found
+            },
+        )
     }
 
     /// Adds the digests that are not marked `is_present`, and marks those that were here already.

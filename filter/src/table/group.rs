@@ -60,9 +60,22 @@ impl Header {
 
     #[inline(always)]
     pub fn run(self, selector: Selector, cell: u32) -> Run {
-        let position = selector.select(!self.0 << 1 | 1, cell);
+        let position = self.position(selector, cell);
         let len = (!self.0 >> position).trailing_zeros();
         Run { start: (position - cell) as usize, len: len as usize }
+    }
+
+    /// The bit at which a cell's count starts.
+    #[inline(always)]
+    pub fn position(self, selector: Selector, cell: u32) -> u32 {
+        selector.select(!self.0 << 1 | 1, cell)
+    }
+
+    /// A low bit for each entry of the cell whose count starts at `position`.
+    #[inline(always)]
+    pub fn run_mask(self, position: u32) -> u64 {
+        let counts = self.0 >> position;
+        counts & !counts.wrapping_add(1)
     }
 
     /// With one more entry in `cell`, whose run is `run`.

@@ -14,6 +14,7 @@ mod batch;
 mod extent;
 mod group;
 mod interval;
+mod passes;
 mod rewrite;
 mod shape;
 mod sizing;

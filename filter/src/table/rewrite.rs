@@ -86,8 +86,10 @@ impl Writer<'_> {
         if extra_bits == 0 && header.entries() <= self.room() {
             let from = old.shape.slot_start(old.first_slot(group, header));
             let bits = header.entries() * usize::from(self.shape.slot_bits);
-            copy_bits(old.words(), from, self.words, self.shape.slot_start(self.slot), bits);
-            return self.end_group(header.counts(), header.has_stashed());
+            let to = self.shape.slot_start(self.slot);
+            if copy_bits(old.words(), from, self.words, to, bits).is_some() {
+                return self.end_group(header.counts(), header.has_stashed());
+            }
         }
         for (entry, (cell, value)) in entries.iter_mut().zip(old.entries(group)) {
             *entry = (cell, value << extra_bits);
@@ -169,16 +171,34 @@ impl Writer<'_> {
     }
 }
 
-/// Copies `count` bits to a place from which on `target` is all zeros. `from` is at least 64.
+/// Copies `count` bits to a place from which on `target` is all zeros. `from` is at least 64. It works
+/// in whole steps, so that most groups take the same branches, and does nothing if an array is too
+/// short for that.
 #[inline(always)]
-fn copy_bits(source: &[u64], from: usize, target: &mut [u64], to: usize, count: usize) {
-    let (from, end) = (from - to % 64, to + count);
-    let target = &mut target[to / 64..=end / 64];
-    let (source, shift) = (&source[from / 64..][..=target.len()], from % 64);
+fn copy_bits(
+    source: &[u64],
+    from: usize,
+    target: &mut [u64],
+    to: usize,
+    count: usize,
+) -> Option<()> {
+    const STEP_WORDS: usize = 12;
+    let (from, start, end) = (from - to % 64, to % 64, to % 64 + count);
+    let (word_count, shift) = ((end / 64 + 1).next_multiple_of(STEP_WORDS), from % 64);
+    let source = source.get(from / 64..=from / 64 + word_count)?;
+    let target = target.get_mut(to / 64..to / 64 + word_count)?;
     let earlier = target[0];
-    for ((word, low), high) in target.iter_mut().zip(source).zip(&source[1..]) {
-        *word = low >> shift | high << 1 << (63 - shift);
+    let halves =
+        source.as_chunks::<STEP_WORDS>().0.iter().zip(source[1..].as_chunks::<STEP_WORDS>().0);
+    let mut left_bits = end as i64;
+    for (step, (low, high)) in target.as_chunks_mut::<STEP_WORDS>().0.iter_mut().zip(halves) {
+        for (index, word) in step.iter_mut().enumerate() {
+            let kept_bits = (left_bits - 64 * index as i64).max(0) as u64;
+            let unwanted = if kept_bits < 64 { u64::MAX << kept_bits } else { 0 };
+            *word = (low[index] >> shift | high[index] << 1 << (63 - shift)) & !unwanted;
+        }
+        left_bits -= 64 * STEP_WORDS as i64;
     }
-    target[target.len() - 1] &= (1 << (end % 64)) - 1;
-    target[0] = earlier | target[0] & u64::MAX << (to % 64);
+    target[0] = earlier | target[0] & u64::MAX << start;
+    Some(())
 }

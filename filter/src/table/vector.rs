@@ -73,22 +73,25 @@ impl Unpacker {
     /// Whether one of the first `len` slots covers `rest`, and if not, how many sort before it.
     #[inline(always)]
     pub fn search(&self, window: &[u8; WINDOW_BYTES], len: usize, rest: u64) -> (bool, usize) {
-        #[cfg(target_arch = "x86_64")]
-        {
-            // SAFETY: an unpacker is only reached through `Lanes::of`, which requires AVX2.
-            let (covering, earlier) = unsafe { self.compare(window, (rest >> 32) as u32) };
-            let in_run = (1 << len) - 1;
-            (covering & in_run != 0, (earlier & in_run).count_ones() as usize)
-        }
-        #[cfg(not(target_arch = "x86_64"))]
-        unreachable!("only AVX2 has lanes for {window:?}, {len} and {rest}")
+        let ((covering, earlier), in_run) =
+            (self.compare(window, (rest >> 32) as u32), (1 << len) - 1);
+        (covering & in_run != 0, (earlier & in_run).count_ones() as usize)
     }
 
     /// A bit for each lane that covers `rest`, and one for each that sorts before it.
+    #[inline(always)]
+    pub fn compare(&self, window: &[u8; WINDOW_BYTES], rest: u32) -> (u32, u32) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: an unpacker is only reached through `Lanes::of`, which requires AVX2.
+        return unsafe { self.compare_avx2(window, rest) };
+        #[cfg(not(target_arch = "x86_64"))]
+        unreachable!("only AVX2 has lanes for {window:?} and {rest}")
+    }
+
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2")]
     #[inline]
-    fn compare(&self, window: &[u8; WINDOW_BYTES], rest: u32) -> (u32, u32) {
+    fn compare_avx2(&self, window: &[u8; WINDOW_BYTES], rest: u32) -> (u32, u32) {
         let (zero, rest) = (_mm256_setzero_si256(), _mm256_set1_epi32(rest as i32));
         let window = _mm256_broadcastsi128_si256(bytemuck::cast(*window));
         let entries = _mm256_shuffle_epi8(window, bytemuck::cast(self.bytes));
