@@ -88,7 +88,6 @@ fn files_of_version_2_still_open_and_are_still_written() {
         let crowded = crowded_keys(&rebuilt, 8, 100);
         change(&mut rebuilt, Change::Add, &crowded, 0).result.unwrap();
         let path = format!("{}/tests/files/{name}.v2", env!("CARGO_MANIFEST_DIR"));
-        std::fs::write(&path, file_of(&rebuilt)).unwrap(); //WRITE
         let file = std::fs::read(path).unwrap();
         let filter = load(&file, &Budget::unlimited()).unwrap();
         assert_eq!((filter.size(), hits(&filter, 0..3_000, 0)), (3_100, 3_000), "{name}");

@@ -112,7 +112,7 @@ fn snapshots_and_replays_work_in_the_middle_of_a_stretch_and_of_a_split() {
             follower = reload(&follower);
             assert!(file_of(&follower) == file_of(&filter), "at {size}");
             assert!(hits(&follower, 0..size, 0) == size && has_all(&follower, &said_yes));
-            assert!(snapshot.len().abs_diff(filter.summary(0).bytes as usize) < snapshot.len() / 8);
+            assert!(file_of(&filter).len().abs_diff(filter.summary(0).bytes as usize) < 1_000);
         }
     }
     assert_eq!(steps, 4);
