@@ -15,7 +15,6 @@ pub(super) const PASS_KEYS: usize = 64;
 /// For up to [`PASS_KEYS`] digests, a bit for each that is found, and a bit for each that must be
 /// searched for alone because its run is too long or its group has entries in the stash.
 #[inline(always)]
-#[expect(clippy::needless_range_loop, reason = "each pass works on several arrays")]
 pub(super) fn search(cpu: Cpu, lanes: &Lanes, extents: &Extents, digests: &[Digest]) -> (u64, u64) {
     let (shape, arrays, selector) = (extents.shape, &extents.arrays[..], cpu.selector());
     let len = digests.len().min(PASS_KEYS);
