@@ -13,8 +13,8 @@ const MIN_PASS_KEYS: usize = 12;
 /// Prefetches that miss the TLB overlap each other only if they are close together, so the places of
 /// this many keys are found first and then prefetched back to back.
 const BURST_KEYS: usize = 16;
-/// An add also moves the entries up to the next free slot, in steps that may reach below its own.
-const ADD_LINES: &[isize] = &[-1, 1, 2];
+/// How far ahead of an add the rest of its lines are prefetched. In a burst, so many would be dropped.
+const AHEAD_KEYS: usize = 6;
 
 impl Table {
     /// Sets a bit of `found` for each digest that it contains, 32 to a word.
@@ -59,8 +59,8 @@ impl Table {
                         passes::search(cpu, lanes, extents, digests)
                     }
                     _ => {
-                        for burst in digests.chunks(BURST_KEYS) {
-                            self.prefetch_burst(burst, &[1]);
+                        for &digest in digests {
+                            self.prefetch(digest);
                         }
                         (0, !u64::MAX.unbounded_shl(digests.len() as u32))
                     }
@@ -87,10 +87,13 @@ impl Table {
             #[inline(always)]
             |cpu| {
                 let mut bursts = digests.chunks(BURST_KEYS);
-                self.prefetch_burst(bursts.next().unwrap_or_default(), ADD_LINES);
+                self.prefetch_burst(bursts.next().unwrap_or_default());
                 for (index, (&digest, is_present)) in digests.iter().zip(is_present).enumerate() {
                     if index % BURST_KEYS == 0 {
-                        self.prefetch_burst(bursts.next().unwrap_or_default(), ADD_LINES);
+                        self.prefetch_burst(bursts.next().unwrap_or_default());
+                    }
+                    if let Some(&ahead) = digests.get(index + AHEAD_KEYS) {
+                        self.prefetch_around(ahead);
                     }
                     if !*is_present {
                         match self.add(cpu, digest, context) {
@@ -104,25 +107,27 @@ impl Table {
         )
     }
 
-    /// Prefetches the headers of up to [`BURST_KEYS`] digests, the likely line of each one's
-    /// run, and `more_lines` counted from that.
+    /// Prefetches the header and the likely line of the run, for up to [`BURST_KEYS`] digests.
     #[inline(always)]
-    fn prefetch_burst(&self, digests: &[Digest], more_lines: &[isize]) {
+    fn prefetch_burst(&self, digests: &[Digest]) {
         let mut places: [(&[u64], &[Line]); BURST_KEYS] = Default::default();
         for (place, &digest) in places.iter_mut().zip(digests) {
             let (extent, address) = self.locate(digest);
             *place = (&extent.words()[address.group..], extent.likely_lines(address));
         }
-        let places = &places[..digests.len()];
-        for (headers, lines) in places {
+        for (headers, lines) in &places[..digests.len()] {
             cpu::prefetch(headers, 0);
             cpu::prefetch(lines, 0);
         }
-        for (headers, lines) in places {
-            cpu::prefetch(headers, more_lines.len());
-            for &line in more_lines {
-                cpu::prefetch(lines, line as usize);
-            }
+    }
+
+    /// An add also moves the entries up to the next free slot, in steps that may reach below its own.
+    #[inline(always)]
+    fn prefetch_around(&self, digest: Digest) {
+        let (extent, address) = self.locate(digest);
+        extent.prefetch_header(address.group + 3);
+        for line in [-1, 1, 2_isize] {
+            cpu::prefetch(extent.likely_lines(address), line as usize);
         }
     }
 }
