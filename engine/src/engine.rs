@@ -54,31 +54,33 @@ pub struct EngineOptions {
     pub default_sync: SyncMode,
     /// What its clock reads.
     pub time: TimeSource,
-    /// Where its records come from.
-    pub role: Role,
-    /// Makes the journal of a node that shares its records with others, on top of its local log.
-    /// Without it, the local log is the journal.
-    pub replicated_journal: Option<Box<JournalFactory>>,
     /// Is told how long each sync of the log took.
     pub on_sync: Option<SyncObserver>,
 }
 
-/// See [`EngineOptions::replicated_journal`].
-pub type JournalFactory = dyn FnOnce(Arc<Log>) -> Arc<dyn Journal>;
+/// Makes a replicated journal on top of the local log.
+pub(crate) type JournalFactory = dyn FnOnce(Arc<Log>) -> Arc<dyn Journal>;
 
 impl EngineOptions {
     /// Those of a single node.
     pub fn new(budget: Budget, default_sync: SyncMode) -> Self {
-        let (time, role) = (TimeSource::System, Role::Leader);
-        Self { budget, default_sync, time, role, replicated_journal: None, on_sync: None }
+        Self { budget, default_sync, time: TimeSource::System, on_sync: None }
     }
 }
 
 impl Engine {
     /// Reads the catalogue and the log, which blocks. No filter's file is read until it is needed.
     pub fn open(disk: Arc<dyn Disk>, options: EngineOptions) -> Result<Self, StorageError> {
-        let EngineOptions { budget, default_sync, time, role, replicated_journal, on_sync } =
-            options;
+        Self::open_as(Role::Leader, None, disk, options)
+    }
+
+    /// The simulation also opens followers, and engines that share their records, with no Raft.
+    pub(crate) fn open_as(
+        role: Role,
+        replicated_journal: Option<Box<JournalFactory>>,
+        disk: Arc<dyn Disk>,
+        EngineOptions { budget, default_sync, time, on_sync }: EngineOptions,
+    ) -> Result<Self, StorageError> {
         recovery::require_no_marker(&*disk)?;
         let directory = match Directory::read(&*disk)? {
             Some(directory) => directory,

@@ -33,7 +33,7 @@ mod transfer;
 
 pub use checkpoint::{CheckpointStatus, Checkpoints};
 pub use clock::{Clock, MAX_TIME_MS, TimeSource, millis};
-pub use engine::{Engine, EngineOptions, EngineSlot, JournalFactory};
+pub use engine::{Engine, EngineOptions, EngineSlot};
 pub use error::{Error, ShownName};
 pub use journal::{Journal, Outage, Ticket};
 pub use keys::{Asked, GROUP_CHECKS, KeyPath, KeyRun, Target};

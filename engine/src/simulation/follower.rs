@@ -12,11 +12,12 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::process::{self, AMPLE_BYTES, Process};
+use crate::engine::JournalFactory;
 use crate::namespace::Body;
 use crate::record::{Base, Record};
 use crate::{
-    Attributes, Blocked, Definition, Entry, Error, FilterId, Journal, JournalFactory, Log, Mishap,
-    Outage, Role, Signal, SimulatedDisk, StorageError, Ticket,
+    Attributes, Blocked, Definition, Entry, Error, FilterId, Journal, Log, Mishap, Outage, Role,
+    Signal, SimulatedDisk, StorageError, Ticket,
 };
 
 /// A fault that the comparison must catch.
@@ -221,10 +222,8 @@ impl Sabotage {
 
 /// Its clock is far ahead of the leader's, so anything that went by it would expire.
 fn open(disk: &SimulatedDisk, budget_bytes: u64) -> Result<Process, StorageError> {
-    let mut options = process::options(&Arc::new(AtomicU64::new(1 << 40)), budget_bytes);
-    options.role = Role::Follower;
-    options.replicated_journal = Some(Feed::default().into_journal_factory());
-    Process::boot_with(disk, options)
+    let options = process::options(&Arc::new(AtomicU64::new(1 << 40)), budget_bytes);
+    Process::boot_as(Role::Follower, Some(Feed::default().into_journal_factory()), disk, options)
 }
 
 fn page_in(process: &Process, entry: &Arc<Entry>) -> Result<(), Error> {

@@ -9,9 +9,10 @@ use maybed_filter::{Budget, Change};
 use maybed_types::{ExpiryConditions, Keys, Span, SyncMode};
 
 use super::operation::Operation;
+use crate::engine::JournalFactory;
 use crate::{
     Attributes, Blocked, Claim, Destination, Durability, Engine, EngineOptions, Entry, Error,
-    Maintenance, Name, Page, Retry, SimulatedDisk, Status, StorageError, Target, Ticket,
+    Maintenance, Name, Page, Retry, Role, SimulatedDisk, Status, StorageError, Target, Ticket,
     TimeSource,
 };
 
@@ -49,7 +50,16 @@ impl Process {
     }
 
     pub fn boot_with(disk: &SimulatedDisk, options: EngineOptions) -> Result<Self, StorageError> {
-        let engine = Arc::new(Engine::open(Arc::new(disk.clone()), options)?);
+        Self::boot_as(Role::Leader, None, disk, options)
+    }
+
+    pub fn boot_as(
+        role: Role,
+        journal: Option<Box<JournalFactory>>,
+        disk: &SimulatedDisk,
+        options: EngineOptions,
+    ) -> Result<Self, StorageError> {
+        let engine = Arc::new(Engine::open_as(role, journal, Arc::new(disk.clone()), options)?);
         let maintenance = Maintenance::new(engine.clone().into(), Duration::ZERO, Duration::ZERO);
         Ok(Self { engine, maintenance })
     }

@@ -12,7 +12,7 @@ use super::{seeds, stormy_plan};
 use crate::namespace::Batch;
 use crate::record::{Outcome, Record};
 use crate::storage::log::cursor::{Cursor, Step};
-use crate::{ApplyError, EngineOptions, Error, Journal, Role, SimulatedDisk};
+use crate::{ApplyError, Error, Journal, Role, SimulatedDisk};
 
 fn plan(seed: u64) -> Plan {
     Plan { has_follower: true, steps: 200, ..stormy_plan(seed) }
@@ -65,7 +65,7 @@ fn frames_of(work: impl FnOnce(&Process)) -> Vec<Vec<u8>> {
 
 fn follower(disk: &SimulatedDisk) -> Process {
     let options = process::options(&Arc::new((1 << 40).into()), AMPLE_BYTES);
-    Process::boot_with(disk, EngineOptions { role: Role::Follower, ..options }).unwrap()
+    Process::boot_as(Role::Follower, None, disk, options).unwrap()
 }
 
 #[test]
@@ -158,8 +158,8 @@ fn a_follower_keeps_in_memory_what_the_leader_writes_if_it_has_room() {
     });
     for (budget_bytes, expected) in [(AMPLE_BYTES, [false, true]), (64 << 10, [false, false])] {
         let options = process::options(&Arc::new(1.into()), budget_bytes);
-        let options = EngineOptions { role: Role::Follower, ..options };
-        let process = Process::boot_with(&SimulatedDisk::new(0), options).unwrap();
+        let process =
+            Process::boot_as(Role::Follower, None, &SimulatedDisk::new(0), options).unwrap();
         frames.iter().for_each(|frame| process.follow(frame).unwrap());
         process.maintenance.sweep();
         process.maintenance.page_in_written();

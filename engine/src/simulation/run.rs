@@ -12,7 +12,7 @@ use super::history::History;
 use super::model::WINDOW_MS;
 use super::operation::{BUSY_NAMES, NAMES, Operation, random_filter};
 use super::process::{self, AMPLE_BYTES, Process, Reply};
-use crate::{Mishap, Retry, SimulatedDisk, StorageError, verify_disk};
+use crate::{Mishap, Retry, Role, SimulatedDisk, StorageError, verify_disk};
 
 #[derive(Clone, Debug, Default)]
 pub struct Plan {
@@ -190,9 +190,8 @@ impl Run {
         budget_bytes: u64,
         feed: Option<Feed>,
     ) -> Result<Process, StorageError> {
-        let mut options = process::options(&self.now_ms, budget_bytes);
-        options.replicated_journal = feed.map(Feed::into_journal_factory);
-        Process::boot_with(disk, options)
+        let options = process::options(&self.now_ms, budget_bytes);
+        Process::boot_as(Role::Leader, feed.map(Feed::into_journal_factory), disk, options)
     }
 
     fn crash_as_planned(&mut self) -> Result<(), String> {
