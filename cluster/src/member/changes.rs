@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::leading::{answers, matched};
 use super::{ForwardError, Member, Raft};
 use crate::link::{Answer, Call, Change, Standing, Status};
-use crate::types::NodeId;
+use crate::types::{Membership, NodeId};
 
 /// A member that is no more entries behind than this has caught up.
 pub const CAUGHT_UP_ENTRIES: u64 = 256;
@@ -137,8 +137,7 @@ impl Member {
     ) -> Result<(), String> {
         let plan = self.with_metrics(|metrics| {
             let membership = metrics.membership_config.membership();
-            let voters = membership.voter_ids().filter(|id| !gone.contains(id));
-            let voters: BTreeSet<_> = voters.chain(new).collect();
+            let voters = next_voters(membership, &gone, new);
             let answering = voters.iter().filter(|id| answers(metrics, **id)).count();
             let learners =
                 membership.non_write_voter_ids().filter(|id| gone.contains(id)).collect();
@@ -183,5 +182,23 @@ impl Member {
             nodes.filter(|(_, node)| node.addr == address).map(|(id, _)| *id).collect()
         });
         ids.unwrap_or_default()
+    }
+}
+
+/// An unfinished change still counts the voters that it removes. Those must not return.
+fn next_voters(now: &Membership, gone: &BTreeSet<NodeId>, new: Option<NodeId>) -> BTreeSet<NodeId> {
+    let latest = now.get_joint_config().last().into_iter().flatten().copied();
+    latest.filter(|id| !gone.contains(id)).chain(new).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_change_during_a_replacement_does_not_bring_the_old_member_back() {
+        let (old, new) = ([1, 2, 3, 4].into(), [1, 2, 30, 4].into());
+        let unfinished = Membership::new_with_defaults(vec![old, new], []);
+        assert_eq!(next_voters(&unfinished, &[4].into(), None), [1, 2, 30].into());
     }
 }
