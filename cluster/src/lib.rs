@@ -8,13 +8,21 @@
 //! The leader changes its filters first, and proposes the records that this makes. The others
 //! apply them once they are committed. `docs/architecture.md` gives the rules that make this safe.
 
+#[cfg(any(test, feature = "fuzzing"))]
+mod fuzzing;
 mod link;
 mod member;
+#[cfg(test)]
+mod probe;
 mod replica;
+#[cfg(test)]
+mod simulation;
 mod store;
 mod threads;
 mod types;
 
+#[cfg(feature = "fuzzing")]
+pub use fuzzing::take_from_peer;
 pub use link::{Dialer, MAGIC, Socket};
 pub use member::{
     Change, ForwardError, GroupError, GroupStatus, Member, MemberOptions, MemberRole, MemberRow,

@@ -9,7 +9,13 @@ use openraft::{BasicNode, alias};
 use ring::rand::SystemRandom;
 use serde::{Deserialize, Serialize};
 
-openraft::declare_raft_types!(pub Types: D = Batch, R = ());
+openraft::declare_raft_types!(pub Types: D = Batch, R = (), AsyncRuntime = Runtime);
+
+#[cfg(not(test))]
+pub type Runtime = openraft::TokioRuntime;
+/// A test that runs Raft gives it a seed, with `Runtime::scope`.
+#[cfg(test)]
+pub type Runtime = openraft_rt::deterministic_rng::DeterministicRng<openraft::TokioRuntime>;
 
 /// Random, and never used again by a node that has lost its disk.
 pub type NodeId = u64;

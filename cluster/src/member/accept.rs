@@ -130,6 +130,9 @@ impl Member {
         };
         let response =
             raft.install_full_snapshot(leader, snapshot).await.map_err(io::Error::other)?;
-        link::send(&mut link, &response.vote).await
+        let sent = link::send(&mut link, &response.vote).await;
+        // Raft ignores a copy that it does not need, and that must not go on taking room.
+        let (_turn, disk) = (self.receiving_copy.lock().await, store.disk.clone());
+        store.threads.run(move || IncomingCopy::discard(&*disk)).await.and(sent)
     }
 }

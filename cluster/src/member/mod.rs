@@ -2,7 +2,7 @@
 
 mod accept;
 mod changes;
-mod copy;
+pub mod copy;
 mod formation;
 mod forwarding;
 mod leading;

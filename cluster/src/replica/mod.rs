@@ -2,6 +2,8 @@
 //! from committed state when an epoch ends.
 
 mod journal;
+#[cfg(any(test, feature = "fuzzing"))]
+mod simulated;
 mod state_machine;
 
 use std::io;
@@ -14,6 +16,8 @@ use tokio::sync::{RwLock, RwLockReadGuard, watch};
 
 pub use self::journal::GroupJournal;
 pub use self::state_machine::{ReceivedCopy, StateMachine};
+#[cfg(test)]
+use crate::probe::{self, Event};
 use crate::store::Store;
 use crate::types::{Applied, Batch, Entry, LeaderId};
 
@@ -69,6 +73,8 @@ impl Replica {
         let current = self.current.write().await;
         assert!(current.journal.leader.set(leader).is_ok(), "an engine leads once");
         current.engine.lead();
+        #[cfg(test)]
+        Event::Election.note();
         current.clone()
     }
 
@@ -79,6 +85,15 @@ impl Replica {
             Some(_) => self.reload(&mut current, None).await,
             None => Ok(()),
         }
+    }
+
+    /// Applies the log's entries up to the one before `end`. They must be committed.
+    pub async fn apply_before(&self, end: u64) -> io::Result<()> {
+        for index in self.store.applied().log_id.next_index()..end {
+            let entry = self.store.entry(index).await?;
+            self.apply(entry.ok_or_else(|| io::Error::other("the log has a hole"))?).await?;
+        }
+        Ok(())
     }
 
     async fn apply(&self, bare: Entry) -> io::Result<()> {
@@ -128,11 +143,7 @@ impl Replica {
     async fn install(&self, applied: Applied) -> io::Result<()> {
         // Entries after the copy's may have been acknowledged, and must stay.
         if let Some(last) = applied.log_id.filter(|log_id| self.store.contains(*log_id)) {
-            for index in self.store.applied().log_id.next_index()..=last.index {
-                let entry = self.store.entry(index).await?;
-                self.apply(entry.ok_or_else(|| io::Error::other("the log has a hole"))?).await?;
-            }
-            return Ok(());
+            return self.apply_before(last.index + 1).await;
         }
         let count = applied.log_id.next_index();
         self.reload(&mut *self.current.write().await, Some(applied)).await?;
@@ -145,7 +156,10 @@ impl Replica {
         let (old, store, parts) = (current.clone(), self.store.clone(), self.parts.clone());
         let reopen = move || {
             old.journal.end_epoch();
-            let mut kept = old.engine.retire(old.journal.reached().committed);
+            let committed = old.journal.reached().committed;
+            #[cfg(test)]
+            let committed = probe::rollback(committed, old.journal.end());
+            let mut kept = old.engine.retire(committed);
             match copy {
                 None => store.save()?,
                 Some(applied) => {

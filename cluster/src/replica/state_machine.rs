@@ -6,7 +6,6 @@ use std::io;
 use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt};
-use maybed_engine::replica::IncomingCopy;
 use openraft::alias::{SnapshotMetaOf, SnapshotOf};
 use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::{RaftSnapshotBuilder, Snapshot, SnapshotMeta};
@@ -61,11 +60,9 @@ impl RaftStateMachine<Types> for StateMachine {
     ) -> io::Result<()> {
         let copy = data.ok_or_else(|| io::Error::other("the snapshot was never received"))?;
         let membership = meta.last_membership.clone();
-        self.0
-            .install(Applied { log_id: meta.last_log_id, membership, position: copy.position })
-            .await?;
-        let disk = self.0.store.disk.clone();
-        self.0.store.threads.run(move || IncomingCopy::discard(&*disk)).await
+        let applied = Applied { log_id: meta.last_log_id, membership, position: copy.position };
+        // The next start finishes an install that fails, so no other copy may take this one's place.
+        self.0.install(applied).await.inspect_err(|_| std::mem::forget(copy))
     }
 
     async fn get_current_snapshot(

@@ -5,7 +5,7 @@ use std::ops::{Bound, Range, RangeBounds};
 
 use bytes::Bytes;
 use maybed_engine::replica::{ENTRY_END_BYTES, EntryId};
-use openraft::EntryPayload;
+use openraft::{EntryPayload, LogIdOptionExt};
 
 use crate::types::{Entry, LeaderId, LogId};
 
@@ -48,9 +48,7 @@ impl Index {
         let mut in_log = in_log.into_iter().map(|(id, end)| (decode_id(id), end)).peekable();
         let (mut slots, mut last) = (VecDeque::new(), purged);
         loop {
-            let follows = |id: &LogId| {
-                last.is_none_or(|last| last.index.checked_add(1) == Some(id.index) && last < *id)
-            };
+            let follows = |id: &LogId| id.index == last.next_index() && last < Some(*id);
             let slot = if let Some(entry) = own.next_if(|entry| follows(&entry.log_id)) {
                 Slot::own(entry, position)
             } else if let Some((log_id, end)) = in_log.next_if(|(id, _)| follows(id)) {

@@ -23,6 +23,8 @@ use parking_lot::Mutex;
 use self::index::{Body, Index, Slot};
 pub use self::raft_log::RaftLog;
 pub use self::state_file::State;
+#[cfg(test)]
+use crate::probe::{self, Event};
 use crate::threads::Threads;
 use crate::types::{
     Applied, Batch, Entry, GroupId, LeaderId, LogId, Membership, NodeId, StoredMembership, Types,
@@ -44,7 +46,8 @@ pub struct Store {
     saved_start: AtomicU64,
     /// Appends that Raft is to hear of once the log is synced up to their position.
     waiting: Mutex<VecDeque<(u64, IOFlushed<Types>)>>,
-    /// How often positions have been taken back.
+    /// Grows before positions are taken back, and again afterwards. Whoever finds it changed after
+    /// using the log's files must not trust what it has learnt from them.
     pub restarts: AtomicU64,
     copies: AtomicUsize,
 }
@@ -159,7 +162,10 @@ impl Store {
     /// Replaces all with the copy that has been received. It blocks.
     pub fn install(&self, applied: Applied) -> io::Result<()> {
         let mut saved_position = self.saved_position.lock();
-        self.restarts.fetch_add(1, SeqCst);
+        #[cfg(test)]
+        if self.applied().log_id.is_some() {
+            Event::DirectoryCopy.note();
+        }
         let (position, mut inner) = (applied.position, self.inner.lock());
         inner.index = Index::default();
         let state = &mut inner.state;
@@ -167,15 +173,16 @@ impl Store {
         (state.applied, state.is_installing) = (applied, true);
         drop(inner);
         self.save_locked(&mut saved_position)?;
+        self.restarts.fetch_add(1, SeqCst);
         replica::install_copy(&self.disk, Some(&self.log), position)?;
+        self.restarts.fetch_add(1, SeqCst);
         self.inner.lock().state.is_installing = false;
         self.save_locked(&mut saved_position)
     }
 
     /// The entry with this index, with its frames.
     pub async fn entry(&self, index: u64) -> io::Result<Option<Entry>> {
-        let slot = self.inner.lock().index.get(index).cloned();
-        Ok(self.load(slot.into_iter().collect()).await?.pop())
+        Ok(self.read(|slots| slots.get(index).cloned().into_iter().collect()).await?.pop())
     }
 
     /// Whether the log has this very entry.
@@ -227,6 +234,8 @@ impl Store {
         let (index, mut has_own) = (&mut self.inner.lock().index, false);
         for mut entry in entries {
             let (log_id, position) = (entry.log_id, self.log.end());
+            #[cfg(test)]
+            probe::close_gap(&mut entry, position);
             match entry.payload {
                 EntryPayload::Normal(Batch { start, frames }) if start == position => {
                     let end = self.log.append_entry(&frames, index::encode_id(log_id));
@@ -276,8 +285,12 @@ impl Store {
         if end == self.log.end() {
             return Ok(());
         }
+        #[cfg(test)]
+        Event::Truncation.note();
         self.restarts.fetch_add(1, SeqCst);
-        self.log.truncate(end)
+        self.log.truncate(end)?;
+        self.restarts.fetch_add(1, SeqCst);
+        Ok(())
     }
 
     /// Removes the entries up to this one. The next checkpoint removes their files. It blocks.
@@ -289,6 +302,8 @@ impl Store {
         inner.state.purged = Some(log_id);
         if let Some(end) = inner.index.purge(log_id.index) {
             inner.state.purged_position = end;
+            #[cfg(test)]
+            Event::Purge.note();
         }
         drop(inner);
         self.save()
@@ -309,16 +324,31 @@ impl Store {
         Ok(())
     }
 
-    /// Makes entries of neighbouring slots, and reads the frames that are not in memory.
+    /// The entries of the neighbouring slots that `select` picks.
+    async fn read(&self, select: impl Fn(&Index) -> Vec<Slot>) -> io::Result<Vec<Entry>> {
+        loop {
+            let restarts = self.restarts.load(SeqCst);
+            let slots = select(&self.inner.lock().index);
+            let entries = self.load(slots).await;
+            if self.restarts.load(SeqCst) == restarts {
+                return entries;
+            }
+        }
+    }
+
+    /// Makes entries of slots, and reads the frames that are not in memory.
     async fn load(&self, slots: Vec<Slot>) -> io::Result<Vec<Entry>> {
         let mut on_disk = slots.iter().filter(|slot| matches!(slot.body, Body::OnDisk));
         let first = on_disk.next().map_or(0..0, |slot| slot.range.clone());
         let range = first.start..on_disk.next_back().map_or(first.end, |slot| slot.range.end);
-        let (disk, start) = (self.disk.clone(), range.start);
+        let (disk, start, length) = (self.disk.clone(), range.start, range.end - range.start);
         let read = match range.is_empty() {
             true => Bytes::new(),
             false => self.threads.run(move || replica::read_frames(&*disk, range)).await?.into(),
         };
+        if read.len() as u64 != length {
+            return Err(io::Error::other(format!("the log is damaged at {start}")));
+        }
         let entry = |slot: Slot| {
             let frames = match slot.body {
                 Body::Own(entry) => return *entry,

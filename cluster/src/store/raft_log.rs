@@ -10,7 +10,7 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader};
 
 use super::Store;
-use super::index::{Body, Slot};
+use super::index::{Body, Index, Slot};
 use crate::types::{Batch, Entry, LogId, Types, Vote};
 
 /// One message to a follower holds this much, or else a single entry.
@@ -34,18 +34,19 @@ impl RaftLogReader<Types> for RaftLog {
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        let slots = self.0.inner.lock().index.range(range).cloned().collect();
-        self.0.load(slots).await
+        self.0.read(move |index| index.range(range.clone()).cloned().collect()).await
     }
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
-        let mut first = None;
-        let fits = |slot: &&Slot| match first {
-            None => first.replace(slot.range.start).is_none(),
-            Some(first) => slot.range.end - first <= MAX_APPEND_BYTES,
+        let select = |index: &Index| {
+            let mut first = None;
+            let fits = |slot: &&Slot| match first {
+                None => first.replace(slot.range.start).is_none(),
+                Some(first) => slot.range.end - first <= MAX_APPEND_BYTES,
+            };
+            index.range(start..end).take_while(fits).cloned().collect()
         };
-        let slots = self.0.inner.lock().index.range(start..end).take_while(fits).cloned().collect();
-        self.0.load(slots).await
+        self.0.read(select).await
     }
 
     /// Only the state machine is given these. openraft collects them all before it applies one,

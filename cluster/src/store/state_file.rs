@@ -57,6 +57,12 @@ impl State {
         Ok(Self { node, address, purged_position: position, applied, ..Self::default() })
     }
 
+    /// Makes an empty directory's node take this id instead of a random one.
+    #[cfg(test)]
+    pub fn choose_id(disk: &dyn Disk, node: NodeId) -> io::Result<()> {
+        write(disk, APPLICANT_FILE, &node)
+    }
+
     pub fn write(&self, disk: &dyn Disk) -> io::Result<()> {
         write(disk, MEMBER_FILE, self)
     }

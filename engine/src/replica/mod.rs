@@ -22,7 +22,7 @@ use crate::namespace::{ApplyError, Batch, Blocked, Body, Namespace, SyncPolicy};
 use crate::record::FilterId;
 use crate::recovery::Directory;
 pub use crate::recovery::MEMBER_FILE;
-use crate::storage::disk::Disk;
+use crate::storage::disk::{self, Disk};
 pub use crate::storage::frame::Payload;
 use crate::storage::log::Log;
 pub use crate::storage::log::entries::{
@@ -69,6 +69,8 @@ impl Engine {
         let recovered = directory.recover(&*disk, budget, sync_policy, Some(journal.end()))?;
         recovered.faults.require_none()?;
         tidy(&*disk, &[snapshot_file::FOLDER])?;
+        // A retired engine may still have this file open, and must not write into the next one.
+        disk::discard(&*disk, &disk::temporary_path(catalogue::PATH));
         let table = recovered.registry.lock();
         for (id, filter) in kept.0 {
             if let Some(mut state) = table.by_id.get(&id).map(|entry| entry.state.write())

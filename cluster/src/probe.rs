@@ -1,0 +1,100 @@
+//! What tests count in this crate's code, and what they break in it on purpose. Each test has a
+//! thread of its own, so both belong to the thread.
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+
+use maybed_engine::replica::{Payload, frames};
+use openraft::EntryPayload;
+
+use crate::types::{Batch, Entry};
+
+/// A mistake that the simulation must notice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sabotage {
+    SkippedReadBarrier,
+    AcknowledgementBeforeCommit,
+    MissingRollback,
+    /// The epoch goes on after Raft has rejected a batch, and the store takes the next one.
+    BatchAfterRejectedOne,
+}
+
+/// Something that the simulation must meet to be worth running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Event {
+    Election,
+    Rejection,
+    Truncation,
+    Rollback,
+    Purge,
+    Checkpoint,
+    DirectoryCopy,
+    ReplacedMember,
+    ChangeOfMembers,
+    Handover,
+    CrashInFileOperation,
+    AcknowledgedWrite,
+    CheckOfAcknowledgedKey,
+}
+
+thread_local! {
+    pub static SABOTAGE: Cell<Option<Sabotage>> = Cell::default();
+    pub static EVENTS: RefCell<BTreeMap<Event, u64>> = RefCell::default();
+}
+
+impl Sabotage {
+    pub fn is_on(self) -> bool {
+        SABOTAGE.get() == Some(self)
+    }
+}
+
+impl Event {
+    pub const ALL: [Self; 13] = [
+        Self::Election,
+        Self::Rejection,
+        Self::Truncation,
+        Self::Rollback,
+        Self::Purge,
+        Self::Checkpoint,
+        Self::DirectoryCopy,
+        Self::ReplacedMember,
+        Self::ChangeOfMembers,
+        Self::Handover,
+        Self::CrashInFileOperation,
+        Self::AcknowledgedWrite,
+        Self::CheckOfAcknowledgedKey,
+    ];
+
+    pub fn note(self) {
+        EVENTS.with_borrow_mut(|events| *events.entry(self).or_default() += 1);
+    }
+}
+
+/// Is told whether Raft has taken a batch. Returns whether the leader is to overlook that.
+pub fn overlooks(is_taken: bool) -> bool {
+    if !is_taken {
+        Event::Rejection.note();
+    }
+    Sabotage::BatchAfterRejectedOne.is_on()
+}
+
+/// Under [`Sabotage::BatchAfterRejectedOne`], makes a batch fit at the log's end.
+pub fn close_gap(entry: &mut Entry, position: u64) {
+    if let EntryPayload::Normal(batch) = &mut entry.payload
+        && Sabotage::BatchAfterRejectedOne.is_on()
+    {
+        let mut moved = Vec::new();
+        for (_, records) in frames(batch.start, &batch.frames) {
+            Payload::new(records).write(position + moved.len() as u64, &mut moved);
+        }
+        *batch = Batch { start: position, frames: moved.into() };
+    }
+}
+
+/// Gives the position up to which a retired engine's changes stay.
+pub fn rollback(committed: u64, end: u64) -> u64 {
+    if committed < end {
+        Event::Rollback.note();
+    }
+    if Sabotage::MissingRollback.is_on() { end } else { committed }
+}

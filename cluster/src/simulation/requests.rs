@@ -1,0 +1,146 @@
+//! Writes and checks through a member, made as the server makes them.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use maybed_engine::{
+    Blocked, Definition, Durability, Engine, Error, NewFilter, Retry, Status, Target, Ticket,
+};
+use maybed_filter::{Change, Defaults, Settings};
+use maybed_types::{Keys, OptionError, Span};
+use serde::{Deserialize, Serialize};
+
+use crate::link::{decode, encode};
+use crate::probe::Sabotage;
+use crate::{ForwardError, Member, WriteHandler, Writing};
+
+const ONE_KEY: [Span; 1] = [Span { start: 0, end: 8 }];
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Write {
+    Create { name: String, is_cuckoo: bool },
+    Add(String, u64),
+    Remove(String, u64),
+    Rename(String, String),
+    Drop(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Outcome {
+    Changed,
+    /// The key was there already or was not there to remove, or the name was taken.
+    Unchanged,
+    NoSuchFilter,
+    /// No leader took it.
+    NotDone,
+    Unknown,
+}
+
+pub fn handler() -> WriteHandler {
+    Box::new(|writing, request| {
+        async move { encode(&lead(writing, &decode(&request).unwrap()).await).unwrap() }.boxed()
+    })
+}
+
+pub async fn write(member: &Arc<Member>, write: &Write) -> Outcome {
+    if let Some(writing) = member.begin_write() {
+        return lead(writing, write).await;
+    }
+    match member.forward(encode(write).unwrap()).await {
+        Ok(reply) => decode(&reply).unwrap(),
+        Err(ForwardError::Unavailable(_)) => Outcome::NotDone,
+        Err(ForwardError::OutcomeUnknown) => Outcome::Unknown,
+    }
+}
+
+/// A missing filter counts as No. `None` stands for an error.
+pub async fn check(member: &Member, name: &str, key: u64) -> Option<bool> {
+    let engine = match Sabotage::SkippedReadBarrier.is_on() {
+        true => member.slot().get(),
+        false => member.fresh_engine().await.ok()?,
+    };
+    let answer = holds(&engine, name, key).ok().filter(|_| !engine.is_retired())?;
+    commits(&engine, engine.namespace.journal.last_removal()).await.then_some(answer)
+}
+
+pub fn holds(engine: &Engine, name: &str, key: u64) -> Result<bool, Error> {
+    let (key, mut answers) = (key.to_le_bytes(), Vec::new());
+    let mut target = Target::new(name.as_bytes(), None);
+    let check = || engine.keys.check(&mut target, None, Keys::new(&key, &ONE_KEY), &mut answers);
+    match retry(engine, check) {
+        Err(Error::NoSuchFilter(_)) => Ok(false),
+        outcome => outcome.map(|()| answers[0]),
+    }
+}
+
+/// Changes a leader's filters, and waits for no commit.
+pub fn perform(engine: &Engine, write: &Write) -> Outcome {
+    let change = |name: &String, change, key: &u64| {
+        let (key, mut answers) = (key.to_le_bytes(), Vec::new());
+        let (keys, mut target) = (Keys::new(&key, &ONE_KEY), Target::new(name.as_bytes(), None));
+        engine.keys.change(&mut target, None, change, (keys, 0..1), &mut answers)?;
+        Ok(answers[0])
+    };
+    let claim = |names: &[&String]| engine.namespace.claim(names);
+    let outcome = retry(engine, || {
+        match write {
+            Write::Add(name, key) => return change(name, Change::Add, key),
+            Write::Remove(name, key) => return change(name, Change::Remove, key),
+            Write::Create { name, is_cuckoo } => {
+                claim(&[name])?.create(name.as_bytes(), new_filter(*is_cuckoo), None)?;
+            }
+            Write::Rename(from, to) => {
+                claim(&[from, to])?.rename(from.as_bytes(), to.as_bytes(), false)?;
+            }
+            Write::Drop(name) => claim(&[name])?.drop_filter(name.as_bytes())?,
+        }
+        Ok(true)
+    });
+    match outcome {
+        Ok(true) => Outcome::Changed,
+        Ok(false) | Err(Error::Exists(_)) => Outcome::Unchanged,
+        Err(Error::NoSuchFilter(_)) => Outcome::NoSuchFilter,
+        Err(_) => Outcome::Unknown,
+    }
+}
+
+async fn lead(writing: Writing, write: &Write) -> Outcome {
+    let engine = writing.engine().clone();
+    let outcome = perform(&engine, write);
+    let ticket = writing.finish();
+    if Sabotage::AcknowledgementBeforeCommit.is_on() || commits(&engine, ticket).await {
+        outcome
+    } else {
+        Outcome::Unknown
+    }
+}
+
+async fn commits(engine: &Engine, ticket: Ticket) -> bool {
+    let journal = &*engine.namespace.journal;
+    journal.request(ticket);
+    journal.wait(ticket).await;
+    journal.has_reached(ticket)
+}
+
+fn retry<T>(engine: &Engine, mut attempt: impl FnMut() -> Result<T, Blocked>) -> Result<T, Error> {
+    let mut retry = Retry::default();
+    loop {
+        match attempt() {
+            Ok(value) => return Ok(value),
+            Err(Blocked::Failed(error)) => return Err(error),
+            Err(Blocked::Needs(work)) => _ = engine.pager.unblock(work, &mut retry)?,
+            Err(Blocked::Busy | Blocked::Backlog(_)) => panic!("a call waits for nobody"),
+        }
+    }
+}
+
+/// Small, so that it grows, and too exact to give a false positive in any run.
+fn new_filter(is_cuckoo: bool) -> NewFilter {
+    let options = if is_cuckoo { "kind=cuckoo" } else { "kind=bloom" }.parse().unwrap();
+    let settings = Settings::from_options(&options, Defaults { capacity: 30, prob: 1e-8 }, |key| {
+        key.fill(7);
+        Ok::<_, OptionError>(())
+    });
+    let definition = Definition { settings: settings.unwrap(), durability: Durability::Disk };
+    NewFilter { definition, expires_at_ms: None, status: Status::Ready }
+}
