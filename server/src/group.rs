@@ -9,12 +9,13 @@ use maybed_cluster::{Dialer, GroupError, Member, MemberOptions, Socket, Threads}
 use maybed_engine::{SyncObserver, TimeSource};
 use maybed_filter::Budget;
 use maybed_protocol::tls::{Trusted, client_config};
+use maybed_protocol::{ErrorCode, Reply, Request, forward};
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use crate::config::{Config, ConfigError, Reads};
-use crate::executor::{Shared, carry_out_forwarded};
+use crate::executor::{Heading, Shared, carry_out_forwarded};
 
 /// A transaction's records can be this many times as large as its request...
 const RECORD_GROWTH: usize = 8;
@@ -65,6 +66,27 @@ pub async fn hand_over(shared: &Shared) {
         member.hand_over().await;
         tokio::time::sleep(HANDOVER_GRACE).await;
     }
+}
+
+/// Has the leader put filters in the loading state. Those that are gone need none.
+pub async fn unready(member: &Arc<Member>, names: &[&[u8]]) -> io::Result<()> {
+    let mut requests = Vec::new();
+    for name in names {
+        let heading = Heading { caller_resends: false, commands: 1 };
+        postcard::to_io(&heading, &mut requests).map_err(io::Error::other)?;
+        forward::encode(&Request::Unready { name }, &mut requests);
+    }
+    let replies = member.forward(requests.into()).await.map_err(io::Error::other)?;
+    let mut unread = &replies[..];
+    for _ in names {
+        match forward::decode_reply(&mut unread).map_err(io::Error::other)? {
+            Reply::Error(error) if error.code != ErrorCode::NoSuchFilter => {
+                return Err(io::Error::other(error));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 impl Membership {

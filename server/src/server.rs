@@ -99,17 +99,18 @@ impl Server {
         let observed = sync_times.clone();
         let on_sync = Some(Box::new(move |took| observed.observe(took)) as _);
         let adopt = |engine: &Engine| bloomd::adopt(&config, &*disk, engine);
-        let (engine, group, bloomd_watch) = if config.peers.is_empty() {
+        let (engine, group) = if config.peers.is_empty() {
             let options = EngineOptions { on_sync, ..EngineOptions::new(budget, config.sync) };
             let engine = Arc::new(Engine::open(disk.clone(), options).map_err(storage)?);
-            let watch =
-                adopt(&engine).and_then(|()| bloomd::Watch::new(config.data_dir.clone(), disk));
-            (engine.into(), None, watch.map_err(|cause| storage(cause.into()))?)
+            adopt(&engine).map_err(|cause| storage(cause.into()))?;
+            (engine.into(), None)
         } else {
             let options = group::options(&config, budget, on_sync)?;
             let group = Member::open(disk.clone(), options, adopt).map_err(storage)?;
-            (group.slot().clone(), Some(group), None)
+            (group.slot().clone(), Some(group))
         };
+        let bloomd_watch = bloomd::Watch::new(config.data_dir.clone(), disk);
+        let bloomd_watch = bloomd_watch.map_err(|cause| storage(cause.into()))?;
         let mut shared = Shared::new(config, engine, sync_times);
         (shared.passwords, shared.group) = (passwords, group);
         Ok(Self {
@@ -151,8 +152,12 @@ impl Server {
         let (stop_watch, watch_stopped) = mpsc::channel();
         let watch_thread = bloomd_watch
             .map(|watch| {
+                let runtime = tokio::runtime::Handle::current();
                 spawn("bloomd", &shared, move |shared| {
-                    watch.run(&shared.engine.get(), &watch_stopped)
+                    watch.run(&shared.engine, &watch_stopped, |names| match &shared.group {
+                        Some(member) => runtime.block_on(group::unready(member, names)),
+                        None => bloomd::unready(&shared.engine.get(), names),
+                    })
                 })
             })
             .transpose()?;
@@ -215,7 +220,8 @@ impl Credentials {
     /// be used stays as it was. It blocks.
     pub fn reload(&self) {
         let config = &self.shared.config;
-        let passwords = config.password.as_ref().map(|_| self.shared.passwords.load(config));
+        let source = config.password.as_ref().or(config.cluster_password.as_ref());
+        let passwords = source.map(|_| self.reload_passwords());
         let certificate = self.tls.as_deref().map(Tls::reload);
         for (what, outcome) in [("passwords", passwords), ("certificate", certificate)] {
             match outcome {
@@ -224,6 +230,17 @@ impl Credentials {
                 None => {}
             }
         }
+    }
+
+    /// All change or none, so that callers never have the password that nodes use.
+    fn reload_passwords(&self) -> Result<(), ConfigError> {
+        let Shared { config, passwords, group, .. } = &*self.shared;
+        let cluster_password = config.read_cluster_password()?;
+        passwords.load(config)?;
+        if let Some((member, password)) = group.as_ref().zip(cluster_password) {
+            member.set_password(password.reveal());
+        }
+        Ok(())
     }
 }
 

@@ -7,6 +7,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use ring::hmac;
 use serde::{Deserialize, Serialize};
 use tokio::io::AsyncWriteExt;
@@ -26,7 +27,7 @@ const WRONG_PASSWORD_DELAY: Duration = Duration::from_millis(500);
 /// What it takes to open links, and to accept them.
 pub struct Keys {
     dialer: Arc<dyn Dialer>,
-    password: hmac::Key,
+    password: Mutex<hmac::Key>,
     max_message_bytes: usize,
 }
 
@@ -45,7 +46,11 @@ struct Greeting {
 
 impl Keys {
     pub fn new(dialer: Arc<dyn Dialer>, password: &[u8], max_message_bytes: usize) -> Self {
-        Self { dialer, password: hmac::Key::new(hmac::HMAC_SHA256, password), max_message_bytes }
+        Self { dialer, password: key(password).into(), max_message_bytes }
+    }
+
+    pub fn set_password(&self, password: &[u8]) {
+        *self.password.lock() = key(password);
     }
 
     pub async fn connect(&self, address: &str, hello: &Hello) -> io::Result<Link> {
@@ -60,7 +65,7 @@ impl Keys {
             send(&mut link, &ours).await?;
             theirs.require_same_protocol()?;
             let nonces = [ours.nonce, theirs.nonce];
-            let proof = hmac::sign(&self.password, &signed("dial", nonces));
+            let proof = hmac::sign(&self.password.lock(), &signed("dial", nonces));
             send(&mut link, &(proof.as_ref(), hello)).await?;
             let proof: Result<Vec<u8>, String> = receive(&mut link).await?;
             self.verify(&signed("accept", nonces), &proof.map_err(refused)?)?;
@@ -90,7 +95,7 @@ impl Keys {
                     Err(error.to_string())
                 }
             };
-            let proof = hmac::sign(&self.password, &signed("accept", nonces));
+            let proof = hmac::sign(&self.password.lock(), &signed("accept", nonces));
             send(&mut link, &verdict.as_ref().map(|()| proof.as_ref())).await?;
             verdict.map_err(refused)?;
             link.codec_mut().set_max_frame_length(self.max_message_bytes);
@@ -100,7 +105,7 @@ impl Keys {
     }
 
     fn verify(&self, signed: &[u8], proof: &[u8]) -> io::Result<()> {
-        let outcome = hmac::verify(&self.password, signed, proof);
+        let outcome = hmac::verify(&self.password.lock(), signed, proof);
         outcome.map_err(|_| refused("it has another cluster_password".to_owned()))
     }
 }
@@ -115,6 +120,10 @@ impl Greeting {
         let cause = || format!("it runs maybed {version}, which cannot work with this {VERSION}");
         if self.protocol == PROTOCOL { Ok(()) } else { Err(refused(cause())) }
     }
+}
+
+fn key(password: &[u8]) -> hmac::Key {
+    hmac::Key::new(hmac::HMAC_SHA256, password)
 }
 
 fn framed(socket: Box<dyn Socket>) -> Link {

@@ -196,6 +196,11 @@ impl Member {
         outcome.map_err(GroupError)
     }
 
+    /// Changes the password for new links. Those that are open stay.
+    pub fn set_password(&self, password: &[u8]) {
+        self.peers.keys.set_password(password);
+    }
+
     /// Makes [`Member::run`] return, and closes its links.
     pub fn stop(&self) {
         self.stopped.cancel();

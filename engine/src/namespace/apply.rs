@@ -115,6 +115,7 @@ impl Batch {
             Record::Create(row) => self.create(registry, *row),
             Record::SetAttributes { id, attributes } => {
                 let entry = self.change(registry, id, Changed::Attributes)?;
+                count_replacing_rename(registry, &entry, &attributes);
                 self.set_attributes(registry, &entry, attributes);
             }
             Record::SetCoverage { id, coverage } => {
@@ -251,6 +252,16 @@ impl Batch {
         if owner.is_some_and(|owner| owner.id == entry.id) {
             self.names.insert(name, None);
         }
+    }
+}
+
+/// It is counted before it is published, so whoever sees the new name also sees the count. A
+/// promotion, which changes the status too, is not one: the name keeps its keys.
+fn count_replacing_rename(registry: &Registry, entry: &Entry, new: &Attributes) {
+    if registry.get(&new.name).is_some_and(|owner| owner.id != entry.id)
+        && entry.state.read().logged.attributes.status == new.status
+    {
+        registry.replacing_renames.fetch_add(1, Relaxed);
     }
 }
 

@@ -96,6 +96,16 @@ impl Namespace {
         self.registry.lock().lost_names
     }
 
+    /// How many filters have been renamed over another. It only counts within one engine's life.
+    pub fn replacing_renames(&self) -> u64 {
+        self.registry.replacing_renames.load(Relaxed)
+    }
+
+    /// When its engine was opened.
+    pub fn opened_at_ms(&self) -> u64 {
+        self.opened_at_ms
+    }
+
     /// Claims names in order to change them. It is blocked while the journal is behind.
     pub fn claim(self: &Arc<Self>, names: &[impl AsRef<[u8]>]) -> Result<Claim, Blocked> {
         self.require_no_backlog()?;

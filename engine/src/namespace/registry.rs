@@ -25,6 +25,8 @@ pub struct Registry {
     pub logged_time_ms: AtomicU64,
     /// Where the latest checkpoint, finished or not, cut the log.
     pub checkpoint_position: AtomicU64,
+    /// How many filters have been renamed over another since it was made.
+    pub(super) replacing_renames: AtomicU64,
     pub(super) next_id: AtomicU64,
     /// For key commands, which take no other shared lock.
     by_name: DashMap<Name, Arc<Entry>, RandomState>,
@@ -71,6 +73,7 @@ impl Registry {
             sync_policy,
             logged_time_ms: time_ms.into(),
             checkpoint_position: position.into(),
+            replacing_renames: 0.into(),
             next_id: next_id.max(1).into(),
             by_name: DashMap::default(),
             table: Table { position, wall_lead_ms, lost_names, incoming, ..Table::default() }

@@ -9,6 +9,7 @@ mod copies;
 mod export;
 
 use std::collections::HashMap;
+use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use bytesize::ByteSize;
@@ -36,7 +37,6 @@ pub struct Transfers {
     table: Mutex<Table>,
 }
 
-#[derive(Default)]
 struct Table {
     open: HashMap<u64, Arc<Mutex<Transfer>>>,
     last_id: u64,
@@ -75,7 +75,10 @@ pub struct Destination {
 
 impl Transfers {
     pub(crate) fn new(copies: Arc<Copies>) -> Self {
-        Self { copies, table: Mutex::default() }
+        // A random start keeps an id from another node, or from before a restart, from meaning a
+        // transfer here. Clients that hold numbers as floats can keep 52 bits.
+        let last_id = RandomState::new().hash_one(()) >> 12;
+        Self { copies, table: Mutex::new(Table { open: HashMap::new(), last_id }) }
     }
 
     /// Fixes a copy of a filter's file. Returns the transfer and the size of the file.
@@ -222,9 +225,8 @@ impl Transfers {
         if table.open.len() >= MAX_TRANSFERS {
             return Err(Error::TooManyTransfers(MAX_TRANSFERS));
         }
-        // Following the clock keeps an id from before a restart from meaning another transfer.
-        let id = (table.last_id + 1).max(clock.now_ms());
-        table.last_id = id;
+        table.last_id += 1;
+        let id = table.last_id;
         table.open.insert(id, shared.clone());
         drop(table);
         let stage = set_up().inspect_err(|_| self.end(id, &mut transfer))?;

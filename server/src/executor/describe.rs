@@ -1,7 +1,6 @@
 //! Requests that only look: `info`, `list`, `stats` and their Redis cousins.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
 use maybed_analysis::HitCounts;
@@ -111,7 +110,9 @@ impl Executor<'_> {
                 if self.engine.log.outage().is_some() { "refused" } else { "accepted" },
             ),
             field("lost_names", u8::from(namespace.has_lost_names())),
-            field("replacing_renames", self.shared.replacing_renames.load(Relaxed)),
+            field("replacing_renames", namespace.replacing_renames()),
+            // A member that stops leading opens another engine, whose counts begin anew.
+            field("run_id", format_args!("{:016x}", self.shared.run_id ^ namespace.opened_at_ms())),
             field("snapshot_failures", status.failures),
         ];
         fields.extend(self.snapshot_fields(status.succeeded_at_ms, status.last_failed));

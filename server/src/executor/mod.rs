@@ -11,7 +11,6 @@ mod which;
 mod working_memory;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use maybed_cluster::{Member, Unavailable, Writing};
 use maybed_engine::{Claim, Engine, EngineSlot, Error as EngineError, Maintenance, Ticket};
@@ -47,8 +46,8 @@ pub struct Shared {
     /// How long the syncs of the log took.
     pub sync_times: Arc<Histogram>,
     pub started_at_ms: u64,
-    /// Renames that were allowed to replace a filter. A backup must notice them.
-    replacing_renames: AtomicU64,
+    /// Tells this process from any other.
+    run_id: u64,
     slow_requests: Arc<Semaphore>,
     /// Snapshots queue here and not on `slow_requests`, where they would hold up page-ins.
     snapshot_requests: Arc<Semaphore>,
@@ -75,7 +74,7 @@ impl Shared {
             passwords: Passwords::default(),
             meters: Meters::new(config.slow_request),
             started_at_ms: engine.get().namespace.clock.now_ms(),
-            replacing_renames: AtomicU64::new(0),
+            run_id: fastrand::u64(..),
             slow_requests: Semaphore::new(MAX_SLOW_REQUESTS).into(),
             snapshot_requests: Semaphore::new(1).into(),
             long_claims: Semaphore::new(1),

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use maybed_engine::{Blocked, Claim, Namespace, Ticket};
 use maybed_protocol::{
@@ -58,14 +57,7 @@ impl Executor<'_> {
         to: &[u8],
         replace: bool,
     ) -> Result<(), Error> {
-        let count = &self.shared.replacing_renames;
-        // It is counted under the claim, so whoever sees the new name also sees the count.
-        let rename = |claim: &mut Claim| {
-            claim.rename(from, to, replace).inspect(|()| {
-                count.fetch_add(replace.into(), Relaxed);
-            })
-        };
-        self.with_claim(&[from, to], rename).await
+        self.with_claim(&[from, to], |claim| claim.rename(from, to, replace)).await
     }
 
     pub(super) async fn rebuild(

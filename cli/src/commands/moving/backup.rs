@@ -57,7 +57,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
             format!("the backup in {dir} is unfinished; remove it and try again")
         })?;
         let Some(Contents { exported, damaged, .. }) = contents else {
-            output::remark("a filter was renamed meanwhile, so the backup starts again");
+            output::remark("a filter may have been renamed meanwhile, so the backup starts again");
             continue;
         };
         ensure!(damaged == 0, "the backup in {dir} has all filters but the damaged ones above");
@@ -82,7 +82,11 @@ fn require_all_names(client: &Client) -> anyhow::Result<()> {
 /// Returns `None`, and leaves the directory empty, if the backup must start again.
 fn write(client: &Client, mut backup: Backup, dir: &Path) -> anyhow::Result<Option<Contents>> {
     // A filter that takes a name which is already copied would be in the backup under no name.
-    let replacing_renames = || client.stats().map(|stats| stats.number("replacing_renames"));
+    // Another node, or the same one after a restart, has another count.
+    let replacing_renames = || {
+        let fields = ["replacing_renames", "run_id"];
+        client.stats().map(|stats| fields.map(|field| stats.get(field).map(str::to_owned)))
+    };
     let renames_before = replacing_renames()?;
     let contents = copy_all(client, &mut backup)?;
     require_all_names(client)?;

@@ -59,7 +59,7 @@ pub fn adopt(config: &Config, disk: &dyn Disk, engine: &Engine) -> io::Result<()
             incomplete.push(name.as_slice());
         }
     }
-    mark_loading(&incomplete, engine)?;
+    mark_loading(&incomplete, |names| unready(engine, names))?;
     if list != old_list {
         // An interrupted adoption may have left its filters in the log without a sync.
         engine.log.flush(true)?;
@@ -81,11 +81,8 @@ pub fn adopt(config: &Config, disk: &dyn Disk, engine: &Engine) -> io::Result<()
     Ok(())
 }
 
-/// Durably puts filters in the loading state, in which every check answers Yes.
-fn mark_loading(names: &[&[u8]], engine: &Engine) -> io::Result<()> {
-    if names.is_empty() {
-        return Ok(());
-    }
+/// On a single node, durably puts filters in the loading state, in which every check answers Yes.
+pub fn unready(engine: &Engine, names: &[&[u8]]) -> io::Result<()> {
     let claim = engine.pager.retry_blocking(None, || engine.namespace.claim_now(names));
     let mut claim = claim.map_err(io::Error::other)?;
     for name in names {
@@ -96,7 +93,14 @@ fn mark_loading(names: &[&[u8]], engine: &Engine) -> io::Result<()> {
         }
     }
     claim.release();
-    engine.log.flush(true)?;
+    engine.log.flush(true)
+}
+
+fn mark_loading(names: &[&[u8]], unready: impl Fn(&[&[u8]]) -> io::Result<()>) -> io::Result<()> {
+    if names.is_empty() {
+        return Ok(());
+    }
+    unready(names)?;
     let shown: Vec<_> = names.iter().take(MAX_LOGGED_NAMES).map(|name| escape_name(name)).collect();
     tracing::warn!(
         "bloomd's folders may hold keys that these filters lack, so they are now loading and \

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use maybed_engine::Engine;
 use maybed_engine::disk::Disk;
+use maybed_engine::{Engine, EngineSlot};
 
 use super::adopted_list::{AdoptedList, Line};
 use super::fingerprint::Fingerprint;
@@ -37,12 +37,18 @@ impl Watch {
         Ok(has_folders.then(|| Self { data_dir, disk, changed_before: HashSet::new() }))
     }
 
-    /// Scans the folders again and again, until the sender of `stop` is dropped.
-    pub fn run(mut self, engine: &Engine, stop: &Receiver<()>) {
+    /// Scans the folders again and again, until the sender of `stop` is dropped. `unready` durably
+    /// puts filters in the loading state.
+    pub fn run(
+        mut self,
+        engine: &EngineSlot,
+        stop: &Receiver<()>,
+        unready: impl Fn(&[&[u8]]) -> io::Result<()>,
+    ) {
         let mut pause = MIN_PAUSE;
         while stop.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
             let start = Instant::now();
-            pause = match self.scan(engine) {
+            pause = match self.scan(&engine.get(), &unready) {
                 Ok(()) => (start.elapsed() * PAUSE_MULTIPLE).clamp(MIN_PAUSE, MAX_PAUSE),
                 Err(error) => {
                     tracing::error!("could not look for changes in bloomd's folders: {error}");
@@ -52,7 +58,11 @@ impl Watch {
         }
     }
 
-    fn scan(&mut self, engine: &Engine) -> io::Result<()> {
+    fn scan(
+        &mut self,
+        engine: &Engine,
+        unready: impl Fn(&[&[u8]]) -> io::Result<()>,
+    ) -> io::Result<()> {
         let old_list = AdoptedList::read(&*self.disk)?;
         let mut list = old_list.clone();
         let (mut changed, mut incomplete) = (HashSet::new(), Vec::new());
@@ -71,8 +81,8 @@ impl Watch {
             }
             list.insert(&name, Line { fingerprint, is_finished: true });
         }
+        mark_loading(&Vec::from_iter(incomplete.iter().map(Vec::as_slice)), unready)?;
         self.changed_before = changed;
-        mark_loading(&Vec::from_iter(incomplete.iter().map(Vec::as_slice)), engine)?;
         if list == old_list { Ok(()) } else { list.write(&*self.disk) }
     }
 }
