@@ -36,7 +36,7 @@ pub fn copy_files(from: &Path, to: &Path) {
     }
 }
 
-fn assert_is_whole(client: &mut Connection) {
+pub fn assert_is_whole(client: &mut Connection) {
     let mut names: Vec<_> = FILTERS.iter().map(|(name, _)| *name).chain(OTHERS).collect();
     names.sort_unstable();
     assert_eq!(client.names(), names);

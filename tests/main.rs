@@ -14,6 +14,7 @@ mod deploy;
 mod expiry;
 mod full_disk;
 mod golden;
+mod group;
 mod group_monitoring;
 mod kinds;
 mod listeners;

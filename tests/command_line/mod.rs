@@ -11,4 +11,4 @@ mod load;
 mod moving;
 mod nodes;
 mod offline;
-mod proxy;
+pub mod proxy;

@@ -25,6 +25,8 @@ pub enum Stop {
 /// A server that can be stopped and started again. It is killed when dropped, and its log is
 /// printed if the test failed.
 pub struct Server {
+    /// Where the next start listens.
+    pub listen: String,
     /// The flags of the next start, beside `--listen`.
     pub flags: Vec<String>,
     /// The environment variables of the next start.
@@ -52,6 +54,7 @@ impl Server {
 
     pub fn unstarted(flags: &[&str]) -> Self {
         Self {
+            listen: "127.0.0.1:0".to_owned(),
             flags: flags.iter().map(|flag| flag.to_string()).collect(),
             variables: Vec::new(),
             open_files: None,
@@ -107,6 +110,11 @@ impl Server {
         let (mut child, reader) = self.process.take().unwrap();
         reader.join().unwrap();
         Finished { code: child.wait().unwrap().code(), stdout: String::new(), stderr: self.log() }
+    }
+
+    /// Whether it has been started, and not stopped or waited for since.
+    pub fn is_started(&self) -> bool {
+        self.process.is_some()
     }
 
     pub fn connect(&self) -> Connection {
@@ -172,12 +180,13 @@ impl Server {
         kib.unwrap().trim().parse::<u64>().unwrap() << 10
     }
 
-    fn spawn(&mut self) {
+    /// Starts the process, and does not wait for it.
+    pub fn spawn(&mut self) {
         assert!(self.process.is_none(), "the server is already running");
         let limit = self.open_files.map(|count| format!("ulimit -n {count} &&"));
         let mut child = isolated("sh")
             .args(["-c", &format!("{} exec \"$0\" \"$@\"", limit.unwrap_or_default()), BINARY])
-            .args(["serve", "--listen", "127.0.0.1:0"])
+            .args(["serve", "--listen", &self.listen])
             .args(&self.flags)
             .envs(self.variables.iter().cloned())
             .current_dir(self.folder())
@@ -206,7 +215,7 @@ impl Server {
         Some(([127, 0, 0, 1], port).into())
     }
 
-    fn has_exited(&mut self) -> bool {
+    pub fn has_exited(&mut self) -> bool {
         self.process.as_mut().unwrap().0.try_wait().unwrap().is_some()
     }
 

@@ -1,0 +1,9 @@
+//! Groups of real processes.
+
+mod commands;
+mod failover;
+mod founding;
+mod harness;
+mod members;
+mod moving;
+mod security;
