@@ -2,6 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::{StreamExt, TryStreamExt, future};
 use maybed_engine::replica::IncomingCopy;
@@ -43,7 +44,10 @@ impl Member {
             Call::TakeLead(request) => {
                 raft.handle_transfer_leader(request).await.ok().map(Answer::TakeLead)
             }
-            Call::ReadIndex => self.confirm_lead().await.map(Answer::ReadIndex),
+            Call::ReadIndex => {
+                self.reach.was_called.store(true, Relaxed);
+                self.confirm_lead().await.map(Answer::ReadIndex)
+            }
             Call::Forward(requests) => Some(self.carry_out(requests).await),
             Call::Change(change) => {
                 Box::pin(self.make_change(raft, change)).await.map(Answer::Done)

@@ -9,6 +9,7 @@ mod leading;
 mod mending;
 mod network;
 mod peers;
+mod reach;
 mod reads;
 mod status;
 mod upkeep;
@@ -34,6 +35,7 @@ use self::leading::Epoch;
 pub use self::leading::Writing;
 use self::network::Network;
 use self::peers::Peers;
+use self::reach::Reach;
 use self::reads::Barriers;
 pub use self::status::{GroupStatus, MemberRole, MemberRow};
 pub use crate::link::Change;
@@ -72,6 +74,7 @@ pub struct Member {
     /// Set while it takes writes.
     epoch: watch::Sender<Option<Arc<Epoch>>>,
     barriers: Barriers,
+    reach: Reach,
     /// Held through a change of the members.
     changing: Mutex<()>,
     receiving_copy: Arc<Mutex<()>>,
@@ -161,6 +164,7 @@ impl Member {
             handler: OnceLock::new(),
             epoch: watch::Sender::default(),
             barriers: Barriers::default(),
+            reach: Reach::default(),
             changing: Mutex::default(),
             receiving_copy: Arc::default(),
             mending: Arc::default(),
@@ -229,6 +233,7 @@ impl Member {
             () = store.report_syncs() => Ok(()),
             () = self.keep_up(raft) => Ok(()),
             () = self.mend_filters() => Ok(()),
+            () = self.watch_reach() => Ok(()),
         }
     }
 

@@ -1,6 +1,7 @@
 //! How this node and its group stand, for operators and for other nodes.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use futures_util::future::join_all;
@@ -32,7 +33,7 @@ pub struct GroupStatus {
     pub answering_voters: Option<usize>,
     /// How much of its log this node has yet to apply.
     pub unapplied_bytes: u64,
-    /// It is a member, hears from a leader, and has caught up with that.
+    /// It is a member, hears from a leader, can call it, and has caught up with it.
     pub is_in_step: bool,
 }
 
@@ -97,7 +98,10 @@ impl Member {
             let has_caught_up = applied.is_some()
                 && applied.next_index() + CAUGHT_UP_ENTRIES >= committed.next_index();
             GroupStatus {
-                is_in_step: has_caught_up && role.is_some() && leader.is_some(),
+                is_in_step: has_caught_up
+                    && role.is_some()
+                    && leader.is_some()
+                    && !self.reach.cannot_call_leader.load(Relaxed),
                 role,
                 leader,
                 term: metrics.current_term,
