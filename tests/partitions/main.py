@@ -3,14 +3,16 @@
 No acknowledged key may get No, no key may be new twice, and the copies must end alike.
 """
 
+import contextlib
 import sys
 import tempfile
 import time
 import zlib
 from pathlib import Path
 
+import redis
 from load import FILTERS, Load, TextCaller
-from nodes import HOSTS, PORT, Node, connect, make_network, wait_until
+from nodes import HOSTS, PATIENCE_SECONDS, PORT, Node, connect, make_network, wait_until
 
 # Long enough for an election, and for a node that is cut off to fail what it holds.
 FAULT_SECONDS = 2
@@ -37,6 +39,15 @@ def block_calls_to_it(victim, others):
     victim.drop_packets(others, f"tcp dport {PORT}")
 
 
+def block_its_calls_and_write(victim, others):
+    """It still hears from its leader, which never gets the write."""
+    block_its_calls(victim, others)
+    with contextlib.suppress(redis.ResponseError):
+        connect(victim.host, PATIENCE_SECONDS).bf().add(
+            "bloom", "a key that may be lost"
+        )
+
+
 def kill(victim, _):
     victim.kill()
 
@@ -54,6 +65,7 @@ FAULTS = [
     (cut_off, "leader"),
     (deafen, "follower"),
     (block_its_calls, "leader"),
+    (block_its_calls_and_write, "follower"),
     (block_calls_to_it, "leader"),
     (kill, "leader"),
     (pause, "leader"),

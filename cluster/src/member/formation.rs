@@ -70,6 +70,7 @@ fn next_step(own: &Status, answers: &[(String, io::Result<Status>)]) -> Result<S
     }
     let has_filters =
         |node: &&Status| matches!(node.standing, Standing::Applicant { has_filters: true, .. });
+    let knows_members = |node: &&Status| matches!(&node.standing, Standing::Member { members, .. } if !members.is_empty());
     let mut groups = BTreeMap::new();
     for node in &nodes {
         if let Standing::Member { group, members, .. } = &node.standing {
@@ -87,6 +88,9 @@ fn next_step(own: &Status, answers: &[(String, io::Result<Status>)]) -> Result<S
             );
         }
         (Some((group, true)), _) => return Ok(Step::Join(group)),
+        (Some(_), _) if !nodes.iter().any(knows_members) => {
+            return Ok(Step::Wait("the group to start".to_owned()));
+        }
         (Some(_), _) => {
             let address = &own.address;
             return Ok(Step::Wait(format!(

@@ -1,6 +1,7 @@
 //! Getting requests to the leader, and holding them while there is none.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -16,7 +17,7 @@ use crate::link::{Answer, Call, CallError};
 /// Nothing is sent to a leader that has been silent for this long. Its fate would be unknown,
 /// while a request that is held can go to the next leader.
 const SUSPECT_TIME: Duration = Duration::from_millis(300);
-/// An answer is given up once its node has been suspect, or no leader, for this long.
+/// An answer is given up once its node has been suspect, out of reach or no leader for this long.
 const LOST_TIME: Duration = Duration::from_millis(1200);
 
 /// Carries out forwarded requests on the leader. Gives the replies once they may be sent.
@@ -105,7 +106,9 @@ impl Member {
             let mut heard_at = Instant::now();
             while heard_at.elapsed() < LOST_TIME {
                 sleep(SUSPECT_TIME / 3).await;
-                if matches!(self.leader(), Some(Leader::Other(leader)) if leader.id == peer.id) {
+                if matches!(self.leader(), Some(Leader::Other(leader)) if leader.id == peer.id)
+                    && !self.reach.cannot_call_leader.load(Relaxed)
+                {
                     heard_at = Instant::now();
                 }
             }
