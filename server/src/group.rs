@@ -63,7 +63,7 @@ pub fn options(
 /// Lets another node lead, if this one does.
 pub async fn hand_over(shared: &Shared) {
     if let Some(member) = &shared.group {
-        member.hand_over().await;
+        member.hand_over_before_stop().await;
         tokio::time::sleep(HANDOVER_GRACE).await;
     }
 }

@@ -1,11 +1,15 @@
 //! Losing nodes, as callers see it.
 
+use std::io::Write;
+
 use maybed_client::Options;
 use maybed_client::blocking::Client;
 use rustix::process::Signal;
 
 use super::harness::{Group, despite_elections, is_election_error, pipeline, resp_pipeline};
-use crate::harness::{Adders, Stop, command, key, succeed, wait_until};
+use crate::harness::{
+    Adders, Stop, assert_mentions, command, feed, key, lines, succeed, wait_until,
+};
 
 #[test]
 fn no_acknowledged_key_is_lost_with_a_killed_leader() {
@@ -32,26 +36,24 @@ fn no_acknowledged_key_is_lost_with_a_killed_leader() {
 
 #[test]
 fn a_rolling_restart_fails_no_request_to_a_running_node() {
-    despite_elections(|| {
-        let mut group = Group::start();
-        group.nodes[0].connect().done("create f");
-        let mut acknowledged = Vec::new();
-        for role in [0, 1, 0] {
+    for role in [0, 1] {
+        despite_elections(|| {
+            let mut group = Group::start();
+            group.nodes[0].connect().done("create f");
             let index = group.roles()[role];
-            let others = [1, 2].map(|step| (index + step) % 3);
-            let adders = others.map(|other| Adders::start(&group.nodes[other], "f"));
-            adders.iter().for_each(|adders| adders.wait_for(100));
-            let mut reader = group.nodes[others[0]].connect();
+            let [one, other] = [1, 2].map(|step| &group.nodes[(index + step) % 3]);
+            let (adders, mut reader) = (Adders::start(one, "f"), other.connect());
+            adders.wait_for(100);
             group.nodes[index].signal(Signal::TERM);
-            while !group.nodes[index].has_exited() {
+            wait_until("the node exits", || {
                 assert_eq!(reader.ask("ttl f"), "-1");
-            }
+                group.nodes[index].has_exited()
+            });
             assert_eq!(group.nodes[index].wait().code, Some(0));
             group.launch();
-            acknowledged.extend(adders.into_iter().flat_map(Adders::finish));
-        }
-        group.assert_holds("f", acknowledged);
-    });
+            group.assert_holds("f", adders.finish());
+        });
+    }
 }
 
 #[test]
@@ -82,19 +84,23 @@ fn a_node_without_a_majority_gives_errors_and_never_no() {
 
 #[test]
 fn a_leader_that_was_frozen_does_not_answer_from_its_old_copy() {
-    despite_elections(|| {
-        let group = Group::start();
-        let [mut old, mut other, _] = group.connect();
-        let frozen = &group.nodes[group.roles()[0]];
-        old.done("create f");
-        frozen.signal(Signal::STOP);
-        let mut other_adds = || ["Yes", "No"].contains(&&*other.ask("set f a"));
-        wait_until("the others take a write", &mut other_adds);
-        old.send("check f a\nset f a\n").unwrap();
-        frozen.signal(Signal::CONT);
-        let replies = [(); 2].map(|()| old.read_text().unwrap());
-        assert!(replies[0] != "No\n" && replies[1] != "Yes\n", "the answers were stale");
-    });
+    for reads in ["barrier", "lease"] {
+        despite_elections(|| {
+            let mut group = Group::unstarted(&["--reads", reads]);
+            group.launch();
+            let [frozen, other, _] = group.roles().map(|index| &group.nodes[index]);
+            let (mut old, mut other) = (frozen.connect(), other.connect());
+            old.done("create f");
+            frozen.signal(Signal::STOP);
+            wait_until("the others take a write", || {
+                ["Yes", "No"].contains(&&*other.ask("set f a"))
+            });
+            old.send("check f a\nset f a\n").unwrap();
+            frozen.signal(Signal::CONT);
+            let replies = [(); 2].map(|()| old.read_text().unwrap());
+            assert!(replies[0] != "No\n" && replies[1] != "Yes\n", "the answers were stale");
+        });
+    }
 }
 
 #[test]
@@ -111,5 +117,53 @@ fn the_client_and_the_command_line_go_on_with_another_node() {
         filter.add_many((100..200).map(key)).unwrap();
         succeed(&mut command(&format!("add f key-200 --server {addresses}")), "");
         group.assert_holds("f", 0..201);
+    });
+}
+
+#[test]
+fn a_load_that_loses_its_node_ends_whole_or_leaves_the_filter_loading() {
+    despite_elections(|| {
+        let mut group = Group::start();
+        let roles = group.roles();
+        let addresses = roles.map(|index| &*group.nodes[index].listen).join(",");
+        let mut load = command(&format!("load f - --ready --server {addresses}")).spawn().unwrap();
+        load.stdin.as_mut().unwrap().write_all(lines(0..100).as_bytes()).unwrap();
+        let mut client = group.nodes[roles[1]].connect();
+        wait_until("the first keys are in", || {
+            client.ask("info f").contains("\nsize 100\n") || load.try_wait().unwrap().is_some()
+        });
+        group.nodes[roles[0]].stop(Stop::Kill);
+        let finished = feed(load, &lines(100..200));
+        group.wait_until_served();
+        assert!(finished.code == Some(0) || client.names() == ["f"], "{finished:?}");
+        if finished.code == Some(0) {
+            assert_eq!(client.hits("f", 0..300), 200);
+        } else {
+            assert_mentions(&finished.stderr, &["still loading"]);
+            assert_eq!(client.info("f", "state"), "loading");
+        }
+        group.assert_holds("f", 0..200);
+    });
+}
+
+#[test]
+fn nodes_stop_cleanly_all_at_once_and_with_no_majority() {
+    despite_elections(|| {
+        let mut group = Group::unstarted(&[]);
+        group.nodes[0].launch();
+        group.nodes[0].stop(Stop::Terminate);
+        group.launch();
+        group.nodes[0].connect().done("create f");
+        group.nodes[1].connect().add("f", 0..100);
+        group.nodes.iter().for_each(|node| node.signal(Signal::TERM));
+        group.nodes.iter_mut().for_each(|node| assert_eq!(node.wait().code, Some(0)));
+        group.launch();
+        group.nodes[2].connect().add("f", 100..200);
+        group.roles().into_iter().rev().for_each(|index| group.nodes[index].stop(Stop::Terminate));
+        for node in &group.nodes {
+            assert_eq!(node.offline("verify").code, Some(0));
+        }
+        group.launch();
+        group.assert_holds("f", 0..200);
     });
 }

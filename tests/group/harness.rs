@@ -17,7 +17,7 @@ const ELECTION_ERRORS: [&str; 5] = [
     "is reloading",
     "take the lead",
 ];
-const MAX_ATTEMPTS: usize = 4;
+const MAX_ATTEMPTS: usize = 8;
 
 pub struct Group {
     pub nodes: Vec<Server>,

@@ -37,6 +37,22 @@ fn a_wiped_node_replaces_its_old_self() {
 }
 
 #[test]
+fn two_wiped_nodes_do_not_outvote_the_one_with_the_filters() {
+    despite_elections(|| {
+        let mut group = Group::start();
+        group.nodes[0].connect().done("create f");
+        group.nodes[0].connect().add("f", 0..10);
+        let [_, one, other] = group.roles();
+        [one, other].into_iter().for_each(|index| group.wipe(index));
+        [one, other].into_iter().for_each(|index| group.nodes[index].launch());
+        for node in &group.nodes {
+            let reply = node.connect().call("BF.EXISTS f key-1");
+            assert!(reply.starts_with("-UNAVAILABLE"), "{reply}");
+        }
+    });
+}
+
+#[test]
 fn a_node_that_is_behind_the_log_catches_up_from_a_copy_while_adds_go_on() {
     despite_elections(|| {
         let mut group = Group::start();
@@ -129,8 +145,10 @@ fn an_operator_adds_a_node_moves_the_lead_and_removes_the_leader() {
         group.nodes[2].stop(Stop::Kill);
         group.wait_until_served();
         group.assert_holds("f", 0..2000);
-        let mut remove = || client.refused(&format!("nodes remove {added}"));
         wait_until("the group knows who is gone", || group.members(0).iter().any(|m| !m.reachable));
-        assert_mentions(&remove(), &["the group would stop"]);
+        assert_mentions(
+            &client.refused(&format!("nodes remove {added}")),
+            &["the group would stop"],
+        );
     });
 }

@@ -49,6 +49,10 @@ fn merges_imports_and_dumps_reach_every_node() {
         one.write_file("keys.txt", lines(0..5000));
         one.run("load loaded keys.txt --capacity 10000");
         group.assert_holds("loaded", 0..5000);
+        one.write_file("keys.txt", lines(1000..6000));
+        one.run("load loaded keys.txt --replace --no-writers");
+        group.assert_holds("loaded", 1000..6000);
+        assert!(other.connect().hits("loaded", 0..1000) < 10);
     });
 }
 

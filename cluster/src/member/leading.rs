@@ -72,6 +72,22 @@ impl Member {
         }
     }
 
+    /// Does the same before a stop. There is no later try, so a leader that is between two epochs,
+    /// or whose followers are slow just now, first waits for that to pass.
+    pub async fn hand_over_before_stop(&self) {
+        let has_followers = |now: &RaftMetrics<Types>| {
+            has_quorum(now, None) && now.membership_config.voter_ids().count() > 1
+        };
+        let is_able = || self.epoch.borrow().is_some() && !self.successors().is_empty();
+        let able = async {
+            while self.with_metrics(has_followers) == Some(true) && !is_able() {
+                sleep(POLL_INTERVAL).await;
+            }
+        };
+        let _ = timeout(HOLD_TIME, able).await;
+        self.hand_over().await;
+    }
+
     pub(super) async fn hand_over_to(&self, successor: NodeId) -> Result<(), String> {
         let (Some(raft), Some(epoch)) = (self.raft.get(), self.epoch.borrow().clone()) else {
             return Err("this node does not lead".to_owned());
