@@ -1,6 +1,9 @@
 //! Checksums stop accidents only. These tests give nonsense the right checksums.
 
 use super::{FileHeader, MAGIC, PREAMBLE_BYTES, continue_crc};
+use crate::filter::kinds::Body;
+use crate::lines::Lines;
+use crate::structure::Structure;
 use crate::{Budget, Change, Effects, Filter, Hasher, Kind, Layout, Scheme, Settings, Shape};
 
 fn add_keys(filter: &mut Filter, count: u8, now_ms: u64) {
@@ -85,4 +88,25 @@ fn no_header_leads_to_a_panic() {
         assert!(FileHeader::read(&mut &written[..]).is_ok(), "from the header {header:?}");
     }
     assert!(loaded_count > 1_000, "only {loaded_count} forged files were loaded");
+}
+
+/// A window sizes its next generation from these counts, so a few bytes could claim terabytes.
+#[test]
+fn a_window_cannot_claim_more_keys_than_its_table_has_entries() {
+    let (kind, hasher) = (Kind::Window { span_ms: 1_000 }, Hasher::Xxh3 { seed: 0, secret: true });
+    let settings = Settings { kind, capacity: 20, prob: 0.01, growth: 2, hasher };
+    let mut filter = Filter::new(&settings, &Budget::unlimited()).unwrap();
+    add_keys(&mut filter, 100, 0);
+    let Body::Window(window) = &filter.body else { unreachable!() };
+    let loads = |extra_keys: u64| {
+        let mut metadata = window.metadata();
+        metadata.blooms_mut().next().unwrap().table.as_mut().unwrap().size += extra_keys;
+        let mut arrays = window.arrays().map(|array| {
+            let mut lines = Lines::zeroed(array.len() as u64, &Budget::unlimited()).unwrap();
+            lines.fill().copy_from_slice(array);
+            lines
+        });
+        metadata.restore(&settings, &mut arrays).is_ok()
+    };
+    assert!(loads(0) && !loads(1 << 30));
 }

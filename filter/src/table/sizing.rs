@@ -61,7 +61,8 @@ impl Table {
             self.next.shape
         } else if self.needs_wider_slots() {
             let slot_bits = slot_bits_for(shape.group_bits, self.spare_weight());
-            TableShape { slot_bits: slot_bits.max(shape.slot_bits + 1), ..shape }
+            let slots = slots_for(shape.group_bits, self.entries).max(shape.slots);
+            TableShape { slots, slot_bits: slot_bits.max(shape.slot_bits + 1), ..shape }
         } else if self.entries < shape.capacity() {
             // The share is spent, and no slot can be wider.
             return Err(Refusal::Full);
@@ -79,13 +80,27 @@ impl Table {
     }
 
     pub(super) fn entries_at_next_step(&self) -> u64 {
-        let shape = self.current.shape;
+        let (shape, next) = (self.current.shape, self.next.shape);
         let swept_groups = (self.swept_extents() * shape.extent_groups()) as u64;
         if !self.is_sweeping() && self.needs_wider_slots() {
             0
+        } else if next.group_bits == shape.group_bits && next.slot_bits > shape.slot_bits {
+            self.entries_at_next_widening(next.slot_bits - shape.slot_bits)
         } else {
             shape.capacity() + swept_groups / GROUPS_PER_ADD
         }
+    }
+
+    /// Narrow entries use up the share quickly, so the more bits the slots lack, the closer together
+    /// the steps are. No file says when the sweep began, so the extents take turns by the count of
+    /// entries.
+    fn entries_at_next_widening(&self, lacking_bits: u8) -> u64 {
+        let shape = self.current.shape;
+        let groups = shape.extent_groups() as u64;
+        let step_keys = ((4 * groups) >> lacking_bits).clamp(1, groups.div_ceil(GROUPS_PER_ADD));
+        let (turn, round) = (self.swept_extents() as u64, shape.extents() as u64);
+        let first_due = turn * step_keys;
+        first_due + self.entries.saturating_sub(first_due).next_multiple_of(round * step_keys)
     }
 
     /// Whether the keys up to the next split would take over half of what is left of the share. That

@@ -68,19 +68,22 @@ impl Stash {
         (0..self.len as usize).map(|node| self.interval(node))
     }
 
-    /// Whether every search ends, and finds each interval of at most `max_bits` where it must be.
-    pub fn is_valid(&self, max_bits: u32) -> bool {
+    /// Whether every search ends, and finds each interval where it must be.
+    pub fn is_valid(&self) -> bool {
         let nodes = 0..self.len as usize;
         let is_later = |node, child| child == 0 || node < child && child < nodes.end;
         let has_children = |node| (0..2).all(|side| is_later(node, self.child(node, side)));
         let is_in_place = |index| {
             let interval = self.interval(index);
             interval.0 != 0
-                && interval.bits() <= max_bits
                 && matches!(self.search(interval), End::Overlap { node, depth }
                     if node == index && depth <= interval.bits())
         };
-        nodes.clone().all(has_children) && nodes.clone().all(is_in_place)
+        // A second link to a node would let later ones be put at the wrong depth.
+        let children = nodes.clone().flat_map(|node| [0, 1].map(|side| self.child(node, side)));
+        children.filter(|&child| child != 0).count() == nodes.end.saturating_sub(1)
+            && nodes.clone().all(has_children)
+            && nodes.clone().all(is_in_place)
     }
 
     fn search(&self, interval: Interval) -> End {

@@ -3,12 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use super::extent::Extent;
-use super::interval::weight_of;
+use super::interval::{Interval, weight_of};
+use super::shape::Address;
 use super::stash::Stash;
 use super::{Extents, Table, TableShape};
-use crate::MAX_CAPACITY;
 use crate::cpu::Cpu;
 use crate::lines::Lines;
+use crate::{Digest, MAX_CAPACITY};
 
 /// Its entries and its weight are counted again on loading. Stored by position.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -46,6 +47,23 @@ impl Table {
         let swept = (0..self.next.arrays.len()).map(|index| (index, self.next.extent(index)));
         let unswept = self.swept_extents()..self.current.arrays.len();
         swept.chain(unswept.map(|index| (index, self.current.extent(index))))
+    }
+
+    /// Whether each group that `interval` touches is flagged, has no entry that overlaps it, and
+    /// takes no new entry that could hold it.
+    fn may_have_stashed(&self, interval: Interval) -> bool {
+        interval.pieces(self.next.shape.group_bits.into()).all(|piece| {
+            let digest = Digest::from_le_bytes(piece.first().to_le_bytes());
+            let (extent, Address { group, cell, .. }) = self.locate(digest);
+            let shape = extent.shape;
+            let first_cell = (digest.high >> (64 - shape.address_bits())) - u64::from(cell);
+            let overlaps = |(cell, value): (u32, u64)| {
+                shape.interval(first_cell + u64::from(cell), value).overlaps(interval)
+            };
+            extent.header(group).has_stashed()
+                && interval.bits() <= shape.entry_bits()
+                && !extent.entries(group).any(overlaps)
+        })
     }
 }
 
@@ -86,7 +104,7 @@ impl TableMetadata {
         table.find_swept_below();
 
         const DISORDER: &str = "its table's entries are out of place";
-        if !table.stash.is_valid(table.next.shape.entry_bits()) {
+        if !table.stash.is_valid() {
             return Err(DISORDER);
         }
         // The intervals in the stash are disjoint, so their sum cannot overflow.
@@ -100,6 +118,9 @@ impl TableMetadata {
             let (extent_entries, extent_weight) = counted.ok_or(DISORDER)?;
             entries += extent_entries;
             weight = weight.saturating_add(extent_weight);
+        }
+        if !table.stash.intervals().all(|interval| table.may_have_stashed(interval)) {
+            return Err(DISORDER);
         }
         if weight > weight_of(prob) {
             return Err("its table's rate passes its prob");

@@ -260,3 +260,64 @@ fn altered_contents_are_refused_or_harmless() {
     }
     assert!((100..1_900).contains(&accepted), "{accepted}");
 }
+
+/// Each of these stashes would later lose a key, or give a file that cannot be read.
+#[test]
+fn a_stash_that_does_not_fit_the_groups_is_refused() {
+    let budget = Budget::unlimited();
+    let shape = TableShape { group_bits: 5, slots: 20, slot_bits: 10 };
+    let (in_slot, unused) = (0xf0 << 120, 0xe0 << 120);
+    let loads = |intervals: &[Interval], flagged: &[u128], link: Option<(usize, u64)>| {
+        let mut table = Table::new(shape, &budget).unwrap();
+        table.open(0.5, 0.5).unwrap();
+        table.add(Cpu::PORTABLE, digest(in_slot), &context(&budget, Mode::Replay)).unwrap();
+        table.step(TableShape { slot_bits: 20, ..shape }, &budget).unwrap();
+        table.stash.extend(intervals, &budget).unwrap();
+        for &number in flagged {
+            let address = shape.address(digest(number));
+            let lines = &mut table.current.arrays[address.extent];
+            let header = crate::packed::word_mut(lines, address.group);
+            *header = Header(*header).with_stashed().0;
+        }
+        if let Some((word, children)) = link {
+            *crate::packed::word_mut(&mut table.stash.lines, word) |= children;
+        }
+        table.metadata().restore(1.0, &mut copies(&table).into_iter()).is_ok()
+    };
+    let at = |number: u128, bits: u32| Interval(number | 1).cut(bits);
+    let (two, next_group) = ([at(unused, 18), at(unused + (1 << 120), 18)], unused + (1 << 123));
+    assert!(loads(&two, &[unused], None));
+    assert!(loads(&[at(unused, 4)], &[unused, next_group], None));
+    let forged = [
+        ("no flag", loads(&two, &[], None)),
+        ("one flag of two", loads(&[at(unused, 4)], &[unused], None)),
+        ("too long", loads(&[at(unused, 19)], &[unused], None)),
+        ("also in a slot", loads(&[at(in_slot, 12)], &[in_slot], None)),
+        ("two links to a node", loads(&two, &[unused], Some((2, 1)))),
+    ];
+    assert!(forged.iter().all(|(_, is_accepted)| !is_accepted), "{forged:?}");
+}
+
+/// A merge or a shrink may leave little of the share, and narrow entries would soon use that up.
+#[test]
+fn a_table_widens_its_slots_before_its_share_is_spent() {
+    let (mut rng, budget) = (Rng::with_seed(1), Budget::unlimited());
+    let context = context(&budget, Mode::Live);
+    let mut grow = |table: &mut Table, keys: u32, reloads: bool| {
+        for number in std::iter::repeat_with(|| rng.u128(..)).take(keys as usize) {
+            while table.add(Cpu::PORTABLE, digest(number), &context).unwrap() == Added::NoRoom {
+                table.step(next_shape(table), &budget).unwrap();
+            }
+            if reloads && table.is_sweeping() {
+                assert_eq!(reloaded(table).step_due, table.step_due);
+            }
+        }
+    };
+    let mut table = first_table(1e-6, &budget);
+    grow(&mut table, 4_200, false);
+    let mut table = table.cut(24, &budget).unwrap();
+    let (rate, spare) = (table.rate(), table.rate() / 40.0);
+    table.open(rate + spare, 1.0).unwrap();
+    grow(&mut table, 300, true);
+    assert!(table.rate() < rate + spare / 2.0, "{} of it", (table.rate() - rate) / spare);
+}

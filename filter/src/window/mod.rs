@@ -321,7 +321,12 @@ impl WindowMetadata {
         let prob = generation_settings(settings).prob;
         let generations =
             self.generations.into_iter().map(|Generation { opened_ms, size, bloom }| {
-                Ok(Generation { opened_ms, size, bloom: bloom.restore(prob, arrays)? })
+                let bloom = bloom.restore(prob, arrays)?;
+                // Bounding the count by the entries also bounds the next generation's size.
+                if bloom.table().is_some_and(|table| table.size() > table.entries()) {
+                    return Err("a generation's table has more keys than entries");
+                }
+                Ok(Generation { opened_ms, size, bloom })
             });
         Ok(Window { span_ms: self.span_ms, generations: generations.collect::<Result<_, _>>()? })
     }
