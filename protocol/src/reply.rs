@@ -92,7 +92,7 @@ pub struct ListRow {
     pub prob: f64,
     /// The size of its bits.
     pub bytes: u64,
-    /// How many keys it holds before it next grows.
+    /// How many keys it holds before this is next raised.
     pub capacity: u64,
     /// How many keys it holds.
     pub size: u64,
@@ -105,7 +105,7 @@ pub struct FilterInfo {
     pub kind: Kind,
     /// Whether its answers can be trusted.
     pub state: State,
-    /// How many keys it holds before it next grows.
+    /// How many keys it holds before this is next raised.
     pub capacity: u64,
     /// How many keys it holds.
     pub size: u64,
