@@ -20,7 +20,9 @@ pub enum Error {
     NoRemoval(ShownName),
     #[error("filter {0} is full and does not grow: rebuild it with more capacity")]
     Full(ShownName),
-    #[error("filter {name} is damaged ({cause}): rebuild, reset or drop it")]
+    #[error(
+        "filter {name} is damaged ({cause}): rebuild, reset or drop it, unless its group mends it"
+    )]
     Damaged { name: ShownName, cause: Box<str> },
     #[error(
         "filter {0} is unknown, and a repair may have lost it: load or import it again, and send \

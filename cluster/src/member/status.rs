@@ -167,11 +167,14 @@ impl Member {
     }
 
     fn members(&self) -> Vec<MemberRow> {
+        let hears_leader = self.leader().is_some();
         let rows = self.with_metrics(|metrics| {
             let membership = &metrics.membership_config;
             let row = |(&id, node): (&u64, &openraft::BasicNode)| {
                 let role = match membership.voter_ids().any(|voter| voter == id) {
-                    true if metrics.current_leader == Some(id) => MemberRole::Leader,
+                    true if hears_leader && metrics.current_leader == Some(id) => {
+                        MemberRole::Leader
+                    }
                     true => MemberRole::Follower,
                     false => MemberRole::Learner,
                 };

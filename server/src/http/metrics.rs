@@ -137,7 +137,9 @@ fn filters(list: FilterList, registry: &mut Registry) {
         family(registry, name, help, "filter", series);
     };
     each("maybed_filter_keys", "Keys that it holds.", |row| row.summary.size as f64);
-    each("maybed_filter_capacity", "Keys before its capacity is next raised.", |row| row.summary.capacity as f64);
+    each("maybed_filter_capacity", "Keys before its capacity is next raised.", |row| {
+        row.summary.capacity as f64
+    });
     each("maybed_filter_bytes", "The size of its bits.", |row| row.summary.bytes as f64);
     each("maybed_filter_rate", "Its estimated false-positive rate.", |row| row.summary.rate);
     each("maybed_filter_prob", "The ceiling on that rate.", |row| row.prob);
