@@ -16,9 +16,11 @@ use crate::link::{Answer, Call, CallError};
 
 /// Nothing is sent to a leader that has been silent for this long. Its fate would be unknown,
 /// while a request that is held can go to the next leader.
-const SUSPECT_TIME: Duration = Duration::from_millis(300);
+const SUSPECT_TIME: Duration = Duration::from_millis(450);
 /// An answer is given up once its node has been suspect, out of reach or no leader for this long.
-const LOST_TIME: Duration = Duration::from_millis(1200);
+const LOST_TIME: Duration = Duration::from_millis(1100);
+/// A request that comes this soon after a refusal may be the next of the same pipeline.
+const PIPELINE_GAP: Duration = Duration::from_millis(100);
 
 /// Carries out forwarded requests on the leader. Gives the replies once they may be sent.
 pub type WriteHandler = Box<dyn Fn(Writing, Bytes) -> BoxFuture<'static, Bytes> + Send + Sync>;
@@ -54,7 +56,7 @@ impl Member {
         self: &Arc<Self>,
         call: impl Fn() -> Call,
     ) -> Result<Answer, ForwardError> {
-        let deadline = Instant::now() + HOLD_TIME;
+        let deadline = Instant::now() + self.hold_time();
         while Instant::now() < deadline {
             let answer = match self.leader() {
                 None => Answer::NotServed,
@@ -66,7 +68,19 @@ impl Member {
                 answer => return Ok(answer),
             }
         }
-        Err(ForwardError::Unavailable(Unavailable))
+        Err(ForwardError::Unavailable(self.give_up()))
+    }
+
+    /// How long a request may wait for a leader. A pipeline waits once, and not for each part.
+    pub(super) fn hold_time(&self) -> Duration {
+        let has_just_given_up =
+            self.gave_up_at.lock().is_some_and(|at| at.elapsed() < PIPELINE_GAP);
+        if has_just_given_up && self.status().leader.is_none() { POLL_INTERVAL } else { HOLD_TIME }
+    }
+
+    pub(super) fn give_up(&self) -> Unavailable {
+        *self.gave_up_at.lock() = Some(Instant::now());
+        Unavailable
     }
 
     /// The leader, if it has been heard from lately.

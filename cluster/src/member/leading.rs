@@ -197,7 +197,7 @@ impl Member {
 /// Whether a member has lately answered this node, which leads.
 pub fn answers(metrics: &RaftMetrics<Types>, id: NodeId) -> bool {
     let answered_at = metrics.heartbeat.as_ref().and_then(|times| *times.get(&id)?);
-    id == metrics.id || answered_at.is_some_and(|at| at.elapsed() < QUORUM_TIMEOUT / 3)
+    id == metrics.id || answered_at.is_some_and(|at| at.elapsed() < QUORUM_TIMEOUT / 2)
 }
 
 /// Whether this node leads, in the given term if there is one, and a majority answers it.

@@ -45,7 +45,8 @@ use crate::store::{RaftLog, State, Store};
 use crate::threads::Threads;
 use crate::types::Types;
 
-const HEARTBEAT_MS: u64 = 100;
+/// Also the time within which a heartbeat must be answered to count.
+const HEARTBEAT_MS: u64 = 200;
 /// A follower first waits out the leader's lease, which is the longer of these.
 const ELECTION_TIMEOUT_MS: [u64; 2] = [400, 600];
 /// A request is held this long for a leader. The rest of 2 s is for the reply's way.
@@ -74,6 +75,8 @@ pub struct Member {
     /// Set while it takes writes.
     epoch: watch::Sender<Option<Arc<Epoch>>>,
     barriers: Barriers,
+    /// When a request was last refused for want of a leader.
+    gave_up_at: parking_lot::Mutex<Option<tokio::time::Instant>>,
     reach: Reach,
     /// Held through a change of the members.
     changing: Mutex<()>,
@@ -164,6 +167,7 @@ impl Member {
             handler: OnceLock::new(),
             epoch: watch::Sender::default(),
             barriers: Barriers::default(),
+            gave_up_at: None.into(),
             reach: Reach::default(),
             changing: Mutex::default(),
             receiving_copy: Arc::default(),

@@ -12,7 +12,7 @@ use tokio::sync::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::forwarding::Leader;
-use super::{HOLD_TIME, Member, POLL_INTERVAL, Unavailable};
+use super::{Member, POLL_INTERVAL, Unavailable};
 use crate::link::{Answer, Call};
 
 /// One question serves every request that arrived before it was asked.
@@ -32,7 +32,7 @@ impl Member {
             let _ = self.replica.applied_count.subscribe().wait_for(|count| *count > index).await;
             self.replica.engine().await
         };
-        timeout(HOLD_TIME, barrier).await.map_err(|_| Unavailable)
+        timeout(self.hold_time(), barrier).await.map_err(|_| self.give_up())
     }
 
     /// Keeps a follower's filters as they are until the result is dropped. A transaction needs
