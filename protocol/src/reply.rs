@@ -119,7 +119,7 @@ pub struct FilterInfo {
     pub bytes: u64,
     /// How many layers it has.
     pub layers: u32,
-    /// How many times larger each new layer is, or 0 for a fixed filter.
+    /// How many times larger each step of its capacity is, or 0 for a fixed filter.
     pub grow: u16,
     /// Whether it is in memory now.
     pub loaded: bool,

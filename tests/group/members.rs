@@ -25,6 +25,10 @@ fn a_wiped_node_replaces_its_old_self() {
             assert_ne!(reply, ":0\r\n");
             reply == ":1\r\n"
         });
+        // An operator's script replaces the next node as soon as this one is ready.
+        wait_until("it is ready", || client.ask("stats").contains("group_in_step 1"));
+        let members = group.members(leader);
+        assert!(members.len() == 3 && members.iter().all(|member| member.role != "learner"));
         group.wait_until_whole();
         assert_ne!(id(&group), old_id);
 
@@ -67,8 +71,13 @@ fn a_node_that_is_behind_the_log_catches_up_from_a_copy_while_adds_go_on() {
         client.done("drop gone");
         // A merge puts its result into the log, of which 64 MiB are kept.
         let bytes: u64 = client.info("large", "storage").parse().unwrap();
-        (0..=(100 << 20) / bytes).for_each(|_| client.done("merge merged large"));
         client.done("flush");
+        let first_log = group.nodes[leader].log_files().remove(0);
+        (0..=(100 << 20) / bytes).for_each(|_| client.done("merge merged large"));
+        wait_until("the leader has removed the log that the node lacks", || {
+            ["create next", "drop next", "flush"].into_iter().for_each(|line| client.done(line));
+            !first_log.exists()
+        });
         let adders = Adders::start(&group.nodes[leader], "f");
         adders.wait_for(1000);
         group.launch();

@@ -134,6 +134,7 @@ impl Member {
         };
         let response =
             raft.install_full_snapshot(leader, snapshot).await.map_err(io::Error::other)?;
+        tracing::info!("the copy of the group's filters has arrived");
         let sent = link::send(&mut link, &response.vote).await;
         // Raft ignores a copy that it does not need, and that must not go on taking room.
         let (_turn, disk) = (self.receiving_copy.lock().await, store.disk.clone());

@@ -135,10 +135,13 @@ impl Member {
         gone: BTreeSet<NodeId>,
         new: Option<NodeId>,
     ) -> Result<(), String> {
+        // They are asked anew, since one may have failed since its last heartbeat.
+        let mut reachable = self.list().await;
+        reachable.retain(|row| row.lag_bytes_and_version.is_some());
         let plan = self.with_metrics(|metrics| {
             let membership = metrics.membership_config.membership();
             let voters = next_voters(membership, &gone, new);
-            let answering = voters.iter().filter(|id| answers(metrics, **id)).count();
+            let answering = reachable.iter().filter(|row| voters.contains(&row.id)).count();
             let learners =
                 membership.non_write_voter_ids().filter(|id| gone.contains(id)).collect();
             (answering * 2 > voters.len()).then_some((learners, voters))

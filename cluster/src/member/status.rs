@@ -33,7 +33,7 @@ pub struct GroupStatus {
     pub answering_voters: Option<usize>,
     /// How much of its log this node has yet to apply.
     pub unapplied_bytes: u64,
-    /// It is a member, hears from a leader, can call it, and has caught up with it.
+    /// It votes, hears from a leader, can call it, and has caught up with it.
     pub is_in_step: bool,
 }
 
@@ -97,9 +97,12 @@ impl Member {
             let (applied, committed) = (metrics.last_applied, metrics.cluster_committed);
             let has_caught_up = applied.is_some()
                 && applied.next_index() + CAUGHT_UP_ENTRIES >= committed.next_index();
+            // Until a new member votes in place of its old self, no other may be replaced.
+            let voters = metrics.committed_membership_config.get_joint_config();
+            let votes = !voters.is_empty() && voters.iter().all(|ids| ids.contains(&store.node));
             GroupStatus {
                 is_in_step: has_caught_up
-                    && role.is_some()
+                    && votes
                     && leader.is_some()
                     && !self.reach.cannot_call_leader.load(Relaxed),
                 role,

@@ -37,7 +37,7 @@ pub struct Registry {
 #[derive(Clone, Copy)]
 pub struct SyncPolicy {
     pub default: SyncMode,
-    /// Other nodes learn of keys only from records, so then every filter's keys are committed.
+    /// Other nodes learn of keys only from records, so then every filter's keys are logged.
     pub is_replicated: bool,
 }
 
@@ -177,11 +177,10 @@ impl SyncPolicy {
     /// `None` if keys are never saved.
     pub fn mode(self, durability: Durability) -> Option<SyncMode> {
         match durability {
-            _ if self.is_replicated => Some(SyncMode::Disk),
             Durability::ServerDefault => Some(self.default),
             Durability::Disk => Some(SyncMode::Disk),
             Durability::Os => Some(SyncMode::Os),
-            Durability::Memory => None,
+            Durability::Memory => self.is_replicated.then_some(SyncMode::Disk),
         }
     }
 }

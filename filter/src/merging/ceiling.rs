@@ -57,7 +57,7 @@ pub(crate) fn assign_shares(layers: &[(f64, f64)], settings: &Settings) -> Vec<f
 
 fn describe_excess(rate: f64, settings: &Settings) -> String {
     let shown = round_up(rate).min(1.0);
-    format!("the result's rate would be {shown}, which passes prob={}", settings.prob)
+    format!("the result's rate would be {shown}, which is over prob={}", settings.prob)
 }
 
 /// A round `prob` that `rate` is within, if there is one.

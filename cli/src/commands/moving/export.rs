@@ -73,7 +73,7 @@ fn write_with_noise(
     let rate = published.summary(0).rate;
     if rate > min_rate * NOTABLE_EXCESS {
         output::remark(format_args!(
-            "the export's rate is up to {rate:.3}: it has all the keys, and all the noise of \
+            "the export's rate is up to {rate:.2e}: it has all the keys, and the noise of any \
              earlier exports"
         ));
     }
