@@ -26,7 +26,8 @@ fn a_wiped_node_replaces_its_old_self() {
             reply == ":1\r\n"
         });
         // An operator's script replaces the next node as soon as this one is ready.
-        wait_until("it is ready", || client.ask("stats").contains("group_in_step 1"));
+        let mut operator = group.nodes[leader].connect();
+        wait_until("it is ready", || operator.ask("stats").contains("group_in_step 1"));
         let members = group.members(leader);
         assert!(members.len() == 3 && members.iter().all(|member| member.role != "learner"));
         group.wait_until_whole();
