@@ -63,7 +63,7 @@ test("a filter that has outgrown its capacity says so, and what a key costs", as
 test("a name that is markup is shown as text", async () => {
   await page.fill("#search", "&amp");
   await page.selectOption("#state", "loading");
-  await shown("range", "1–1 of 1");
+  await page.locator("#rows").getByText(MARKUP).waitFor();
   assert.deepEqual(await names(), [MARKUP]);
   assert.equal(await page.locator("#rows img").count(), 0);
 });
