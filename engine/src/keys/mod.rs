@@ -50,6 +50,11 @@ impl<'a> Target<'a> {
         let lookup = Lookup::new(name, family);
         Self { lookup, forwarded: None, credit_bytes: 0, ticket: Ticket::default() }
     }
+
+    /// Lets it log one more run although the journal is behind.
+    pub fn overdraw(&mut self) {
+        self.credit_bytes = 1;
+    }
 }
 
 impl KeyPath {

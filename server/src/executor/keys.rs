@@ -48,6 +48,10 @@ impl Executor<'_> {
             }
             let more = match outcome {
                 Ok(()) => true,
+                Err(Blocked::Backlog(ticket)) if Box::pin(self.may_overdraw(ticket)).await => {
+                    target.overdraw();
+                    true
+                }
                 Err(blocked) => {
                     Box::pin(self.after_block(request, blocked, progress, &mut retry, &mut answers))
                         .await?

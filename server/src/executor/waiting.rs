@@ -6,10 +6,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use maybed_engine::{Blocked, Claim, Engine, Next, Retry, Work};
+use maybed_engine::{Blocked, Claim, Engine, Next, Retry, Ticket, Work};
 use maybed_protocol::{Error, ErrorCode};
 use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Executor;
 use crate::errors::from_engine;
@@ -24,6 +24,9 @@ pub const COMMAND_WORK: usize = 128;
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// A write with a deadline is answered within 2 s. The rest of that is for the reply's way.
 const WRITE_TIMEOUT: Duration = Duration::from_millis(1800);
+/// Such a write waits this long for a journal that is no more than this far past its limit.
+const OVERDRAFT_WAIT: Duration = Duration::from_millis(200);
+const MAX_OVERDRAFT_BYTES: u64 = 256 << 10;
 
 /// When the present write must be answered.
 #[derive(Default)]
@@ -142,6 +145,22 @@ impl<'a> Executor<'a> {
             }
             Blocked::Needs(work) => self.do_work(work, retry).await,
         }
+    }
+
+    /// Waits briefly for a backlog, and returns whether the write may go on despite it. One that
+    /// waited out a slow sync or two would have no time left for its own.
+    pub(super) async fn may_overdraw(&mut self, backlog: Ticket) -> bool {
+        let journal = &self.engine.namespace.journal;
+        let is_close = || {
+            backlog.committed <= journal.reached().committed + MAX_OVERDRAFT_BYTES
+                && !journal.is_stalled()
+        };
+        if !self.deadline.applies || !is_close() {
+            return false;
+        }
+        journal.request(backlog);
+        let wait = timeout(OVERDRAFT_WAIT, journal.wait(backlog));
+        matches!(self.deadline.bound(wait).await, Some(Err(_))) && is_close()
     }
 
     async fn do_work(&mut self, work: Work, retry: &mut Retry) -> Result<(), Error> {

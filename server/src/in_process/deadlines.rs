@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use maybed_engine::{Journal, SimulatedDisk};
+use maybed_protocol::{Decoder, Reply};
 use parking_lot::RwLock;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, DuplexStream};
 use tokio_util::sync::CancellationToken;
 
 use super::{RUNTIME, ask, boot};
 use crate::connection;
-use crate::executor::Shared;
+use crate::executor::{Executor, Shared};
 
 struct Server {
     shared: Arc<Shared>,
@@ -159,4 +160,26 @@ fn a_long_drop_is_refused_while_another_keeps_its_turn() {
     caller.send(&[&format!("DEL{}", " c".repeat(100)), "EXISTS c"]);
     caller.expect(&["not applied", ":1"]);
     drop(turn);
+}
+
+#[test]
+fn a_write_does_not_spend_its_time_on_a_backlog_that_is_small() {
+    // The log has no thread, so it stays behind without being stalled.
+    let shared = boot(SimulatedDisk::new(0)).unwrap();
+    let (journal, mut batches) = (&shared.engine.get().namespace.journal, 0..);
+    ask(&shared, "create f capacity=1000000");
+    let mut add = |count: u32| {
+        let batch = batches.next().unwrap();
+        let line =
+            (0..count).fold("bulk f".to_owned(), |line, key| line + &format!(" {batch}-{key}"));
+        let (mut decoder, line) = (Decoder::new(0, 1 << 20), line + "\n");
+        let request = decoder.decode(line.as_bytes()).ok().flatten().unwrap().request;
+        RUNTIME.block_on(Executor::new(&shared).execute(&request, true)).reply
+    };
+    while journal.backlog().is_none() {
+        add(1000);
+    }
+    assert!(matches!(add(1000), Reply::Answers(answers) if answers.refusal.is_none()));
+    journal.append(&vec![0; 1 << 20]);
+    assert!(matches!(add(1), Reply::Error(error) if error.message.contains("too far behind")));
 }
