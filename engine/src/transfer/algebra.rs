@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use maybed_filter::{AlgebraError, Comparison, Filter, Union};
+use maybed_filter::{AlgebraError, Comparison, Union};
 use parking_lot::Mutex;
 
 use super::copies::Copies;
@@ -72,7 +72,7 @@ impl Algebra {
             coverage.matched = coverage.matched.saturating_add(gained);
         }
         let durability = existing.map_or(Durability::ServerDefault, |e| e.definition.durability);
-        self.replace(claim, filter, durability, attributes)
+        self.copies.replace(claim, filter, durability, attributes)
     }
 
     /// Folds a Bloom filter as far as its prob, or the given one, allows.
@@ -92,7 +92,7 @@ impl Algebra {
                 error => self.refusal(error).into(),
             })
         })?;
-        self.replace(claim, filter, entry.definition.durability, attributes)
+        self.copies.replace(claim, filter, entry.definition.durability, attributes)
     }
 
     /// Replaces a filter with a copy of itself. The copy travels in the journal, and so mends the
@@ -107,7 +107,7 @@ impl Algebra {
             return Ok(Ticket::default());
         };
         let filter = self.copies.duplicate(Some(&claim), 0, || Ok(entry.clone()))?;
-        self.replace(claim, filter, entry.definition.durability, attributes)
+        self.copies.replace(claim, filter, entry.definition.durability, attributes)
     }
 
     /// Estimates two filters' sizes and overlap.
@@ -131,16 +131,6 @@ impl Algebra {
             }
             occupant => Ok((claim, occupant)),
         }
-    }
-
-    fn replace(
-        &self,
-        claim: Claim,
-        filter: Filter,
-        durability: Durability,
-        attributes: Attributes,
-    ) -> Result<Ticket, Error> {
-        self.copies.stage(filter, durability, &attributes, Some(&claim))?.install(claim, attributes)
     }
 
     fn refusal(&self, error: AlgebraError) -> Error {

@@ -182,6 +182,17 @@ impl Copies {
         Ok(staged)
     }
 
+    /// Puts a filter in place of whatever has a name that the caller has claimed.
+    pub fn replace(
+        &self,
+        claim: Claim,
+        filter: Filter,
+        durability: Durability,
+        attributes: Attributes,
+    ) -> Result<Ticket, Error> {
+        self.stage(filter, durability, &attributes, Some(&claim))?.install(claim, attributes)
+    }
+
     /// A path that no other file has, and that the next start clears away.
     pub fn scratch_path(&self) -> String {
         disk::temporary_path(&format!(

@@ -180,7 +180,7 @@ impl Transfers {
         durability: Durability,
         attributes: Attributes,
     ) -> Result<Ticket, Error> {
-        self.copies.stage(filter, durability, &attributes, Some(&claim))?.install(claim, attributes)
+        self.copies.replace(claim, filter, durability, attributes)
     }
 
     /// Begins to take in many filters under names that are free. No request may run meanwhile.
