@@ -122,7 +122,13 @@ mod tests {
     #[test]
     fn half_of_the_checks_are_of_added_keys_from_all_over_the_right_filter() {
         let target = "text://unused".parse().unwrap();
-        let size = DatasetSize { filters: 3, capacity: 2000, loaded_keys: 6000, key_bytes: 15 };
+        let size = DatasetSize {
+            filters: 3,
+            capacity: 2000,
+            prob: 0.01,
+            loaded_keys: 6000,
+            key_bytes: 15,
+        };
         let generator =
             RequestGenerator { target: &target, names: &["a", "b", "c"].map(String::from), size };
         let (adds, checks) = (generator.adds(0..6000, 1000), generator.checks(60_000, 1, 0));

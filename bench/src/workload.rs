@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 pub const STANDARD_CAPACITY: u64 = 20_000_000;
+pub const STANDARD_PROB: f64 = 0.0001;
 pub const BATCH_KEYS: u64 = 1000;
 
 pub const SINGLE: SendPattern =
@@ -60,6 +61,8 @@ pub enum Task {
 pub enum Dataset {
     Standard,
     Grown,
+    /// What a Redis client's first `BF.ADD` makes, grown far beyond its capacity.
+    Unreserved,
     Many,
     LongKeys,
     Huge,
@@ -72,6 +75,7 @@ pub struct DatasetSize {
     pub filters: u64,
     /// The capacity of each filter.
     pub capacity: u64,
+    pub prob: f64,
     /// How many keys all of them are given, a whole number of batches each.
     pub loaded_keys: u64,
     pub key_bytes: usize,
@@ -83,6 +87,7 @@ impl Dataset {
         let (filters, capacity, keys_each) = match self {
             Self::Standard | Self::LongKeys => (1, capacity, capacity),
             Self::Grown => (1, capacity / 100, capacity),
+            Self::Unreserved => (1, 100, capacity / 10),
             Self::Many => (1000, (capacity / 1000).max(BATCH_KEYS), capacity / 1000),
             // These keys touch every page. Filling it would take the peers many minutes.
             Self::Huge => (1, capacity * 21, capacity),
@@ -90,7 +95,8 @@ impl Dataset {
         };
         let loaded_keys = filters * (keys_each / BATCH_KEYS).max(1) * BATCH_KEYS;
         let key_bytes = if self == Self::LongKeys { 100 } else { 15 };
-        DatasetSize { filters, capacity, loaded_keys, key_bytes }
+        let prob = if self == Self::Unreserved { 0.01 } else { STANDARD_PROB };
+        DatasetSize { filters, capacity, prob, loaded_keys, key_bytes }
     }
 }
 
@@ -112,6 +118,7 @@ static WORKLOADS: &[Workload] = {
         row("beside-batch", "fairness", On(Standard, ProbeBesideLargestBatch), "4,000 checks a second beside batches of 16 MiB"),
         row("grown-batch", "harder", On(Grown, Check(BATCH)), "batch on a filter at 100 times its capacity"),
         row("grown-pipeline", "harder", On(Grown, Check(PIPELINE)), "pipeline on that filter"),
+        row("default-batch", "harder", On(Unreserved, Check(BATCH)), "batch on Redis's default filter (capacity 100, prob 0.01) with a tenth of the keys"),
         row("many-pipeline", "harder", On(Many, Check(PIPELINE)), "pipeline that changes among 1,000 filters at every command"),
         row("which", "which", On(Many, Which), "asks all those filters about 1,000 keys a command, always in binary"),
         row("long-batch", "harder", On(LongKeys, Check(BATCH)), "batch with 100-byte keys"),

@@ -19,13 +19,13 @@ pub struct Filters<'a> {
 
 impl<'a> Filters<'a> {
     /// Creates `count` filters under new names, in a pipeline.
-    pub fn create(target: &'a Target, count: u64, capacity: u64) -> Result<Self> {
+    pub fn create(target: &'a Target, count: u64, capacity: u64, prob: f64) -> Result<Self> {
         let mut control = ControlConnection::connect(target)?;
         let mut filters = Self { target, names: Vec::new() };
         for names in new_names(count).chunks(MAX_COMMANDS) {
             interrupt::check()?;
             let creates: Vec<_> =
-                names.iter().map(|name| Command::Create { name, capacity }).collect();
+                names.iter().map(|name| Command::Create { name, capacity, prob }).collect();
             let mut refusal = None;
             for (name, outcome) in names.iter().zip(control.run(&creates)?) {
                 match outcome {

@@ -19,8 +19,8 @@ use crate::report::{Measurement, Report};
 use crate::requests::RequestGenerator;
 use crate::system::process::MemoryWatch;
 use crate::workload::{
-    BATCH, BATCH_KEYS, Dataset, DatasetSize, Job, PROBE, STANDARD_CAPACITY, STREAM, SendPattern,
-    Task, Workload,
+    BATCH, BATCH_KEYS, Dataset, DatasetSize, Job, PROBE, STANDARD_CAPACITY, STANDARD_PROB, STREAM,
+    SendPattern, Task, Workload,
 };
 
 const LARGEST_REQUEST_BYTES: usize = 16 << 20;
@@ -74,7 +74,7 @@ impl<'a> Loaded<'a> {
         let size = dataset.size(args.capacity);
         let mut filters = Vec::new();
         for target in &args.targets {
-            let created = Filters::create(target, size.filters, size.capacity);
+            let created = Filters::create(target, size.filters, size.capacity, size.prob);
             filters.extend(skip_if_peer_refused(target, created)?);
         }
         let loaded = Self { args, dataset, size, filters, next_key: size.loaded_keys };
@@ -179,7 +179,7 @@ fn creation(args: &Args, count: u64) -> Result<Vec<Measurement>> {
         let target = targets[index];
         let memory = MemoryWatch::start(target.pid)?;
         let start = Instant::now();
-        let _filters = Filters::create(target, count, 1000)?;
+        let _filters = Filters::create(target, count, 1000, STANDARD_PROB)?;
         let stats = Stats::of(count, start.elapsed());
         Ok(Measurement { memory: memory.finish()?, ..Measurement::of(target, stats) })
     })

@@ -11,9 +11,6 @@ use anyhow::{Error, Result, anyhow};
 
 pub use self::target::Target;
 
-/// The ceiling on the false-positive rate that every filter is given.
-const PROB: &str = "0.0001";
-
 /// The protocol with the given name.
 pub fn named(name: &str) -> Option<&'static dyn Protocol> {
     let protocols: [&dyn Protocol; 3] = [&text::Text, &resp::Resp, &binary::Binary];
@@ -30,7 +27,7 @@ pub enum Operation {
 /// A command without keys.
 #[derive(Clone, Copy)]
 pub enum Command<'a> {
-    Create { name: &'a str, capacity: u64 },
+    Create { name: &'a str, capacity: u64, prob: f64 },
     Drop { name: &'a str },
     Flush { name: &'a str },
     Ping,
@@ -82,12 +79,12 @@ pub trait Protocol: Sync {
 }
 
 /// The options of `create` for a filter on `target`.
-fn create_options(target: &Target, capacity: u64) -> Vec<String> {
+fn create_options(target: &Target, capacity: u64, prob: f64) -> Vec<String> {
     let mut options = vec![format!("capacity={capacity}")];
     // A filter of a given size, or a table of digests, has no prob to choose.
     let takes_prob = target.option("bits").is_none() && target.option("kind") != Some("recent");
     if takes_prob && target.option("prob").is_none() {
-        options.push(format!("prob={PROB}"));
+        options.push(format!("prob={prob}"));
     }
     options.extend_from_slice(&target.options);
     options

@@ -4,7 +4,7 @@ use std::slice::ChunksExact;
 
 use anyhow::Result;
 
-use super::{Command, Operation, Outcome, PROB, Protocol, ReplyState, Target, text};
+use super::{Command, Operation, Outcome, Protocol, ReplyState, Target, text};
 
 pub struct Resp;
 
@@ -15,10 +15,10 @@ impl Protocol for Resp {
 
     fn write_command(&self, target: &Target, command: Command, out: &mut Vec<u8>) -> Result<()> {
         let words: Vec<String> = match command {
-            Command::Create { name, capacity } if target.options.is_empty() => {
-                vec!["BF.RESERVE".into(), name.into(), PROB.into(), capacity.to_string()]
+            Command::Create { name, capacity, prob } if target.options.is_empty() => {
+                vec!["BF.RESERVE".into(), name.into(), prob.to_string(), capacity.to_string()]
             }
-            Command::Create { name, capacity } if target.options == ["kind=cuckoo"] => {
+            Command::Create { name, capacity, .. } if target.options == ["kind=cuckoo"] => {
                 vec!["CF.RESERVE".into(), name.into(), capacity.to_string()]
             }
             Command::Drop { name } => vec!["DEL".into(), name.into()],

@@ -82,8 +82,9 @@ impl Protocol for Text {
 /// The words of `command`.
 pub fn words(target: &Target, command: Command) -> Vec<String> {
     match command {
-        Command::Create { name, capacity } => {
-            [vec!["create".into(), name.into()], super::create_options(target, capacity)].concat()
+        Command::Create { name, capacity, prob } => {
+            [vec!["create".into(), name.into()], super::create_options(target, capacity, prob)]
+                .concat()
         }
         Command::Drop { name } => vec!["drop".into(), name.into()],
         Command::Flush { name } => vec!["flush".into(), name.into()],
