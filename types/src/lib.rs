@@ -18,6 +18,8 @@ mod kind_settings;
 mod name;
 mod option_words;
 mod options;
+mod shard_map;
+mod slots;
 mod status;
 mod words;
 
@@ -29,6 +31,8 @@ pub use kind::{Family, Kind};
 pub use kind_settings::{KindSettings, Layout, MAX_HASHES, Scheme, Shape};
 pub use name::{MAX_NAME_BYTES, escape_name, excerpt};
 pub use options::{Hash, Options, Seed, SyncMode};
+pub use shard_map::{Assignment, Group, GroupNode, GroupNumber, MAX_GROUPS, Phase, ShardMap};
+pub use slots::{NotSlots, SLOT_COUNT, Slot, Slots, name_in_slot_of, slot_of};
 pub use status::{Counters, ExpiryConditions, State};
 
 /// The most bytes of an export that one reply carries.
