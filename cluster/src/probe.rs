@@ -13,6 +13,8 @@ use crate::types::{Batch, Entry};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sabotage {
     SkippedReadBarrier,
+    /// A node that has voted for a later leader still counts for an earlier one's barrier.
+    FalseWitness,
     AcknowledgementBeforeCommit,
     MissingRollback,
     /// The epoch goes on after Raft has rejected a batch, and the store takes the next one.

@@ -10,7 +10,7 @@ use openraft::raft::{
 use openraft::{EntryPayload, LogIdOptionExt};
 use serde::{Deserialize, Serialize};
 
-use crate::types::{Applied, GroupId, LogId, NodeId, Types, Vote};
+use crate::types::{Applied, GroupId, LeaderId, LogId, NodeId, Types, Vote};
 
 /// No log comes near this index or position, so counting on from one never overflows.
 const MAX_NUMBER: u64 = u64::MAX / 4;
@@ -46,6 +46,13 @@ pub struct Stored {
     pub log_id: LogId,
 }
 
+/// A node, and the leader or candidate that has its last vote.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Witness {
+    pub node: NodeId,
+    pub voted_for: Option<LeaderId>,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Status {
     pub node: NodeId,
@@ -75,7 +82,9 @@ pub enum Call {
     PreVote(VoteRequest<Types>),
     TakeLead(TransferLeaderRequest<Types>),
     /// Asks the leader up to which entry a copy must have applied to be fresh.
-    ReadIndex,
+    ReadIndex(Witness),
+    /// Asks whom a node has last voted for.
+    Testify,
     /// Callers' requests for the leader.
     Forward(Bytes),
     Change(Change),
@@ -91,6 +100,7 @@ pub enum Answer {
     Vote(VoteResponse<Types>),
     TakeLead(TransferLeaderResponse<Types>),
     ReadIndex(u64),
+    Witness(Witness),
     Replies(Bytes),
     Done(Result<(), String>),
     /// This node does not lead, or has stopped. It has done nothing.

@@ -20,7 +20,8 @@ use tokio_util::codec::{Framed, LengthDelimitedCodec};
 pub use self::calls::{CallError, Caller, serve_calls};
 pub use self::handshake::{Keys, Refused, VERSION};
 pub use self::messages::{
-    Answer, Call, Change, CopyPiece, Hello, Purpose, Standing, Status, Stored, is_well_formed,
+    Answer, Call, Change, CopyPiece, Hello, Purpose, Standing, Status, Stored, Witness,
+    is_well_formed,
 };
 
 /// The first byte from another node. No UTF-8 text starts with it.

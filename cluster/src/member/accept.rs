@@ -44,10 +44,11 @@ impl Member {
             Call::TakeLead(request) => {
                 raft.handle_transfer_leader(request).await.ok().map(Answer::TakeLead)
             }
-            Call::ReadIndex => {
+            Call::ReadIndex(asker) => {
                 self.reach.was_called.store(true, Relaxed);
-                self.confirm_lead().await.map(Answer::ReadIndex)
+                self.confirm_lead_with(Some(asker)).await.map(Answer::ReadIndex)
             }
+            Call::Testify => Some(Answer::Witness(self.witness())),
             Call::Forward(requests) => Some(self.carry_out(requests).await),
             Call::Change(change) => {
                 Box::pin(self.make_change(raft, change)).await.map(Answer::Done)

@@ -13,6 +13,7 @@ mod reach;
 mod reads;
 mod status;
 mod upkeep;
+mod witnesses;
 
 use std::io;
 use std::sync::{Arc, OnceLock};
@@ -38,6 +39,7 @@ use self::peers::Peers;
 use self::reach::Reach;
 use self::reads::Barriers;
 pub use self::status::{GroupStatus, MemberRole, MemberRow};
+use self::witnesses::LastRace;
 pub use crate::link::Change;
 use crate::link::{Dialer, Keys};
 use crate::replica::{Replica, StateMachine};
@@ -75,6 +77,7 @@ pub struct Member {
     /// Set while it takes writes.
     epoch: watch::Sender<Option<Arc<Epoch>>>,
     barriers: Barriers,
+    last_race: LastRace,
     /// When a request was last refused for want of a leader.
     gave_up_at: parking_lot::Mutex<Option<tokio::time::Instant>>,
     reach: Reach,
@@ -167,6 +170,7 @@ impl Member {
             handler: OnceLock::new(),
             epoch: watch::Sender::default(),
             barriers: Barriers::default(),
+            last_race: LastRace::default(),
             gave_up_at: None.into(),
             reach: Reach::default(),
             changing: Mutex::default(),
@@ -222,7 +226,8 @@ impl Member {
         }
         let network = Network { peers: self.peers.clone(), store: store.clone() };
         let (log, machine) = (RaftLog(store.clone()), StateMachine(self.replica.clone()));
-        let raft = Raft::new(store.node, raft_config()?, network, log, machine).await;
+        let raft =
+            Raft::new(store.node, raft_config(self.reads_by_lease)?, network, log, machine).await;
         let raft = raft.map_err(io::Error::other)?;
         let raft = self.raft.get_or_init(|| raft);
         let fatal = async {
@@ -247,7 +252,7 @@ impl Member {
     }
 }
 
-fn raft_config() -> io::Result<Arc<Config>> {
+fn raft_config(reads_by_lease: bool) -> io::Result<Arc<Config>> {
     let config = Config {
         cluster_name: "maybed".to_owned(),
         heartbeat_interval: HEARTBEAT_MS,
@@ -258,6 +263,7 @@ fn raft_config() -> io::Result<Arc<Config>> {
         enable_leader_restore: Some(false),
         // A member that has lost entries stops by itself, and must not stop the leader with it.
         allow_log_reversion: Some(true),
+        enable_local_lease_read: Some(reads_by_lease),
         broadcast_submitted_on_append: Some(true),
         // The upkeep decides how much of the log stays.
         snapshot_policy: SnapshotPolicy::Never,

@@ -79,8 +79,10 @@ impl Client {
         let (mut sink, answers) =
             self.network.peers.open(&self.peer, Purpose::Append).await?.split();
         let (note_sent, sent) = mpsc::unbounded_channel();
+        let store = self.network.store.clone();
         let sender = AbortOnDropHandle::new(tokio::spawn(async move {
             while let Some(append) = appends.next().await {
+                store.announce_commit(append.leader_commit);
                 let bytes = link::encode(&append)?;
                 let limit = APPEND_TIMEOUT + Duration::from_secs(bytes.len() as u64 >> 20);
                 let _ = note_sent.send((append.vote, limit));
@@ -115,6 +117,7 @@ impl RaftNetworkV2<Types> for Client {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendResult<Types>, RPCError<Types>> {
+        self.network.store.announce_commit(request.leader_commit);
         self.call(Call::Heartbeat(request), |answer| match answer {
             Answer::Heartbeat(result) => Some(result.map_err(Into::into)),
             _ => None,

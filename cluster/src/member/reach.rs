@@ -32,7 +32,9 @@ impl Member {
         loop {
             sleep(INTERVAL).await;
             let has_failed = match self.leader() {
-                Some(Leader::Other(peer)) => self.peers.call(&peer, Call::ReadIndex).await.is_err(),
+                Some(Leader::Other(peer)) => {
+                    self.peers.call(&peer, Call::ReadIndex(self.witness())).await.is_err()
+                }
                 _ => false,
             };
             self.reach.cannot_call_leader.store(has_failed, Relaxed);

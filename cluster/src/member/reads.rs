@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 
 use super::forwarding::Leader;
 use super::{Member, POLL_INTERVAL, Unavailable};
-use crate::link::{Answer, Call};
+use crate::link::{Answer, Call, Witness};
 
 /// One question serves every request that arrived before it was asked.
 #[derive(Default)]
@@ -43,12 +43,20 @@ impl Member {
 
     /// `None` unless this node leads, and a majority says so.
     pub(super) async fn confirm_lead(&self) -> Option<u64> {
+        self.confirm_lead_with(None).await
+    }
+
+    /// Does the same for another node, which counts towards that majority.
+    pub(super) async fn confirm_lead_with(&self, asker: Option<Witness>) -> Option<u64> {
+        if let Some(index) = self.read_index_by_witnesses(asker).await {
+            return Some(index);
+        }
         let policy = match self.reads_by_lease {
             true => LinearizerOption::new(None, true),
             false => ReadPolicy::ReadIndex.into(),
         };
-        let (read, _) = self.raft.get()?.get_read_log_id(policy).await.ok()?;
-        Some(read.index())
+        let read = Box::pin(self.raft.get()?.get_local_read_linearizer(policy)).await.ok()?;
+        Some(read.read_log_id().index())
     }
 
     async fn shared_read_index(&self) -> u64 {
@@ -67,7 +75,7 @@ impl Member {
 
     async fn read_index(&self) -> Option<u64> {
         let Leader::Other(peer) = self.leader()? else { return self.confirm_lead().await };
-        match self.peers.call(&peer, Call::ReadIndex).await {
+        match self.peers.call(&peer, Call::ReadIndex(self.witness())).await {
             Ok(Answer::ReadIndex(index)) => Some(index),
             _ => None,
         }

@@ -120,7 +120,7 @@ fn an_oversized_message_ends_the_link_before_it_has_arrived() {
 #[test]
 fn a_malformed_message_ends_the_link() {
     against_a_group(|peer| async move {
-        let call = encode(&(0u64, Call::ReadIndex)).unwrap();
+        let call = encode(&(0u64, Call::Testify)).unwrap();
         assert!(peer.is_answered(Purpose::Calls, call).await);
         for purpose in [Purpose::Calls, Purpose::Append, Purpose::Copy] {
             assert!(!peer.is_answered(purpose, vec![0xFF; 40].into()).await);

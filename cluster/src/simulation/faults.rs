@@ -25,6 +25,8 @@ pub enum Mix {
     PartitionsAndPauses,
     /// Raft rejects a batch, and then takes more in the same term.
     StallsOfTheLeader,
+    /// A leader does not hear that its successor has taken over, and still reaches the others.
+    UnheardHandovers,
 }
 
 #[derive(Default)]
@@ -44,6 +46,15 @@ impl Faults {
                 {
                     leader.stopped_until_ms = group.now_ms + group.rng.u64(STALL_MS);
                 }
+            }
+            Mix::UnheardHandovers => {
+                let Some(leader) = group.machines.iter().position(leads) else { return };
+                let successor = (leader + group.rng.usize(1..FOUNDERS)) % FOUNDERS;
+                let until_ms = group.now_ms + group.rng.u64(STALL_MS);
+                group.around.network.lock().cut_until_ms.insert((successor, leader), until_ms);
+                let change = Change::Transfer(Some(successor.to_string()));
+                let process = group.machines[leader].process.as_ref();
+                process.map(|on| on.spawn(async move |member| member.change(change).await));
             }
         }
     }

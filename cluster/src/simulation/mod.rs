@@ -47,6 +47,7 @@ fn a_group_keeps_its_promises_through_every_fault() {
     let keeps_promises = |seed| {
         let mix = match seed % 8 {
             2 | 6 => Mix::PartitionsAndPauses,
+            5 => Mix::UnheardHandovers,
             7 => Mix::StallsOfTheLeader,
             _ => Mix::Everything,
         };
@@ -67,6 +68,11 @@ fn a_group_keeps_its_promises_through_every_fault() {
 #[test]
 fn the_simulation_catches_a_skipped_read_barrier() {
     require_caught(Sabotage::SkippedReadBarrier, Mix::Everything, &["gets No"]);
+}
+
+#[test]
+fn the_simulation_catches_a_barrier_that_counts_the_voters_of_a_later_leader() {
+    require_caught(Sabotage::FalseWitness, Mix::UnheardHandovers, &["gets No"]);
 }
 
 #[test]

@@ -131,6 +131,10 @@ impl Slot {
         Self { log_id: entry.log_id, range: position..position, body: Body::Own(Box::new(entry)) }
     }
 
+    pub fn changes_members(&self) -> bool {
+        matches!(&self.body, Body::Own(own) if matches!(own.payload, EntryPayload::Membership(_)))
+    }
+
     /// Where its frames lie, without the one that ends it.
     pub fn frames(&self) -> Range<u64> {
         self.range.start..self.range.end - ENTRY_END_BYTES

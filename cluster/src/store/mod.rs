@@ -50,6 +50,8 @@ pub struct Store {
     /// using the log's files must not trust what it has learnt from them.
     pub restarts: AtomicU64,
     copies: AtomicUsize,
+    /// The last index that this node has told another to be committed.
+    announced_commit: AtomicU64,
 }
 
 struct Inner {
@@ -88,6 +90,7 @@ impl Store {
             waiting: Mutex::default(),
             restarts: 0.into(),
             copies: 0.into(),
+            announced_commit: 0.into(),
         };
         if store.last_log_id() < store.applied().log_id {
             return Err(io::Error::other("its log lacks entries that it has applied").into());
@@ -116,6 +119,21 @@ impl Store {
     pub fn last_log_id(&self) -> Option<LogId> {
         let inner = self.inner.lock();
         inner.index.last().map(|slot| slot.log_id).or(inner.state.purged)
+    }
+
+    /// Precedes telling another node of a commit, which that may apply before this one does.
+    pub fn announce_commit(&self, log_id: Option<LogId>) {
+        self.announced_commit.fetch_max(log_id.index().unwrap_or(0), SeqCst);
+    }
+
+    /// The last index that this node has applied or announced, and the members. `None` while the
+    /// log has a change of the members that is not applied.
+    pub fn settled_commit(&self) -> Option<(u64, StoredMembership)> {
+        let Inner { state, index } = &*self.inner.lock();
+        let applied = state.applied.log_id?.index;
+        let last = applied.max(self.announced_commit.load(SeqCst));
+        let is_settled = !index.range(applied + 1..).any(Slot::changes_members);
+        is_settled.then(|| (last, state.applied.membership.clone()))
     }
 
     /// Makes this node a member of a group. It blocks.
