@@ -24,20 +24,36 @@ pub(crate) fn many(
     name: &[u8],
     keys: impl IntoIterator<Item: AsRef<[u8]>>,
 ) -> Batch {
-    let requests = split(op, name, keys, client.limit_bytes().min(MAX_FRAME_BYTES));
     let client = client.clone();
+    let frame_bytes = |client: &Client| client.limit_bytes().min(MAX_FRAME_BYTES);
+    if client.has_connected() {
+        let requests = split(op, name, keys, frame_bytes(&client));
+        return Box::pin(async move { send(&client, op, requests?).await });
+    }
+    let name = name.to_vec();
+    let keys: Vec<_> = keys.into_iter().map(|key| key.as_ref().to_vec()).collect();
     Box::pin(async move {
-        let mut done = Vec::new();
-        // One at a time, so that no key after a refused one is tried.
-        for request in requests? {
-            match client.call(request).await.and_then(|reply| collect(reply, &mut done)) {
-                Ok(()) => {}
-                Err(cause) if done.is_empty() || effect(op) == Effect::Read => return Err(cause),
-                Err(cause) => return Err(Error::Partial { done, cause: Box::new(cause) }),
-            }
+        // The least limit would cut a large batch into thousands of requests, so learn the real one.
+        let mut requests = split(op, &name, &keys, frame_bytes(&client))?;
+        if requests.len() > 1 {
+            client.ping().await?;
+            requests = split(op, &name, keys, frame_bytes(&client))?;
         }
-        Ok(done)
+        send(&client, op, requests).await
     })
+}
+
+/// One request at a time, so that no key after a refused one is tried.
+async fn send(client: &Client, op: KeyOp, requests: Vec<Request>) -> Result<Vec<bool>> {
+    let mut done = Vec::new();
+    for request in requests {
+        match client.call(request).await.and_then(|reply| collect(reply, &mut done)) {
+            Ok(()) => {}
+            Err(cause) if done.is_empty() || effect(op) == Effect::Read => return Err(cause),
+            Err(cause) => return Err(Error::Partial { done, cause: Box::new(cause) }),
+        }
+    }
+    Ok(done)
 }
 
 pub(crate) async fn one(client: &Client, op: KeyOp, name: &[u8], key: &[u8]) -> Result<bool> {

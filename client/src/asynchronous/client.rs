@@ -152,6 +152,10 @@ impl Client {
         self.connection.call(request, self.limits)
     }
 
+    pub(crate) fn has_connected(&self) -> bool {
+        self.connection.has_connected()
+    }
+
     pub(crate) fn limit_bytes(&self) -> usize {
         self.connection.limit_bytes()
     }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Thread;
+use super::Runtime;
 use crate::{Comparison, FilterInfo, Options, Result, Ttl};
 
 /// A blocking [`crate::Filter`].
 #[derive(Clone, Debug)]
 pub struct Filter {
     pub(super) inner: crate::Filter,
-    pub(super) thread: Arc<Thread>,
+    pub(super) runtime: Arc<Runtime>,
 }
 
 impl Filter {
@@ -49,17 +49,17 @@ impl Filter {
 
     /// Waits for [`crate::Filter::rebuild`].
     pub fn rebuild(&self, next: impl AsRef<[u8]>, options: &Options) -> Result<Self> {
-        Ok(Self::new(self.thread.block_on(self.inner.rebuild(next, options))?, &self.thread))
+        Ok(Self::new(self.runtime.block_on(self.inner.rebuild(next, options))?, &self.runtime))
     }
 
     /// Waits for [`crate::Filter::rename`].
     pub fn rename(&self, name: impl AsRef<[u8]>) -> Result<Self> {
-        Ok(Self::new(self.thread.block_on(self.inner.rename(name))?, &self.thread))
+        Ok(Self::new(self.runtime.block_on(self.inner.rename(name))?, &self.runtime))
     }
 
     /// Waits for [`crate::Filter::rename_replacing`].
     pub fn rename_replacing(&self, name: impl AsRef<[u8]>) -> Result<Self> {
-        Ok(Self::new(self.thread.block_on(self.inner.rename_replacing(name))?, &self.thread))
+        Ok(Self::new(self.runtime.block_on(self.inner.rename_replacing(name))?, &self.runtime))
     }
 
     /// The filter's name.
@@ -67,12 +67,14 @@ impl Filter {
         self.inner.name()
     }
 
-    /// The async handle underneath, which works while this one or its client lives.
+    /// The async handle underneath, which works while this one or its client lives. See
+    /// [`Runtime::handle`] for what that costs.
     pub fn as_async(&self) -> &crate::Filter {
+        self.runtime.handle();
         &self.inner
     }
 
-    pub(super) fn new(inner: crate::Filter, thread: &Arc<Thread>) -> Self {
-        Self { inner, thread: thread.clone() }
+    pub(super) fn new(inner: crate::Filter, runtime: &Arc<Runtime>) -> Self {
+        Self { inner, runtime: runtime.clone() }
     }
 }

@@ -3,20 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Filter, Thread};
+use super::{Filter, Runtime};
 use crate::{Error, GuardCounts};
 
 /// A blocking [`crate::Guard`].
 #[derive(Clone, Debug)]
 pub struct Guard {
     inner: crate::Guard,
-    thread: Arc<Thread>,
+    runtime: Arc<Runtime>,
 }
 
 impl Guard {
     /// See [`crate::Guard::new`].
     pub fn new(filter: Filter) -> Self {
-        Self { inner: crate::Guard::new(filter.inner), thread: filter.thread }
+        Self { inner: crate::Guard::new(filter.inner), runtime: filter.runtime }
     }
 
     /// How long to wait for a check before running the lookup anyway.
@@ -40,13 +40,13 @@ impl Guard {
         key: impl AsRef<[u8]>,
         commit: impl FnOnce() -> Result<T, E>,
     ) -> Result<T, E> {
-        self.thread.block_on(self.inner.writes.add(key))?;
+        self.runtime.block_on(self.inner.writes.add(key))?;
         commit()
     }
 
     /// `false` only if the filter says No.
     pub fn may_exist(&self, key: impl AsRef<[u8]>) -> bool {
-        self.thread.block_on(self.inner.may_exist(key))
+        self.runtime.block_on(self.inner.may_exist(key))
     }
 
     /// The counts so far.

@@ -11,31 +11,33 @@ macro_rules! blocking_methods {
     ($type:ident: $(fn $name:ident($($argument:ident: $kind:ty),*) -> $output:ty;)+) => {$(
         #[doc = concat!("Waits for [`crate::", stringify!($type), "::", stringify!($name), "`].")]
         pub fn $name(&self, $($argument: $kind),*) -> crate::Result<$output> {
-            self.thread.block_on(self.inner.$name($($argument),*))
+            self.runtime.block_on(self.inner.$name($($argument),*))
         }
     )+};
 }
 
 mod filter;
 mod guard;
+mod runtime;
 mod transfer;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::runtime::{Handle, Runtime};
+use tokio::runtime::Handle;
 
 pub use self::filter::Filter;
 pub use self::guard::Guard;
+pub use self::runtime::Runtime;
 pub use self::transfer::{Export, Import};
-use crate::{Builder, Error, ListRow, Node, Options, Reply, Result, Stats, Which};
+use crate::{Builder, ListRow, Node, Options, Reply, Result, Stats, Which};
 
-/// A blocking [`crate::Client`]. Clones share one connection and the thread that serves it, and
-/// the calls of several threads are pipelined.
+/// A blocking [`crate::Client`]. Clones share one connection, and the calls of several threads are
+/// pipelined.
 #[derive(Clone, Debug)]
 pub struct Client {
     inner: crate::Client,
-    thread: Arc<Thread>,
+    runtime: Arc<Runtime>,
 }
 
 impl Client {
@@ -47,28 +49,28 @@ impl Client {
     /// A client on the same connection whose calls have another timeout.
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self { inner: self.inner.with_timeout(timeout), thread: self.thread.clone() }
+        Self { inner: self.inner.with_timeout(timeout), runtime: self.runtime.clone() }
     }
 
     /// See [`crate::Client::failing_fast`].
     #[must_use]
     pub fn failing_fast(&self) -> Self {
-        Self { inner: self.inner.failing_fast(), thread: self.thread.clone() }
+        Self { inner: self.inner.failing_fast(), runtime: self.runtime.clone() }
     }
 
     /// A handle for the filter of that name. The server is not asked whether it exists.
     pub fn filter(&self, name: impl AsRef<[u8]>) -> Filter {
-        Filter::new(self.inner.filter(name), &self.thread)
+        Filter::new(self.inner.filter(name), &self.runtime)
     }
 
     /// Waits for [`crate::Client::create`].
     pub fn create(&self, name: impl AsRef<[u8]>, options: &Options) -> Result<Filter> {
-        self.thread.block_on(self.inner.create(&name, options)).map(|_| self.filter(name))
+        self.runtime.block_on(self.inner.create(&name, options)).map(|_| self.filter(name))
     }
 
     /// Waits for [`crate::Client::open_or_create`].
     pub fn open_or_create(&self, name: impl AsRef<[u8]>, options: &Options) -> Result<Filter> {
-        self.thread.block_on(self.inner.open_or_create(&name, options)).map(|_| self.filter(name))
+        self.runtime.block_on(self.inner.open_or_create(&name, options)).map(|_| self.filter(name))
     }
 
     blocking_methods! { Client:
@@ -87,49 +89,24 @@ impl Client {
         fn query(words: impl IntoIterator<Item: AsRef<[u8]>>) -> Reply;
     }
 
-    /// The async client underneath, which works while any clone of this one lives.
+    /// The async client underneath, which works while any clone of this one lives. See
+    /// [`Runtime::handle`] for what that costs.
     pub fn as_async(&self) -> &crate::Client {
+        self.runtime.handle();
         &self.inner
     }
 
-    /// The runtime of the client's thread, on which async calls can be spawned and waited for.
+    /// The client's runtime, on which async calls can be spawned and waited for. See
+    /// [`Runtime::handle`] for what that costs.
     pub fn runtime(&self) -> &Handle {
-        &self.thread.handle
+        self.runtime.handle()
     }
 }
 
 impl Builder {
-    /// Connects, on a thread of the client's own.
+    /// Connects, on a runtime of the client's own.
     pub fn connect_blocking(self) -> Result<Client> {
-        let runtime = tokio::runtime::Builder::new_multi_thread()
-            .worker_threads(1)
-            .thread_name("maybed-client")
-            .enable_all()
-            .build()
-            .map_err(|error| Error::Setup(format!("cannot start the client's thread: {error}")))?;
-        let thread = Arc::new(Thread { handle: runtime.handle().clone(), runtime: Some(runtime) });
-        Ok(Client { inner: thread.block_on(self.connect())?, thread })
-    }
-}
-
-/// The client's runtime. It runs between calls too, so that a lost connection is replaced before a write needs it.
-#[derive(Debug)]
-struct Thread {
-    handle: Handle,
-    runtime: Option<Runtime>,
-}
-
-impl Thread {
-    fn block_on<T>(&self, call: impl Future<Output = T>) -> T {
-        self.handle.block_on(call)
-    }
-}
-
-impl Drop for Thread {
-    /// A plain drop would wait for a name lookup, and would panic in async code.
-    fn drop(&mut self) {
-        if let Some(runtime) = self.runtime.take() {
-            runtime.shutdown_background();
-        }
+        let runtime = Arc::new(Runtime::start()?);
+        Ok(Client { inner: runtime.block_on(self.connect())?, runtime })
     }
 }

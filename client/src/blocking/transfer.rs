@@ -3,7 +3,7 @@
 use std::io::{self, Cursor, Read, Write};
 use std::sync::Arc;
 
-use super::{Filter, Thread};
+use super::{Filter, Runtime};
 use crate::{Options, Result};
 
 /// A blocking [`crate::Export`].
@@ -11,30 +11,30 @@ use crate::{Options, Result};
 pub struct Export {
     inner: crate::Export,
     piece: Cursor<Vec<u8>>,
-    thread: Arc<Thread>,
+    runtime: Arc<Runtime>,
 }
 
 /// A blocking [`crate::Import`].
 #[derive(Debug)]
 pub struct Import {
     inner: crate::Import,
-    thread: Arc<Thread>,
+    runtime: Arc<Runtime>,
 }
 
 impl Filter {
     /// Waits for [`crate::Filter::export`].
     pub fn export(&self) -> Result<Export> {
-        Ok(self.reader(self.thread.block_on(self.inner.export())?))
+        Ok(self.reader(self.runtime.block_on(self.inner.export())?))
     }
 
     /// Waits for [`crate::Filter::import`].
     pub fn import(&self, size_bytes: u64, replace: bool, options: &Options) -> Result<Import> {
-        let inner = self.thread.block_on(self.inner.import(size_bytes, replace, options))?;
-        Ok(Import { inner, thread: self.thread.clone() })
+        let inner = self.runtime.block_on(self.inner.import(size_bytes, replace, options))?;
+        Ok(Import { inner, runtime: self.runtime.clone() })
     }
 
     fn reader(&self, inner: crate::Export) -> Export {
-        Export { inner, piece: Cursor::default(), thread: self.thread.clone() }
+        Export { inner, piece: Cursor::default(), runtime: self.runtime.clone() }
     }
 }
 
@@ -48,7 +48,7 @@ impl Export {
 impl Read for Export {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         if self.piece.position() == self.piece.get_ref().len() as u64 {
-            let piece = self.thread.block_on(self.inner.next_piece()).map_err(io::Error::other)?;
+            let piece = self.runtime.block_on(self.inner.next_piece()).map_err(io::Error::other)?;
             self.piece = Cursor::new(piece.unwrap_or_default());
         }
         self.piece.read(bytes)
@@ -58,13 +58,13 @@ impl Read for Export {
 impl Import {
     /// Waits for [`crate::Import::finish`].
     pub fn finish(self) -> Result<()> {
-        self.thread.block_on(self.inner.finish())
+        self.runtime.block_on(self.inner.finish())
     }
 }
 
 impl Write for Import {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.thread.block_on(self.inner.write(bytes)).map_err(io::Error::other)?;
+        self.runtime.block_on(self.inner.write(bytes)).map_err(io::Error::other)?;
         Ok(bytes.len())
     }
 

@@ -87,6 +87,7 @@ struct Status {
     connected: AtomicBool,
     /// The index of the server that has or last had the connection.
     server: AtomicUsize,
+    /// 0 until a server has told its limit.
     limit_bytes: AtomicUsize,
 }
 
@@ -103,11 +104,8 @@ impl Status {
 impl Connection {
     pub fn spawn(servers: Servers, link: Option<(usize, Link)>, queue_bytes: u32) -> Self {
         let (queue, incoming) = mpsc::unbounded_channel();
-        let status = Arc::new(Status {
-            connected: false.into(),
-            server: 0.into(),
-            limit_bytes: MIN_REQUEST_BYTES.into(),
-        });
+        let status =
+            Arc::new(Status { connected: false.into(), server: 0.into(), limit_bytes: 0.into() });
         status.update(link.as_ref());
         let addresses = servers.addresses().cloned().collect();
         tokio::spawn(driver::run(servers, link, incoming, status.clone()));
@@ -123,8 +121,12 @@ impl Connection {
         self.status.connected.load(Ordering::Relaxed)
     }
 
+    pub fn has_connected(&self) -> bool {
+        self.status.limit_bytes.load(Ordering::Relaxed) > 0
+    }
+
     pub fn limit_bytes(&self) -> usize {
-        self.status.limit_bytes.load(Ordering::Relaxed)
+        self.status.limit_bytes.load(Ordering::Relaxed).max(MIN_REQUEST_BYTES)
     }
 
     /// Never returns `Reply::Error`. The driver keeps the deadline, which spares each call a timer.

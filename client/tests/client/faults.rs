@@ -193,3 +193,18 @@ async fn a_probe_sends_no_password_and_takes_a_request_for_one_as_an_answer() {
         assert_eq!(outcome.is_ok(), is_alive);
     }
 }
+
+#[tokio::test]
+async fn a_batch_that_precedes_the_connection_is_cut_by_the_servers_own_limit() {
+    let mock = Mock::new().await;
+    let client = mock.builder().lazy().connect().await.unwrap();
+    let key = "k".repeat(1000);
+    let (answers, ()) = join!(client.filter("f").add_many([&key, &key]), async {
+        let mut peer = mock.admit().await;
+        peer.expect("0 ping").await;
+        peer.reply(&[0]).await;
+        peer.expect(&format!("2 f {key} {key}")).await;
+        peer.reply(&[1, 2, 0, 0, 0, 1]).await;
+    });
+    assert_eq!(answers, Ok(vec![true, false]));
+}
