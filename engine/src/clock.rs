@@ -9,17 +9,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-use rustix::time::{ClockId, clock_gettime};
-
 /// Changes of the lead up to this are drift and rounding. Time daemons slew such errors away.
 const MAX_DRIFT_MS: i64 = 50;
 /// The last moment that RFC 3339 can write.
 pub const MAX_TIME_MS: u64 = 253_402_300_799_000;
-/// Linux's monotonic clock stands still while the machine sleeps, so a sleep would pass for a step.
-#[cfg(target_os = "linux")]
-const STEADY_CLOCK: ClockId = ClockId::Boottime;
-#[cfg(not(target_os = "linux"))]
-const STEADY_CLOCK: ClockId = ClockId::Monotonic;
 
 /// The engine's clock.
 pub struct Clock {
@@ -87,7 +80,7 @@ impl Clock {
 impl TimeSource {
     fn steady_ms(&self) -> u64 {
         match self {
-            Self::System => millis(clock_gettime(STEADY_CLOCK).try_into().unwrap_or_default()),
+            Self::System => maybed_mirror::steady_ns() / 1_000_000,
             #[cfg(any(test, feature = "testing"))]
             Self::Manual { steady_ms, .. } => steady_ms.load(Relaxed),
         }

@@ -11,6 +11,7 @@ use crate::checkpoint::{Checkpoints, Leftovers};
 use crate::clock::{Clock, TimeSource};
 use crate::journal::Journal;
 use crate::keys::KeyPath;
+use crate::mirrors::Mirrors;
 use crate::namespace::{Namespace, Role, SyncPolicy};
 use crate::paging::{Pager, Reader, Snapshots};
 use crate::record::Record;
@@ -37,6 +38,8 @@ pub struct Engine {
     pub transfers: Transfers,
     /// Merging, shrinking and comparing.
     pub algebra: Algebra,
+    /// Copies in callers' processes.
+    pub mirrors: Mirrors,
     /// The log in the data directory. It needs a thread: see [`Log::run`].
     pub log: Arc<Log>,
     pub(crate) disk: Arc<FencedDisk>,
@@ -140,6 +143,7 @@ impl Engine {
             keys: KeyPath::new(namespace.clone()),
             checkpoints: Checkpoints::new(pager.clone(), log_start, leftovers),
             transfers: Transfers::new(copies.clone()),
+            mirrors: Mirrors::new(copies.clone()),
             algebra: Algebra::new(copies),
             namespace,
             pager,

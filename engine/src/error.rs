@@ -70,6 +70,18 @@ pub enum Error {
     NoSuchTransfer(u64),
     #[error("{0}")]
     BadPiece(String),
+    #[error("filter {0} allows no mirrors: give it a lease, as with mirror {0} 250ms")]
+    NoMirrors(ShownName),
+    #[error("filter {0} has a secret seed, so a mirror of it needs the right to export")]
+    SecretSeed(ShownName),
+    #[error("filter {name} has {size}, and the mirror's memory limit has room for {limit}")]
+    MirrorTooLarge { name: ShownName, size: ByteSize, limit: ByteSize },
+    #[error("the server has {0} mirrors, which is its max_mirrors")]
+    TooManyMirrors(usize),
+    #[error("{0} snapshots are being sent to mirrors: try again later")]
+    TooManySnapshots(usize),
+    #[error("there is no such mirror: it has been closed, or was silent for too long")]
+    NoSuchMirror,
 }
 
 impl Error {

@@ -4,6 +4,7 @@
 //! bytes of all frames ever appended.
 
 use std::io;
+use std::num::NonZeroU64;
 use std::ops::Range;
 
 use crate::signal::Signal;
@@ -58,7 +59,7 @@ pub trait Journal: Send + Sync {
 }
 
 impl dyn Journal + '_ {
-    /// Whether a reply with this ticket may be sent.
+    /// Whether it has reached its part of a ticket.
     pub fn has_reached(&self, ticket: Ticket) -> bool {
         self.reached().covers(ticket)
     }
@@ -83,30 +84,58 @@ impl dyn Journal + '_ {
     }
 }
 
-/// How far the journal must have come before a reply may be sent.
+/// What a reply must wait for. [`Namespace::wait`](crate::Namespace::wait) waits for all of it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ticket {
     /// Everything before this position survives a kill.
     pub written: u64,
     /// Everything before this position survives a power cut too.
     pub committed: u64,
+    /// What mirrors must have applied. The journal knows nothing of this part.
+    pub mirrors: MirrorTicket,
+}
+
+/// The mirrors of a name must have applied its changes so far, or their leases must have run out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MirrorTicket {
+    /// A hash of the name, or `None` for every name.
+    pub(crate) name: Option<NonZeroU64>,
+    /// The number of the last change. With 0, there is nothing to wait for.
+    pub(crate) sequence: u64,
 }
 
 impl Ticket {
     /// The ticket for everything before `position` to be committed.
     pub fn committed(position: u64) -> Self {
-        Self { written: position, committed: position }
+        Self::new(position, position)
+    }
+
+    pub(crate) fn new(written: u64, committed: u64) -> Self {
+        Self { written, committed, mirrors: MirrorTicket::default() }
     }
 
     /// Makes it ask for all that `other` asks for too.
     pub fn merge(&mut self, other: Self) {
         self.written = self.written.max(other.written);
         self.committed = self.committed.max(other.committed);
+        self.mirrors.merge(other.mirrors);
     }
 
-    /// Whether it asks for all that `other` asks for.
+    /// Whether it asks the journal for all that `other` does.
     pub fn covers(self, other: Self) -> bool {
         other.written <= self.written && other.committed <= self.committed
+    }
+}
+
+impl MirrorTicket {
+    /// A reply about two names waits for the mirrors of all, which keeps a ticket small.
+    pub(crate) fn merge(&mut self, other: Self) {
+        if self.sequence == 0 {
+            *self = other;
+        } else if other.sequence != 0 {
+            self.name = self.name.filter(|_| self.name == other.name);
+            self.sequence = self.sequence.max(other.sequence);
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! keys ───────→ namespace ──→ journal ──→ storage (log)
-//!                  ↑                          ↑
+//!                  ↑ └──→ feeds ←── mirrors   ↑
 //! transfer ──→ paging ←── checkpoint ─────────┘ (snapshots, catalogue)
 //! ```
 //!
@@ -11,15 +11,18 @@
 //! `docs/architecture.md` follows a check and an add through them.
 //!
 //! Lock order: a checkpoint, a transfer or the algebra; the filters' files; a follower's frame; the
-//! registry's table; a live filter; the filter that is being rebuilt from it; the log.
+//! registry's table; a live filter; the filter that is being rebuilt from it; the log, or the
+//! feeds.
 
 mod checkpoint;
 mod clock;
 mod engine;
 mod error;
+mod feeds;
 mod journal;
 mod keys;
 mod maintenance;
+mod mirrors;
 mod namespace;
 mod paging;
 mod record;
@@ -35,9 +38,11 @@ pub use checkpoint::{CheckpointStatus, Checkpoints};
 pub use clock::{Clock, MAX_TIME_MS, TimeSource, millis};
 pub use engine::{Engine, EngineOptions, EngineSlot};
 pub use error::{Error, ShownName};
-pub use journal::{Journal, Outage, Ticket};
+pub use feeds::{MirrorCounts, MirrorId};
+pub use journal::{Journal, MirrorTicket, Outage, Ticket};
 pub use keys::{Asked, GROUP_CHECKS, KeyPath, KeyRun, Target};
 pub use maintenance::Maintenance;
+pub use mirrors::{MirrorLimits, Mirrors, NewMirror, Poll};
 pub use namespace::{
     ApplyError, Blocked, Claim, Description, Entry, Namespace, NewFilter, Page, Pin, Role, Work,
 };

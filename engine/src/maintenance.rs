@@ -84,6 +84,7 @@ impl Maintenance {
             engine.namespace.log_clock_step();
             engine.pager.free_dropped();
             engine.transfers.end_idle_exports();
+            engine.mirrors.sweep();
             on_tick();
             if Instant::now() >= due {
                 let started = Instant::now();

@@ -49,6 +49,7 @@ mod merging;
 mod options;
 mod packed;
 mod recent;
+mod record;
 mod settings;
 mod shares;
 mod structure;
@@ -73,5 +74,6 @@ pub use maybed_types::{
 };
 pub use merging::{AlgebraError, MAX_STACKED_LAYERS};
 pub use options::Defaults;
+pub use record::{Action, ChangeRecord, Outcome};
 pub use settings::Settings;
 pub use summary::Summary;

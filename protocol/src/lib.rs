@@ -32,12 +32,13 @@ pub use host_port::{DEFAULT_PORT, HostPort};
 pub use maybed_types::{
     Counters, ExpiryConditions, Family, Hash, Keys, Kind, Layout, MAX_NAME_BYTES, MAX_PIECE_BYTES,
     OptionError, Options, Scheme, Seed, Span, State, SyncMode, escape_name, format_duration,
-    parse_duration,
+    lease_ms, parse_duration, parse_lease,
 };
 pub use reply::{Answer, Answers, FilterInfo, ListRow, Reply, Ttl};
 pub use reply_format::ReplyFormat;
 pub use request::{
-    AfterRefusal, Expiry, FilterOp, IfMissing, KeyOp, KeyRequest, NodesOp, Request, Scan, Secret,
+    AfterRefusal, Expiry, FilterOp, IfMissing, KeyOp, KeyRequest, MirrorOp, NodesOp, Request, Scan,
+    Secret,
 };
 pub use which::{MAX_WHICH_ANSWERS, MAX_WHICH_KEYS, WhichRow};
 

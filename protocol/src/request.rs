@@ -96,6 +96,10 @@ pub enum Request<'a> {
     Nothing,
     /// Lists or changes the members of the server's group.
     Nodes(NodesOp<'a>),
+    /// Allows mirrors of a filter and sets the length of their leases, or with `None` ends them.
+    SetLease { name: &'a [u8], lease_ms: Option<u16> },
+    /// A call of a mirror of the filter.
+    Mirror { name: &'a [u8], op: MirrorOp },
 }
 
 /// An operation on a group's members. Each address parses as a [`HostPort`](crate::HostPort), whose
@@ -112,6 +116,22 @@ pub enum NodesOp<'a> {
     Remove { address: &'a str },
     /// Hands leadership to the member at `address`, or to any other that is up to date.
     Transfer { address: Option<&'a str> },
+}
+
+/// What a mirror asks of the leader. docs/binary-protocol.md describes the exchange.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant describes its fields")]
+pub enum MirrorOp {
+    /// Fixes a snapshot of a filter of up to `max_bytes`, which may have a `secret` seed or not.
+    /// Answers the fields `mirror`, `sequence` and `bytes`.
+    Open { max_bytes: u64, secret: bool },
+    /// Answers the piece of that snapshot that starts at `offset`.
+    Read { mirror: u64, offset: u64 },
+    /// Says that the changes up to `applied` are applied, and waits for an update. `checks` is
+    /// how many keys the mirror has answered for.
+    Poll { mirror: u64, applied: u64, checks: u64 },
+    /// Says that the mirror answers no more.
+    Close { mirror: u64, checks: u64 },
 }
 
 /// Bytes that debug output does not show.

@@ -19,6 +19,8 @@ impl<'a> Request<'a> {
             | Self::Ttl { name }
             | Self::Ready { name }
             | Self::Unready { name }
+            | Self::SetLease { name, .. }
+            | Self::Mirror { name, .. }
             | Self::Promote { next: name, .. }
             | Self::FilterOp(FilterOp::Layers { name })
             | Self::Reset { name } => found(name),

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use maybed_engine::{Attributes, Definition, Durability, StorageError};
 use maybed_filter::{FileError, Summary};
-use maybed_protocol::{Error, FilterInfo, Options, Ttl};
+use maybed_protocol::{Error, FilterInfo, Options, Ttl, lease_ms, parse_lease};
 
 use crate::config::Config;
 use crate::options::settings_from_options;
@@ -29,7 +29,7 @@ impl Backup {
         ttl: Option<Ttl>,
         export: &mut impl Read,
     ) -> Result<(), FileError> {
-        self.0.add(attributes(name, ttl), summary(info), export)
+        self.0.add(attributes(name, info, ttl), summary(info), export)
     }
 
     /// Takes only the settings from the export of a filter whose keys are never saved.
@@ -40,7 +40,7 @@ impl Backup {
         ttl: Option<Ttl>,
         export: &mut impl Read,
     ) -> Result<(), FileError> {
-        self.0.add_in_memory(attributes(name, ttl), summary(info), export)
+        self.0.add_in_memory(attributes(name, info, ttl), summary(info), export)
     }
 
     /// Records a filter that lacks keys already, and so has no export.
@@ -60,7 +60,7 @@ impl Backup {
         let settings = settings_from_options(&options, &Config::default())?;
         let durability = info.sync.map_or(Durability::Memory, |_| Durability::ServerDefault);
         self.0.add_damaged(
-            attributes(name, ttl),
+            attributes(name, info, ttl),
             summary(info),
             Definition { settings, durability },
         );
@@ -74,8 +74,9 @@ impl Backup {
     }
 }
 
-fn attributes(name: &[u8], ttl: Option<Ttl>) -> Attributes {
-    Attributes { expires_at_ms: ttl.map(|ttl| ttl.at_unix_ms), ..Attributes::new(name) }
+fn attributes(name: &[u8], info: &FilterInfo, ttl: Option<Ttl>) -> Attributes {
+    let lease_ms = info.detail("mirror").and_then(|word| parse_lease(word).and_then(lease_ms).ok());
+    Attributes { expires_at_ms: ttl.map(|ttl| ttl.at_unix_ms), lease_ms, ..Attributes::new(name) }
 }
 
 fn summary(info: &FilterInfo) -> Summary {

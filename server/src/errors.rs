@@ -21,11 +21,15 @@ pub fn from_engine(error: EngineError) -> Error {
         | RebuildLacksKeys { .. }
         | StillLoading(_)
         | NotLeader
+        | NoMirrors(_)
+        | NoSuchMirror
         | NoSuchTransfer(_) => ErrorCode::Conflict,
         WritesRefused(_) | SnapshotFailed(_) | ReadFailed(_) | CopyFailed(_) => ErrorCode::Storage,
         OutOfMemory { .. } | ImportTooLarge { .. } => ErrorCode::OutOfMemory,
         Incompatible(_) => ErrorCode::Incompatible,
-        TooManyTransfers(_) => ErrorCode::Overloaded,
+        SecretSeed(_) => ErrorCode::Forbidden,
+        MirrorTooLarge { .. } => ErrorCode::TooLarge,
+        TooManyTransfers(_) | TooManyMirrors(_) | TooManySnapshots(_) => ErrorCode::Overloaded,
         BadPiece(_) => ErrorCode::BadArguments,
     };
     Error::new(code, error.to_string())

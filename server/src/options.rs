@@ -2,7 +2,7 @@
 
 use maybed_engine::{Definition, Durability, NewFilter, Status, millis};
 use maybed_filter::{Defaults, Settings};
-use maybed_protocol::{Error, ErrorCode, Options, SyncMode};
+use maybed_protocol::{Error, ErrorCode, Options, SyncMode, lease_ms};
 
 use crate::config::Config;
 
@@ -33,6 +33,7 @@ pub fn new_filter(options: &Options, config: &Config, now_ms: u64) -> Result<New
         definition: Definition { settings: settings_from_options(options, config)?, durability },
         expires_at_ms,
         status: if options.loading == Some(true) { Status::Loading } else { Status::Ready },
+        lease_ms: options.mirror.map(lease_ms).transpose()?,
     })
 }
 

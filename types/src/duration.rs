@@ -1,5 +1,6 @@
 //! Durations as words: `90s`, `1h30m`.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use crate::{OptionError, SettingsError};
@@ -7,6 +8,22 @@ use crate::{OptionError, SettingsError};
 /// Reads a duration from 1 ms to 100 years: `90s`, `1h30m`, or a bare number of seconds.
 pub fn parse_duration(word: &str) -> Result<Duration, OptionError> {
     duration("the duration", word)
+}
+
+/// The lengths that a mirror's lease may have, in milliseconds. Writes may wait this long.
+pub const LEASE_MS: RangeInclusive<u16> = 10..=1000;
+
+/// Reads the length of a mirror's lease.
+pub fn parse_lease(word: &str) -> Result<Duration, OptionError> {
+    let lease = parse_duration(word).unwrap_or_default();
+    lease_ms(lease).map(|_| lease)
+}
+
+/// The length of a lease in milliseconds, if it is one that a lease may have.
+pub fn lease_ms(lease: Duration) -> Result<u16, OptionError> {
+    let is_whole = lease.subsec_nanos().is_multiple_of(1_000_000);
+    let ms = u16::try_from(lease.as_millis()).ok().filter(|ms| is_whole && LEASE_MS.contains(ms));
+    ms.ok_or_else(|| SettingsError::new("mirror", "from 10ms to 1s, in whole milliseconds").into())
 }
 
 /// A duration as one word that [`parse_duration`] reads.

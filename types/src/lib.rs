@@ -24,7 +24,7 @@ mod status;
 mod words;
 
 pub use capacity::{MAX_CAPACITY, MIN_PROB, check_capacity_and_prob};
-pub use duration::{format_duration, parse_duration};
+pub use duration::{LEASE_MS, format_duration, lease_ms, parse_duration, parse_lease};
 pub use error::{OptionError, SettingsError};
 pub use keys::{Keys, Span};
 pub use kind::{Family, Kind};

@@ -7,11 +7,11 @@ use std::str::FromStr;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::duration::duration;
-use crate::{OptionError, Options, Seed, SettingsError, excerpt, format_duration};
+use crate::{OptionError, Options, Seed, SettingsError, excerpt, format_duration, parse_lease};
 
 /// The options that an error lists. The two that only Redis clients set are left out.
 pub(crate) const OPTION_NAMES: &str = "capacity, prob, kind, grow, in_memory, sync, hash, seed, \
-    ttl, loading, layout, bits, hashes, scheme, window";
+    ttl, loading, mirror, layout, bits, hashes, scheme, window";
 
 impl Options {
     /// Applies one `name=value` word. Names and values may be in any letter case.
@@ -30,6 +30,7 @@ impl Options {
             "seed" => self.seed = Some(value.parse()?),
             "ttl" => self.ttl = Some(duration("ttl", value)?),
             "loading" => self.loading = Some(flag("loading", value)?),
+            "mirror" => self.mirror = Some(parse_lease(value)?),
             "layout" => self.layout = Some(value.parse()?),
             "bits" => self.bits = Some(number("bits", value, "a whole number from 1")?),
             "hashes" => self.hashes = Some(number("hashes", value, "a whole number from 1")?),
@@ -64,6 +65,7 @@ impl Options {
             word("seed", self.seed),
             word("ttl", self.ttl.map(format_duration)),
             word("loading", self.loading.map(u8::from)),
+            word("mirror", self.mirror.map(format_duration)),
             word("layout", self.layout),
             word("bits", self.bits),
             word("hashes", self.hashes),

@@ -31,6 +31,8 @@ pub struct Options {
     pub ttl: Option<Duration>,
     /// Whether checks answer Yes until it is declared ready.
     pub loading: Option<bool>,
+    /// Allows mirrors, and gives them a lease of this length.
+    pub mirror: Option<Duration>,
     /// A Bloom filter's layout.
     pub layout: Option<Layout>,
     /// A fixed Bloom filter's exact size.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use maybed_protocol::{
-    Hash, Kind, Layout, OptionError, Options, Scheme, Seed, SyncMode, parse_duration,
+    Hash, Kind, Layout, OptionError, Options, Scheme, Seed, SyncMode, parse_duration, parse_lease,
 };
 
 #[derive(clap::Args, Clone)]
@@ -38,6 +38,10 @@ pub struct CreateOptions {
     /// Leave it in the loading state, where every check answers Yes
     #[arg(long)]
     pub loading: bool,
+
+    /// Allow mirrors, with leases of this length, such as 250ms
+    #[arg(long, value_name = "DURATION", value_parser = parse_lease)]
+    mirror: Option<Duration>,
 
     /// Never save its keys
     #[arg(long)]
@@ -85,6 +89,7 @@ impl CreateOptions {
             seed: self.seed,
             ttl: self.ttl,
             loading: self.loading.then_some(true),
+            mirror: self.mirror,
             layout: self.layout,
             bits: self.bits,
             hashes: self.hashes,

@@ -144,6 +144,12 @@ impl Filter {
         self.change("persist").await
     }
 
+    /// Allows mirrors of the filter and sets the length of their leases, or with `None` ends them.
+    pub async fn set_lease(&self, lease: Option<Duration>) -> Result<()> {
+        let lease = lease.map_or("off".to_owned(), format_duration);
+        self.client.change(&[b"mirror", self.name(), lease.as_bytes()]).await
+    }
+
     /// Writes a snapshot of the filter.
     pub async fn flush(&self) -> Result<()> {
         self.change("flush").await

@@ -34,6 +34,7 @@ impl Filter {
         fn delete() -> ();
         fn expire(after: Duration) -> ();
         fn persist() -> ();
+        fn set_lease(lease: Option<Duration>) -> ();
         fn flush() -> ();
         fn close() -> ();
         fn clear() -> ();

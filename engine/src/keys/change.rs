@@ -9,16 +9,17 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use maybed_filter::{Change, Effects, Refusal};
+use maybed_filter::{Action, Change, ChangeRecord, Effects, Refusal};
 use maybed_types::{Family, Keys, SyncMode};
 use parking_lot::RwLockWriteGuard;
 
 use super::Target;
 use super::coverage::LiveAnswers;
 use crate::error::Error;
+use crate::feeds::Terms;
 use crate::journal::Ticket;
 use crate::namespace::{Blocked, Claim, Entry, Gate, Namespace, Pin, State, Work};
-use crate::record::{Action, Coverage, KeysRecord, Name, Rebuild, Record, Status};
+use crate::record::{Coverage, Name, Rebuild, Record, Status};
 
 /// During a snapshot, writes wait once the lines that they made it copy pass this share of the
 /// filter's size...
@@ -47,6 +48,16 @@ struct Locked<'a> {
     state: RwLockWriteGuard<'a, State>,
     /// The frame holds a key record of it.
     has_record: bool,
+    /// The same record, as its mirrors get it.
+    for_mirrors: Vec<u8>,
+}
+
+/// A [`Locked`] filter, borrowed for appending its frame.
+struct Changed<'a> {
+    entry: &'a Arc<Entry>,
+    state: &'a mut State,
+    has_record: bool,
+    for_mirrors: &'a [u8],
 }
 
 #[derive(Default)]
@@ -81,8 +92,7 @@ impl KeyChange<'_, '_> {
         let outcome = SCRATCH.with_borrow_mut(|scratch| {
             scratch.answers.clear();
             scratch.frame.records.clear();
-            let mut locked =
-                Locked { state: entry.state.write(), entry: &entry, has_record: false };
+            let mut locked = Locked::new(&entry);
             let outcome = self.run_locked(&mut locked, run.clone(), scratch);
             self.acknowledge(&locked, &scratch.answers);
             if run.len() >= LONG_RUN_KEYS {
@@ -137,7 +147,7 @@ impl KeyChange<'_, '_> {
         run: Range<usize>,
         Scratch { answers, next_answers, frame, .. }: &mut Scratch,
     ) -> Result<(), Blocked> {
-        let next = &mut Locked { entry: next, state: next.state.write(), has_record: false };
+        let next = &mut Locked::new(next);
         let own_claim = self.claim.as_deref().map(Claim::id);
         if next.state.local.claim.is_some_and(|hold| Some(hold.claim) != own_claim) {
             return Err(Blocked::Busy);
@@ -240,26 +250,25 @@ impl KeyChange<'_, '_> {
     /// Changes one filter, and adds its record to the frame.
     fn apply(
         &self,
-        Locked { entry, state, has_record }: &mut Locked,
+        locked: &mut Locked,
         change: Change,
         run: Range<usize>,
         answers: &mut Vec<bool>,
         Frame { records, effects }: &mut Frame,
     ) -> Result<(), Blocked> {
-        let Some(filter) = state.local.filter_mut() else { return Err(Blocked::Busy) };
-        let now_ms = self.namespace.time_for(entry);
+        let Some(filter) = locked.state.local.filter_mut() else { return Err(Blocked::Busy) };
+        let (entry, now_ms) = (locked.entry, self.namespace.time_for(locked.entry));
         effects.clear();
         let outcome = filter.change(change, self.keys.slice(run).iter(), now_ms, answers, effects);
-        if entry.is_durable() && !effects.is_empty() {
-            KeysRecord::encode(entry.id, Action::Change(change), now_ms, filter, effects, records);
-            *has_record = true;
+        if !effects.is_empty() {
+            locked.record(Action::Change(change), now_ms, effects, records);
         }
         self.namespace.touch(entry);
         if change != Change::Remove {
             entry.usage.adds.count(answers);
             entry.usage.added_at.set(self.namespace.coarse_now_ms());
         }
-        let name = || (&state.logged.attributes.name).into();
+        let name = || (&locked.state.logged.attributes.name).into();
         outcome.map_err(|refusal| match refusal {
             Refusal::Full => Error::Full(name()).into(),
             Refusal::NoRemoval => Error::NoRemoval(name()).into(),
@@ -271,37 +280,59 @@ impl KeyChange<'_, '_> {
         })
     }
 
-    /// Gives the frame to the journal, or to the transaction whose frame it is part of.
-    fn append<const N: usize>(
-        &mut self,
-        Frame { records, .. }: &Frame,
-        changed: [Option<(&Entry, &mut State)>; N],
-    ) {
-        if records.is_empty() {
-            return;
+    /// Gives the frame to the journal and the mirrors, or to the transaction that it is part of.
+    fn append<const N: usize>(&mut self, Frame { records, .. }: &Frame, filters: [Changed; N]) {
+        let Some(claim) = &mut self.claim else {
+            self.target.credit_bytes = self.target.credit_bytes.saturating_sub(records.len());
+            return append(self.namespace, Action::Change(self.change), records, filters);
+        };
+        let logged = filters.iter().filter(|filter| filter.has_record);
+        claim.log_keys(records, logged.map(|filter| (filter.entry.id, filter.entry.sync)));
+        for filter in filters.iter().filter(|filter| !filter.for_mirrors.is_empty()) {
+            let name = &filter.state.logged.attributes.name;
+            claim.tell_mirrors(filter.entry, name, filter.for_mirrors);
         }
-        let changed = changed.into_iter().flatten();
-        if let Some(claim) = &mut self.claim {
-            return claim.log_keys(records, changed.map(|(entry, _)| (entry.id, entry.sync)));
-        }
-        let frame = self.namespace.journal.append(records);
-        changed.for_each(|(_, state)| note_frame(self.namespace, state, &frame));
-        self.target.credit_bytes = self.target.credit_bytes.saturating_sub(records.len());
     }
 
     /// "Already present" is an acknowledgement too, so every answer waits for the filter's last
     /// record, whoever wrote that.
-    fn acknowledge(&mut self, locked: &Locked, answers: &[bool]) {
+    fn acknowledge(&mut self, Locked { entry, state, .. }: &Locked, answers: &[bool]) {
         if !answers.is_empty() {
-            self.target.ticket.merge(ticket(locked.entry.sync, locked.state.logged.position));
+            let attributes = &state.logged.attributes;
+            let mirrors =
+                self.namespace.feeds.ticket(&attributes.name, attributes.lease_ms.is_some());
+            self.target
+                .ticket
+                .merge(Ticket { mirrors, ..ticket(entry.sync, state.logged.position) });
         }
     }
 }
 
-impl Locked<'_> {
-    /// The filter, if the frame holds a key record of it.
-    fn changed(&mut self) -> Option<(&Entry, &mut State)> {
-        self.has_record.then(|| (&**self.entry, &mut *self.state))
+impl<'a> Locked<'a> {
+    fn new(entry: &'a Arc<Entry>) -> Self {
+        Self { entry, state: entry.state.write(), has_record: false, for_mirrors: Vec::new() }
+    }
+
+    fn changed(&mut self) -> Changed<'_> {
+        let Self { entry, state, has_record, for_mirrors } = self;
+        Changed { entry, state, has_record: *has_record, for_mirrors }
+    }
+
+    /// Makes the record of a change that the filter has just been through.
+    fn record(&mut self, action: Action, now_ms: u64, effects: &Effects, frame: &mut Vec<u8>) {
+        let (local, is_durable) = (&self.state.local, self.entry.is_durable());
+        let Some(filter) = local.filter().filter(|_| is_durable || local.has_mirrors) else {
+            return;
+        };
+        let change = ChangeRecord::new(action, now_ms, filter, effects);
+        if local.has_mirrors {
+            maybed_mirror::write_record(&change, effects, &mut self.for_mirrors);
+        }
+        if is_durable {
+            Record::Keys { id: self.entry.id, change }.encode(frame);
+            ChangeRecord::write_payload(effects, frame);
+            self.has_record = true;
+        }
     }
 
     /// Adds to the coverage of the rebuild of which this is the new filter.
@@ -321,29 +352,43 @@ impl Locked<'_> {
 
 /// Frees the generations of a window filter that have aged out. That changes its file, so it is
 /// logged like any other change.
-pub fn release_expired(namespace: &Namespace, entry: &Entry) {
-    let mut state = entry.state.write();
-    let now_ms = namespace.now_ms();
-    let may_change = state.local.claim.is_none()
-        && !state.logged.dropped
+pub fn release_expired(namespace: &Namespace, entry: &Arc<Entry>) {
+    let (mut locked, now_ms) = (Locked::new(entry), namespace.now_ms());
+    let may_change = locked.state.local.claim.is_none()
+        && !locked.state.logged.dropped
         && (!entry.is_durable() || namespace.require_writable().is_ok());
-    let Some(filter) = state.local.filter_mut() else { return };
+    let Some(filter) = locked.state.local.filter_mut() else { return };
     if may_change && filter.has_expired_generations(now_ms) {
         filter.release_expired(now_ms);
-        if entry.is_durable() {
-            let (action, mut record) = (Action::ReleaseExpired, Vec::new());
-            KeysRecord::encode(entry.id, action, now_ms, filter, &Effects::default(), &mut record);
-            note_frame(namespace, &mut state, &namespace.journal.append(&record));
+        let mut records = Vec::new();
+        locked.record(Action::ReleaseExpired, now_ms, &Effects::default(), &mut records);
+        append(namespace, Action::ReleaseExpired, &records, [locked.changed()]);
+    }
+}
+
+/// Gives a frame to the journal, and its filters' records to their mirrors.
+fn append<const N: usize>(
+    namespace: &Namespace,
+    action: Action,
+    records: &[u8],
+    filters: [Changed; N],
+) {
+    let frame = if records.is_empty() { 0..0 } else { namespace.journal.append(records) };
+    for Changed { entry, state, has_record, for_mirrors } in filters {
+        if has_record {
+            state.logged.position = frame.end;
+            let checkpoint_position = namespace.registry.checkpoint_position.load(Relaxed);
+            state.local.add_unsaved(frame.clone(), checkpoint_position);
+        }
+        if !for_mirrors.is_empty() {
+            let ticket = ticket(entry.sync, if action.only_adds() { 0 } else { frame.end });
+            let attributes = &state.logged.attributes;
+            let (filter, terms) = ((&*attributes.name, entry.id), Terms::of(attributes));
+            state.local.has_mirrors = namespace.feeds.push(filter, for_mirrors, terms, ticket);
         }
     }
 }
 
-/// Notes that a frame with a key record of the filter is in the journal.
-fn note_frame(namespace: &Namespace, state: &mut State, frame: &Range<u64>) {
-    state.logged.position = frame.end;
-    state.local.add_unsaved(frame.clone(), namespace.registry.checkpoint_position.load(Relaxed));
-}
-
 fn ticket(sync: Option<SyncMode>, position: u64) -> Ticket {
-    Ticket { written: position, committed: if sync == Some(SyncMode::Disk) { position } else { 0 } }
+    Ticket::new(position, if sync == Some(SyncMode::Disk) { position } else { 0 })
 }

@@ -12,13 +12,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use maybed_filter::{Effects, ReplayError};
+use maybed_filter::{ChangeRecord, Effects, ReplayError};
 use maybed_types::escape_name;
 
 use super::entry::Entry;
 use super::registry::{Registry, Table};
 use super::state::{Body, ClaimId, Hold, State};
-use crate::record::{Attributes, Base, FilterId, KeysRecord, Name, Record, Row, Status};
+use crate::record::{Attributes, Base, FilterId, Name, Record, Row, Status};
 
 /// The records of one frame: applied, but hidden from other callers until they are published.
 pub struct Batch {
@@ -50,6 +50,8 @@ enum TableChange {
     EndChunks(FilterId),
     SetWallLead(u64),
     AcceptLoss,
+    OrphanLeases,
+    ForgetLeases(u64),
 }
 
 /// Why a frame could not be applied in full.
@@ -107,10 +109,10 @@ impl Batch {
         payload: &[u8],
     ) -> Result<(), ApplyError> {
         match record {
-            Record::Keys(record) => {
-                let entry = self.change(registry, record.id, Changed::Keys)?;
-                registry.logged_time_ms.fetch_max(record.now_ms, Relaxed);
-                apply_keys(&mut entry.state.write(), record, payload, &mut self.effects);
+            Record::Keys { id, change } => {
+                let entry = self.change(registry, id, Changed::Keys)?;
+                registry.logged_time_ms.fetch_max(change.now_ms, Relaxed);
+                apply_keys(&mut entry.state.write(), change, payload, &mut self.effects);
             }
             Record::Create(row) => self.create(registry, *row),
             Record::SetAttributes { id, attributes } => {
@@ -138,6 +140,10 @@ impl Batch {
             }
             Record::SetWallLead { ms } => self.deferred.push(TableChange::SetWallLead(ms)),
             Record::AcceptLoss => self.deferred.push(TableChange::AcceptLoss),
+            Record::OrphanLeases => self.deferred.push(TableChange::OrphanLeases),
+            Record::ForgetLeases { position } => {
+                self.deferred.push(TableChange::ForgetLeases(position));
+            }
             Record::EntryEnd(_) => {}
         }
         Ok(())
@@ -180,6 +186,10 @@ impl Batch {
                 TableChange::EndChunks(id) => drop(table.incoming.remove(&id)),
                 TableChange::SetWallLead(ms) => table.wall_lead_ms = ms,
                 TableChange::AcceptLoss => table.lost_names = false,
+                TableChange::OrphanLeases => table.orphaned_leases = Some(frame.end),
+                TableChange::ForgetLeases(position) => {
+                    table.orphaned_leases.take_if(|orphaned| *orphaned <= position);
+                }
             }
         }
     }
@@ -265,7 +275,7 @@ fn count_replacing_rename(registry: &Registry, entry: &Entry, new: &Attributes) 
     }
 }
 
-fn apply_keys(state: &mut State, record: KeysRecord, payload: &[u8], effects: &mut Effects) {
+fn apply_keys(state: &mut State, record: ChangeRecord, payload: &[u8], effects: &mut Effects) {
     let size = record.size;
     let replayed = state.local.filter_mut().map(|filter| record.replay(payload, filter, effects));
     match replayed {

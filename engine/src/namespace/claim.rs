@@ -4,6 +4,7 @@
 //! A claim takes all its names at once, so claims cannot deadlock. Others who want those names
 //! wait. Its records reach the journal as one frame when it ends, so a crash keeps all or none.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use maybed_types::SyncMode;
@@ -12,6 +13,7 @@ use super::Namespace;
 use super::apply::Batch;
 use super::blocked::Blocked;
 use super::entry::Entry;
+use super::leases::MirrorChange;
 use super::registry::Table;
 use super::state::ClaimId;
 use crate::journal::Ticket;
@@ -27,6 +29,9 @@ pub struct Claim {
     reads_names: bool,
     /// It has changed the keys of a filter with `sync=disk`.
     keys_need_commit: bool,
+    /// The leases that names had before its records.
+    pub(super) leases: Vec<(Name, u16)>,
+    pub(super) mirror_changes: BTreeMap<FilterId, MirrorChange>,
     released: bool,
 }
 
@@ -65,6 +70,8 @@ impl Claim {
             records: Vec::new(),
             reads_names: false,
             keys_need_commit: false,
+            leases: Vec::new(),
+            mirror_changes: BTreeMap::new(),
             released: false,
         })
     }
@@ -114,6 +121,9 @@ impl Claim {
     /// Adds a record to the frame, and applies it.
     pub(crate) fn log(&mut self, record: Record, payload: &[u8]) {
         self.reads_names = true;
+        if let Record::SetAttributes { id, .. } | Record::Drop { id } = record {
+            self.note_lease(id);
+        }
         record.encode(&mut self.records);
         self.records.extend_from_slice(payload);
         let applied = self.batch.apply(&self.namespace.registry, record, payload);
@@ -135,16 +145,20 @@ impl Claim {
 
     fn publish(&mut self) -> Ticket {
         self.released = true;
-        let Namespace { registry, journal, progress, .. } = &*self.namespace;
+        self.log_orphaned_leases();
+        let Namespace { registry, journal, progress, feeds, .. } = &*self.namespace;
         let mut table = registry.lock();
         let frame = if self.records.is_empty() { 0..0 } else { journal.append(&self.records) };
+        self.publish_to_mirrors(frame.end);
+        let acknowledges = self.reads_names || !self.mirror_changes.is_empty();
+        let mirrors = feeds.ticket_for_all(self.batch.names.keys().filter(|_| acknowledges));
         self.batch.publish(registry, &mut table, frame.clone());
         let committed = [(self.keys_need_commit, frame.end), (self.reads_names, table.position)];
         drop(table);
         progress.fire();
         let committed =
             committed.iter().map(|&(needed, position)| if needed { position } else { 0 });
-        Ticket { written: frame.end, committed: committed.max().unwrap_or(0) }
+        Ticket { written: frame.end, committed: committed.max().unwrap_or(0), mirrors }
     }
 }
 

@@ -9,7 +9,8 @@ use maybed_types::{Counters, SyncMode};
 use super::gate::{Gate, Lookup};
 use super::registry::cursor_of;
 use super::state::{Body, State};
-use super::{Blocked, Claim, Entry, Namespace};
+use super::{Blocked, Claim, Entry, Namespace, Role};
+use crate::feeds::MirrorCounts;
 use crate::record::{Attributes, Definition, Name, Snapshot, Status};
 
 /// Filters with their names.
@@ -28,6 +29,9 @@ pub struct Description {
     pub counters: Counters,
     /// The checks that got Yes only because it was loading.
     pub loading_checks: u64,
+    /// Only the leader knows of mirrors.
+    pub mirrors: Option<MirrorCounts>,
+    pub mirror_checks: u64,
     pub snapshot: Option<Snapshot>,
     pub snapshot_failed: bool,
 }
@@ -87,6 +91,9 @@ impl Namespace {
             sync: entry.sync,
             counters: entry.usage.counters(),
             loading_checks: entry.usage.loading_checks.load(Relaxed),
+            mirrors: (logged.attributes.lease_ms.is_some() && self.role() == Role::Leader)
+                .then(|| self.feeds.counts(Some(&logged.attributes.name), self.clock.now_ms())),
+            mirror_checks: entry.usage.mirror_checks.load(Relaxed),
             snapshot: local.base.snapshot(),
             snapshot_failed: local.snapshot_failed,
         }

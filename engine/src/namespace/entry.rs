@@ -33,6 +33,8 @@ pub struct Usage {
     pub checks: Tally,
     /// Those of the checks that got Yes only because the filter was loading.
     pub loading_checks: AtomicU64,
+    /// The keys that its mirrors have answered for.
+    pub mirror_checks: AtomicU64,
     pub adds: Tally,
     pub page_ins: AtomicU64,
     pub page_outs: AtomicU64,

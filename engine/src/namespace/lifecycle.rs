@@ -23,6 +23,8 @@ pub struct NewFilter {
     pub expires_at_ms: Option<u64>,
     /// Whether it may say No from the start.
     pub status: Status,
+    /// The length of its mirrors' leases, if it may have mirrors.
+    pub lease_ms: Option<u16>,
 }
 
 /// A filter that has its memory and its id, and only lacks its record.
@@ -40,6 +42,7 @@ impl NewFilter {
         Attributes {
             expires_at_ms: self.expires_at_ms,
             status: self.status,
+            lease_ms: self.lease_ms,
             ..Attributes::new(name)
         }
     }
@@ -130,8 +133,12 @@ impl Claim {
             self.require_no_rebuild(from)?;
             self.require_replaceable(to, replace)?;
             self.namespace.require_writable()?;
+            let replaced_lease_ms = self.lease_of(to);
             self.remove(to);
-            self.set_attributes(&entry, |attributes| attributes.name = to.into());
+            self.set_attributes(&entry, |attributes| {
+                attributes.name = to.into();
+                attributes.lease_ms = attributes.lease_ms.or(replaced_lease_ms);
+            });
         }
         Ok(())
     }
@@ -258,9 +265,10 @@ impl Claim {
 
     /// Creates a filter in place of whatever has its name. If it takes over the old one's part in
     /// a rebuild, the rebuild goes on.
-    pub(crate) fn install(&mut self, prepared: Prepared, attributes: Attributes) {
+    pub(crate) fn install(&mut self, prepared: Prepared, mut attributes: Attributes) {
         let Prepared { id, definition, base, filter, overhead } = prepared;
         let name = attributes.name.clone();
+        attributes.lease_ms = attributes.lease_ms.or(self.lease_of(&name));
         match self.get(&name).filter(|_| attributes.rebuild.is_some()) {
             Some(old) => self.log(Record::Drop { id: old.id }, &[]),
             None => self.remove(&name),

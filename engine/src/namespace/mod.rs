@@ -9,6 +9,7 @@ mod claim;
 mod describe;
 mod entry;
 mod gate;
+mod leases;
 mod lifecycle;
 mod rebuild;
 mod registry;
@@ -34,6 +35,7 @@ pub(crate) use self::registry::{Registry, SyncPolicy};
 pub(crate) use self::state::{Body, ClaimId, Freeze, LOST_RECORDS, State};
 use crate::clock::Clock;
 use crate::error::Error;
+use crate::feeds::Feeds;
 use crate::journal::{Journal, Ticket};
 use crate::record::{Name, Record};
 use crate::signal::Signal;
@@ -47,6 +49,9 @@ pub struct Namespace {
     /// Fires when a call that returned [`Blocked::Busy`] may now get through.
     pub progress: Signal,
     pub(crate) registry: Registry,
+    pub(crate) feeds: Feeds,
+    /// The position of the last orphaned leases, and when this leader first saw it.
+    orphans_seen: Mutex<(u64, u64)>,
     is_leader: AtomicBool,
     /// Held by a follower while frames that count as committed are yet to be applied.
     pub(crate) applying: Mutex<()>,
@@ -73,6 +78,8 @@ impl Namespace {
             journal,
             clock,
             progress: Signal::default(),
+            feeds: Feeds::new(registry.budget.limit()),
+            orphans_seen: Mutex::default(),
             registry,
             is_leader: false.into(),
             applying: Mutex::default(),
@@ -151,6 +158,7 @@ impl Namespace {
     /// Lets a follower make records. Its time goes on from the last that a record gave.
     pub(crate) fn become_leader(&self) {
         self.clock.reach(self.registry.logged_time_ms.load(Relaxed));
+        self.inherit_leases();
         self.is_leader.store(true, Relaxed);
     }
 
@@ -239,7 +247,7 @@ impl Namespace {
         entry.usage.used_at.set(self.coarse_now_ms());
     }
 
-    fn require_leader(&self) -> Result<(), Error> {
+    pub(crate) fn require_leader(&self) -> Result<(), Error> {
         if self.role() == Role::Leader { Ok(()) } else { Err(Error::NotLeader) }
     }
 }

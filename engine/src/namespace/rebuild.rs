@@ -66,10 +66,12 @@ impl Claim {
         }
         self.namespace.require_writable()?;
         let live_expiry = live_entry.state.read().logged.attributes.expires_at_ms;
+        let live_lease_ms = self.lease_of(&live);
         self.remove(&live);
         self.set_attributes(&entry, |attributes| {
             (attributes.name, attributes.status) = (live, Status::Ready);
             attributes.expires_at_ms = attributes.expires_at_ms.or(live_expiry);
+            attributes.lease_ms = attributes.lease_ms.or(live_lease_ms);
         });
         Ok(())
     }

@@ -52,6 +52,7 @@ pub struct Table {
     pub position: u64,
     pub wall_lead_ms: u64,
     pub lost_names: bool,
+    pub orphaned_leases: Option<u64>,
     /// Where the log holds the chunks of filters that have not been created yet.
     pub incoming: BTreeMap<FilterId, Range<u64>>,
     /// Dropped filters that may still have memory or a file.
@@ -67,7 +68,8 @@ impl Registry {
         budget: Budget,
         sync_policy: SyncPolicy,
     ) -> Self {
-        let Globals { next_id, wall_lead_ms, time_ms, lost_names, incoming } = globals;
+        let Globals { next_id, wall_lead_ms, time_ms, lost_names, orphaned_leases, incoming } =
+            globals;
         let registry = Self {
             budget,
             sync_policy,
@@ -76,8 +78,15 @@ impl Registry {
             replacing_renames: 0.into(),
             next_id: next_id.max(1).into(),
             by_name: DashMap::default(),
-            table: Table { position, wall_lead_ms, lost_names, incoming, ..Table::default() }
-                .into(),
+            table: Table {
+                position,
+                wall_lead_ms,
+                lost_names,
+                orphaned_leases,
+                incoming,
+                ..Table::default()
+            }
+            .into(),
         };
         let mut table = registry.lock();
         for row in rows {
@@ -115,6 +124,7 @@ impl Registry {
             wall_lead_ms: table.wall_lead_ms,
             time_ms: self.logged_time_ms.load(Relaxed),
             lost_names: table.lost_names,
+            orphaned_leases: table.orphaned_leases,
             incoming: table.incoming.clone(),
         };
         (table.by_id.values().cloned().collect(), globals)

@@ -42,6 +42,8 @@ pub struct Local {
     pub claim: Option<Hold>,
     /// It is being paged out to make room, and writes and claims wait for that.
     pub evicting: bool,
+    /// Its changes must be offered to its feed.
+    pub has_mirrors: bool,
     /// The part of the budget that the entry itself takes.
     pub overhead: Option<Reservation>,
 }
@@ -102,6 +104,7 @@ impl State {
             snapshot_failed: false,
             claim: None,
             evicting: false,
+            has_mirrors: false,
             overhead: None,
         };
         if local.base == Base::Lost {

@@ -128,14 +128,14 @@ fn replay_frames(disk: &dyn Disk, replays: &mut [Replay], committed: u64) -> io:
         };
         let mut records = cursor.payload();
         while let Some((record, payload)) = Record::decode(&mut records) {
-            if let Record::Keys(record) = record
-                && let Some((replay, start)) = by_id.get_mut(&record.id)
+            if let Record::Keys { id, change } = record
+                && let Some((replay, start)) = by_id.get_mut(&id)
                 && frame.end > *start
                 && replay.source.unsaved.last().is_some_and(|last| frame.end <= last.end)
                 && let Ok(filter) = &mut replay.filter
             {
                 replay.position = frame.end;
-                if let Err(error) = record.replay(payload, filter, &mut effects) {
+                if let Err(error) = change.replay(payload, filter, &mut effects) {
                     replay.filter = Err(failure(error, filter.summary(0).bytes));
                 }
             }
@@ -177,7 +177,7 @@ impl Read for Chunks<'_> {
                 Some((Record::Chunk { id, .. }, payload)) if id == self.id => {
                     (self.bytes, self.end) = (io::Cursor::new(payload.to_vec()), frame.end);
                 }
-                Some((Record::Keys(record), _)) if record.id == self.id => return Ok(0),
+                Some((Record::Keys { id, .. }, _)) if id == self.id => return Ok(0),
                 _ => {}
             }
         }

@@ -2,12 +2,10 @@
 
 use std::ops::Range;
 
-use maybed_filter::{Change, Digest, Filter, Hasher, ReplayError, Summary};
-use maybed_types::KindSettings;
-
+use maybed_filter::{Action, Change, ChangeRecord, Filter, Hasher, Summary};
 use serde::Deserialize;
 
-use super::{Action, Attributes, Base, Definition, FilterId, KeysRecord, Name, Snapshot, Status};
+use super::{Attributes, Base, Definition, FilterId, Name, Snapshot, Status};
 
 /// Format 1 had no status for a filter that waits for its dump, and gave it this seed instead.
 const RESTORING_HASHER: Hasher =
@@ -66,36 +64,12 @@ pub fn decode_record(bytes: &[u8]) -> Option<(super::Record, &[u8])> {
         Record::Drop { id } => super::Record::Drop { id },
         Record::Keys { id, change, now_ms, size, digest_count } => {
             let action = Action::Change(change);
-            super::Record::Keys(KeysRecord {
-                id,
-                action,
-                now_ms,
-                size,
-                digest_count,
-                outcome: None,
-            })
+            let change = ChangeRecord { action, now_ms, size, digest_count, outcome: None };
+            super::Record::Keys { id, change }
         }
         Record::WallLead { ms } => super::Record::SetWallLead { ms },
     };
     Some((record, rest))
-}
-
-/// Repeats a change whose new layers were not logged.
-pub fn replay(
-    record: &KeysRecord,
-    digests: &[Digest],
-    filter: &mut Filter,
-) -> Result<(), ReplayError> {
-    let Action::Change(change) = record.action else {
-        return Err(ReplayError::Diverged("the record has no result"));
-    };
-    filter.replay_format1(change, digests, record.now_ms)?;
-    // A window freed its old generations without a record, so its size may differ.
-    let is_window = matches!(filter.settings().kind, KindSettings::Window { .. });
-    if filter.size() != record.size && !is_window {
-        return Err(ReplayError::Diverged("the size differs from the logged one"));
-    }
-    Ok(())
 }
 
 impl Row {
@@ -138,6 +112,7 @@ impl Listing {
             expires_at_ms: self.expires_at_ms,
             status: if self.loading { Status::Loading } else { Status::Ready },
             cleared: false,
+            lease_ms: None,
             rebuild: self.rebuild.map(|rebuild| match rebuild {
                 Rebuild::Into(next) => super::Rebuild::Into(next),
                 Rebuild::Of(live) => super::Rebuild::Of(live, None),

@@ -6,7 +6,7 @@
 pub(crate) mod format1;
 mod row;
 
-use maybed_filter::{Change, Digest, Effects, Filter, NewLayer, ReplayError};
+use maybed_filter::ChangeRecord;
 use serde::{Deserialize, Serialize};
 
 pub use self::row::{
@@ -17,7 +17,6 @@ pub use self::row::{
 /// The first byte of every record. Those of format 1 start with a lower one, and one log file may
 /// hold both sorts.
 const TAG: u8 = 5;
-const DIGEST_BYTES: usize = 16;
 
 /// One change. The records of a frame take effect together or not at all.
 ///
@@ -25,7 +24,10 @@ const DIGEST_BYTES: usize = 16;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record {
     /// Its payload is the digests.
-    Keys(KeysRecord),
+    Keys {
+        id: FilterId,
+        change: ChangeRecord,
+    },
     Create(Box<Row>),
     SetAttributes {
         id: FilterId,
@@ -53,35 +55,12 @@ pub enum Record {
     /// The frames since the last such record are one entry of a group's log, with this id. It
     /// changes nothing, and has its frame to itself.
     EntryEnd([u8; 24]),
-}
-
-/// A change to a filter's bits.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct KeysRecord {
-    pub id: FilterId,
-    pub action: Action,
-    /// The time at which a window filter was changed, and otherwise 0.
-    pub now_ms: u64,
-    /// The filter's size afterwards, so that it can be listed before it is paged in.
-    pub size: u64,
-    pub digest_count: u32,
-    /// Format 1 logged none.
-    pub outcome: Option<Outcome>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Action {
-    Change(Change),
-    /// A window filter frees the generations that have aged out.
-    ReleaseExpired,
-}
-
-/// What a change came to, so that a replay repeats it instead of deciding anew.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Outcome {
-    pub new_layers: Vec<NewLayer>,
-    /// The filter's fingerprint afterwards.
-    pub fingerprint: u32,
+    /// A name has lost its lease or got a shorter one, while mirrors may still hold the old one.
+    OrphanLeases,
+    /// The leases that were orphaned up to this position have run out.
+    ForgetLeases {
+        position: u64,
+    },
 }
 
 impl Record {
@@ -98,7 +77,7 @@ impl Record {
             _ => format1::decode_record(bytes)?,
         };
         let payload_bytes = match &record {
-            Self::Keys(keys) => (keys.digest_count as usize).checked_mul(DIGEST_BYTES)?,
+            Self::Keys { change, .. } => change.payload_bytes(),
             Self::Chunk { id, length } if *id <= MAX_NUMBER => *length as usize,
             Self::Create(row) if row.is_plausible() => 0,
             Self::SetAttributes { attributes, .. } if attributes.is_plausible() => 0,
@@ -111,53 +90,6 @@ impl Record {
     }
 }
 
-impl KeysRecord {
-    /// Appends the record and the payload of a change that `filter` has just been through.
-    pub fn encode(
-        id: FilterId,
-        action: Action,
-        now_ms: u64,
-        filter: &Filter,
-        effects: &Effects,
-        out: &mut Vec<u8>,
-    ) {
-        let (size, digest_count) = (filter.size(), effects.digests.len() as u32);
-        let outcome =
-            Some(Outcome { new_layers: effects.layers.clone(), fingerprint: filter.fingerprint() });
-        Record::Keys(Self { id, action, now_ms, size, digest_count, outcome }).encode(out);
-        let start = out.len();
-        out.resize(start + effects.digests.len() * DIGEST_BYTES, 0);
-        for (bytes, digest) in out[start..].as_chunks_mut().0.iter_mut().zip(&effects.digests) {
-            *bytes = digest.to_le_bytes();
-        }
-    }
-
-    /// Repeats the change, and compares the result with the logged one. An add that hit a false
-    /// positive has no record, so a filter with other bits could deny that key: after an error the
-    /// filter must not be used. `effects` is scratch space.
-    pub fn replay(
-        self,
-        payload: &[u8],
-        filter: &mut Filter,
-        effects: &mut Effects,
-    ) -> Result<(), ReplayError> {
-        effects.clear();
-        effects.digests.extend(payload.as_chunks().0.iter().copied().map(Digest::from_le_bytes));
-        let Some(Outcome { new_layers, fingerprint }) = self.outcome else {
-            return format1::replay(&self, &effects.digests, filter);
-        };
-        effects.layers.extend(new_layers);
-        match self.action {
-            Action::Change(change) => filter.replay(change, effects, self.now_ms)?,
-            Action::ReleaseExpired => filter.release_expired(self.now_ms),
-        }
-        if (filter.size(), filter.fingerprint()) != (self.size, fingerprint) {
-            return Err(ReplayError::Diverged("the result differs from the logged one"));
-        }
-        Ok(())
-    }
-}
-
 /// Appends a value in postcard's format.
 pub fn encode(value: &impl Serialize, out: &mut Vec<u8>) {
     postcard::to_io(value, out).expect("plain data always encodes into a vector");
@@ -165,6 +97,8 @@ pub fn encode(value: &impl Serialize, out: &mut Vec<u8>) {
 
 #[cfg(test)]
 mod tests {
+    use maybed_filter::{Action, Outcome};
+
     use super::*;
 
     /// The golden directory has the other records.
@@ -172,12 +106,14 @@ mod tests {
     fn rare_records_keep_their_stored_forms() {
         let outcome = Some(Outcome { new_layers: Vec::new(), fingerprint: 9 });
         let action = Action::ReleaseExpired;
-        let release = KeysRecord { id: 7, action, now_ms: 300, size: 8, digest_count: 0, outcome };
-        let stored: [(Record, &[u8]); 5] = [
-            (Record::Keys(release), &[5, 0, 7, 1, 0xac, 2, 8, 0, 1, 0, 9]),
+        let change = ChangeRecord { action, now_ms: 300, size: 8, digest_count: 0, outcome };
+        let stored: [(Record, &[u8]); 7] = [
+            (Record::Keys { id: 7, change }, &[5, 0, 7, 1, 0xac, 2, 8, 0, 1, 0, 9]),
             (Record::Chunk { id: 7, length: 0 }, &[5, 5, 7, 0]),
             (Record::SetWallLead { ms: 300 }, &[5, 6, 0xac, 2]),
             (Record::AcceptLoss, &[5, 7]),
+            (Record::OrphanLeases, &[5, 9]),
+            (Record::ForgetLeases { position: 3 }, &[5, 10, 3]),
             (Record::EntryEnd([1; 24]), &[&[5, 8], &[1; 24][..]].concat()),
         ];
         for (record, bytes) in stored {

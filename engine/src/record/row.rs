@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use maybed_filter::{LayerPlan, Settings, Summary};
-use maybed_types::MAX_NAME_BYTES;
+use maybed_types::{LEASE_MS, MAX_NAME_BYTES};
 use serde::{Deserialize, Serialize};
 
 /// The largest id or log position that is believed when read from a file. It leaves room to
@@ -65,6 +65,8 @@ pub struct Attributes {
     pub cleared: bool,
     /// Its part in a rebuild.
     pub rebuild: Option<Rebuild>,
+    /// The length of its mirrors' leases, if it may have mirrors.
+    pub lease_ms: Option<u16>,
 }
 
 /// Whether a filter has all its keys.
@@ -151,12 +153,18 @@ impl Row {
 impl Attributes {
     /// Those of a ready filter with no expiry.
     pub fn new(name: &[u8]) -> Self {
-        let name = name.into();
-        Self { name, expires_at_ms: None, status: Status::Ready, cleared: false, rebuild: None }
+        Self {
+            name: name.into(),
+            expires_at_ms: None,
+            status: Status::Ready,
+            cleared: false,
+            rebuild: None,
+            lease_ms: None,
+        }
     }
 
     pub(crate) fn is_plausible(&self) -> bool {
-        self.name.len() <= MAX_NAME_BYTES
+        self.name.len() <= MAX_NAME_BYTES && self.lease_ms.is_none_or(|ms| LEASE_MS.contains(&ms))
     }
 
     /// The progress of the rebuild of which it is the new filter.

@@ -124,6 +124,8 @@ impl Engine {
     pub fn inherit_counters(&self, retired: &Self) {
         self.pager.page_ins.fetch_add(retired.pager.page_ins.load(Relaxed), Relaxed);
         self.pager.page_outs.fetch_add(retired.pager.page_outs.load(Relaxed), Relaxed);
+        self.mirrors.checks.fetch_add(retired.mirrors.checks(), Relaxed);
+        self.mirrors.snapshots.fetch_add(retired.mirrors.snapshots(), Relaxed);
         self.checkpoints.inherit_status(&retired.checkpoints);
     }
 

@@ -183,7 +183,7 @@ impl Follower {
             self.sabotage.inspect(|sabotage| sabotage.alter(&mut records));
             process.follow(&records).map_err(|error| format!("at {at:?}, {error}"))?;
             if resident() < before
-                && matches!(Record::decode(&mut &records[..]), Some((Record::Keys(_), _)))
+                && matches!(Record::decode(&mut &records[..]), Some((Record::Keys { .. }, _)))
             {
                 self.seen.insert("out of memory".to_owned());
             }
@@ -209,7 +209,7 @@ impl Sabotage {
     fn alter(self, records: &mut [u8]) {
         let mut rest = &*records;
         let is_target = match (self, Record::decode(&mut rest).unwrap()) {
-            (Self::AlteredDigests, (Record::Keys(_), digests)) => !digests.is_empty(),
+            (Self::AlteredDigests, (Record::Keys { .. }, digests)) => !digests.is_empty(),
             (Self::AlteredChunks, (Record::Chunk { .. }, _)) => true,
             _ => false,
         };

@@ -34,11 +34,11 @@ fn journal(log: &Log) -> &dyn Journal {
 }
 
 fn written(position: u64) -> Ticket {
-    Ticket { written: position, committed: 0 }
+    Ticket::new(position, 0)
 }
 
 fn synced(position: u64) -> Ticket {
-    Ticket { written: 0, committed: position }
+    Ticket::new(0, position)
 }
 
 fn operations_of(disk: &SimulatedDisk, work: impl FnOnce()) -> u64 {
@@ -87,9 +87,9 @@ fn with_thread(log: &Arc<Log>, work: impl FnOnce()) {
 
 #[test]
 fn a_merged_ticket_asks_for_the_most_of_each() {
-    let mut ticket = Ticket { written: 5, committed: 1 };
-    ticket.merge(Ticket { written: 2, committed: 3 });
-    assert_eq!(ticket, Ticket { written: 5, committed: 3 });
+    let mut ticket = Ticket::new(5, 1);
+    ticket.merge(Ticket::new(2, 3));
+    assert_eq!(ticket, Ticket::new(5, 3));
 }
 
 #[test]

@@ -1,13 +1,13 @@
 //! What recovery and a start make of directories that are put together record by record.
 
-use maybed_filter::{Change, Filter, Summary};
+use maybed_filter::{Action, Change, ChangeRecord, Filter, Summary};
 
 use super::log::open_log;
 use super::operation::filter;
 use super::process::{AMPLE_BYTES, Process};
 use super::scan::encoded;
 use crate::disk::{self, Disk};
-use crate::record::{Action, Base, KeysRecord, Record, Row};
+use crate::record::{Base, Record, Row};
 use crate::recovery::{Directory, Recovered};
 use crate::storage::catalogue::{self, Globals};
 use crate::storage::log::segment;
@@ -69,8 +69,8 @@ fn a_missing_catalogue_is_damage_if_anything_was_ever_stored() {
 #[test]
 fn only_key_records_after_the_snapshot_are_unsaved() {
     let action = Action::Change(Change::Add);
-    let keys = KeysRecord { id: 1, action, now_ms: 0, size: 7, digest_count: 0, outcome: None };
-    let records = [Record::Keys(keys.clone()), Record::Keys(keys)];
+    let change = ChangeRecord { action, now_ms: 0, size: 7, digest_count: 0, outcome: None };
+    let records = [change.clone(), change].map(|change| Record::Keys { id: 1, change });
     let end = recover(&directory(&[], &records)).log.extent;
     for position in [0, end / 2, end] {
         let row = Row { base: Base::Snapshot(Snapshot { position, at_ms: 0 }), ..row(1, "a") };

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use maybed_filter::Outcome;
+
 use super::follower::Sabotage;
 use super::operation::{Operation, filter};
 use super::process::{self, AMPLE_BYTES, KeyList, Process, Reply};
 use super::run::{Plan, Run};
 use super::{seeds, stormy_plan};
 use crate::namespace::Batch;
-use crate::record::{Outcome, Record};
+use crate::record::Record;
 use crate::storage::log::cursor::{Cursor, Step};
 use crate::{ApplyError, Error, Journal, Role, SimulatedDisk};
 
@@ -74,13 +76,14 @@ fn a_record_whose_result_differs_marks_its_filter_damaged() {
         leader.must(Operation::Create("a", filter("")));
         leader.must(Operation::Add("a", KeyList::new(0..5)));
     });
-    let (Record::Keys(mut record), digests) = Record::decode(&mut &frames[1][..]).unwrap() else {
+    let (Record::Keys { id, mut change }, digests) = Record::decode(&mut &frames[1][..]).unwrap()
+    else {
         panic!()
     };
-    record.outcome =
-        record.outcome.map(|outcome| Outcome { fingerprint: !outcome.fingerprint, ..outcome });
+    change.outcome =
+        change.outcome.map(|outcome| Outcome { fingerprint: !outcome.fingerprint, ..outcome });
     let mut altered = Vec::new();
-    Record::Keys(record).encode(&mut altered);
+    Record::Keys { id, change }.encode(&mut altered);
     frames[1] = [&altered, digests].concat();
 
     for is_in_memory in [false, true] {

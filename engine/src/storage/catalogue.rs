@@ -28,6 +28,8 @@ pub struct Globals {
     pub time_ms: u64,
     /// A repair may have lost filters, and the operator has not accepted that yet.
     pub lost_names: bool,
+    /// Where the log last orphaned leases, if they have not been forgotten since.
+    pub orphaned_leases: Option<u64>,
     /// Where the log holds the chunks of filters that have not been created yet.
     pub incoming: BTreeMap<FilterId, Range<u64>>,
 }
@@ -54,6 +56,9 @@ enum Item {
     Incoming {
         id: FilterId,
         range: Range<u64>,
+    },
+    OrphanedLeases {
+        position: u64,
     },
 }
 
@@ -95,6 +100,9 @@ impl CatalogueWriter {
         }
         if globals.lost_names {
             self.push_item(&Item::LostNames);
+        }
+        if let Some(position) = globals.orphaned_leases {
+            self.push_item(&Item::OrphanedLeases { position });
         }
         self.push_item(&Item::WallLead { ms: globals.wall_lead_ms });
         self.push_item(&Item::Time { ms: globals.time_ms });
@@ -195,6 +203,7 @@ impl Catalogue {
             Item::End { .. } | Item::Incoming { .. } => return None,
             Item::WallLead { ms } => globals.wall_lead_ms = ms,
             Item::Time { ms } => globals.time_ms = ms,
+            Item::OrphanedLeases { position } => globals.orphaned_leases = Some(position),
             Item::LostNames => globals.lost_names = true,
         }
         Some(())
@@ -212,5 +221,6 @@ mod tests {
         assert_eq!(stored(Item::WallLead { ms: 300 }), [2, 0xac, 2]);
         assert_eq!(stored(Item::LostNames), [6]);
         assert_eq!(stored(Item::Incoming { id: 1, range: 2..3 }), [7, 1, 2, 3]);
+        assert_eq!(stored(Item::OrphanedLeases { position: 3 }), [8, 3]);
     }
 }

@@ -12,7 +12,9 @@ use maybed_filter::{FileError, Filter};
 
 use crate::error::Error;
 use crate::journal::Ticket;
-use crate::namespace::{Blocked, Body, Claim, Entry, Gate, Namespace, Prepared, overhead_bytes};
+use crate::namespace::{
+    Blocked, Body, Claim, Entry, Gate, Namespace, Prepared, State, overhead_bytes,
+};
 use crate::paging::{FrozenFile, Pager, Retry, file_bytes};
 use crate::record::{Attributes, Base, Definition, Durability, FilterId, Record, Snapshot, Status};
 use crate::storage::disk::{self, File};
@@ -57,14 +59,27 @@ impl Copies {
     /// Copies a filter's file. The caller has claimed the filter, or finds it anew after a block.
     /// Only with `may_stay_in_memory` does it work on a full disk.
     pub fn open(&self, entry: &Arc<Entry>, may_stay_in_memory: bool) -> Result<FileCopy, Blocked> {
+        let shift_ms = entry.window_ms().map_or(0, |_| self.pager.namespace.clock.wall_lead_ms());
+        self.open_with(entry, may_stay_in_memory, shift_ms, &mut |_| Ok(()))
+    }
+
+    /// Does the same with times that are `shift_ms` later than the engine's. It calls `at_copy`
+    /// under the filter's lock, at the moment that the copy is of.
+    pub fn open_with(
+        &self,
+        entry: &Arc<Entry>,
+        may_stay_in_memory: bool,
+        shift_ms: i64,
+        at_copy: &mut dyn FnMut(&mut State) -> Result<(), Blocked>,
+    ) -> Result<FileCopy, Blocked> {
         let Pager { namespace, snapshots, .. } = &*self.pager;
         let _files = snapshots.lock();
-        let shift_ms = entry.window_ms().map_or(0, |_| namespace.clock.wall_lead_ms());
-        let freeze = |is_export| {
+        let mut freeze = |is_export| {
             let mut state = entry.state.write();
             if state.logged.dropped || Gate::new(namespace, None).is_kept_out(&state) {
                 return Err(Blocked::Busy);
             }
+            at_copy(&mut state)?;
             let has_whole_file = state.local.base.snapshot().is_some() && !state.needs_snapshot();
             match state.local.body {
                 Body::PagedOut(_) if has_whole_file && shift_ms == 0 => {

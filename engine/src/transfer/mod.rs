@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 pub use self::algebra::Algebra;
 pub use self::bulk_import::BulkImport;
 pub(crate) use self::copies::Copies;
-use self::export::Export;
+pub(crate) use self::export::Export;
 use crate::error::Error;
 use crate::journal::Ticket;
 use crate::namespace::{Claim, Namespace};

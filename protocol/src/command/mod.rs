@@ -3,6 +3,7 @@
 
 mod arguments;
 mod filter_ops;
+mod mirrors;
 mod nodes;
 mod table;
 mod which;

@@ -65,6 +65,7 @@ pub(super) static COMMANDS: &[Command] = &[
             seed=N|random: the seed of the hash\n\
             ttl=DURATION: drop it after this long\n\
             loading=0|1: 1 answers Yes to every check until the command ready\n\
+            mirror=DURATION: allow mirrors, with leases of this length, such as 250ms\n\
             layout=lines|standard|partitioned: where a Bloom filter puts a key's bits\n\
             bits=N hashes=N: the exact shape of a fixed Bloom filter\n\
             scheme=variable|plain|bh: the counters of a counting filter\n\
@@ -213,6 +214,21 @@ pub(super) static COMMANDS: &[Command] = &[
         }),
     },
     Command {
+        name: "mirror",
+        alias: None,
+        usage: "NAME DURATION|off",
+        help: "Allows copies in callers' processes, and sets their lease, such as 250ms.\n\
+            A mirror that stalls delays the filter's writes once, by up to that long.",
+        grammar: Grammar::Words(super::mirrors::set_lease),
+    },
+    Command {
+        name: "mirror-call",
+        alias: None,
+        usage: "NAME VERB NUMBER...",
+        help: "Keeps a mirror fresh, for client libraries.",
+        grammar: Grammar::Words(super::mirrors::call),
+    },
+    Command {
         name: "merge",
         alias: None,
         usage: "DEST SRC... [prob=P]",
@@ -252,7 +268,7 @@ pub(super) static COMMANDS: &[Command] = &[
         alias: None,
         usage: "NAME BYTES [OPTION=VALUE...]",
         help: "Begins taking a filter's file, for maybed import.\n\
-            The options are replace=1, and sync, in_memory, ttl and loading as in create.",
+            The options are replace=1, and sync, in_memory, ttl, loading and mirror as in create.",
         grammar: Grammar::Words(super::filter_ops::import),
     },
     Command {

@@ -46,10 +46,14 @@ fn is_valid(request: &Request) -> bool {
         | Request::Ttl { name }
         | Request::Ready { name }
         | Request::Unready { name }
+        | Request::Mirror { name, .. }
         | Request::Promote { next: name, .. }
         | Request::Reset { name } => is_name(name),
         Request::Rename { from: first, to: second, .. }
         | Request::Rebuild { live: first, next: second, .. } => is_name(first) && is_name(second),
+        Request::SetLease { name, lease_ms } => {
+            is_name(name) && lease_ms.is_none_or(|ms| maybed_types::LEASE_MS.contains(&ms))
+        }
         Request::FilterOp(ref op) => is_valid_filter_op(op),
         Request::Transaction(ref parts) => {
             parts.iter().filter(|part| is_listing(part)).count() <= MAX_TRANSACTION_LISTINGS

@@ -152,6 +152,8 @@ macro_rules! list_in {
             | Request::Ttl { .. }
             | Request::Ready { .. }
             | Request::Unready { .. }
+            | Request::SetLease { .. }
+            | Request::Mirror { .. }
             | Request::Rebuild { .. }
             | Request::Promote { .. }
             | Request::AcceptLoss

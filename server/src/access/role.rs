@@ -1,6 +1,8 @@
 //! What each role may ask for.
 
-use maybed_protocol::{Error, ErrorCode, FilterOp, IfMissing, KeyOp, KeyRequest, NodesOp, Request};
+use maybed_protocol::{
+    Error, ErrorCode, FilterOp, IfMissing, KeyOp, KeyRequest, MirrorOp, NodesOp, Request,
+};
 
 /// Which password a caller has given. Each role may do all that the ones before it may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,6 +45,9 @@ pub fn is_write(request: &Request) -> bool {
 fn least_role(request: &Request) -> Role {
     match request {
         Request::Auth { .. } => Role::Unauthenticated,
+        Request::Mirror { op: MirrorOp::Open { secret: true, .. }, .. } => Role::Full,
+        // A filter's owner allows its mirrors, and only one that was opened knows its id.
+        Request::Mirror { .. } => Role::ReadOnly,
         Request::Keys(request) if only_reads(request) => Role::ReadOnly,
         Request::Transaction(requests) => {
             requests.iter().map(least_role).fold(Role::ReadOnly, Role::max)
@@ -74,6 +79,7 @@ fn least_role(request: &Request) -> Role {
         | Request::Persist { .. }
         | Request::Ready { .. }
         | Request::Unready { .. }
+        | Request::SetLease { .. }
         | Request::AcceptLoss
         | Request::Rebuild { .. }
         | Request::Promote { .. }

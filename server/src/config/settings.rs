@@ -117,6 +117,12 @@ pub const SETTINGS: &[Setting] = &[
         apply: |config, text| set(&mut config.max_connections, number(text, 1..=10_000_000)),
     },
     Setting {
+        name: "max_mirrors",
+        value_name: "N",
+        help: "Mirrors at once, of all filters together [default: 1000]",
+        apply: |config, text| set(&mut config.max_mirrors, number(text, 0..=100_000)),
+    },
+    Setting {
         name: "sync",
         value_name: "disk|os",
         help: "Answer a write once the disk has it, or once the kernel has it [default: disk]",

@@ -4,7 +4,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use maybed_engine::Journal;
+use maybed_engine::Namespace;
 use tokio::time::timeout_at;
 
 use super::outbox::Outbox;
@@ -16,11 +16,11 @@ use super::stream::Stream;
 pub fn send_earlier_replies(
     outbox: &mut Outbox,
     stream: &mut impl Stream,
-    journal: &dyn Journal,
+    namespace: &Namespace,
     context: &mut Context,
 ) {
-    outbox.request_sync(journal);
-    outbox.release(journal);
+    outbox.request_sync(&*namespace.journal);
+    outbox.release(namespace);
     let mut stream = Pin::new(stream);
     while let sendable @ [_, ..] = outbox.sendable()
         && let Poll::Ready(Ok(sent @ 1..)) = stream.as_mut().poll_write(context, sendable)
@@ -36,15 +36,15 @@ pub fn send_earlier_replies(
 pub async fn answer_earlier_writes(
     outbox: &mut Outbox,
     stream: &mut impl Stream,
-    journal: &dyn Journal,
+    namespace: &Namespace,
 ) {
-    outbox.request_sync(journal);
+    outbox.request_sync(&*namespace.journal);
     while let Some((ticket, deadline)) = outbox.awaited().zip(outbox.deadline()) {
-        let _ = timeout_at(deadline, journal.wait(ticket)).await;
-        outbox.release(journal);
+        let _ = timeout_at(deadline, namespace.wait(ticket)).await;
+        outbox.release(namespace);
     }
     poll_fn(|context| {
-        send_earlier_replies(outbox, stream, journal, context);
+        send_earlier_replies(outbox, stream, namespace, context);
         Poll::Ready(())
     })
     .await;

@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 
-use maybed_engine::{Journal, Ticket};
+use maybed_engine::{Namespace, Ticket};
 use maybed_protocol::{Reply, ReplyFormat, Request, forward};
 
 use super::before_waits;
@@ -30,7 +30,7 @@ impl Forwarded {
         forward::encode(request, &mut self.requests);
         self.formats.push(format);
         // These may take long, or have large replies.
-        matches!(request, Request::FilterOp(_))
+        matches!(request, Request::FilterOp(_) | Request::Mirror { .. })
             || self.requests.len() >= MAX_BYTES
             || self.formats.len() >= MAX_REQUESTS
     }
@@ -46,12 +46,12 @@ impl Forwarded {
         shared: &Shared,
         outbox: &mut Outbox,
         stream: &mut impl Stream,
-        journal: &dyn Journal,
+        namespace: &Namespace,
     ) {
         let Some(group) = &shared.group else { return };
         let forwarding = pin!(group.forward(self.requests.into()));
         let replies = before_waits(forwarding, |context| {
-            send_earlier_replies(outbox, stream, journal, context)
+            send_earlier_replies(outbox, stream, namespace, context)
         });
         let replies = replies.await.map_err(from_forwarding);
         let mut unread = replies.as_deref().unwrap_or_default();
@@ -68,7 +68,7 @@ impl Forwarded {
                 shared.meters.count_error(error.code);
             }
             let executed = Executed { reply, ticket: Ticket::default(), deadline: None };
-            outbox.push(format, &executed, journal);
+            outbox.push(format, &executed, namespace);
             last = executed.reply;
         }
     }

@@ -147,15 +147,15 @@ impl<S: Stream> Connection<'_, S> {
                 self.may_be_a_node = false;
                 self.execute_input(&mut engine).await;
             }
-            let journal = &*engine.namespace.journal;
-            self.outbox.release(journal);
-            self.meter.release(journal);
+            let namespace = &*engine.namespace;
+            self.outbox.release(namespace);
+            self.meter.release(namespace);
             if self.is_finished() {
                 // TLS may still hold the end of the last reply.
                 return self.stream.flush().await;
             }
             let awaited = self.outbox.awaited();
-            let mut reached = pin!(awaited.map(|ticket| journal.wait(ticket)));
+            let mut reached = pin!(awaited.map(|ticket| namespace.wait(ticket)));
             poll_fn(|context| {
                 if self.reading == Reading::Requests && stopped.as_mut().poll(context).is_ready() {
                     self.reading = Reading::Discarding;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use maybed_engine::{Journal, Ticket};
+use maybed_engine::{Journal, Namespace, Ticket};
 use maybed_protocol::{Reply, ReplyFormat};
 use tokio::time::Instant;
 
@@ -50,12 +50,12 @@ impl Outbox {
         &mut self,
         format: ReplyFormat,
         executed: &Executed,
-        journal: &dyn Journal,
+        namespace: &Namespace,
     ) -> bool {
         let Executed { ref reply, ticket, deadline } = *executed;
         let start = self.end();
         format.render(reply, self.bytes.tail());
-        let is_held = ticket != Ticket::default() && !journal.has_reached(ticket);
+        let is_held = ticket != Ticket::default() && !namespace.has_reached(ticket);
         if is_held {
             let format = format.for_errors();
             self.holds.push_back(Hold { start, end: self.end(), ticket, deadline, format });
@@ -117,22 +117,33 @@ impl Outbox {
         self.holds.front()?.deadline
     }
 
-    /// Lets go of the replies whose tickets the journal has reached. If it has failed, the others
-    /// become errors, as do those that it is too late for.
-    pub fn release(&mut self, journal: &dyn Journal) {
+    /// Lets go of the replies whose tickets are reached. If the journal has failed, those that wait
+    /// for it become errors, as do those that it is too late for.
+    pub fn release(&mut self, namespace: &Namespace) {
         if self.holds.is_empty() {
             return;
         }
-        let reached = journal.reached();
-        while self.holds.pop_front_if(|hold| reached.covers(hold.ticket)).is_some() {}
+        let journal = &*namespace.journal;
+        while self.holds.pop_front_if(|hold| namespace.has_reached(hold.ticket)).is_some() {}
         if let Some(cause) = journal.failure().filter(|_| !self.holds.is_empty()) {
             self.retract(&cause, |hold| !journal.has_reached(hold.ticket));
-        } else if self.deadline().is_some_and(|at| at <= Instant::now()) {
+        }
+        if self.deadline().is_some_and(|at| at <= Instant::now()) {
             let late_by = Instant::now() + RETRACTION_STEP;
             let is_late = |hold: &Hold| hold.deadline.is_some_and(|at| at <= late_by);
             self.retract(&slowness(journal), |hold| {
-                is_late(hold) && !journal.has_reached(hold.ticket)
+                is_late(hold) && !namespace.has_reached(hold.ticket)
             });
+        }
+    }
+
+    /// Waits until no reply is held. That precedes a change of the engine that tickets are for.
+    #[cold]
+    pub async fn release_all(&mut self, namespace: &Namespace) {
+        self.release(namespace);
+        while let Some(ticket) = self.awaited() {
+            namespace.wait(ticket).await;
+            self.release(namespace);
         }
     }
 
@@ -241,19 +252,24 @@ mod tests {
     #[test]
     fn a_late_reply_does_not_take_along_those_that_still_have_time() {
         let options = EngineOptions::new(Budget::unlimited(), SyncMode::Disk);
-        let log = Engine::open(Arc::new(SimulatedDisk::new(0)), options).unwrap().log;
+        let Engine { log, namespace, .. } =
+            Engine::open(Arc::new(SimulatedDisk::new(0)), options).unwrap();
         let format = Decoder::new(0, 100).decode(b"drop a\n").ok().flatten().unwrap().format;
         let (mut outbox, ticket) = (Outbox::default(), Ticket::committed(log.append(&[0]).end));
         for seconds in [0, 3600, 3600] {
             let deadline = Some(Instant::now() + Duration::from_secs(seconds));
-            outbox.push(format.clone(), &Executed { reply: Reply::Done, ticket, deadline }, &*log);
+            outbox.push(
+                format.clone(),
+                &Executed { reply: Reply::Done, ticket, deadline },
+                &namespace,
+            );
         }
-        outbox.release(&*log);
+        outbox.release(&namespace);
         assert!(outbox.sendable().ends_with(b"the disk is too slow\n"));
         outbox.mark_sent(outbox.sendable().len());
         assert_eq!(outbox.sendable(), b"");
         log.flush(true).unwrap();
-        outbox.release(&*log);
+        outbox.release(&namespace);
         assert_eq!(outbox.sendable(), b"Done\nDone\n");
     }
 }

@@ -65,19 +65,19 @@ impl<S: Stream> Connection<'_, S> {
                     }
                 }
                 Ok(Some(Frame { consumed, request, format })) => {
-                    let journal = &*engine.namespace.journal;
+                    let namespace = &*engine.namespace;
                     if let Some(forwarded) = self.forwarded.take() {
                         let buffer_bytes = self.input.held_bytes() + self.outbox.held_bytes();
                         self.charge.set(buffer_bytes + decoder_bytes + forwarded.held_bytes());
                         let (outbox, stream) = (&mut self.outbox, &mut self.stream);
-                        Box::pin(forwarded.send(self.shared, outbox, stream, journal)).await;
+                        Box::pin(forwarded.send(self.shared, outbox, stream, namespace)).await;
                         self.executor.begin_turn();
                     }
                     if matches!(request, Request::FilterOp(_)) && !self.outbox.is_empty() {
                         let buffer_bytes = self.input.held_bytes() + self.outbox.held_bytes();
                         self.charge.set(buffer_bytes + decoder_bytes);
                         let (outbox, stream) = (&mut self.outbox, &mut self.stream);
-                        Box::pin(answer_earlier_writes(outbox, stream, journal)).await;
+                        Box::pin(answer_earlier_writes(outbox, stream, namespace)).await;
                     }
                     self.meter.begin_request();
                     let mut waiting_since = None;
@@ -88,7 +88,7 @@ impl<S: Stream> Connection<'_, S> {
                                 send_earlier_replies(
                                     &mut self.outbox,
                                     &mut self.stream,
-                                    journal,
+                                    namespace,
                                     context,
                                 );
                             }
@@ -106,15 +106,15 @@ impl<S: Stream> Connection<'_, S> {
                     )
                     .await;
                     if !Arc::ptr_eq(engine, self.executor.engine()) {
-                        // The old engine's journal has failed, so no reply waits for it after this.
-                        self.outbox.release(journal);
-                        self.meter.release(journal);
+                        // The old engine's journal has failed, so only its mirrors are waited for.
+                        Box::pin(self.outbox.release_all(namespace)).await;
+                        self.meter.release(namespace);
                         *engine = self.executor.engine().clone();
                     }
-                    let journal = &*engine.namespace.journal;
+                    let namespace = &*engine.namespace;
                     let (commands, closes) = (format.commands(), format.closes());
                     let held =
-                        self.outbox.push(format, &executed, journal).then_some(executed.ticket);
+                        self.outbox.push(format, &executed, namespace).then_some(executed.ticket);
                     self.meter.end_request(&request, commands, &executed.reply, held);
                     if let Some(left) = &mut self.unauthenticated_bytes_left {
                         *left -= consumed;
@@ -152,9 +152,9 @@ impl<S: Stream> Connection<'_, S> {
     async fn send_forwarded(&mut self, engine: &Engine) {
         if let Some(forwarded) = self.forwarded.take() {
             self.charge.set(self.held_bytes() + forwarded.held_bytes());
-            let (outbox, stream, journal) =
-                (&mut self.outbox, &mut self.stream, &*engine.namespace.journal);
-            Box::pin(forwarded.send(self.shared, outbox, stream, journal)).await;
+            let (outbox, stream, namespace) =
+                (&mut self.outbox, &mut self.stream, &*engine.namespace);
+            Box::pin(forwarded.send(self.shared, outbox, stream, namespace)).await;
         }
     }
 

@@ -69,6 +69,12 @@ impl Executor<'_> {
         details.extend(loading_checks.map(|count| field("loading_checks", count)));
         let is_from_backup = found.attributes.status == Status::FromBackup;
         details.extend(is_from_backup.then(|| field("from_backup", 1)));
+        let lease = found.attributes.lease_ms.map(|ms| Duration::from_millis(ms.into()));
+        details.extend(lease.map(|lease| field("mirror", format_duration(lease))));
+        details.extend(found.mirrors.iter().flat_map(|counts| {
+            let checks = field("mirror_checks", found.mirror_checks);
+            [field("mirrors", counts.mirrors), field("mirrors_leased", counts.leased), checks]
+        }));
         let ttl = found.attributes.expires_at_ms.map(|at_ms| self.ttl_until(at_ms));
         details.extend(ttl.map(|ttl| field("ttl", format_duration(ttl.remaining))));
         details.extend(found.attributes.rebuild.as_ref().map(|link| match link {
@@ -113,6 +119,8 @@ impl Executor<'_> {
             field("replacing_renames", namespace.replacing_renames()),
             // A member that stops leading opens another engine, whose counts begin anew.
             field("run_id", format_args!("{:016x}", self.shared.run_id ^ namespace.opened_at_ms())),
+            field("mirrors", self.engine.mirrors.counts().mirrors),
+            field("max_mirrors", self.shared.config.max_mirrors),
             field("snapshot_failures", status.failures),
         ];
         fields.extend(self.snapshot_fields(status.succeeded_at_ms, status.last_failed));

@@ -96,9 +96,9 @@ impl Executor<'_> {
         replace: bool,
         given: &Options,
     ) -> Result<Destination, Error> {
-        let Options { in_memory, sync, ttl, loading, .. } = *given;
-        if *given != (Options { in_memory, sync, ttl, loading, ..Options::default() }) {
-            let cause = "an import takes replace, sync, in_memory, ttl and loading; the rest is in the file";
+        let Options { in_memory, sync, ttl, loading, mirror, .. } = *given;
+        if *given != (Options { in_memory, sync, ttl, loading, mirror, ..Options::default() }) {
+            let cause = "an import takes replace, sync, in_memory, ttl, loading and mirror; the rest is in the file";
             return Err(Error::new(ErrorCode::BadArguments, cause));
         }
         let now_ms = self.engine.namespace.clock.now_ms();
@@ -123,7 +123,7 @@ impl Executor<'_> {
         Ok(Reply::Done)
     }
 
-    async fn blocking<T>(
+    pub(super) async fn blocking<T>(
         &self,
         permits: &Semaphore,
         work: impl FnOnce() -> Result<T, Error>,

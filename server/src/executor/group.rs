@@ -23,7 +23,7 @@ impl Executor<'_> {
         match request {
             Request::Nodes(_) => false,
             _ if !self.role.permits(request) => false,
-            _ if is_write(request) && !follows_forwarded => {
+            _ if needs_leader(request) && !follows_forwarded => {
                 self.writing = group.begin_write();
                 self.writing.is_none()
             }
@@ -31,16 +31,18 @@ impl Executor<'_> {
             | Request::Checks { .. }
             | Request::Transaction(_)
             | Request::Nothing => follows_forwarded,
-            _ => is_write(request),
+            _ => needs_leader(request),
         }
     }
 
     pub(super) async fn reply_in_group(&mut self, group: &Member, request: &Request<'_>) -> Reply {
         if let Some(writing) = self.writing.take() {
             self.engine = writing.engine().clone();
+            // A mirror's call changes nothing, and no handover may wait for its poll.
+            let writing = Some(writing).filter(|_| !matches!(request, Request::Mirror { .. }));
             let reply = self.reply_to(request).await;
-            if !self.is_refused_by_disk(&reply) {
-                self.ticket = writing.finish();
+            if let Some(writing) = writing.filter(|_| !self.is_refused_by_disk(&reply)) {
+                self.ticket.merge(writing.finish());
             }
             return reply;
         }
@@ -94,6 +96,11 @@ impl Executor<'_> {
         };
         group.change(change).await.map_err(from_forwarding)?.map_err(conflict).map(|()| Reply::Done)
     }
+}
+
+#[inline]
+fn needs_leader(request: &Request) -> bool {
+    is_write(request) || matches!(request, Request::Mirror { .. })
 }
 
 async fn list_members(group: &Member) -> Result<Reply, Error> {
@@ -158,11 +165,15 @@ async fn execute_all(
         Executor { engine: engine.clone(), role: Role::Full, ..Executor::new(shared) };
     let (mut decoder, mut meter) = (forward::Decoder::default(), Meter::new(&shared.meters));
     let (mut rest, mut deadline, mut all_refused) = (requests, None, true);
+    let mut writing = Some(writing);
     while !rest.is_empty() {
+        let is_first = rest.len() == requests.len();
         let (heading, body): (Heading, _) =
             postcard::take_from_bytes(rest).map_err(outcome_unknown)?;
         let (request, length) = decoder.decode(body).map_err(outcome_unknown)?;
         rest = &body[length..];
+        writing
+            .take_if(|_| is_first && rest.is_empty() && matches!(request, Request::Mirror { .. }));
         meter.begin_request();
         executor.deadline.applies = heading.caller_resends && is_write(&request);
         let reply = executor.reply_to(&request).await;
@@ -176,13 +187,17 @@ async fn execute_all(
     if all_refused {
         return Ok(());
     }
-    let (ticket, journal) = (writing.finish(), &*engine.namespace.journal);
-    journal.request(ticket);
-    match deadline {
-        Some(deadline) => drop(timeout_at(deadline, journal.wait(ticket)).await),
-        None => journal.wait(ticket).await,
+    let (mut ticket, namespace) = (executor.ticket, &*engine.namespace);
+    ticket.merge(writing.map(Writing::finish).unwrap_or_default());
+    let journal = &*namespace.journal;
+    if !journal.has_reached(ticket) {
+        journal.request(ticket);
     }
-    match journal.has_reached(ticket) {
+    match deadline {
+        Some(deadline) => drop(timeout_at(deadline, namespace.wait(ticket)).await),
+        None => namespace.wait(ticket).await,
+    }
+    match namespace.has_reached(ticket) {
         true => Ok(()),
         false => Err(outcome_unknown(journal.failure().unwrap_or_else(|| slowness(journal)))),
     }

@@ -5,6 +5,7 @@ mod describe;
 mod filter_ops;
 mod group;
 mod keys;
+mod mirrors;
 mod names;
 mod waiting;
 mod which;
@@ -55,6 +56,7 @@ pub struct Shared {
     pub long_claims: Semaphore,
     /// The engine runs one at a time, and the others should not each take a thread meanwhile.
     algebra_requests: Semaphore,
+    mirror_openings: Semaphore,
     transfer_requests: Semaphore,
 }
 
@@ -79,6 +81,7 @@ impl Shared {
             snapshot_requests: Semaphore::new(1).into(),
             long_claims: Semaphore::new(1),
             algebra_requests: Semaphore::new(1),
+            mirror_openings: Semaphore::new(1),
             transfer_requests: Semaphore::new(MAX_SLOW_REQUESTS / 2),
             config,
             engine,
@@ -93,7 +96,7 @@ impl Shared {
 /// What came of a request.
 pub struct Executed {
     pub reply: Reply,
-    /// The reply may be sent once the journal has reached this.
+    /// The reply may be sent once the namespace has reached this.
     pub ticket: Ticket,
     /// When the caller must be told instead that the outcome is unknown.
     pub deadline: Option<Instant>,
@@ -212,6 +215,10 @@ impl<'a> Executor<'a> {
             Request::Unready { name } => {
                 self.with_claim(&[name], |claim| claim.unready(name)).await.map(done)
             }
+            Request::SetLease { name, lease_ms } => {
+                self.with_claim(&[name], |claim| claim.set_lease(name, lease_ms)).await.map(done)
+            }
+            Request::Mirror { name, op } => self.mirror(name, op).await,
             Request::AcceptLoss => self.with_claim(&[], Claim::accept_loss).await.map(done),
             Request::Rebuild { live, next, ref options } => {
                 self.rebuild(live, next, options).await.map(done)

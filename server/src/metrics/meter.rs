@@ -7,8 +7,8 @@ use std::collections::VecDeque;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use maybed_engine::{Journal, Ticket};
-use maybed_protocol::{Reply, Request};
+use maybed_engine::{Namespace, Ticket};
+use maybed_protocol::{MirrorOp, Reply, Request};
 
 use super::slow_log::CoarseInstant;
 use super::{Meters, Op};
@@ -76,6 +76,10 @@ impl<'a> Meter<'a> {
             }
             _ => self.count_outcome(request, reply),
         }
+        // A poll is held on purpose.
+        if let Request::Mirror { op: MirrorOp::Poll { .. }, .. } = request {
+            return self.started = now;
+        }
         if now != self.started {
             self.meters.slow_log.note_request(now.since(self.started), request);
             self.started = now;
@@ -103,9 +107,10 @@ impl<'a> Meter<'a> {
 
     /// Stops the clock for the replies that no longer wait for the log.
     #[inline]
-    pub fn release(&mut self, journal: &dyn Journal) {
-        let is_over =
-            |held: &mut Held| journal.has_reached(held.ticket) || journal.failure().is_some();
+    pub fn release(&mut self, namespace: &Namespace) {
+        let is_over = |held: &mut Held| {
+            namespace.has_reached(held.ticket) || namespace.journal.failure().is_some()
+        };
         while let Some(held) = self.held.pop_front_if(is_over) {
             self.observe(held.op, held.sample);
             self.meters.slow_log.note_log_wait(CoarseInstant::now().since(held.since));

@@ -79,7 +79,10 @@ impl SlowLog {
 
     pub fn note_log_wait(&self, took: Duration) {
         if self.should_log(took) {
-            tracing::warn!(ms = millis(took), "slow request: its reply waited for the disk");
+            tracing::warn!(
+                ms = millis(took),
+                "slow request: its reply waited for the disk or a mirror"
+            );
         }
     }
 

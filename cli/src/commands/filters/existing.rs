@@ -43,7 +43,11 @@ pub fn require_options(
         bail!(
             "{name} exists, and not with {word}: leave that option out, or change the filter with \
              `maybed {} {name}`",
-            if word.starts_with("ttl=") { "expire" } else { "rebuild" }
+            match word.split_once('=') {
+                Some(("ttl", _)) => "expire",
+                Some(("mirror", _)) => "mirror",
+                _ => "rebuild",
+            }
         );
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::bail;
 use maybed_client::blocking::Filter;
-use maybed_client::{ErrorCode, State};
+use maybed_client::{ErrorCode, OptionError, State};
 
 use super::{describe, existing};
 use crate::args::create_options::CreateOptions;
@@ -62,6 +62,27 @@ pub struct ExpireArgs {
     /// Such as 90s, 15m, 1h30m or 7d
     #[arg(value_parser = maybed_protocol::parse_duration)]
     duration: Duration,
+}
+
+#[derive(clap::Args)]
+pub struct MirrorArgs {
+    #[command(flatten)]
+    pub target: Target,
+
+    /// The mirrors' lease, such as 250ms. One that stalls delays writes once, by up to this long
+    #[arg(value_name = "DURATION|off", value_parser = Lease::parse)]
+    pub lease: Lease,
+}
+
+/// `None` allows no mirrors.
+#[derive(Clone, Copy)]
+pub struct Lease(pub Option<Duration>);
+
+impl Lease {
+    fn parse(word: &str) -> Result<Self, OptionError> {
+        let is_on = !word.eq_ignore_ascii_case("off");
+        is_on.then(|| maybed_protocol::parse_lease(word)).transpose().map(Self)
+    }
 }
 
 #[derive(clap::Args)]

@@ -35,6 +35,8 @@ pub enum Command {
     Expire(manage::ExpireArgs),
     /// Cancel a filter's expiry
     Persist(manage::Target),
+    /// Allow copies of a filter in callers' processes, or end them
+    Mirror(manage::MirrorArgs),
     /// Write a snapshot of one filter, or of all
     Flush(manage::FlushArgs),
     /// Page a filter out of memory until it is next used
@@ -57,6 +59,7 @@ pub fn run(command: &Command) -> anyhow::Result<()> {
         Command::Reset(target) => target.call(Filter::reset),
         Command::Expire(args) => manage::expire(args),
         Command::Persist(target) => target.call(Filter::persist),
+        Command::Mirror(args) => args.target.call(|filter| filter.set_lease(args.lease.0)),
         Command::Flush(args) => manage::flush(args),
         Command::Close(target) => target.call(Filter::close),
         Command::Size(args) => size::run(args),

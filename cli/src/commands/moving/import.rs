@@ -44,6 +44,10 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = maybed_protocol::parse_duration)]
     ttl: Option<Duration>,
 
+    /// Allow mirrors, with leases of this length, such as 250ms
+    #[arg(long, value_name = "DURATION", value_parser = maybed_protocol::parse_lease)]
+    mirror: Option<Duration>,
+
     /// Never save its keys
     #[arg(long)]
     in_memory: bool,
@@ -111,6 +115,7 @@ fn send(
     let options = Options {
         loading: args.loading.then_some(true),
         ttl: args.ttl,
+        mirror: args.mirror,
         in_memory: args.in_memory.then_some(true),
         sync: args.sync,
         ..Options::default()

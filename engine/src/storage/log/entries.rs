@@ -8,13 +8,11 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
-use maybed_filter::Change;
-
 use super::cursor::{Cursor, Step};
 use super::reserve::Reserve;
 use super::{Log, RESERVE_STEP_BYTES, SyncObserver, scan, segment};
 use crate::journal::{Journal, Ticket};
-use crate::record::{Action, KeysRecord, Record};
+use crate::record::Record;
 use crate::storage::disk::{self, Disk};
 use crate::storage::frame::{self, HEADER_BYTES, Payload};
 use crate::storage::{Faults, StorageError, preamble};
@@ -143,13 +141,9 @@ pub fn are_sound(mut position: u64, mut bytes: &[u8]) -> bool {
 
 /// Whether a frame's records can only turn a No into a Yes.
 pub fn only_adds(records: &[u8]) -> bool {
-    all_records(records, |record| {
-        matches!(
-            record,
-            Record::Keys(KeysRecord { action: Action::Change(Change::Add | Change::AddNew), .. })
-                | Record::SetCoverage { .. }
-                | Record::Chunk { .. }
-        )
+    all_records(records, |record| match record {
+        Record::Keys { change, .. } => change.action.only_adds(),
+        other => matches!(other, Record::SetCoverage { .. } | Record::Chunk { .. }),
     })
 }
 

@@ -257,7 +257,8 @@ impl Journal for Log {
     }
 
     fn reached(&self) -> Ticket {
-        Ticket { committed: self.synced(), written: self.written.load(Ordering::Acquire) }
+        let synced = self.synced();
+        Ticket::new(self.written.load(Ordering::Acquire), synced)
     }
 
     fn request(&self, ticket: Ticket) {
@@ -288,7 +289,7 @@ impl Journal for Log {
             false => self.limit_bytes.load(Ordering::Relaxed),
         };
         let position = end.saturating_sub(limit_bytes);
-        (synced < position).then_some(Ticket { written: 0, committed: position })
+        (synced < position).then_some(Ticket::new(0, position))
     }
 
     fn is_stalled(&self) -> bool {

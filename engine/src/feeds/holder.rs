@@ -1,0 +1,92 @@
+//! One mirror, as the leader knows it: what it has applied, and until when it may say No.
+
+/// A mirror is behind if it takes longer than this share of the lease to apply an update and poll again.
+const PROMPT_SHARE: u64 = 4;
+/// A mirror that has been silent for this long needs a new snapshot.
+const MAX_SILENCE_MS: u64 = 30_000;
+
+pub struct Holder {
+    /// The last change that it has said it has applied.
+    pub applied: u64,
+    /// The keys that it has said it has answered for.
+    pub checks: u64,
+    /// Its latest lease is of no use before it has applied this change...
+    lease_sequence: u64,
+    /// ...and ends then. No later lease ends earlier.
+    lease_end_ms: u64,
+    /// When the leases end that need only what it had applied before.
+    earlier_lease_end_ms: u64,
+    /// When its latest lease began, unless a new one is due whatever the time.
+    pub granted_at_ms: Option<u64>,
+    /// The last change that it has been sent, and when.
+    sent: u64,
+    sent_at_ms: u64,
+    /// Its present poll came soon after the last update, and has all of that.
+    pub is_prompt: bool,
+}
+
+impl Holder {
+    /// One whose snapshot has the changes up to `sequence`.
+    pub fn new(sequence: u64, now_ms: u64) -> Self {
+        Self {
+            applied: sequence,
+            checks: 0,
+            lease_sequence: 0,
+            lease_end_ms: 0,
+            earlier_lease_end_ms: 0,
+            granted_at_ms: None,
+            sent: sequence,
+            sent_at_ms: now_ms,
+            is_prompt: false,
+        }
+    }
+
+    /// Returns false if it claims a change that it was never sent, or has lost one.
+    pub fn note_poll(&mut self, applied: u64, lease_ms: u16, now_ms: u64) -> bool {
+        if !(self.applied..=self.sent).contains(&applied) {
+            return false;
+        }
+        let took_ms = now_ms.saturating_sub(self.sent_at_ms);
+        self.is_prompt = applied == self.sent && took_ms <= u64::from(lease_ms) / PROMPT_SHARE;
+        self.applied = applied;
+        true
+    }
+
+    /// Notes that it is sent the changes up to `sequence`, or a piece of its snapshot.
+    pub fn note_sent(&mut self, sequence: u64, now_ms: u64) {
+        (self.sent, self.sent_at_ms) = (self.sent.max(sequence), now_ms);
+    }
+
+    /// Gives it a lease for use once it has applied `sequence`, unless it is behind. A write
+    /// therefore waits for one lease at most.
+    pub fn grant(&mut self, sequence: u64, from_ms: u64, lease_ms: u16) {
+        if self.is_prompt && self.applied >= self.lease_sequence {
+            self.earlier_lease_end_ms = self.lease_end_ms;
+            self.lease_end_ms = self.lease_end_ms.max(from_ms + u64::from(lease_ms));
+            (self.lease_sequence, self.granted_at_ms) = (sequence, Some(from_ms));
+        }
+    }
+
+    /// Until when it may answer, once it has applied the changes up to `sequence`.
+    pub fn lease_end_ms(&self, sequence: u64) -> u64 {
+        if sequence >= self.lease_sequence { self.lease_end_ms } else { self.earlier_lease_end_ms }
+    }
+
+    /// Until when it may answer without the change `sequence`.
+    pub fn may_lack_until_ms(&self, sequence: u64) -> u64 {
+        if self.applied >= sequence { 0 } else { self.lease_end_ms(sequence - 1) }
+    }
+
+    pub fn has_lease(&self, now_ms: u64) -> bool {
+        now_ms < self.lease_end_ms
+    }
+
+    /// How long it has gone without a lease or a reply, if it has no lease.
+    pub fn silence_ms(&self, now_ms: u64) -> Option<u64> {
+        (!self.has_lease(now_ms)).then(|| now_ms.saturating_sub(self.sent_at_ms))
+    }
+
+    pub fn is_gone(&self, now_ms: u64) -> bool {
+        self.silence_ms(now_ms).is_some_and(|ms| ms > MAX_SILENCE_MS)
+    }
+}
