@@ -11,7 +11,7 @@
 //!
 //! Clones of a [`Client`] share one connection, and their calls are pipelined. [`blocking`] has
 //! the same calls for code without a runtime. A [`Guard`] saves a database the reads of keys that
-//! it does not hold.
+//! it does not hold. A `Mirror` answers checks with no round trip.
 
 mod address;
 mod asynchronous;
@@ -33,6 +33,8 @@ pub use self::asynchronous::filter::Filter;
 pub use self::asynchronous::guard::{Guard, GuardCounts};
 #[cfg(feature = "filter")]
 pub use self::asynchronous::local_copy::LocalCopy;
+#[cfg(feature = "mirror")]
+pub use self::asynchronous::mirror::{Mirror, MirrorOptions, MirrorStatus, fork_count};
 pub use self::asynchronous::nodes::Node;
 pub use self::asynchronous::transfer::{Export, Import};
 pub use self::asynchronous::which::Which;

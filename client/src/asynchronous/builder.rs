@@ -67,7 +67,7 @@ impl Builder {
     pub async fn connect(self) -> Result<Client> {
         let servers = Servers::new(&self.dial)?;
         let link = if self.lazy { None } else { Some(servers.dial(0).await?) };
-        Ok(Client::new(Connection::spawn(servers, link, self.queue_bytes), self.timeout))
+        Ok(Client::new(Connection::spawn(servers, link, self.queue_bytes), self.timeout, self))
     }
 
     /// Succeeds if a maybed server answers at an address, for a health check. It sends no password

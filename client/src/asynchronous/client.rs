@@ -17,6 +17,8 @@ use crate::{
 pub struct Client {
     connection: Arc<Connection>,
     limits: WaitLimits,
+    /// For further connections.
+    settings: Arc<Builder>,
 }
 
 /// The server's counters and limits.
@@ -44,7 +46,7 @@ impl Client {
     /// A client on the same connection whose calls have another timeout.
     #[must_use]
     pub fn with_timeout(&self, timeout: Duration) -> Self {
-        Self { connection: self.connection.clone(), limits: WaitLimits { timeout, ..self.limits } }
+        Self { limits: WaitLimits { timeout, ..self.limits }, ..self.clone() }
     }
 
     /// A client on the same connection whose calls do not wait for a server that is down: they
@@ -52,8 +54,7 @@ impl Client {
     /// [`ErrorCode::Unavailable`].
     #[must_use]
     pub fn failing_fast(&self) -> Self {
-        let limits = WaitLimits { fails_fast: true, ..self.limits };
-        Self { connection: self.connection.clone(), limits }
+        Self { limits: WaitLimits { fails_fast: true, ..self.limits }, ..self.clone() }
     }
 
     /// The address of the server that it is connected to, or last was.
@@ -144,8 +145,14 @@ impl Client {
         self.call(encode(words, Effect::Read)?).await
     }
 
-    pub(crate) fn new(connection: Connection, timeout: Duration) -> Self {
-        Self { connection: Arc::new(connection), limits: WaitLimits { timeout, fails_fast: false } }
+    pub(crate) fn new(connection: Connection, timeout: Duration, settings: Builder) -> Self {
+        let limits = WaitLimits { timeout, fails_fast: false };
+        Self { connection: Arc::new(connection), limits, settings: Arc::new(settings) }
+    }
+
+    #[cfg_attr(not(feature = "mirror"), expect(dead_code, reason = "only a mirror connects again"))]
+    pub(crate) fn settings(&self) -> &Builder {
+        &self.settings
     }
 
     pub(crate) fn call(&self, request: Request) -> impl Future<Output = Result<Reply>> {

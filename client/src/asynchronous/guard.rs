@@ -1,9 +1,9 @@
 //! A filter in front of a database.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use super::counter::Counter;
 use crate::{Error, Filter};
 
 /// A check that takes longer than this has saved no time.
@@ -16,6 +16,8 @@ const CHECK_TIMEOUT: Duration = Duration::from_millis(100);
 pub struct Guard {
     pub(crate) writes: Filter,
     checks: Filter,
+    #[cfg(feature = "mirror")]
+    mirror: Option<crate::Mirror>,
     counts: Arc<Counts>,
 }
 
@@ -32,15 +34,21 @@ pub struct GuardCounts {
 
 #[derive(Debug, Default)]
 struct Counts {
-    skipped: AtomicU64,
-    passed: AtomicU64,
-    unguarded: AtomicU64,
+    skipped: Counter,
+    passed: Counter,
+    unguarded: Counter,
 }
 
 impl Guard {
     /// A guard that waits up to 100 ms for a check, and for an add as long as the filter's client.
     pub fn new(filter: Filter) -> Self {
-        let guard = Self { checks: filter.clone(), writes: filter, counts: Arc::default() };
+        let guard = Self {
+            checks: filter.clone(),
+            writes: filter,
+            #[cfg(feature = "mirror")]
+            mirror: None,
+            counts: Arc::default(),
+        };
         guard.check_timeout(CHECK_TIMEOUT)
     }
 
@@ -79,25 +87,48 @@ impl Guard {
 
     /// `false` only if the filter says No. While the server is down it is `true` at once.
     pub async fn may_exist(&self, key: impl AsRef<[u8]>) -> bool {
-        let answer = match self.checks.client().is_connected() {
-            true => self.checks.check(key).await.ok(),
-            false => None,
-        };
+        match self.may_exist_by_mirror(key.as_ref()) {
+            Some(answer) => answer,
+            None if self.checks.client().is_connected() => {
+                self.count(self.checks.check(key).await.ok())
+            }
+            None => self.count(None),
+        }
+    }
+
+    /// The counts so far.
+    pub fn counts(&self) -> GuardCounts {
+        let Counts { skipped, passed, unguarded } = &*self.counts;
+        GuardCounts {
+            skipped: skipped.total(),
+            passed: passed.total(),
+            unguarded: unguarded.total(),
+        }
+    }
+
+    #[cfg(feature = "mirror")]
+    pub(crate) fn on_mirror(self, mirror: crate::Mirror) -> Self {
+        Self { mirror: Some(mirror), ..self }
+    }
+
+    /// `None` if the server must be asked.
+    #[cfg_attr(not(feature = "mirror"), expect(unused_variables, reason = "only a mirror looks"))]
+    pub(crate) fn may_exist_by_mirror(&self, key: &[u8]) -> Option<bool> {
+        #[cfg(feature = "mirror")]
+        if let Some(answer) = self.mirror.as_ref().and_then(|mirror| mirror.try_check(key)) {
+            return Some(self.count(Some(answer)));
+        }
+        None
+    }
+
+    /// Returns whether the lookup must run.
+    fn count(&self, answer: Option<bool>) -> bool {
         let count = match answer {
             Some(false) => &self.counts.skipped,
             Some(true) => &self.counts.passed,
             None => &self.counts.unguarded,
         };
-        count.fetch_add(1, Ordering::Relaxed);
+        count.add(1);
         answer != Some(false)
-    }
-
-    /// The counts so far.
-    pub fn counts(&self) -> GuardCounts {
-        GuardCounts {
-            skipped: self.counts.skipped.load(Ordering::Relaxed),
-            passed: self.counts.passed.load(Ordering::Relaxed),
-            unguarded: self.counts.unguarded.load(Ordering::Relaxed),
-        }
     }
 }

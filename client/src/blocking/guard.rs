@@ -9,8 +9,8 @@ use crate::{Error, GuardCounts};
 /// A blocking [`crate::Guard`].
 #[derive(Clone, Debug)]
 pub struct Guard {
-    inner: crate::Guard,
-    runtime: Arc<Runtime>,
+    pub(super) inner: crate::Guard,
+    pub(super) runtime: Arc<Runtime>,
 }
 
 impl Guard {
@@ -46,7 +46,8 @@ impl Guard {
 
     /// `false` only if the filter says No.
     pub fn may_exist(&self, key: impl AsRef<[u8]>) -> bool {
-        self.runtime.block_on(self.inner.may_exist(key))
+        let by_mirror = self.inner.may_exist_by_mirror(key.as_ref());
+        by_mirror.unwrap_or_else(|| self.runtime.block_on(self.inner.may_exist(key)))
     }
 
     /// The counts so far.

@@ -18,6 +18,8 @@ macro_rules! blocking_methods {
 
 mod filter;
 mod guard;
+#[cfg(feature = "mirror")]
+mod mirror;
 mod runtime;
 mod transfer;
 
@@ -28,6 +30,8 @@ use tokio::runtime::Handle;
 
 pub use self::filter::Filter;
 pub use self::guard::Guard;
+#[cfg(feature = "mirror")]
+pub use self::mirror::Mirror;
 pub use self::runtime::Runtime;
 pub use self::transfer::{Export, Import};
 use crate::{Builder, ListRow, Node, Options, Reply, Result, Stats, Which};
