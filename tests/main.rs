@@ -19,6 +19,7 @@ mod group_monitoring;
 mod kinds;
 mod listeners;
 mod memory;
+mod mirrors;
 mod missing_filters;
 mod monitoring;
 mod moving_in;

@@ -17,6 +17,8 @@ pub enum Sabotage {
     FalseWitness,
     AcknowledgementBeforeCommit,
     MissingRollback,
+    SkippedWaitForMirrors,
+    SkippedWaitAfterElection,
     /// The epoch goes on after Raft has rejected a batch, and the store takes the next one.
     BatchAfterRejectedOne,
 }
@@ -69,6 +71,14 @@ impl Event {
 
     pub fn note(self) {
         EVENTS.with_borrow_mut(|events| *events.entry(self).or_default() += 1);
+    }
+}
+
+/// Is told of an engine that has begun to lead.
+pub fn begin_epoch(engine: &maybed_engine::Engine) {
+    Event::Election.note();
+    if Sabotage::SkippedWaitAfterElection.is_on() {
+        engine.namespace.forget_inherited_leases();
     }
 }
 

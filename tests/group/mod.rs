@@ -3,7 +3,7 @@
 mod commands;
 mod failover;
 mod founding;
-mod harness;
+pub mod harness;
 mod members;
 mod moving;
 mod security;

@@ -35,6 +35,12 @@ impl Member {
         timeout(self.hold_time(), barrier).await.map_err(|_| self.give_up())
     }
 
+    /// Whether no other engine took over from this one, which has led, before this call. The
+    /// first entry of any later leader replaces it.
+    pub async fn still_leads(&self, engine: &Arc<Engine>) -> Result<bool, Unavailable> {
+        Ok(Arc::ptr_eq(&self.fresh_engine().await?, engine))
+    }
+
     /// Keeps a follower's filters as they are until the result is dropped. A transaction needs
     /// this, since applying a record does not wait for claims.
     pub async fn pause_following(&self) -> impl Send + '_ {

@@ -17,7 +17,7 @@ use tokio::sync::{RwLock, RwLockReadGuard, watch};
 pub use self::journal::GroupJournal;
 pub use self::state_machine::{ReceivedCopy, StateMachine};
 #[cfg(test)]
-use crate::probe::{self, Event};
+use crate::probe;
 use crate::store::Store;
 use crate::types::{Applied, Batch, Entry, LeaderId};
 
@@ -74,7 +74,7 @@ impl Replica {
         assert!(current.journal.leader.set(leader).is_ok(), "an engine leads once");
         current.engine.lead();
         #[cfg(test)]
-        Event::Election.note();
+        probe::begin_epoch(&current.engine);
         current.clone()
     }
 

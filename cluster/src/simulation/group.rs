@@ -137,6 +137,7 @@ impl Group {
 /// Does the work of the log's thread and of the maintenance. Both try again after a failure.
 fn play_threads(engine: &Engine, is_slow: bool, rng: &mut Rng) {
     let log = &engine.log;
+    engine.mirrors.sweep();
     if !is_slow && (log.end() > log.reached().committed || log.outage().is_some()) {
         let _ = log.flush(rng.u8(..4) > 0);
     }

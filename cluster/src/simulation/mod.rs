@@ -12,6 +12,7 @@ mod faults;
 mod group;
 mod history;
 mod machine;
+mod mirrors;
 mod network;
 mod openraft_suite;
 mod requests;

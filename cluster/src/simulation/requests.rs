@@ -1,5 +1,6 @@
 //! Writes and checks through a member, made as the server makes them.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -75,10 +76,16 @@ pub fn holds(engine: &Engine, name: &str, key: u64) -> Result<bool, Error> {
 
 /// Changes a leader's filters, and waits for no commit.
 pub fn perform(engine: &Engine, write: &Write) -> Outcome {
+    perform_for_ticket(engine, write, &Cell::default())
+}
+
+/// `ticket` is given what a change of keys must wait for.
+fn perform_for_ticket(engine: &Engine, write: &Write, ticket: &Cell<Ticket>) -> Outcome {
     let change = |name: &String, change, key: &u64| {
         let (key, mut answers) = (key.to_le_bytes(), Vec::new());
         let (keys, mut target) = (Keys::new(&key, &ONE_KEY), Target::new(name.as_bytes(), None));
         engine.keys.change(&mut target, None, change, (keys, 0..1), &mut answers)?;
+        ticket.set(target.ticket);
         Ok(answers[0])
     };
     let claim = |names: &[&String]| engine.namespace.claim(names);
@@ -106,8 +113,13 @@ pub fn perform(engine: &Engine, write: &Write) -> Outcome {
 
 async fn lead(writing: Writing, write: &Write) -> Outcome {
     let engine = writing.engine().clone();
-    let outcome = perform(&engine, write);
-    let ticket = writing.finish();
+    let mut ticket = Cell::default();
+    let outcome = perform_for_ticket(&engine, write, &ticket);
+    if Sabotage::SkippedWaitForMirrors.is_on() {
+        ticket.take();
+    }
+    ticket.get_mut().merge(writing.finish());
+    let ticket = ticket.into_inner();
     if Sabotage::AcknowledgementBeforeCommit.is_on() || commits(&engine, ticket).await {
         outcome
     } else {
@@ -115,11 +127,10 @@ async fn lead(writing: Writing, write: &Write) -> Outcome {
     }
 }
 
-async fn commits(engine: &Engine, ticket: Ticket) -> bool {
-    let journal = &*engine.namespace.journal;
-    journal.request(ticket);
-    journal.wait(ticket).await;
-    journal.has_reached(ticket)
+pub async fn commits(Engine { namespace, .. }: &Engine, ticket: Ticket) -> bool {
+    namespace.journal.request(ticket);
+    namespace.wait(ticket).await;
+    namespace.has_reached(ticket)
 }
 
 fn retry<T>(engine: &Engine, mut attempt: impl FnMut() -> Result<T, Blocked>) -> Result<T, Error> {

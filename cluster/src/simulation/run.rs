@@ -21,7 +21,7 @@ const QUIET_MS: u64 = 2_500;
 pub fn run(seed: u64, mix: Mix) -> Result<(), String> {
     with_group(seed, |group| {
         form(group)?;
-        suffer(group, mix)?;
+        suffer(group, mix, |_| {})?;
         let members = recover(group)?;
         compare(group, &members)
     })
@@ -48,7 +48,11 @@ pub fn form(group: &mut Group) -> Result<(), String> {
     Ok(())
 }
 
-fn suffer(group: &mut Group, mix: Mix) -> Result<(), String> {
+pub fn suffer(
+    group: &mut Group,
+    mix: Mix,
+    mut each_tick: impl FnMut(&mut Group),
+) -> Result<(), String> {
     let (mut faults, ticks_per_call) = (Faults::default(), group.rng.u8(1..5));
     for _ in 0..FAULTY_MS / TICK_MS {
         if group.rng.u64(..MEAN_FAULT_INTERVAL_MS) < TICK_MS {
@@ -58,6 +62,7 @@ fn suffer(group: &mut Group, mix: Mix) -> Result<(), String> {
         if group.rng.u8(..ticks_per_call) == 0 {
             group.call();
         }
+        each_tick(group);
         group.tick()?;
     }
     Ok(())

@@ -1,7 +1,9 @@
 //! One mirror, as the leader knows it: what it has applied, and until when it may say No.
 
-/// A mirror is behind if it takes longer than this share of the lease to apply an update and poll again.
-const PROMPT_SHARE: u64 = 4;
+/// A poll is late if it comes more than this share of the lease after the last update.
+const QUICK_SHARE: u64 = 4;
+/// This many quick polls make up for any number of late ones.
+const MAX_LATE_POLLS: u8 = 8;
 /// A mirror that has been silent for this long needs a new snapshot.
 const MAX_SILENCE_MS: u64 = 30_000;
 
@@ -21,8 +23,8 @@ pub struct Holder {
     /// The last change that it has been sent, and when.
     sent: u64,
     sent_at_ms: u64,
-    /// Its present poll came soon after the last update, and has all of that.
-    pub is_prompt: bool,
+    /// Its late polls, less the quick ones since. One that is often late so stays without a lease.
+    late_polls: u8,
 }
 
 impl Holder {
@@ -37,7 +39,7 @@ impl Holder {
             granted_at_ms: None,
             sent: sequence,
             sent_at_ms: now_ms,
-            is_prompt: false,
+            late_polls: 0,
         }
     }
 
@@ -47,7 +49,11 @@ impl Holder {
             return false;
         }
         let took_ms = now_ms.saturating_sub(self.sent_at_ms);
-        self.is_prompt = applied == self.sent && took_ms <= u64::from(lease_ms) / PROMPT_SHARE;
+        self.late_polls = match applied == self.sent && took_ms <= u64::from(lease_ms) / QUICK_SHARE
+        {
+            true => self.late_polls.saturating_sub(1),
+            false => MAX_LATE_POLLS.min(self.late_polls + 1),
+        };
         self.applied = applied;
         true
     }
@@ -60,7 +66,7 @@ impl Holder {
     /// Gives it a lease for use once it has applied `sequence`, unless it is behind. A write
     /// therefore waits for one lease at most.
     pub fn grant(&mut self, sequence: u64, from_ms: u64, lease_ms: u16) {
-        if self.is_prompt && self.applied >= self.lease_sequence {
+        if !self.is_behind() && self.applied >= self.lease_sequence {
             self.earlier_lease_end_ms = self.lease_end_ms;
             self.lease_end_ms = self.lease_end_ms.max(from_ms + u64::from(lease_ms));
             (self.lease_sequence, self.granted_at_ms) = (sequence, Some(from_ms));
@@ -75,6 +81,10 @@ impl Holder {
     /// Until when it may answer without the change `sequence`.
     pub fn may_lack_until_ms(&self, sequence: u64) -> u64 {
         if self.applied >= sequence { 0 } else { self.lease_end_ms(sequence - 1) }
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.late_polls > 0
     }
 
     pub fn has_lease(&self, now_ms: u64) -> bool {

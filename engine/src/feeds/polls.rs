@@ -63,7 +63,7 @@ impl Feeds {
             None => 0,
         };
         let hold_end_ms = renews_at_ms.min(arrived_ms + MAX_HOLD_MS);
-        if renews_at_ms <= now_ms && holder.is_prompt {
+        if renews_at_ms <= now_ms && !holder.is_behind() {
             Next::Renew
         } else if holder.applied < feed.last || hold_end_ms <= now_ms {
             Next::Answer

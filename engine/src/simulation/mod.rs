@@ -11,6 +11,7 @@ mod format1;
 mod full_disk;
 mod history;
 mod log;
+mod mirrors;
 mod model;
 mod names;
 mod operation;

@@ -28,6 +28,7 @@ pub enum Operation {
     Persist(FilterName),
     Ready(FilterName),
     Unready(FilterName),
+    SetLease(FilterName, Option<u16>),
     Rebuild(FilterName, FilterName, NewFilter),
     Promote {
         next: FilterName,
@@ -98,6 +99,7 @@ impl Operation {
             | Self::Persist(name)
             | Self::Ready(name)
             | Self::Unready(name)
+            | Self::SetLease(name, _)
             | Self::Promote { next: name, .. }
             | Self::Reset(name)
             | Self::Shrink(name, _) => vec![name],

@@ -203,6 +203,7 @@ impl Process {
             Operation::Persist(_) => _ = claim.expire(name, None, any)?,
             Operation::Ready(_) => claim.ready(name)?,
             Operation::Unready(_) => claim.unready(name)?,
+            Operation::SetLease(_, lease_ms) => claim.set_lease(name, *lease_ms)?,
             Operation::Rebuild(_, next, new) => {
                 claim.rebuild(name, next.as_bytes(), |_, _| Ok::<_, Blocked>(*new))?;
             }

@@ -1,7 +1,5 @@
 //! The calls of mirrors. In a group the leader serves them.
 
-use std::sync::Arc;
-
 use maybed_engine::{MirrorLimits, NewMirror, Poll};
 use maybed_protocol::{Error, MirrorOp, Reply};
 
@@ -28,10 +26,9 @@ impl Executor<'_> {
                 self.blocking(&shared.transfer_requests, read).await.map(Reply::Bytes)
             }
             MirrorOp::Poll { mirror: id, applied, checks } => {
-                // Another leader's first entry would have replaced this engine.
                 let still_leads = async {
                     let Some(group) = &shared.group else { return Ok(true) };
-                    group.fresh_engine().await.map(|fresh| Arc::ptr_eq(&fresh, engine))
+                    group.still_leads(engine).await
                 };
                 let polled = engine.mirrors.poll(name, Poll { id, applied, checks }, still_leads);
                 let (update, ticket) = polled.await.map_err(unavailable)?.unwrap_or_default();

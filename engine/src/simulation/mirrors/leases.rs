@@ -1,0 +1,196 @@
+//! How long writes wait for mirrors, and what the server keeps for them.
+
+use super::Node;
+use super::mirror::{ANY, Mirror};
+use crate::simulation::operation::{FilterName, Operation, filter};
+use crate::simulation::process::{KeyList, Process};
+use crate::{Error, MirrorLimits, NewFilter};
+
+const LEASE_MS: u64 = 200;
+
+/// It has a filter `a` that allows mirrors, and a filter `b` that does not.
+fn node() -> Node {
+    let node = Node::new();
+    node.process.must(Operation::Create("a", leased("")));
+    node.process.must(Operation::Create("b", filter("")));
+    node
+}
+
+fn leased(options: &str) -> NewFilter {
+    NewFilter { lease_ms: Some(LEASE_MS as u16), ..filter(options) }
+}
+
+fn add(name: FilterName, key: u8) -> Operation {
+    Operation::Add(name, KeyList::new([key]))
+}
+
+impl Node {
+    fn mirror(&self, name: FilterName) -> Mirror {
+        let mut mirror = Mirror::new(name);
+        self.process.log.flush(true).unwrap();
+        mirror.catch_up(&self.process);
+        assert!(mirror.check(0, self.now_ms()).is_some());
+        mirror
+    }
+
+    /// How long an operation waits, while `each_ms` runs every millisecond.
+    fn wait_ms(&self, operation: Operation, mut each_ms: impl FnMut()) -> u64 {
+        let (ticket, began_ms) = (self.process.perform(&operation).1, self.now_ms());
+        self.process.log.flush(true).unwrap();
+        each_ms();
+        while !self.process.namespace.has_reached(ticket) {
+            self.pass(1);
+            each_ms();
+        }
+        self.now_ms() - began_ms
+    }
+}
+
+#[test]
+fn a_paused_mirror_delays_only_its_own_filter_and_only_once() {
+    let node = node();
+    node.process.must(Operation::Create("c", leased("")));
+    let (mut paused, mut other) = (node.mirror("a"), node.mirror("c"));
+    assert_eq!(node.wait_ms(add("b", 1), || {}), 0);
+    assert_eq!(node.wait_ms(add("c", 1), || other.catch_up(&node.process)), 0);
+    assert_eq!(node.wait_ms(add("a", 1), || {}), LEASE_MS);
+    assert_eq!(paused.check(1, node.now_ms()), None);
+    assert_eq!(node.wait_ms(add("a", 2), || {}), 0);
+
+    paused.catch_up(&node.process);
+    assert_eq!(
+        [1, 2, 3].map(|key| paused.check(key, node.now_ms())),
+        [true, true, false].map(Some)
+    );
+    assert_eq!(paused.snapshots, 1);
+}
+
+#[test]
+fn a_slow_mirror_gets_no_new_lease() {
+    let node = node();
+    let mut slow = node.mirror("a");
+    let mut each_ms =
+        || node.now_ms().is_multiple_of(LEASE_MS / 8).then(|| slow.step(&node.process));
+    let waits: Vec<_> = (0..50)
+        .map(|key| {
+            (0..10).for_each(|_| _ = (node.pass(1), each_ms()));
+            node.wait_ms(add("a", key), || _ = each_ms())
+        })
+        .collect();
+    assert!((1..=2 * LEASE_MS).contains(&waits.iter().sum()), "{waits:?}");
+    assert_eq!(waits[10..], [0; 40]);
+}
+
+#[test]
+fn a_closed_mirror_delays_nothing() {
+    let node = node();
+    node.mirror("a").close(&node.process);
+    assert_eq!(node.wait_ms(add("a", 1), || {}), 0);
+}
+
+#[test]
+fn a_key_that_is_present_waits_for_the_add_that_a_mirror_lacks() {
+    let node = node();
+    let _paused = node.mirror("a");
+    node.process.must(add("a", 1));
+    assert_eq!(node.wait_ms(add("a", 1), || {}), LEASE_MS);
+}
+
+#[test]
+fn a_removal_reaches_no_mirror_before_it_is_committed() {
+    let node = node();
+    node.process.must(Operation::Create("c", leased("kind=cuckoo")));
+    let mut mirror = node.mirror("c");
+    for (operation, is_yes) in
+        [(add("c", 1), true), (Operation::Remove("c", KeyList::new([1])), true)]
+    {
+        node.process.must(operation);
+        mirror.catch_up(&node.process);
+        assert_eq!(mirror.check(1, node.now_ms()), Some(is_yes));
+    }
+    node.process.log.flush(true).unwrap();
+    mirror.catch_up(&node.process);
+    assert_eq!(mirror.check(1, node.now_ms()), Some(false));
+}
+
+#[test]
+fn after_a_start_only_filters_with_a_lease_wait() {
+    let mut node = node();
+    node.process.log.flush(true).unwrap();
+    node.restart();
+    assert_eq!(node.wait_ms(add("b", 1), || {}), 0);
+    assert_eq!(node.wait_ms(add("a", 1), || {}), LEASE_MS + 1);
+}
+
+#[test]
+fn a_lease_that_was_taken_away_is_waited_for_after_a_start_until_it_has_run_out() {
+    let ways = [
+        Operation::SetLease("a", None),
+        Operation::SetLease("a", Some(10)),
+        Operation::Drop("a"),
+        Operation::Rename("a", "c"),
+    ];
+    for (way, checkpoints) in ways.iter().flat_map(|way| [(way, false), (way, true)]) {
+        let mut node = node();
+        for expected_ms in [1001, 0] {
+            if expected_ms > 0 {
+                node.process.must(way.clone());
+            }
+            node.process.log.flush(true).unwrap();
+            if checkpoints {
+                node.process.checkpoints.write().unwrap();
+            }
+            node.restart();
+            assert_eq!(node.wait_ms(add("b", 1), || {}), expected_ms, "{way:?}");
+            node.pass(10);
+        }
+    }
+}
+
+#[test]
+fn a_mirror_that_is_too_far_behind_takes_a_new_snapshot_and_costs_bounded_memory() {
+    const BUDGET_BYTES: u64 = 1 << 20;
+
+    let node = Node::new();
+    let options = crate::simulation::process::options(&node.now_ms, BUDGET_BYTES);
+    let node = Node { process: Process::boot_with(&node.disk, options).unwrap(), ..node };
+    node.process.must(Operation::Create("a", leased("capacity=20000")));
+    let mut paused = node.mirror("a");
+    for first in (0..20_000).step_by(100) {
+        node.process.must(Operation::Add("a", KeyList::numbers(first..first + 100)));
+        assert!(node.process.mirrors.counts().kept_bytes <= BUDGET_BYTES / 16);
+    }
+    assert_eq!(node.wait_ms(add("a", 1), || {}), LEASE_MS);
+    paused.catch_up(&node.process);
+    assert_eq!((paused.check(1, node.now_ms()), paused.snapshots), (Some(true), 2));
+    assert_eq!(node.process.mirrors.counts().kept_bytes, 0);
+}
+
+#[test]
+fn silent_mirrors_make_room_and_are_forgotten() {
+    let node = node();
+    let open = || node.process.mirrors.open(b"a", MirrorLimits { max_mirrors: 2, ..ANY });
+    let (_silent, mut busy) = (node.mirror("a"), node.mirror("a"));
+    assert_eq!(open().unwrap_err(), Error::TooManyMirrors(2));
+    let mut pass =
+        |ms| (0..ms / 50).for_each(|_| _ = (node.pass(50), busy.catch_up(&node.process)));
+    pass(3000);
+    let unread = open().unwrap();
+    pass(31_000);
+    assert_eq!(node.process.mirrors.read(unread.id, 0), Err(Error::NoSuchMirror));
+    assert_eq!((node.process.mirrors.counts().mirrors, busy.snapshots), (1, 1));
+}
+
+#[test]
+fn mirrors_that_start_together_share_a_snapshot_and_get_the_changes_since() {
+    let node = node();
+    let first = node.process.mirrors.open(b"a", ANY).unwrap();
+    node.process.must(add("a", 1));
+    let (operations, mirror) =
+        (node.disk.platter().operations, node.process.mirrors.open(b"a", ANY));
+    assert_eq!(
+        (mirror.unwrap().sequence, node.disk.platter().operations),
+        (first.sequence, operations)
+    );
+    assert_eq!(node.mirror("a").check(1, node.now_ms()), Some(true));
+}
