@@ -22,6 +22,8 @@ pub struct FilterRow {
     pub prob: f64,
     pub grown_from: Option<u64>,
     pub summary: Summary,
+    /// If it allows mirrors: how many it has, and the keys that they have answered for.
+    pub mirrors: Option<(u64, u64)>,
 }
 
 impl FilterList {
@@ -40,6 +42,7 @@ impl FilterList {
                     prob: found.definition.settings.prob,
                     grown_from: found.summary.grown_from(&found.definition.settings),
                     summary: found.summary,
+                    mirrors: found.mirrors.map(|counts| (counts.mirrors, found.mirror_checks)),
                 }
             }));
             cursor = next;

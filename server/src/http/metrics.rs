@@ -5,7 +5,7 @@ use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 
 use maybed_cluster::GroupStatus;
-use maybed_engine::{Engine, Journal};
+use maybed_engine::{Engine, Journal, Mirrors};
 use maybed_protocol::{State, escape_name};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
@@ -27,6 +27,7 @@ pub fn render(shared: &Shared, engine: &Engine) -> Result<String, fmt::Error> {
     traffic(shared, &mut registry);
     storage(shared, engine, &mut registry);
     resources(shared, engine, &mut registry);
+    mirrors(shared, &engine.mirrors, &mut registry);
     if let Some(member) = &shared.group {
         group(&member.status(), &mut registry);
     }
@@ -96,6 +97,24 @@ fn resources(shared: &Shared, engine: &Engine, registry: &mut Registry) {
     }
     let version = [(env!("CARGO_PKG_VERSION"), gauge(1))];
     family(registry, "maybed_version", "Always 1.", "version", version);
+}
+
+fn mirrors(shared: &Shared, mirrors: &Mirrors, registry: &mut Registry) {
+    let counts = mirrors.counts();
+    for (name, help, value) in [
+        ("maybed_mirrors", "Mirrors that this node serves", counts.mirrors),
+        ("maybed_mirrors_leased", "Those that have a lease", counts.leased),
+        ("maybed_max_mirrors", "The limit on mirrors", shared.config.max_mirrors as u64),
+        ("maybed_mirror_backlog_bytes", "Changes that some mirror lacks", counts.kept_bytes),
+    ] {
+        registry.register(name, help, gauge(value));
+    }
+    for (name, help, value) in [
+        ("maybed_mirror_checks", "Keys that mirrors report having answered", mirrors.checks()),
+        ("maybed_mirror_snapshots", "Whole filters sent to mirrors", mirrors.snapshots()),
+    ] {
+        registry.register(name, help, counter(value));
+    }
 }
 
 fn group(status: &GroupStatus, registry: &mut Registry) {

@@ -89,5 +89,6 @@ fn describe(row: &FilterRow) -> Value {
         "rate": row.summary.rate,
         "prob": row.prob,
         "bytes": row.summary.bytes,
+        "mirrors": row.mirrors.map(|(count, checks)| json!({ "count": count, "checks": checks })),
     })
 }

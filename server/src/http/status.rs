@@ -55,6 +55,7 @@ impl History {
 pub fn status(shared: &Shared, history: &History) -> Value {
     let (engine, snapshots) = (shared.engine.get(), shared.engine.get().checkpoints.status());
     let age_seconds = |at_ms| engine.namespace.clock.now_ms().saturating_sub(at_ms) / 1000;
+    let mirrors = engine.mirrors.counts();
     let mut status = json!({
         "version": env!("CARGO_PKG_VERSION"),
         "uptime_seconds": shared.uptime_seconds(),
@@ -66,6 +67,9 @@ pub fn status(shared: &Shared, history: &History) -> Value {
         "writes_refused": engine.log.outage().is_some(),
         "snapshot_age_seconds": snapshots.succeeded_at_ms.map(age_seconds),
         "snapshot_failing": snapshots.last_failed,
+        "mirrors": mirrors.mirrors,
+        "mirrors_leased": mirrors.leased,
+        "mirror_checks": engine.mirrors.checks(),
         "traffic": *history.0.lock(),
     });
     if let Some(group) = shared.group.as_ref().map(|member| member.status()) {

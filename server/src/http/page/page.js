@@ -5,11 +5,12 @@
  * @typedef {{ version: string, uptime_seconds: number, connections: number,
  *   max_connections: number, memory_bytes: number, max_memory_bytes: number, log_bytes: number,
  *   writes_refused: boolean, snapshot_age_seconds: number | null, snapshot_failing: boolean,
- *   traffic: Step[], group?: Group }} Status
+ *   mirrors: number, mirrors_leased: number, mirror_checks: number, traffic: Step[], group?: Group }} Status
  * @typedef {{ role: string, leader: string | null, in_step: boolean, term: number, voters: number,
  *   answering_voters: number | null, unapplied_bytes: number }} Group
  * @typedef {{ name: string, kind: string, state: string, in_memory: boolean, keys: number,
- *   capacity: number, grown_from: number | null, rate: number, prob: number, bytes: number }} Row
+ *   capacity: number, grown_from: number | null, rate: number, prob: number, bytes: number,
+ *   mirrors: { count: number, checks: number } | null }} Row
  * @typedef {{ filters: number, loading: number, damaged: number, matches: number, page: number,
  *   page_rows: number, rows: Row[] }} Listing
  */
@@ -59,6 +60,8 @@ async function refreshStatus() {
   ]);
   byId("group-figure").toggleAttribute("hidden", !status.group);
   if (status.group) showGroup(status.group);
+  byId("mirrors-figure").toggleAttribute("hidden", status.mirrors + status.mirror_checks === 0);
+  showFigure("mirrors", whole(status.mirrors), `${whole(status.mirrors_leased)} with a lease · ${compact(status.mirror_checks)} checks`);
   const last = status.traffic.at(-1) ?? { checks: 0, adds: 0, removes: 0, commands: 0 };
   const age = status.snapshot_age_seconds;
   byId("about").textContent = `${status.version} · up ${duration(status.uptime_seconds)}`;
@@ -155,6 +158,10 @@ function tableRow(row) {
   if (row.grown_from !== null) {
     const bits = ((8 * row.bytes) / row.keys).toFixed(1);
     kind.append(element("span", "note", ` · grown from ${compact(row.grown_from)}, ${bits} bits a key`));
+  }
+  if (row.mirrors) {
+    const { count, checks } = row.mirrors;
+    kind.append(element("span", "note", ` · ${whole(count)} ${count === 1 ? "mirror" : "mirrors"}, ${compact(checks)} checks`));
   }
   return element(
     "tr",
