@@ -54,15 +54,11 @@ impl RequestGenerator<'_> {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut requests = self.no_requests(keys_per_command);
         let mut keys = self.blank_keys(keys_per_command);
-        let DatasetSize { filters, loaded_keys, key_bytes, .. } = self.size;
+        let DatasetSize { filters, key_bytes, .. } = self.size;
         for command in 0..key_count.div_ceil(keys_per_command as u64) {
             let filter = command % filters;
             for key in keys.chunks_exact_mut(key_bytes) {
-                let added = random.bool();
-                let block = random.u64(..loaded_keys / BATCH_KEYS / filters) * filters + filter;
-                let number = block * BATCH_KEYS + random.u64(..BATCH_KEYS);
-                write_number(if added { number } else { FIRST_ABSENT + number }, key);
-                requests.added.push(added);
+                requests.added.push(self.draw_key(filter, &mut random, key));
             }
             self.push(&mut requests, Operation::Check, filter, &keys);
         }
@@ -72,14 +68,39 @@ impl RequestGenerator<'_> {
         requests
     }
 
+    /// Keys for the first filter as [`Self::checks`] draws them, end to end, and whether each was added.
+    pub fn keys_to_check(&self, count: u64, seed: u64) -> (Vec<u8>, Vec<bool>) {
+        let (mut random, mut keys) =
+            (fastrand::Rng::with_seed(seed), self.blank_keys(count as usize));
+        let added = keys
+            .chunks_exact_mut(self.size.key_bytes)
+            .map(|key| self.draw_key(0, &mut random, key));
+        let added = added.collect();
+        (keys, added)
+    }
+
+    pub fn key(&self, number: u64) -> Vec<u8> {
+        let mut key = self.blank_keys(1);
+        write_number(number, &mut key);
+        key
+    }
+
     /// A batch of loaded keys, and the filter that holds each.
     pub fn batch_from_all_filters(&self, random: &mut fastrand::Rng) -> (Vec<Vec<u8>>, Vec<usize>) {
         let draw = |_| {
-            let (number, mut key) = (random.u64(..self.size.loaded_keys), self.blank_keys(1));
-            write_number(number, &mut key);
-            (key, (number / BATCH_KEYS % self.size.filters) as usize)
+            let number = random.u64(..self.size.loaded_keys);
+            (self.key(number), (number / BATCH_KEYS % self.size.filters) as usize)
         };
         (0..BATCH_KEYS).map(draw).unzip()
+    }
+
+    /// Returns whether the key is one that was loaded.
+    fn draw_key(&self, filter: u64, random: &mut fastrand::Rng, key: &mut [u8]) -> bool {
+        let (DatasetSize { filters, loaded_keys, .. }, added) = (self.size, random.bool());
+        let block = random.u64(..loaded_keys / BATCH_KEYS / filters) * filters + filter;
+        let number = block * BATCH_KEYS + random.u64(..BATCH_KEYS);
+        write_number(if added { number } else { FIRST_ABSENT + number }, key);
+        added
     }
 
     fn no_requests(&self, keys_per_command: usize) -> Requests {

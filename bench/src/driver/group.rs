@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::stats::Stats;
 use crate::requests::Requests;
@@ -56,18 +56,7 @@ impl<'a> ConnectionGroup<'a> {
 
     /// Counts the answers to the keys from `first_key` on, and fails on a wrong No.
     pub fn verify_answers(&mut self, first_key: usize, answers: &[bool]) -> Result<()> {
-        self.stats.keys += answers.len() as u64;
-        let added = self.requests.added.get(first_key..).unwrap_or_default();
-        let (mut denied, mut absent, mut false_positives) = (false, 0_u32, 0_u32);
-        for (&added, &yes) in added.iter().zip(answers) {
-            denied |= added & !yes;
-            absent += u32::from(!added);
-            false_positives += u32::from(!added & yes);
-        }
-        self.stats.absent_keys += u64::from(absent);
-        self.stats.false_positives += u64::from(false_positives);
-        ensure!(!denied, "wrong No: the server denied a key that it had acknowledged");
-        Ok(())
+        self.stats.verify(self.requests.added.get(first_key..).unwrap_or_default(), answers)
     }
 
     /// Half the window at a time, so that the server has work while its replies are being read.

@@ -3,6 +3,7 @@
 mod echo;
 mod filters;
 mod limits;
+mod mirrors;
 mod rounds;
 mod which;
 
@@ -101,7 +102,8 @@ impl<'a> Loaded<'a> {
         let checked_keys = checked_keys(self.args);
         let new_keys = match task {
             Task::Check(_) | Task::Which | Task::ProbeBesideLargestBatch => 0,
-            Task::Add(_) => capacity / 50,
+            Task::CheckMirror(_) | Task::IdleMirrors => 0,
+            Task::Add(_) | Task::AddBesideMirrors(_) => capacity / 50,
             Task::ProbeBesideLoad => capacity / 2 / rounds,
             Task::ProbeBesideSnapshot => capacity / 2,
         }
@@ -119,7 +121,15 @@ impl<'a> Loaded<'a> {
                 generator.checks(checked_keys, pattern.keys_per_command, round)
             };
             match task {
-                Task::Check(pattern) => run_round(
+                Task::CheckMirror(pattern) if !target.is_peer => {
+                    let keys = generator.keys_to_check(checked_keys, round);
+                    mirrors::checks(generator, &keys, pattern.keys_per_command, round_time)
+                }
+                Task::AddBesideMirrors(count) => {
+                    mirrors::adds(generator, first..first + new_keys, count, round_time)
+                }
+                Task::IdleMirrors => mirrors::idle(generator, round_time),
+                Task::Check(pattern) | Task::CheckMirror(pattern) => run_round(
                     target,
                     [ConnectionGroup::repeating(&checks(pattern), pattern)],
                     round_time,

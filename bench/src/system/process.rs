@@ -1,4 +1,4 @@
-//! What the benchmark asks of the operating system: a core, and a server's memory.
+//! What the benchmark asks of the operating system: a core, and what a server uses.
 
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
@@ -61,6 +61,17 @@ impl MemoryWatch {
         drop(running);
         sampler.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)).map(Some)
     }
+}
+
+/// The processor time that a process's threads have had.
+pub fn processor_time(pid: u32) -> Result<Duration> {
+    let threads =
+        std::fs::read_dir(format!("/proc/{pid}/task")).context("the server has exited")?;
+    let time = |thread: std::fs::DirEntry| {
+        let figures = std::fs::read_to_string(thread.path().join("schedstat")).ok()?;
+        figures.split(' ').next()?.parse().ok().map(Duration::from_nanos)
+    };
+    Ok(threads.flatten().filter_map(time).sum())
 }
 
 fn resident_bytes(pid: u32) -> Result<u64> {
