@@ -69,15 +69,20 @@ fn a_paused_mirror_delays_only_its_own_filter_and_only_once() {
 fn a_slow_mirror_gets_no_new_lease() {
     let node = node();
     let mut slow = node.mirror("a");
-    let mut each_ms =
-        || node.now_ms().is_multiple_of(LEASE_MS / 8).then(|| slow.step(&node.process));
+    let mut next_step_ms = 0;
+    let mut each_ms = || {
+        if node.now_ms() >= next_step_ms {
+            next_step_ms = node.now_ms() + LEASE_MS / 8;
+            slow.step(&node.process);
+        }
+    };
     let waits: Vec<_> = (0..50)
         .map(|key| {
             (0..10).for_each(|_| _ = (node.pass(1), each_ms()));
-            node.wait_ms(add("a", key), || _ = each_ms())
+            node.wait_ms(add("a", key), &mut each_ms)
         })
         .collect();
-    assert!((1..=2 * LEASE_MS).contains(&waits.iter().sum()), "{waits:?}");
+    assert!((1..=LEASE_MS).contains(&waits.iter().sum()), "{waits:?}");
     assert_eq!(waits[10..], [0; 40]);
 }
 
