@@ -44,7 +44,7 @@ impl Digest {
     }
 
     #[inline(always)]
-    fn from_u128(value: u128) -> Self {
+    pub(crate) fn from_u128(value: u128) -> Self {
         Self { high: (value >> 64) as u64, low: value as u64 }
     }
 

@@ -7,6 +7,17 @@ pub(crate) fn next_capacity(capacity: u64, growth: u16) -> u64 {
     capacity.saturating_mul(growth.max(2).into()).min(MAX_CAPACITY)
 }
 
+/// The capacity of a table for `keys` keys behind a layer of `capacity`. It rises in the steps that
+/// stacked layers would take, since programs read it to learn how far a filter has grown.
+pub(crate) fn grown_capacity(mut capacity: u64, growth: u16, keys: u64) -> u64 {
+    let mut sum = 0;
+    while sum < keys {
+        capacity = next_capacity(capacity, growth);
+        sum += capacity;
+    }
+    sum
+}
+
 /// Most filters never grow, so the first layer gets most of `prob`.
 pub(crate) fn first_share(prob: f64, growth: u16) -> f64 {
     if growth == 0 { prob } else { prob * 0.8 }

@@ -3,6 +3,7 @@
 use crate::checksum::Checksum;
 use crate::cpu::Cpu;
 use crate::lines::Lines;
+use crate::table::TablePlan;
 use crate::{Budget, Change, Digest, Refusal, ReplayError, Settings, Summary};
 
 /// One kind of filter, seen through digests. The per-key methods should be `#[inline(always)]`.
@@ -157,6 +158,13 @@ impl Context<'_> {
     pub fn may_overfill(&self) -> bool {
         self.mode == Mode::Format1 { overfill: true }
     }
+}
+
+/// One step of making room for a key, in a kind that has layers and then a table.
+#[derive(Clone, Copy)]
+pub(crate) enum Growth<LayerPlan> {
+    Layer(LayerPlan),
+    Table(TablePlan),
 }
 
 /// One step of a batch of changes.

@@ -112,7 +112,7 @@ impl Structure for Adopted {
             && !context.is_format1()
         {
             let share = remaining_share(stack.prob, std::iter::empty());
-            return Ok(Growth::Table(TablePlan::first(self.foreign_size(), share)));
+            return Ok(Growth::Table(TablePlan::first(self.foreign_size(), share, 0)));
         }
         let capacity = match (stack.growth, self.unused_capacity()) {
             (0, 0) if !context.is_format1() => return Err(Refusal::Full),

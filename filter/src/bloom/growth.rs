@@ -4,15 +4,10 @@ use super::stored::MAX_LAYERS;
 use super::{Bloom, BloomPlan, Layer, StackSettings};
 use crate::shares::{next_capacity, next_share, remaining_share};
 use crate::structure::{Context, Structure};
-use crate::table::{Table, TablePlan};
+use crate::table::{Holds, Table, TablePlan};
 use crate::{Budget, Layout, Refusal, ReplayError};
 
-/// One step of making room for a key.
-#[derive(Clone, Copy)]
-pub(crate) enum Growth {
-    Layer(BloomPlan),
-    Table(TablePlan),
-}
+pub(crate) type Growth = crate::structure::Growth<BloomPlan>;
 
 impl Bloom {
     pub fn new(plan: &Growth, stack: &StackSettings, budget: &Budget) -> Result<Self, ReplayError> {
@@ -31,7 +26,7 @@ impl Bloom {
         }
         let share = remaining_share(stack.prob, self.layers.iter().map(Layer::rate));
         Ok(Growth::Table(match self.table() {
-            None => TablePlan::first(self.size(), share),
+            None => TablePlan::first(self.size(), share, 0),
             Some(table) if table.is_open() => table.plan_step()?,
             Some(_) => TablePlan::Open { share },
         }))
@@ -63,7 +58,7 @@ impl Bloom {
             (Growth::Table(TablePlan::New { shape, share }), None)
                 if stack.layout == Layout::Lines =>
             {
-                let mut table = Table::new(shape, budget)?;
+                let mut table = Table::new(shape, Holds::Set, budget)?;
                 table.open(share, stack.prob).map_err(ReplayError::Diverged)?;
                 self.table = Some(Box::new(table));
             }

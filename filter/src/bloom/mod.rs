@@ -26,7 +26,7 @@ pub(crate) use self::stored::BloomMetadata;
 use crate::checksum::Checksum;
 use crate::cpu::Cpu;
 use crate::lines::Lines;
-use crate::shares::next_capacity;
+use crate::shares::grown_capacity;
 use crate::structure::{Context, Event, Outcome, Structure};
 use crate::table::{Added, Table};
 use crate::{Change, Digest, Refusal, ReplayError, Settings, Summary};
@@ -93,17 +93,11 @@ impl Bloom {
         self.table.as_deref()
     }
 
-    /// A table's memory follows its keys. Its capacity rises in the steps that stacked layers would
-    /// take, since programs read it to learn how far a filter has grown.
     pub fn table_summary(&self, settings: &Settings) -> Option<Summary> {
         let mut summary = self.table()?.summary();
-        let mut step = self.layers.last().map_or(settings.capacity, |it| it.metadata.capacity);
+        let step = self.layers.last().map_or(settings.capacity, |it| it.metadata.capacity);
         if settings.growth != 0 {
-            summary.capacity = 0;
-            while summary.capacity < summary.size {
-                step = next_capacity(step, settings.growth);
-                summary.capacity += step;
-            }
+            summary.capacity = grown_capacity(step, settings.growth, summary.size);
         }
         Some(summary)
     }

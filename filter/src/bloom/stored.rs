@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Bloom, Layer, LayerMetadata, StackSettings};
 use crate::lines::Lines;
-use crate::table::{Table, TableMetadata};
+use crate::table::{Holds, Table, TableMetadata};
 use crate::{Layout, MAX_CAPACITY};
 
 /// Far more layers than any memory holds, since each is at least twice the last.
@@ -64,7 +64,7 @@ impl BloomMetadata {
         let mut layers = Vec::with_capacity(self.layers.len());
         let parts = self.layers.into_iter().zip(&mut *arrays);
         layers.extend(parts.map(|(metadata, lines)| Layer::restore(metadata, lines)));
-        let table = self.table.map(|table| table.restore(prob, arrays)).transpose()?;
+        let table = self.table.map(|table| table.restore(Holds::Set, prob, arrays)).transpose()?;
         Ok(Bloom { layers, table: table.map(Box::new) })
     }
 }

@@ -1,6 +1,6 @@
 //! A cuckoo layer's size, and where a digest falls in it.
 //!
-//! A later layer splits each of the first layer's buckets into a power of two, and appends bits to
+//! A later layer, which only format 1 makes, splits each of the first layer's buckets into a power of two, and appends bits to
 //! its fingerprints. Dropping those low bits from a class gives the class in any older layer.
 
 use serde::{Deserialize, Serialize};
@@ -75,6 +75,22 @@ impl Geometry {
     /// The chance that an absent key is in one of `classes` given classes.
     pub fn rate(&self, classes: u64) -> f64 {
         classes as f64 / ((self.buckets() / 2) as f64 * self.fingerprints() as f64)
+    }
+
+    /// How many classes there are: each fingerprint pairs off the buckets.
+    pub fn classes(&self) -> u128 {
+        u128::from(self.buckets() / 2) * u128::from(self.fingerprints())
+    }
+
+    /// A number below [`Self::classes`] that no other class has.
+    #[inline(always)]
+    pub fn number_of(&self, Class { fingerprint, buckets: [first, second] }: Class) -> u128 {
+        // In the first layer, one of the two buckets is even.
+        let bucket = if first >> self.doublings & 1 == 0 { first } else { second };
+        let part = bucket & ((1 << self.doublings) - 1);
+        let pair = (bucket - part) / 2 + part;
+        let earlier = u128::from(fingerprint - (1 << self.extra_bits));
+        earlier * u128::from(self.buckets() / 2) + u128::from(pair)
     }
 
     pub fn is_valid(&self) -> bool {

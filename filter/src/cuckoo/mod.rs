@@ -1,30 +1,38 @@
-//! The growing cuckoo filter (Fan, Andersen, Kaminsky and Mitzenmacher, "Cuckoo Filter").
+//! The growing cuckoo filter (Fan, Andersen, Kaminsky and Mitzenmacher, "Cuckoo Filter"): one layer,
+//! or several from format 1, and then a quotient table.
 //!
-//! A layer knows a key only by its *class*: a fingerprint and a pair of buckets. Each add leaves
-//! one *copy* of a class, in a slot or in the overflow counts. Three rules keep the promises:
+//! A layer knows a key only by its *class*: a fingerprint and a pair of buckets. In the table, a
+//! class is the keys that an entry covers. Each add leaves one *copy* of a class, in a slot or in
+//! the overflow counts. Three rules keep the promises:
 //!
-//! - A class that has overflow counts also has a slot, so checks read only the buckets.
-//! - A layer holds at most its capacity in classes, which bounds its rate.
-//! - Keys that share a class in one layer share one in every older layer, and a removal takes a
-//!   copy from the newest layer that matches. If that copy belonged to another key, the removed
-//!   key's own copy stays and matches that other key. So a removal never makes another key absent.
+//! - A class that has overflow counts is also in its layer or the table, so checks skip the counts.
+//! - A layer holds at most its capacity in classes, and the table its share, which bounds the rate.
+//! - Keys that share a class in the table or in one layer share one in every older layer, and a
+//!   removal takes a copy of the narrowest class that matches. If that copy belonged to another key,
+//!   the removed key's own copy stays and matches that other key. So a removal never makes another
+//!   key absent.
 
 mod bucket;
 mod geometry;
+mod growth;
 mod layer;
 mod overflow;
+mod positions;
 mod search;
+mod stored;
 
-use serde::{Deserialize, Serialize};
-
-use self::geometry::{Class, Geometry};
-use self::layer::{Layer, LayerMetadata};
-use self::overflow::Overflow;
+use self::geometry::{BUCKET_SLOTS, Class, Geometry};
+pub(crate) use self::growth::CuckooPlan;
+use self::layer::Layer;
+use self::overflow::{Key, Overflow};
+use self::positions::Positions;
+pub(crate) use self::stored::CuckooMetadata;
 use crate::checksum::Checksum;
 use crate::cpu::Cpu;
 use crate::lines::Lines;
-use crate::shares::{first_share, next_share};
-use crate::structure::{Context, Outcome, Structure};
+use crate::shares::grown_capacity;
+use crate::structure::{Context, Growth, Outcome, Structure};
+use crate::table::{Added, Copied, Entry, Table};
 use crate::{Budget, Change, Digest, NoMemory, Refusal, ReplayError, Settings, Summary};
 
 /// Many times a layer's prefetch distance, and still small enough for the L1 cache.
@@ -35,24 +43,23 @@ const FIRST_BLOCK_KEYS: usize = 4;
 pub(crate) struct Cuckoo {
     /// Oldest first, and never empty.
     layers: Vec<Layer>,
+    grown: Option<Box<Grown>>,
     overflow: Overflow,
     size: u64,
     removed: u64,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct CuckooMetadata {
-    layers: Vec<LayerMetadata>,
-    overflow_tables: u8,
-    size: u64,
-    removed: u64,
+/// What takes the keys for which the layers have no room.
+struct Grown {
+    table: Table,
+    positions: Positions,
 }
 
-/// Stored by position.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct CuckooPlan {
-    geometry: Geometry,
-    capacity: u64,
+/// A class that holds a key.
+#[derive(Clone, Copy)]
+enum Match {
+    Layer(usize, Class),
+    Table(Entry),
 }
 
 /// Scratch space for checking several keys together.
@@ -68,50 +75,61 @@ impl<const KEYS: usize> KeyBlock<KEYS> {
     }
 }
 
-impl CuckooPlan {
-    pub fn first(settings: &Settings) -> Self {
-        let Settings { capacity, prob, growth, .. } = *settings;
-        Self { geometry: Geometry::first(capacity, first_share(prob, growth)), capacity }
-    }
-
-    /// Makes the layer, if it can follow `older` in a filter whose rate stays within `prob`.
-    fn make(&self, older: &[Layer], prob: f64, budget: &Budget) -> Result<Layer, ReplayError> {
-        let Self { geometry, capacity } = *self;
-        let metadata = LayerMetadata::empty(geometry, capacity);
-        let layers: Vec<_> = older.iter().map(|layer| layer.metadata).chain([metadata]).collect();
-        check_layers(&layers).map_err(ReplayError::Diverged)?;
-        if older.iter().map(Layer::max_rate).sum::<f64>() + geometry.rate(capacity) > prob {
-            return Err(ReplayError::Diverged("its layers' rates do not fit its prob"));
+impl Match {
+    #[inline(always)]
+    fn overflow_key(self) -> Key {
+        match self {
+            Self::Layer(index, class) => overflow::layer_key(index, class),
+            Self::Table(entry) => overflow::table_key(entry.interval),
         }
-        Ok(Layer::new(metadata, budget)?)
     }
 }
 
 impl Cuckoo {
     pub fn new(plan: &CuckooPlan, prob: f64, budget: &Budget) -> Result<Self, ReplayError> {
         let layers = vec![plan.make(&[], prob, budget)?];
-        Ok(Self { layers, overflow: Overflow::new(budget)?, size: 0, removed: 0 })
+        Ok(Self { layers, grown: None, overflow: Overflow::new(budget)?, size: 0, removed: 0 })
     }
 
-    pub fn metadata(&self) -> CuckooMetadata {
-        CuckooMetadata {
-            layers: self.layers.iter().map(|layer| layer.metadata).collect(),
-            overflow_tables: self.overflow.arrays().count() as u8,
-            size: self.size,
-            removed: self.removed,
-        }
+    fn table(&self) -> Option<&Table> {
+        self.grown.as_ref().map(|grown| &grown.table)
     }
 
-    /// The index of the newest layer that matches, and the digest's class there.
     #[inline(always)]
-    fn newest_match(&self, digest: Digest) -> Option<(usize, Class)> {
+    fn newest_geometry(&self) -> &Geometry {
+        self.layers[self.layers.len() - 1].geometry()
+    }
+
+    /// The table, and the digest's position in it.
+    #[inline(always)]
+    fn in_table(&self, digest: Digest) -> Option<(&Table, Digest)> {
+        let Grown { table, positions } = self.grown.as_deref()?;
+        Some((table, positions.of(digest, self.newest_geometry().class_of(digest))))
+    }
+
+    #[inline(always)]
+    fn table_entry(&self, cpu: Cpu, digest: Digest) -> Option<Entry> {
+        let (table, position) = self.in_table(digest)?;
+        table.entry(cpu, position)
+    }
+
+    #[inline(always)]
+    fn newest_layer_match(&self, digest: Digest) -> Option<Match> {
         for (index, layer) in self.layers.iter().enumerate().rev() {
             let class = layer.geometry().class_of(digest);
             if layer.contains(class) {
-                return Some((index, class));
+                return Some(Match::Layer(index, class));
             }
         }
         None
+    }
+
+    #[inline(always)]
+    fn narrowest_match(&self, cpu: Cpu, digest: Digest) -> Option<Match> {
+        match self.table_entry(cpu, digest) {
+            Some(entry) => Some(Match::Table(entry)),
+            None => self.newest_layer_match(digest),
+        }
     }
 
     /// Answers a block of digests in passes, so that each class is worked out only once. Returns
@@ -132,27 +150,68 @@ impl Cuckoo {
         }
         let first = answers.len();
         answers.resize(first + count, false);
+        let (digests, answers) = (&mut block.digests[..count], &mut answers[first..]);
         for layer in &self.layers {
-            layer.mark_present(&block.digests[..count], &mut block.classes, &mut answers[first..]);
+            layer.mark_present(digests, &mut block.classes, answers);
+        }
+        if let Some(grown) = &self.grown {
+            // The newest layer came last, so these are its classes.
+            for (digest, &class) in digests.iter_mut().zip(&block.classes) {
+                *digest = grown.positions.of(*digest, class);
+            }
+            let mut found = [0; BLOCK_KEYS / 32];
+            grown.table.find(digests, &mut found);
+            for (index, answer) in answers.iter_mut().enumerate() {
+                *answer |= found[index / 32] >> (index % 32) & 1 != 0;
+            }
         }
         count == KEYS
     }
 
-    /// Adds a key that no layer matches, or returns false if none has room. Room that removals left
-    /// in old layers is used again.
+    /// Adds a key that nothing matches, or returns false if there is no room. The layers come first,
+    /// so that the room which removals left in them is used again.
     #[inline(always)]
-    fn insert(&mut self, digest: Digest, budget: &Budget) -> Result<bool, NoMemory> {
+    fn insert(&mut self, digest: Digest, context: &Context) -> Result<bool, NoMemory> {
         for (index, layer) in self.layers.iter_mut().enumerate().rev() {
-            if layer.insert(digest, |class| self.overflow.add(index, class, budget))? {
+            let spill =
+                |class| self.overflow.add(overflow::layer_key(index, class), context.budget);
+            if layer.insert(digest, spill)? {
                 return Ok(true);
             }
         }
-        Ok(false)
+        let position = self.in_table(digest).map(|(_, position)| position);
+        let Some((grown, position)) = self.grown.as_mut().zip(position) else { return Ok(false) };
+        Ok(grown.table.add(context.cpu, position, context)? == Added::New)
+    }
+
+    /// Returns false if there is no room.
+    fn add_copy(&mut self, found: Match, context: &Context) -> Result<bool, NoMemory> {
+        let copied = match (found, &mut self.grown) {
+            (Match::Layer(index, class), _) if self.layers[index].add_copy(class) => Copied::Stored,
+            (Match::Table(entry), Some(grown)) => grown.table.add_copy(entry, context),
+            _ => Copied::NoSlot,
+        };
+        if copied == Copied::NoSlot {
+            self.overflow.add(found.overflow_key(), context.budget)?;
+        }
+        Ok(copied != Copied::NoRoom)
+    }
+
+    #[inline(always)]
+    fn remove_copy(&mut self, found: Match) {
+        if self.overflow.remove(found.overflow_key()) {
+            return;
+        }
+        match (found, &mut self.grown) {
+            (Match::Layer(index, class), _) => self.layers[index].remove(class),
+            (Match::Table(entry), Some(grown)) => grown.table.remove(entry),
+            (Match::Table(_), None) => unreachable!("an entry comes from the table"),
+        }
     }
 }
 
 impl Structure for Cuckoo {
-    type Plan = CuckooPlan;
+    type Plan = Growth<CuckooPlan>;
 
     #[inline(always)]
     fn prefetch(&self, digest: Digest) {
@@ -161,11 +220,19 @@ impl Structure for Cuckoo {
                 layer.prefetch(bucket);
             }
         }
+        if let Some((table, position)) = self.in_table(digest) {
+            table.prefetch(position);
+        }
     }
 
     #[inline(always)]
-    fn contains(&self, _cpu: Cpu, digest: Digest, _now_ms: u64) -> bool {
-        self.newest_match(digest).is_some()
+    fn contains(&self, cpu: Cpu, digest: Digest, _now_ms: u64) -> bool {
+        if let Some((table, position)) = self.in_table(digest)
+            && table.contains(cpu, position)
+        {
+            return true;
+        }
+        self.newest_layer_match(digest).is_some()
     }
 
     #[inline(always)]
@@ -183,86 +250,89 @@ impl Structure for Cuckoo {
     }
 
     fn count(&self, digest: Digest, _now_ms: u64) -> u64 {
-        self.layers.iter().enumerate().fold(0, |count, (index, layer)| {
+        let in_layers = self.layers.iter().enumerate().map(|(index, layer)| {
             let class = layer.geometry().class_of(digest);
-            let in_slots = layer.copies(class);
-            count.saturating_add(in_slots).saturating_add(self.overflow.count(index, class))
+            (Match::Layer(index, class), layer.copies(class))
+        });
+        let entry = self.table_entry(Cpu::PORTABLE, digest);
+        let in_table = entry.map(|entry| (Match::Table(entry), entry.copies as u64));
+        in_layers.chain(in_table).fold(0, |count, (found, copies)| {
+            count.saturating_add(copies).saturating_add(self.overflow.count(found.overflow_key()))
         })
     }
 
     #[inline(always)]
     fn apply(&mut self, context: &Context, digest: Digest) -> Result<Option<Outcome>, Refusal> {
-        let newest_match = self.newest_match(digest);
-        match (context.change, newest_match) {
+        let found = self.narrowest_match(context.cpu, digest);
+        let is_added = match (context.change, found) {
             (Change::AddNew, Some(_)) | (Change::Remove, None) => {
                 return Ok(Some(Outcome { answer: false, is_effect: false }));
             }
-            (Change::Remove, Some((index, class))) => {
-                if !self.overflow.remove(index, class) {
-                    self.layers[index].remove(class);
-                }
+            (Change::Remove, Some(found)) => {
+                self.remove_copy(found);
                 self.size = self.size.saturating_sub(1);
                 self.removed = self.removed.saturating_add(1);
                 return Ok(Some(Outcome { answer: true, is_effect: true }));
             }
-            (Change::Add, Some((index, class))) => {
-                if !self.layers[index].add_copy(class) {
-                    self.overflow.add(index, class, context.budget)?;
-                }
-            }
-            (Change::Add | Change::AddNew, None) => {
-                if !self.insert(digest, context.budget)? {
-                    return Ok(None);
-                }
-            }
-        }
-        self.size = self.size.saturating_add(1);
-        Ok(Some(Outcome { answer: newest_match.is_none(), is_effect: true }))
+            (Change::Add, Some(found)) => self.add_copy(found, context)?,
+            (Change::Add | Change::AddNew, None) => self.insert(digest, context)?,
+        };
+        self.size = self.size.saturating_add(is_added.into());
+        Ok(is_added.then_some(Outcome { answer: found.is_none(), is_effect: true }))
     }
 
-    fn plan_layer(&self, context: &Context) -> Result<CuckooPlan, Refusal> {
-        let Settings { prob, growth, .. } = *context.settings;
-        let share = next_share(prob, self.layers.iter().map(Layer::max_rate));
-        let geometry = self.layers[self.layers.len() - 1].geometry().next(growth, share);
-        let geometry = geometry.ok_or(NoMemory { needed_bytes: u64::MAX })?;
-        // A cuckoo layer cannot be overfilled, so format 1 makes room at any rate.
-        if !context.is_format1() && (growth == 0 || geometry.rate(geometry.capacity()) > share) {
-            return Err(Refusal::Full);
-        }
-        Ok(CuckooPlan { geometry, capacity: geometry.capacity() })
+    fn plan_layer(&self, context: &Context) -> Result<Self::Plan, Refusal> {
+        self.next_plan(context)
     }
 
-    fn push_layer(&mut self, plan: &CuckooPlan, context: &Context) -> Result<(), ReplayError> {
-        let prob = if context.is_format1() { f64::INFINITY } else { context.settings.prob };
-        let layer = plan.make(&self.layers, prob, context.budget)?;
-        self.layers.reserve_exact(1);
-        self.layers.push(layer);
-        Ok(())
+    fn push_layer(&mut self, plan: &Self::Plan, context: &Context) -> Result<(), ReplayError> {
+        self.push(plan, context)
+    }
+
+    /// A table's arrays never wait to be prefaulted, and it may have thousands.
+    #[inline(always)]
+    fn is_prefaulted(&self) -> bool {
+        let layers = self.layers.iter().map(|layer| &layer.lines);
+        layers.chain(self.overflow.arrays()).all(Lines::is_prefaulted)
     }
 
     fn size(&self) -> u64 {
         self.size
     }
 
-    fn summary(&self, _settings: &Settings, _now_ms: u64) -> Summary {
+    fn summary(&self, settings: &Settings, _now_ms: u64) -> Summary {
         let sum = |figure: fn(&Layer) -> u64| self.layers.iter().map(figure).sum::<u64>();
-        let slots = sum(|layer| layer.geometry().slots());
+        let (mut used_slots, mut slots) =
+            (sum(|layer| layer.metadata.used_slots), sum(|layer| layer.geometry().slots()));
+        let mut capacity = sum(|layer| layer.metadata.capacity);
+        // A key enters only where nothing matches it, so the parts hardly overlap.
+        let mut rate: f64 = self.layers.iter().map(Layer::rate).sum();
+        if let Some(Grown { table, positions }) = self.grown.as_deref() {
+            used_slots += table.entries();
+            slots += table.slots();
+            // By its slots and not its keys, so that removals do not lower it.
+            let step = self.layers[self.layers.len() - 1].metadata.capacity;
+            capacity += grown_capacity(step, settings.growth, table.capacity());
+            rate += table.rate() / positions.used_part();
+        }
         Summary {
             size: self.size,
-            capacity: sum(|layer| layer.metadata.capacity),
+            capacity,
             bytes: self.arrays().map(Lines::size_bytes).sum(),
-            layers: self.layers.len() as u32,
-            fill: sum(|layer| layer.metadata.used_slots) as f64 / slots as f64,
-            // A key enters only where nothing matches it, so layers hardly overlap.
-            rate: self.layers.iter().map(Layer::rate).sum::<f64>().min(1.0),
+            layers: self.layers.len() as u32 + u32::from(self.grown.is_some()),
+            fill: (used_slots as f64 / slots as f64).min(1.0),
+            rate: rate.min(1.0),
             removed: self.removed,
-            buckets: sum(|layer| layer.geometry().buckets()),
+            buckets: slots / BUCKET_SLOTS,
         }
     }
 
     fn add_counts(&self, checksum: &mut Checksum) {
         for layer in &self.layers {
             checksum.add(layer.counts());
+        }
+        if let Some(table) = self.table() {
+            table.add_counts(checksum);
         }
         for used_entries in self.overflow.used_entries() {
             checksum.add([used_entries]);
@@ -271,35 +341,13 @@ impl Structure for Cuckoo {
     }
 
     fn arrays(&self) -> impl Iterator<Item = &Lines> {
-        self.layers.iter().map(|layer| &layer.lines).chain(self.overflow.arrays())
+        let of_table = self.grown.iter().flat_map(|grown| grown.table.arrays());
+        self.layers.iter().map(|layer| &layer.lines).chain(of_table).chain(self.overflow.arrays())
     }
 
     fn arrays_mut(&mut self) -> impl Iterator<Item = &mut Lines> {
-        self.layers.iter_mut().map(|layer| &mut layer.lines).chain(self.overflow.arrays_mut())
+        let of_table = self.grown.iter_mut().flat_map(|grown| grown.table.arrays_mut());
+        let of_layers = self.layers.iter_mut().map(|layer| &mut layer.lines);
+        of_layers.chain(of_table).chain(self.overflow.arrays_mut())
     }
-}
-
-impl CuckooMetadata {
-    pub fn line_counts(&self) -> Result<Vec<u64>, &'static str> {
-        check_layers(&self.layers)?;
-        let layers = self.layers.iter().map(|layer| layer.geometry.line_count());
-        Ok(layers.chain(Overflow::line_counts(self.overflow_tables)?).collect())
-    }
-
-    pub fn restore(self, arrays: &mut impl Iterator<Item = Lines>) -> Cuckoo {
-        let parts = self.layers.into_iter().zip(&mut *arrays);
-        let layers = parts.map(|(metadata, lines)| Layer { metadata, lines }).collect();
-        let overflow = Overflow::restore(arrays);
-        Cuckoo { layers, overflow, size: self.size, removed: self.removed }
-    }
-}
-
-fn check_layers(layers: &[LayerMetadata]) -> Result<(), &'static str> {
-    if layers.is_empty() || !layers.iter().all(LayerMetadata::is_valid) {
-        return Err("it has no layers or an impossible one");
-    }
-    if !layers.is_sorted_by(|older, newer| newer.geometry.refines(&older.geometry)) {
-        return Err("a layer does not refine the one before it");
-    }
-    Ok(())
 }

@@ -6,6 +6,7 @@
 use super::geometry::{Class, mix};
 use crate::digest::scale;
 use crate::lines::Lines;
+use crate::table::Interval;
 use crate::{Budget, NoMemory, packed};
 
 /// Eight entries. Every filter starts with them, so that a few hot keys take no more memory.
@@ -13,8 +14,8 @@ const FIRST_TABLE_LINES: u64 = 3;
 /// More than any memory holds.
 const MAX_TABLES: u8 = 48;
 
-/// A class's layer and lower bucket, then its fingerprint.
-type EntryKey = [u64; 2];
+/// Names a class.
+pub(super) type Key = [u64; 2];
 /// A key and its count, which is 0 in a free entry.
 type Entry = [u64; 3];
 
@@ -47,12 +48,12 @@ impl Overflow {
         Self { tables: arrays.map(restore).collect() }
     }
 
-    pub fn count(&self, layer: usize, class: Class) -> u64 {
-        self.find(key_of(layer, class)).map_or(0, |(_, _, count)| count)
+    pub fn count(&self, key: Key) -> u64 {
+        self.find(key).map_or(0, |(_, _, count)| count)
     }
 
-    pub fn add(&mut self, layer: usize, class: Class, budget: &Budget) -> Result<(), NoMemory> {
-        let key @ [place, fingerprint] = key_of(layer, class);
+    pub fn add(&mut self, key: Key, budget: &Budget) -> Result<(), NoMemory> {
+        let [place, fingerprint] = key;
         if let Some((table_index, index, count)) = self.find(key) {
             self.tables[table_index].set(index, [place, fingerprint, count.saturating_add(1)]);
             return Ok(());
@@ -64,8 +65,7 @@ impl Overflow {
     }
 
     /// Takes one from the class's count, if it has any.
-    pub fn remove(&mut self, layer: usize, class: Class) -> bool {
-        let key @ [place, fingerprint] = key_of(layer, class);
+    pub fn remove(&mut self, key @ [place, fingerprint]: Key) -> bool {
         match self.find(key) {
             Some((table_index, index, 1)) => self.tables[table_index].free(index),
             Some((table_index, index, count)) => {
@@ -90,7 +90,7 @@ impl Overflow {
     }
 
     /// The table, the index in it and the count.
-    fn find(&self, key: EntryKey) -> Option<(usize, usize, u64)> {
+    fn find(&self, key: Key) -> Option<(usize, usize, u64)> {
         let tables = self.tables.iter().enumerate().rev();
         tables.filter(|(_, table)| table.used_entries > 0).find_map(|(table_index, table)| {
             let (index, count) = table.find_entry(key)?;
@@ -108,7 +108,7 @@ impl Table {
     }
 
     /// The index and count of the key's entry, or of the free entry where probing stops.
-    fn find_entry(&self, key: EntryKey) -> Option<(usize, u64)> {
+    fn find_entry(&self, key: Key) -> Option<(usize, u64)> {
         let entries = entries(&self.lines);
         self.indexes_from(self.home_index(key)).find_map(|index| {
             let [found @ .., count] = entries[index];
@@ -117,7 +117,7 @@ impl Table {
     }
 
     /// Inserts a new key with a count of 1, unless three quarters of the entries are in use.
-    fn insert(&mut self, key @ [place, fingerprint]: EntryKey) -> bool {
+    fn insert(&mut self, key @ [place, fingerprint]: Key) -> bool {
         if self.used_entries < self.len() / 4 * 3
             && let Some((index, 0)) = self.find_entry(key)
         {
@@ -145,7 +145,7 @@ impl Table {
         self.used_entries -= 1;
     }
 
-    fn home_index(&self, [place, fingerprint]: EntryKey) -> usize {
+    fn home_index(&self, [place, fingerprint]: Key) -> usize {
         scale(mix(mix(place) ^ fingerprint), self.len() as u64) as usize
     }
 
@@ -170,6 +170,11 @@ fn entries(lines: &Lines) -> &[Entry] {
     bytemuck::cast_slice(lines)
 }
 
-fn key_of(layer: usize, class: Class) -> EntryKey {
+/// Its first byte is no layer's index, and an entry never reaches an interval's last byte.
+pub(super) fn table_key(interval: Interval) -> Key {
+    [0xff << 56 | (interval.0 as u64) >> 8, (interval.0 >> 64) as u64]
+}
+
+pub(super) fn layer_key(layer: usize, class: Class) -> Key {
     [(layer as u64) << 56 | class.buckets[0].min(class.buckets[1]), class.fingerprint]
 }

@@ -55,7 +55,7 @@ type Tables = Vec<Option<TableMetadata>>;
 impl Header {
     /// The oldest version that can hold it, and its bytes in that version.
     fn encode(mut self) -> (u32, Vec<u8>) {
-        let tables: Tables = self.metadata.blooms_mut().iter().map(|bloom| bloom.table).collect();
+        let tables: Tables = self.metadata.tables_mut().into_iter().map(|table| *table).collect();
         let (version, encoded) = if tables.iter().any(Option::is_some) {
             (2, postcard::to_stdvec(&(self, tables)))
         } else {
@@ -67,13 +67,13 @@ impl Header {
     fn decode(version: u32, encoded: &[u8]) -> Option<Self> {
         let (mut header, mut rest) = postcard::take_from_bytes::<Self>(encoded).ok()?;
         if version > 1 {
-            let (tables, blooms): (Tables, _);
-            ((tables, rest), blooms) =
-                (postcard::take_from_bytes(rest).ok()?, header.metadata.blooms_mut());
-            if tables.len() != blooms.len() || tables.iter().all(Option::is_none) {
+            let (tables, places): (Tables, _);
+            ((tables, rest), places) =
+                (postcard::take_from_bytes(rest).ok()?, header.metadata.tables_mut());
+            if tables.len() != places.len() || tables.iter().all(Option::is_none) {
                 return None;
             }
-            blooms.into_iter().zip(tables).for_each(|(bloom, table)| bloom.table = table);
+            places.into_iter().zip(tables).for_each(|(place, table)| *place = table);
         }
         rest.is_empty().then_some(header)
     }

@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 
 use crate::adopted::{Adopted, AdoptedMetadata};
-use crate::bloom::{Bloom, BloomMetadata, BloomPlan, Growth, StackSettings};
+use crate::bloom::{Bloom, BloomMetadata, BloomPlan, StackSettings};
 use crate::counting::{Counting, CountingMetadata, CountingPlan};
 use crate::cuckoo::{Cuckoo, CuckooMetadata, CuckooPlan};
 use crate::lines::Lines;
 use crate::recent::{Recent, RecentPlan};
-use crate::structure::{Context, Structure};
-use crate::table::TablePlan;
+use crate::structure::{Context, Growth, Structure};
+use crate::table::{TableMetadata, TablePlan};
 use crate::window::{Window, WindowMetadata, WindowPlan};
 use crate::{Budget, Kind, ReplayError, Settings};
 
@@ -63,10 +63,10 @@ pub(crate) enum Plan {
     Table(TablePlan),
 }
 
-impl From<Growth> for Plan {
-    fn from(growth: Growth) -> Self {
+impl<LayerPlan: Into<Plan>> From<Growth<LayerPlan>> for Plan {
+    fn from(growth: Growth<LayerPlan>) -> Self {
         match growth {
-            Growth::Layer(plan) => Self::Bloom(plan),
+            Growth::Layer(plan) => plan.into(),
             Growth::Table(plan) => Self::Table(plan),
         }
     }
@@ -133,7 +133,12 @@ impl Body {
                 bloom.push_layer(&Growth::Table(*plan), context)
             }
             (Self::Window(window), Plan::Window(plan)) => window.push_layer(plan, context),
-            (Self::Cuckoo(cuckoo), Plan::Cuckoo(plan)) => cuckoo.push_layer(plan, context),
+            (Self::Cuckoo(cuckoo), Plan::Cuckoo(plan)) => {
+                cuckoo.push_layer(&Growth::Layer(*plan), context)
+            }
+            (Self::Cuckoo(cuckoo), Plan::Table(plan)) => {
+                cuckoo.push_layer(&Growth::Table(*plan), context)
+            }
             (Self::Counting(counting), Plan::Counting(plan)) => counting.push_layer(plan, context),
             (Self::Recent(recent), Plan::Recent(plan)) => recent.push_layer(plan, context),
             (Self::Adopted(adopted), Plan::Bloom(plan)) => {
@@ -182,13 +187,16 @@ impl Metadata {
         }
     }
 
-    /// The parts that may have a table, in order.
-    pub fn blooms_mut(&mut self) -> Vec<&mut BloomMetadata> {
+    /// The table of each part that may have one, in order.
+    pub fn tables_mut(&mut self) -> Vec<&mut Option<TableMetadata>> {
         match self {
-            Self::Bloom(bloom) => vec![bloom],
-            Self::Window(window) => window.blooms_mut().collect(),
-            Self::Adopted(adopted) => adopted.own_mut().into_iter().collect(),
-            Self::Cuckoo(_) | Self::Counting(_) | Self::Recent => Vec::new(),
+            Self::Bloom(bloom) => vec![&mut bloom.table],
+            Self::Window(window) => window.blooms_mut().map(|bloom| &mut bloom.table).collect(),
+            Self::Adopted(adopted) => {
+                adopted.own_mut().map(|own| &mut own.table).into_iter().collect()
+            }
+            Self::Cuckoo(cuckoo) => vec![&mut cuckoo.table],
+            Self::Counting(_) | Self::Recent => Vec::new(),
         }
     }
 
@@ -199,7 +207,7 @@ impl Metadata {
         Ok(match self {
             Self::Bloom(bloom) => Body::Bloom(bloom.restore(settings.prob, arrays)?),
             Self::Window(window) => Body::Window(window.restore(settings, arrays)?),
-            Self::Cuckoo(cuckoo) => Body::Cuckoo(cuckoo.restore(arrays)),
+            Self::Cuckoo(cuckoo) => Body::Cuckoo(cuckoo.restore(settings.prob, arrays)?),
             Self::Counting(counting) => Body::Counting(counting.restore(arrays)),
             Self::Recent => Body::Recent(Recent::restore(arrays)),
             Self::Adopted(adopted) => Body::Adopted(adopted.restore(arrays)?),

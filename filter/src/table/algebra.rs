@@ -4,7 +4,7 @@
 //! and build a new table. The result is closed.
 
 use super::shape::CELL_BITS;
-use super::{Interval, Table, TableShape};
+use super::{Holds, Interval, Table, TableShape};
 use crate::cpu::Cpu;
 use crate::{Budget, Digest, MAX_CAPACITY, NoMemory, ReplayError};
 
@@ -49,7 +49,8 @@ impl Table {
             }
         }
 
-        let mut table = Self::new(shape, budget).map_err(ReplayError::into_no_memory)?;
+        let mut table =
+            Self::new(shape, Holds::Set, budget).map_err(ReplayError::into_no_memory)?;
         let fitted = disjoint(intervals().map(|interval| interval.cut(shape.entry_bits())));
         for piece in fitted.flat_map(|interval| interval.pieces(shape.address_bits())) {
             let digest = Digest::from_le_bytes(piece.0.to_le_bytes());

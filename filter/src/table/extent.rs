@@ -110,10 +110,9 @@ impl<'a> Extent<'a> {
         let width = usize::from(self.shape.slot_bits);
         let (mut is_covered, mut rank) = (false, 0);
         for index in 0..len {
-            let entry = self.value_at(bit + index * width) << (64 - width);
-            // The second term has the bits above the entry's end mark.
-            is_covered |= (entry ^ rest) & (entry ^ entry.wrapping_neg()) == 0;
-            rank += usize::from(entry < rest);
+            let value = self.value_at(bit + index * width);
+            is_covered |= self.shape.covers(value, rest);
+            rank += usize::from(value << (64 - width) < rest);
         }
         (is_covered, rank)
     }
@@ -156,6 +155,21 @@ pub(super) fn insert(
     true
 }
 
+/// Frees the slot at the rank that `search` gives, and lets the groups that were pushed move back.
+#[inline(always)]
+pub(super) fn remove(lines: &mut Lines, shape: TableShape, address: Address, search: Search) {
+    let (Address { group, cell, .. }, Search { header, run, rank, .. }) = (address, search);
+    let first = group * usize::from(shape.slots) + header.offset();
+    let (mut end, mut next) = (first + header.entries(), group + 1);
+    while next < shape.extent_groups() && (Extent { shape, lines }).header(next).offset() > 0 {
+        end += move_group(lines, next, -1).entries();
+        next += 1;
+    }
+    *packed::word_mut(lines, group) = header.without_entry(cell, run).0;
+    let bits = shape.slot_start(first + run.start + rank)..shape.slot_start(end);
+    shift_out(lines, bits, shape.slot_bits.into());
+}
+
 /// Changes a group's offset, and returns its header as it was.
 #[inline(always)]
 fn move_group(lines: &mut Lines, group: usize, by_slots: i64) -> Header {
@@ -179,4 +193,19 @@ fn shift_in(lines: &mut Lines, bits: Range<usize>, width: usize, value: u64) {
         (*word, carry) = (*word << width | carry, *word >> (64 - width));
     }
     words[last] = words[last] & below_end | kept;
+}
+
+/// Moves `bits` down by `width`, dropping the first of them, and leaves zeros in the gap.
+#[inline(always)]
+fn shift_out(lines: &mut Lines, bits: Range<usize>, width: usize) {
+    let words = lines.words_mut(bits.start / 64..bits.end / 64 + 1);
+    let (below_start, below_end) = ((1 << (bits.start % 64)) - 1, (1 << (bits.end % 64)) - 1);
+    let last = words.len() - 1;
+    let (before, after) = (words[0] & below_start, words[last] & !below_end);
+    words[last] &= below_end;
+    for index in 0..last {
+        words[index] = words[index] >> width | words[index + 1] << (64 - width);
+    }
+    words[last] = words[last] >> width | after;
+    words[0] = words[0] & !below_start | before;
 }

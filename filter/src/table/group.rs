@@ -53,6 +53,10 @@ impl Header {
         Self(self.0 | STASH_FLAG)
     }
 
+    pub fn without_stashed(self) -> Self {
+        Self(self.0 & !STASH_FLAG)
+    }
+
     /// Whether all its entries lie in 16 cells.
     pub fn is_valid(self) -> bool {
         self.entries() <= MAX_GROUP_ENTRIES && self.counts() >> (self.entries() + 15) == 0
@@ -85,6 +89,14 @@ impl Header {
         let later = self.counts() & !(bit - 1);
         // Adding the later counts to themselves moves them up by one place.
         Self(self.0 + later + bit)
+    }
+
+    /// With one entry less in `cell`, whose run is `run`.
+    #[inline(always)]
+    pub fn without_entry(self, cell: u32, run: Run) -> Self {
+        let bit = 1 << (run.start as u32 + cell);
+        let later = self.counts() & !(2 * bit - 1);
+        Self(self.0 - bit - later / 2)
     }
 
     #[inline(always)]

@@ -14,6 +14,7 @@ mod batch;
 mod extent;
 mod group;
 mod interval;
+mod multiset;
 mod passes;
 mod rewrite;
 mod shape;
@@ -31,6 +32,7 @@ use self::extent::{Extent, Search};
 use self::group::Header;
 pub(crate) use self::interval::Interval;
 use self::interval::{rate_of, weight_of};
+pub(crate) use self::multiset::{Copied, Entry};
 use self::shape::Address;
 pub(crate) use self::shape::TableShape;
 use self::stash::Stash;
@@ -44,6 +46,7 @@ use crate::structure::{Context, Mode};
 use crate::{Budget, Digest, NoMemory, ReplayError, Summary};
 
 pub(crate) struct Table {
+    holds: Holds,
     /// In a sweep, the extents that it has passed are empty.
     current: Extents,
     /// The extents that a sweep has written, and otherwise none.
@@ -53,8 +56,9 @@ pub(crate) struct Table {
     stash: Stash,
     /// Its part of the filter's `prob`. A merge or a shrink leaves it closed to new keys, with none.
     share: Option<f64>,
-    /// The keys that it took.
+    /// The keys that it took, without copies.
     size: u64,
+    /// With copies.
     entries: u64,
     /// The sum of the entries' weights.
     weight: u128,
@@ -62,6 +66,14 @@ pub(crate) struct Table {
     weight_limit: u128,
     /// With this many entries, a caller's new key must wait for a step of a sweep.
     step_due: u64,
+}
+
+/// Which entries a table may have. Its filter's kind decides that, so no file says it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Holds {
+    Set,
+    /// Entries may have copies, and may be removed.
+    Multiset,
 }
 
 /// Arrays of one shape, in the order of their digests.
@@ -105,7 +117,7 @@ impl Extents {
 
 impl Table {
     /// An empty, closed table. The shape may come from a file.
-    pub fn new(shape: TableShape, budget: &Budget) -> Result<Self, ReplayError> {
+    pub fn new(shape: TableShape, holds: Holds, budget: &Budget) -> Result<Self, ReplayError> {
         if !shape.is_valid() {
             return Err(ReplayError::Diverged("its table has an impossible shape"));
         }
@@ -115,12 +127,13 @@ impl Table {
             lines.fill();
             arrays.push(lines);
         }
-        Ok(Self::of(Extents { shape, arrays }))
+        Ok(Self::of(Extents { shape, arrays }, holds))
     }
 
-    fn of(current: Extents) -> Self {
+    fn of(current: Extents, holds: Holds) -> Self {
         let next = Extents { shape: current.shape, arrays: Vec::new() };
         Self {
+            holds,
             current,
             next,
             swept_below: 0,
@@ -159,8 +172,7 @@ impl Table {
             return Err(ReplayError::Diverged("its table cannot take the logged shape"));
         }
         let index = self.swept_extents();
-        let rewritten =
-            rewrite::rewrite(self.current.extent(index), index, shape, &self.stash, budget)?;
+        let rewritten = rewrite::rewrite(self, index, shape, budget)?;
         self.stash.extend(&rewritten.overflow, budget)?;
         self.entries += rewritten.copies;
         self.current.arrays[index] = Lines::default();
@@ -195,6 +207,14 @@ impl Table {
         std::hint::select_unpredictable(is_swept, &self.next, &self.current).locate(digest)
     }
 
+    #[inline(always)]
+    fn locate_mut(&mut self, digest: Digest) -> (&mut Lines, TableShape, Address) {
+        let is_swept = digest.high < self.swept_below;
+        let Extents { shape, arrays } = if is_swept { &mut self.next } else { &mut self.current };
+        let address = shape.address(digest);
+        (&mut arrays[address.extent], *shape, address)
+    }
+
     /// Starts loading what [`Self::contains`] will most likely read.
     #[inline(always)]
     pub fn prefetch(&self, digest: Digest) {
@@ -226,8 +246,7 @@ impl Table {
             return Ok(Added::Present);
         }
         let weight = self.weight + shape.entry_weight();
-        if weight > self.weight_limit || self.entries >= self.step_due && context.mode == Mode::Live
-        {
+        if weight > self.weight_limit || self.is_step_due(context) {
             return Ok(Added::NoRoom);
         }
         let value = address.rest >> (64 - shape.slot_bits) | 1;
@@ -235,6 +254,11 @@ impl Table {
         self.weight = weight;
         self.size += 1;
         Ok(Added::New)
+    }
+
+    #[inline(always)]
+    fn is_step_due(&self, context: &Context) -> bool {
+        self.entries >= self.step_due && context.mode == Mode::Live
     }
 
     /// Stores an entry that overlaps no other, in the cell of `digest` or else in the stash.
@@ -252,7 +276,7 @@ impl Table {
         let Extents { shape, arrays } = if is_swept { &mut self.next } else { &mut self.current };
         let lines = &mut arrays[address.extent];
         if !extent::insert(cpu, lines, *shape, address, search, value) {
-            let interval = shape.interval(digest.high >> (64 - shape.address_bits()), value);
+            let interval = shape.interval_at(digest, value);
             self.stash.extend(&[interval], budget)?;
             let header = crate::packed::word_mut(lines, address.group);
             *header = Header(*header).with_stashed().0;
@@ -263,6 +287,15 @@ impl Table {
 
     pub fn size(&self) -> u64 {
         self.size
+    }
+
+    pub fn slots(&self) -> u64 {
+        self.next.shape.groups() * u64::from(self.next.shape.slots)
+    }
+
+    /// The fewest bits that a new entry keeps. No step lowers it.
+    pub fn new_entry_bits(&self) -> u32 {
+        self.current.shape.entry_bits()
     }
 
     pub fn rate(&self) -> f64 {
@@ -286,7 +319,7 @@ impl Table {
             capacity: self.size,
             bytes: lines * LINE_BYTES,
             layers: 1,
-            fill: (self.entries as f64 / (next.groups() * u64::from(next.slots)) as f64).min(1.0),
+            fill: (self.entries as f64 / self.slots() as f64).min(1.0),
             rate: self.rate(),
             ..Summary::default()
         }

@@ -5,6 +5,7 @@ use super::group::{Header, MAX_GROUP_ENTRIES, MAX_OFFSET};
 use super::interval::Interval;
 use super::shape::{CELL_BITS, TableShape};
 use super::stash::Stash;
+use super::{Holds, Table};
 use crate::cpu::Cpu;
 use crate::lines::Lines;
 use crate::{Budget, NoMemory};
@@ -19,14 +20,14 @@ pub(super) struct Rewritten {
     pub copies: u64,
 }
 
-/// Rewrites extent number `index` in `shape`, which its own shape must be able to become.
+/// Rewrites current extent number `index` in `shape`, which its own shape must be able to become.
 pub(super) fn rewrite(
-    old: Extent,
+    table: &Table,
     index: usize,
     shape: TableShape,
-    stash: &Stash,
     budget: &Budget,
 ) -> Result<Rewritten, NoMemory> {
+    let old = table.current.extent(index);
     let count = shape.extents() / old.shape.extents();
     let old_groups = old.shape.extent_groups() / count;
     let mut result = Rewritten::default();
@@ -39,7 +40,8 @@ pub(super) fn rewrite(
             first_group: ((index * count + part) * shape.extent_groups()) as u64,
             group: 0,
             slot: 0,
-            stash,
+            holds: table.holds,
+            stash: &table.stash,
             overflow: &mut result.overflow,
         };
         let groups = part * old_groups..(part + 1) * old_groups;
@@ -73,6 +75,7 @@ struct Writer<'a> {
     /// The next group, and its first slot.
     group: usize,
     slot: usize,
+    holds: Holds,
     stash: &'a Stash,
     overflow: &'a mut Vec<Interval>,
 }
@@ -97,16 +100,22 @@ impl Writer<'_> {
         self.write(&entries[..header.entries()], header.has_stashed());
     }
 
-    /// Writes a group as two. Each entry gives its first bit to its cell's number. Returns how many
-    /// had none to give, and were copied.
+    /// Writes a group as two. Each entry gives its first bit to its cell's number. One with none to
+    /// give goes to both halves, or in a multiset to the stash. Returns how many went to both.
     #[inline(always)]
     fn split(&mut self, old: Extent, group: usize, entries: &mut Entries) -> u64 {
         let header = old.header(group);
         let (old_top, new_top) = (old.shape.slot_bits - 1, self.shape.slot_bits - 1);
-        let (mut len, mut in_first_half) = (0, 0);
+        let (mut len, mut in_first_half, mut copies) = (0, 0, 0);
+        let mut is_stashing = [false; 2];
         for (cell, value) in old.entries(group) {
             let fingerprint = value & !(1 << old_top);
-            if fingerprint == 0 {
+            if fingerprint == 0 && self.holds == Holds::Multiset {
+                let first_cell = (self.first_group + self.group as u64) << (CELL_BITS - 1);
+                self.overflow.push(old.shape.interval(first_cell + u64::from(cell), value));
+                is_stashing[cell as usize / 8] = true;
+            } else if fingerprint == 0 {
+                copies += 1;
                 entries[len] = (2 * cell, 1 << new_top);
                 entries[len + 1] = (2 * cell + 1, 1 << new_top);
                 len += 2;
@@ -117,17 +126,21 @@ impl Writer<'_> {
             }
             in_first_half = if cell < 8 { len } else { in_first_half };
         }
-        for half in [&entries[..in_first_half], &entries[in_first_half..len]] {
+        let halves = [&entries[..in_first_half], &entries[in_first_half..len]];
+        for (half, is_stashing) in halves.into_iter().zip(is_stashing) {
             let has_stashed = header.has_stashed() && self.stash.overlaps(self.group_interval());
-            self.write(half, has_stashed);
+            self.write(half, has_stashed || is_stashing);
         }
-        (len - header.entries()) as u64
+        copies
     }
 
     /// Writes the next group from sorted entries. Only the last four bits of a cell count.
     #[inline(always)]
     fn write(&mut self, entries: &[(u32, u64)], has_stashed: bool) {
-        let (entries, excess) = entries.split_at(entries.len().min(self.room()));
+        // The copies of an entry stay together.
+        let first_excess = entries.get(self.room());
+        let kept = first_excess.and_then(|excess| entries.iter().position(|entry| entry == excess));
+        let (entries, excess) = entries.split_at(kept.unwrap_or(entries.len()));
         let (start, width) = (self.shape.slot_start(self.slot), usize::from(self.shape.slot_bits));
         let bytes = bytemuck::cast_slice_mut::<_, u8>(self.words);
         let (mut byte, mut pending_bits) = (start / 8, start % 8);

@@ -118,6 +118,20 @@ impl TableShape {
         }
     }
 
+    /// Whether a slot's value covers the bits that follow the cell's.
+    #[inline(always)]
+    pub(super) fn covers(self, value: u64, rest: u64) -> bool {
+        let entry = value << (64 - self.slot_bits);
+        // The second term has the bits above the entry's end mark.
+        (entry ^ rest) & (entry ^ entry.wrapping_neg()) == 0
+    }
+
+    /// The interval of a slot's value in the cell of `digest`.
+    #[inline(always)]
+    pub(super) fn interval_at(self, digest: Digest, value: u64) -> Interval {
+        self.interval(digest.high >> (64 - self.address_bits()), value)
+    }
+
     /// The interval of a slot's value in a cell, which is counted from the start of the table.
     #[inline(always)]
     pub(super) fn interval(self, cell: u64, value: u64) -> Interval {

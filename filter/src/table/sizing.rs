@@ -22,12 +22,17 @@ const PLANNED_GROUP_BITS: u8 = 26;
 const MIN_DOUBLINGS_LEFT: u8 = 6;
 
 impl TablePlan {
-    /// The table that follows layers of `capacity` keys. It starts with a fraction of their size.
-    pub fn first(capacity: u64, share: f64) -> Self {
+    /// The table that follows layers of `capacity` keys. It starts with a fraction of their size,
+    /// and its entries keep at least `min_entry_bits`.
+    pub fn first(capacity: u64, share: f64, min_entry_bits: u32) -> Self {
         let groups = (capacity / (2 * SPLIT_ENTRIES)).max(1);
-        let group_bits = groups.ilog2().min(MAX_FIRST_GROUP_BITS) as u8;
+        let after_group = (min_entry_bits + 1).saturating_sub(CELL_BITS) as u8;
+        let group_bits = (groups.ilog2().min(MAX_FIRST_GROUP_BITS) as u8)
+            .max(after_group.saturating_sub(MAX_SLOT_BITS))
+            .min(MAX_GROUP_BITS);
         let slots = slots_for(group_bits, (SPLIT_ENTRIES / 2) << group_bits);
-        let slot_bits = slot_bits_for(group_bits, weight_of(share));
+        let slot_bits =
+            slot_bits_for(group_bits, weight_of(share)).max(after_group.saturating_sub(group_bits));
         Self::New { shape: TableShape { group_bits, slots, slot_bits }, share }
     }
 }
@@ -54,6 +59,11 @@ impl TableShape {
 }
 
 impl Table {
+    /// The entries that it takes before it grows again.
+    pub fn capacity(&self) -> u64 {
+        self.next.shape.capacity()
+    }
+
     /// The step for a key that found no room.
     pub fn plan_step(&self) -> Result<TablePlan, Refusal> {
         let shape = self.current.shape;

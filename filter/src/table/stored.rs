@@ -6,7 +6,7 @@ use super::extent::Extent;
 use super::interval::{Interval, weight_of};
 use super::shape::Address;
 use super::stash::Stash;
-use super::{Extents, Table, TableShape};
+use super::{Extents, Holds, Table, TableShape};
 use crate::cpu::Cpu;
 use crate::lines::Lines;
 use crate::{Digest, MAX_CAPACITY};
@@ -16,7 +16,7 @@ use crate::{Digest, MAX_CAPACITY};
 pub(crate) struct TableMetadata {
     pub shape: TableShape,
     pub sweep: Option<SweepMetadata>,
-    /// The entries in the stash.
+    /// The nodes of the stash.
     pub stashed: u32,
     pub share: Option<f64>,
     pub size: u64,
@@ -91,6 +91,7 @@ impl TableMetadata {
     /// [`Self::line_counts`] gave.
     pub fn restore(
         self,
+        holds: Holds,
         prob: f64,
         arrays: &mut impl Iterator<Item = Lines>,
     ) -> Result<Table, &'static str> {
@@ -98,22 +99,20 @@ impl TableMetadata {
         let next = Extents { shape: next, arrays: arrays.take(written).collect() };
         let swept = std::iter::repeat_with(Lines::default).take(steps);
         let current = swept.chain(&mut *arrays).take(self.shape.extents()).collect();
-        let mut table = Table::of(Extents { shape: self.shape, arrays: current });
-        table.stash = Stash { lines: arrays.next().unwrap_or_default(), len: self.stashed };
+        let mut table = Table::of(Extents { shape: self.shape, arrays: current }, holds);
         (table.next, table.size) = (next, self.size);
         table.find_swept_below();
 
         const DISORDER: &str = "its table's entries are out of place";
-        if !table.stash.is_valid() {
-            return Err(DISORDER);
-        }
+        let stash = Stash::restore(arrays.next().unwrap_or_default(), self.stashed, holds);
+        table.stash = stash.ok_or(DISORDER)?;
         // The intervals in the stash are disjoint, so their sum cannot overflow.
         let mut weight: u128 = table.stash.intervals().map(|interval| interval.weight()).sum();
-        let mut entries = u64::from(self.stashed);
+        let mut entries: u64 = table.stash.counted().map(|(_, copies)| copies as u64).sum();
         for (_, extent) in table.extents() {
             let counted = Cpu::run(
                 #[inline(always)]
-                |_| count(extent),
+                |_| count(extent, holds),
             );
             let (extent_entries, extent_weight) = counted.ok_or(DISORDER)?;
             entries += extent_entries;
@@ -141,9 +140,9 @@ impl TableMetadata {
 }
 
 /// An extent's entries and their weight, if its groups follow each other as they must and each
-/// group's entries are sorted and disjoint.
+/// group's entries are sorted and disjoint, but for the copies in a multiset.
 #[inline(always)]
-fn count(extent: Extent) -> Option<(u64, u128)> {
+fn count(extent: Extent, holds: Holds) -> Option<(u64, u128)> {
     let shape = extent.shape;
     let (mut entries, mut weight, mut end) = (0, 0, 0);
     for group in 0..shape.extent_groups() {
@@ -156,9 +155,13 @@ fn count(extent: Extent) -> Option<(u64, u128)> {
         }
         // Within a group, a cell and a value together are an interval in the usual notation.
         let (mut uncovered, mut group_weight, mut is_sorted) = (0, 0_u64, true);
+        let mut previous = None;
         for (cell, value) in extent.entries(group) {
             let (entry, mark) =
                 (u64::from(cell) << shape.slot_bits | value, value & value.wrapping_neg());
+            if holds == Holds::Multiset && previous.replace(entry) == Some(entry) {
+                continue;
+            }
             is_sorted &= mark != 0 && entry - mark >= uncovered;
             uncovered = entry + mark;
             group_weight += mark;

@@ -194,8 +194,7 @@ fn the_length_of_a_batch_of_adds_makes_no_difference() {
 
 #[test]
 fn a_pausing_filter_stops_at_each_large_layer_and_ends_with_the_same_bits() {
-    let cuckoo = Kind::Cuckoo { bucket_size: 2, max_iterations: 20 };
-    for kind in [bloom(Layout::Standard), cuckoo] {
+    for kind in [Layout::Standard, Layout::Partitioned].map(bloom) {
         // Only the second layer is large enough to be mapped.
         let settings = settings(kind, 1000, 1e-4, 2048);
         let mut filter = Filter::new(&settings, &Budget::with_pauses(u64::MAX)).unwrap();

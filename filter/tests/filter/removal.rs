@@ -259,7 +259,10 @@ fn memory_stays_flat_while_keys_come_and_go() {
             change(&mut filter, Change::Remove, &keys(first..first + 100), 0).result.unwrap();
             add(&mut filter, first + 2_500..first + 2_600, 0);
         }
-        assert_eq!((filter.summary(0).bytes, hits(&filter, 50_000..52_500, 0)), (bytes, 2_500));
+        assert_eq!(hits(&filter, 50_000..52_500, 0), 2_500);
+        // A table's stash comes and goes with its keys.
+        let stash_bytes = if kind == CUCKOO { 384 } else { 0 };
+        assert!(filter.summary(0).bytes <= bytes + stash_bytes, "{filter:?}");
     }
 }
 

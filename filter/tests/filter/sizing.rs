@@ -35,11 +35,13 @@ fn counting_layers_keep_their_sizes() {
 }
 
 #[test]
-fn cuckoo_layers_keep_their_sizes_and_capacities_as_they_grow() {
+fn cuckoo_layers_keep_their_sizes_and_capacities_as_they_grow_in_format_1() {
     assert_eq!(total_bytes(CUCKOO), [2_752, 3_776, 27_776, 474_752, 11_617_984]);
     let grown = [1, 2, 3, 8].map(|growth| {
         let mut filter = create(settings(CUCKOO, 100, 1e-3, growth));
-        add(&mut filter, 0..2_000, 0);
+        let hasher = filter.settings().hasher;
+        let digests: Vec<_> = keys(0..2_000).iter().map(|key| hasher.digest(key)).collect();
+        filter.replay_format1(maybed_filter::Change::Add, &digests, 0).unwrap();
         let summary = filter.summary(0);
         (summary.layers, summary.capacity, summary.bytes)
     });

@@ -1,5 +1,7 @@
 //! The table against an exact set of intervals, with digests and shapes chosen to hurt.
 
+mod multiset;
+
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
@@ -70,8 +72,8 @@ fn context(budget: &Budget, mode: Mode) -> Context<'_> {
 }
 
 fn first_table(share: f64, budget: &Budget) -> Table {
-    let TablePlan::New { shape, .. } = TablePlan::first(1, share) else { unreachable!() };
-    let mut table = Table::new(shape, budget).unwrap();
+    let TablePlan::New { shape, .. } = TablePlan::first(1, share, 0) else { unreachable!() };
+    let mut table = Table::new(shape, Holds::Set, budget).unwrap();
     table.open(share, share).unwrap();
     table
 }
@@ -93,7 +95,7 @@ fn copies(table: &Table) -> Vec<Lines> {
 fn reloaded(table: &Table) -> Table {
     let line_counts: Vec<_> = table.arrays().map(|array| array.len() as u64).collect();
     assert_eq!(table.metadata().line_counts(), Ok(line_counts));
-    table.metadata().restore(1.0, &mut copies(table).into_iter()).unwrap()
+    table.metadata().restore(table.holds, 1.0, &mut copies(table).into_iter()).unwrap()
 }
 
 fn assert_same(a: &Table, b: &Table) {
@@ -163,7 +165,8 @@ fn any_valid_step_keeps_what_is_covered() {
         println!("seed {seed}");
         let (mut rng, budget) = (Rng::with_seed(seed), Budget::unlimited());
         let first = TableShape { group_bits: 2, slots: rng.u8(1..=26), slot_bits: rng.u8(2..50) };
-        let (mut table, mut model) = (Table::new(first, &budget).unwrap(), Model::default());
+        let (mut table, mut model) =
+            (Table::new(first, Holds::Set, &budget).unwrap(), Model::default());
         table.open(0.9, 0.9).unwrap();
         for _ in 0..30 {
             for _ in 0..rng.u32(..100) {
@@ -189,7 +192,8 @@ fn any_valid_step_keeps_what_is_covered() {
 fn it_refuses_an_entry_that_would_pass_its_share() {
     let (mut rng, budget) = (Rng::with_seed(1), Budget::unlimited());
     let shape = TableShape { group_bits: 0, slots: 26, slot_bits: 7 };
-    let (mut table, mut model) = (Table::new(shape, &budget).unwrap(), Model::default());
+    let (mut table, mut model) =
+        (Table::new(shape, Holds::Set, &budget).unwrap(), Model::default());
     table.open(0.01, 0.01).unwrap();
     while add(&mut table, &mut model, rng.u128(..), &context(&budget, Mode::Replay)) {}
     assert_eq!((table.size, table.rate()), (10, 10.0 / 1024.0));
@@ -252,7 +256,8 @@ fn altered_contents_are_refused_or_harmless() {
         let array = rng.choice(&mut arrays).unwrap();
         let bytes: &mut [u8] = bytemuck::cast_slice_mut(array.fill());
         bytes[rng.usize(..bytes.len())] ^= rng.u8(1..);
-        if let Ok(mut altered) = table.metadata().restore(1.0, &mut arrays.into_iter()) {
+        if let Ok(mut altered) = table.metadata().restore(table.holds, 1.0, &mut arrays.into_iter())
+        {
             accepted += 1;
             (0..300).for_each(|_| grow(&mut altered, digest(rng.u128(..))));
             reloaded(&altered.union(&table, &budget).unwrap());
@@ -268,7 +273,7 @@ fn a_stash_that_does_not_fit_the_groups_is_refused() {
     let shape = TableShape { group_bits: 5, slots: 20, slot_bits: 10 };
     let (in_slot, unused) = (0xf0 << 120, 0xe0 << 120);
     let loads = |intervals: &[Interval], flagged: &[u128], link: Option<(usize, u64)>| {
-        let mut table = Table::new(shape, &budget).unwrap();
+        let mut table = Table::new(shape, Holds::Set, &budget).unwrap();
         table.open(0.5, 0.5).unwrap();
         table.add(Cpu::PORTABLE, digest(in_slot), &context(&budget, Mode::Replay)).unwrap();
         table.step(TableShape { slot_bits: 20, ..shape }, &budget).unwrap();
@@ -282,7 +287,7 @@ fn a_stash_that_does_not_fit_the_groups_is_refused() {
         if let Some((word, children)) = link {
             *crate::packed::word_mut(&mut table.stash.lines, word) |= children;
         }
-        table.metadata().restore(1.0, &mut copies(&table).into_iter()).is_ok()
+        table.metadata().restore(table.holds, 1.0, &mut copies(&table).into_iter()).is_ok()
     };
     let at = |number: u128, bits: u32| Interval(number | 1).cut(bits);
     let (two, next_group) = ([at(unused, 18), at(unused + (1 << 120), 18)], unused + (1 << 123));
