@@ -30,6 +30,7 @@ mod readme;
 mod rebuild;
 mod redis_clients;
 mod settings;
+mod shards;
 mod soak;
 mod stress;
 mod transcripts;

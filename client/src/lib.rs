@@ -20,8 +20,9 @@ mod connection;
 mod error;
 
 pub use maybed_protocol::{
-    Answer, Answers, Counters, Error as ServerError, ErrorCode, FilterInfo, Hash, Kind, Layout,
-    ListRow, OptionError, Options, Reply, Scheme, Seed, State, SyncMode, Ttl, WhichRow,
+    Answer, Answers, Counters, Error as ServerError, ErrorCode, FilterInfo, GroupNumber, Hash,
+    Kind, Layout, ListRow, OptionError, Options, Reply, Scheme, Seed, Slots, State, SyncMode, Ttl,
+    WhichRow,
 };
 
 pub use self::address::Address;
@@ -36,6 +37,7 @@ pub use self::asynchronous::local_copy::LocalCopy;
 #[cfg(feature = "mirror")]
 pub use self::asynchronous::mirror::{Mirror, MirrorOptions, MirrorStatus, fork_count};
 pub use self::asynchronous::nodes::Node;
+pub use self::asynchronous::shards::{Shard, ShardUsage, SlotMove};
 pub use self::asynchronous::transfer::{Export, Import};
 pub use self::asynchronous::which::Which;
 pub use self::error::{Error, Result};

@@ -8,6 +8,7 @@
 //! The leader changes its filters first, and proposes the records that this makes. The others
 //! apply them once they are committed. `docs/architecture.md` gives the rules that make this safe.
 
+mod balance;
 #[cfg(any(test, feature = "fuzzing"))]
 mod fuzzing;
 mod link;
@@ -21,11 +22,12 @@ mod store;
 mod threads;
 mod types;
 
+pub use balance::PlannedMove;
 #[cfg(feature = "fuzzing")]
 pub use fuzzing::take_from_peer;
-pub use link::{Dialer, MAGIC, Socket};
+pub use link::{Dialer, MAGIC, Report, Socket};
 pub use member::{
     Change, ForwardError, GroupError, GroupStatus, Member, MemberOptions, MemberRole, MemberRow,
-    Unavailable, WriteHandler, Writing,
+    ReadHandler, Served, ShardError, Survey, Unavailable, WriteHandler, Writing,
 };
 pub use threads::Threads;

@@ -21,6 +21,24 @@ pub enum Sabotage {
     SkippedWaitAfterElection,
     /// The epoch goes on after Raft has rejected a batch, and the store takes the next one.
     BatchAfterRejectedOne,
+    /// A move leaves out what was written since its last round.
+    FenceWithoutLastRound,
+    /// A move that has failed gives its slots away all the same.
+    UnfinishedMoveGoesThrough,
+    /// A check is answered by whichever group it was sent to.
+    SkippedOwnershipCheck,
+}
+
+/// How far a move has come, on the node that notes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MoveStep {
+    Begun,
+    Arriving,
+    BatchLogged,
+    Holding,
+    Fenced,
+    Settled,
+    Committed,
 }
 
 /// Something that the simulation must meet to be worth running.
@@ -43,12 +61,29 @@ pub enum Event {
 
 thread_local! {
     pub static SABOTAGE: Cell<Option<Sabotage>> = Cell::default();
+    pub static MOVE_STEPS: RefCell<Vec<MoveStep>> = RefCell::default();
     pub static EVENTS: RefCell<BTreeMap<Event, u64>> = RefCell::default();
 }
 
 impl Sabotage {
     pub fn is_on(self) -> bool {
         SABOTAGE.get() == Some(self)
+    }
+}
+
+impl MoveStep {
+    pub const ALL: [Self; 7] = [
+        Self::Begun,
+        Self::Arriving,
+        Self::BatchLogged,
+        Self::Holding,
+        Self::Fenced,
+        Self::Settled,
+        Self::Committed,
+    ];
+
+    pub fn note(self) {
+        MOVE_STEPS.with_borrow_mut(|steps| steps.push(self));
     }
 }
 

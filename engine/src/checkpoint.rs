@@ -5,7 +5,7 @@
 //! Its row in the catalogue then says where its records are, and the log files with those stay.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use maybed_types::escape_name;
 use parking_lot::Mutex;
@@ -183,6 +183,7 @@ impl Checkpoints {
             drop(status);
             let mut needed = catalogue.needed_log().to_vec();
             needed.push(namespace.journal.kept_from()..cut);
+            needed.push(namespace.log_kept_from.load(SeqCst)..cut);
             segment::trim(&*snapshots.disk, cut, &needed)
         };
         commit().map_err(Error::snapshot_failed)?;

@@ -12,6 +12,7 @@ use crate::clock::{Clock, TimeSource};
 use crate::journal::Journal;
 use crate::keys::KeyPath;
 use crate::mirrors::Mirrors;
+use crate::moving::Moves;
 use crate::namespace::{Namespace, Role, SyncPolicy};
 use crate::paging::{Pager, Reader, Snapshots};
 use crate::record::Record;
@@ -40,6 +41,8 @@ pub struct Engine {
     pub algebra: Algebra,
     /// Copies in callers' processes.
     pub mirrors: Mirrors,
+    /// Sending filters to another group, and taking in its.
+    pub moves: Moves,
     /// The log in the data directory. It needs a thread: see [`Log::run`].
     pub log: Arc<Log>,
     pub(crate) disk: Arc<FencedDisk>,
@@ -144,6 +147,7 @@ impl Engine {
             checkpoints: Checkpoints::new(pager.clone(), log_start, leftovers),
             transfers: Transfers::new(copies.clone()),
             mirrors: Mirrors::new(copies.clone()),
+            moves: Moves::new(copies.clone()),
             algebra: Algebra::new(copies),
             namespace,
             pager,

@@ -82,6 +82,10 @@ pub enum Error {
     TooManySnapshots(usize),
     #[error("there is no such mirror: it has been closed, or was silent for too long")]
     NoSuchMirror,
+    #[error("{0}")]
+    MoveFailed(String),
+    #[error("filter {0} has moved to another group meanwhile: start again")]
+    Moved(ShownName),
 }
 
 impl Error {
@@ -99,6 +103,11 @@ impl Error {
 
     pub(crate) fn snapshot_failed(cause: impl ToString) -> Self {
         Self::SnapshotFailed(cause.to_string())
+    }
+
+    /// A move between groups cannot go on.
+    pub fn move_failed(cause: impl ToString) -> Self {
+        Self::MoveFailed(cause.to_string())
     }
 
     pub(crate) fn copy_failed(cause: impl ToString) -> Self {

@@ -23,6 +23,7 @@ mod journal;
 mod keys;
 mod maintenance;
 mod mirrors;
+mod moving;
 mod namespace;
 mod paging;
 mod record;
@@ -43,8 +44,10 @@ pub use journal::{Journal, MirrorTicket, Outage, Ticket};
 pub use keys::{Asked, GROUP_CHECKS, KeyPath, KeyRun, Target};
 pub use maintenance::Maintenance;
 pub use mirrors::{MirrorLimits, Mirrors, NewMirror, Poll};
+pub use moving::{Arrival, Departure, Moves, Round, SlotUsage};
 pub use namespace::{
-    ApplyError, Blocked, Claim, Description, Entry, Namespace, NewFilter, Page, Pin, Role, Work,
+    ApplyError, Blocked, Claim, Description, Entry, Namespace, NewFilter, Ownership, Page, Pin,
+    Role, Work, cursor_of,
 };
 pub use paging::{LongReservation, Next, Pager, Retry};
 pub use record::{
@@ -59,4 +62,4 @@ pub use storage::log::{Log, SyncObserver};
 pub use storage::simulated_disk::{Mishap, SimulatedDisk};
 pub use storage::snapshot_file::read_filter;
 pub use storage::{Fault, StorageError, disk};
-pub use transfer::{Algebra, BulkImport, Destination, Transfers};
+pub use transfer::{Algebra, BulkImport, Destination, Transfers, group_of_transfer};

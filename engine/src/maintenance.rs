@@ -123,7 +123,12 @@ impl Maintenance {
         let idle_limit_ms = Some(millis(self.cold_interval)).filter(|ms| *ms > 0);
         let mut sweep = Sweep::default();
         for entry in namespace.registry.entries() {
-            if is_leader && entry.window_ms().is_some() {
+            // A filter on its way here changes only as its source says.
+            let may_change = is_leader
+                && namespace.ownership().is_none_or(|ownership| {
+                    ownership.served.contains_name(&entry.state.read().logged.attributes.name)
+                });
+            if may_change && entry.window_ms().is_some() {
                 keys::release_expired(namespace, &entry);
             }
             let state = entry.state.read();
@@ -141,7 +146,7 @@ impl Maintenance {
             let may_page_out = state.local.filter().is_some() && entry.is_durable();
             drop(state);
             let idle_ms = now_ms.saturating_sub(entry.usage.used_at.ms());
-            if let Some(name) = expired.filter(|_| is_leader) {
+            if let Some(name) = expired.filter(|_| may_change) {
                 // Callers already find it gone, so a claim or a failed journal may delay this.
                 let _ = namespace.claim_now(&[&name]).map(|mut claim| claim.drop_if_expired(&name));
             } else if may_page_out

@@ -92,6 +92,10 @@ pub enum ErrorCode {
     Incompatible = 19,
     /// The server's group has no leader or no majority, and nothing was changed.
     Unavailable = 20,
+    /// The request needs several slots in one step, and the cluster has several groups.
+    CrossSlot = 21,
+    /// The group does not serve the slot, and nothing was changed. Nodes tell this to each other.
+    WrongGroup = 22,
 }
 
 impl ErrorCode {
@@ -117,6 +121,8 @@ impl ErrorCode {
             17 => Self::Forbidden,
             19 => Self::Incompatible,
             20 => Self::Unavailable,
+            21 => Self::CrossSlot,
+            22 => Self::WrongGroup,
             _ => Self::Internal,
         }
     }

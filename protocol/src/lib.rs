@@ -13,6 +13,7 @@ mod host_port;
 mod info_fields;
 mod multi_filter;
 mod name;
+mod reach;
 mod reply;
 mod reply_format;
 mod request;
@@ -30,15 +31,17 @@ pub use frame::{Decoded, Fatal};
 pub use glob::glob_matches;
 pub use host_port::{DEFAULT_PORT, HostPort};
 pub use maybed_types::{
-    Counters, ExpiryConditions, Family, Hash, Keys, Kind, Layout, MAX_NAME_BYTES, MAX_PIECE_BYTES,
-    OptionError, Options, Scheme, Seed, Span, State, SyncMode, escape_name, format_duration,
-    lease_ms, parse_duration, parse_lease,
+    Counters, ExpiryConditions, Family, Group, GroupNumber, Hash, Keys, Kind, Layout,
+    MAX_NAME_BYTES, MAX_PIECE_BYTES, OptionError, Options, Scheme, Seed, ShardMap, Slot, Slots,
+    Span, State, SyncMode, escape_name, format_duration, lease_ms, name_in_slot_of, parse_duration,
+    parse_lease, slot_of,
 };
+pub use reach::Reach;
 pub use reply::{Answer, Answers, FilterInfo, ListRow, Reply, Ttl};
 pub use reply_format::ReplyFormat;
 pub use request::{
     AfterRefusal, Expiry, FilterOp, IfMissing, KeyOp, KeyRequest, MirrorOp, NodesOp, Request, Scan,
-    Secret,
+    Secret, ShardsOp,
 };
 pub use which::{MAX_WHICH_ANSWERS, MAX_WHICH_KEYS, WhichRow};
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{ExpiryConditions, Family, Keys, Options};
+use crate::{ExpiryConditions, Family, GroupNumber, Keys, Options};
 
 /// One request. Names and keys borrow from the read buffer.
 ///
@@ -100,6 +100,28 @@ pub enum Request<'a> {
     SetLease { name: &'a [u8], lease_ms: Option<u16> },
     /// A call of a mirror of the filter.
     Mirror { name: &'a [u8], op: MirrorOp },
+    /// Lists the groups of the server's cluster, or moves slots between them.
+    Shards(ShardsOp<'a>),
+}
+
+/// An operation on a cluster's groups. Each may be asked for again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each variant describes its fields")]
+pub enum ShardsOp<'a> {
+    /// Asks every group, and answers `Reply::Text` with a line of `name=value` words for each.
+    List,
+    /// Answers only the number, nodes and slots of those lines, as far as this node knows them.
+    Map,
+    /// Answers a line with the number of moves that even out the groups, or that empty the one to
+    /// be `drained`, and then a line for each.
+    Plan { drained: Option<GroupNumber> },
+    /// Begins a move unless it is under way, and answers the fields `moving` and `sent_bytes`.
+    /// `slots` parses as [`Slots`](crate::Slots).
+    Move { from: GroupNumber, to: GroupNumber, slots: &'a str },
+    /// Takes a group that owns no slot out of the cluster.
+    Leave { group: GroupNumber },
+    /// The status page's search, which only nodes send each other.
+    Search { query: &'a str },
 }
 
 /// An operation on a group's members. Each address parses as a [`HostPort`](crate::HostPort), whose

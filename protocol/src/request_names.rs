@@ -42,6 +42,7 @@ impl<'a> Request<'a> {
             | Self::AcceptLoss
             | Self::Stats
             | Self::Nodes(_)
+            | Self::Shards(_)
             | Self::FilterOp(_)
             | Self::Auth { .. }
             | Self::Transaction(_)

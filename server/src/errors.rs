@@ -1,8 +1,8 @@
 //! The engine's and the group's refusals, as callers are told them.
 
-use maybed_cluster::{ForwardError, Unavailable};
+use maybed_cluster::{ForwardError, ShardError, Unavailable};
 use maybed_engine::{Error as EngineError, Journal};
-use maybed_protocol::{Error, ErrorCode};
+use maybed_protocol::{Error, ErrorCode, MAX_WHICH_ANSWERS};
 
 /// The engine's own words, with the code that programs match on.
 pub fn from_engine(error: EngineError) -> Error {
@@ -23,6 +23,8 @@ pub fn from_engine(error: EngineError) -> Error {
         | NotLeader
         | NoMirrors(_)
         | NoSuchMirror
+        | MoveFailed(_)
+        | Moved(_)
         | NoSuchTransfer(_) => ErrorCode::Conflict,
         WritesRefused(_) | SnapshotFailed(_) | ReadFailed(_) | CopyFailed(_) => ErrorCode::Storage,
         OutOfMemory { .. } | ImportTooLarge { .. } => ErrorCode::OutOfMemory,
@@ -55,4 +57,19 @@ pub fn from_forwarding(error: ForwardError) -> Error {
         ForwardError::Unavailable(error) => unavailable(error),
         ForwardError::OutcomeUnknown => outcome_unknown(error),
     }
+}
+
+pub fn from_shards(error: ShardError) -> Error {
+    let code = match error {
+        ShardError::NotJoined | ShardError::Unavailable(_) => ErrorCode::Unavailable,
+        ShardError::Failed(_) => ErrorCode::Conflict,
+    };
+    Error::new(code, error.to_string())
+}
+
+/// The refusal of a `which` over this many filters.
+pub fn too_many_answers(filter_count: usize) -> Error {
+    let most = MAX_WHICH_ANSWERS / filter_count;
+    let message = format!("{filter_count} filters can be asked about {most} keys at a time");
+    Error::new(ErrorCode::TooLarge, message)
 }

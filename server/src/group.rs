@@ -9,13 +9,14 @@ use maybed_cluster::{Dialer, GroupError, Member, MemberOptions, Socket, Threads}
 use maybed_engine::{SyncObserver, TimeSource};
 use maybed_filter::Budget;
 use maybed_protocol::tls::{Trusted, client_config};
-use maybed_protocol::{ErrorCode, Reply, Request, forward};
+use maybed_protocol::{ErrorCode, Reply, Request};
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
 use crate::config::{Config, ConfigError, Reads};
-use crate::executor::{Heading, Shared, carry_out_forwarded};
+use crate::executor::{Shared, carry_out_forwarded};
+use crate::routing::{Heading, route};
 
 /// A transaction's records can be this many times as large as its request...
 const RECORD_GROWTH: usize = 8;
@@ -48,6 +49,7 @@ pub fn options(
     Ok(MemberOptions {
         address: config.own_address()?,
         peers: config.peers.clone(),
+        join: config.join.clone(),
         password: config.read_cluster_password()?.map_or(Vec::new(), |word| word.reveal().to_vec()),
         dialer: Arc::new(TcpDialer { tls }),
         max_message_bytes: MIN_MESSAGE_BYTES.max(RECORD_GROWTH * config.max_request_bytes),
@@ -69,24 +71,18 @@ pub async fn hand_over(shared: &Shared) {
 }
 
 /// Has the leader put filters in the loading state. Those that are gone need none.
-pub async fn unready(member: &Arc<Member>, names: &[&[u8]]) -> io::Result<()> {
+pub async fn unready(shared: &Shared, member: &Arc<Member>, names: &[&[u8]]) -> io::Result<()> {
     let mut requests = Vec::new();
     for name in names {
-        let heading = Heading { caller_resends: false, commands: 1 };
-        postcard::to_io(&heading, &mut requests).map_err(io::Error::other)?;
-        forward::encode(&Request::Unready { name }, &mut requests);
+        Heading::new(false, 1).write(&Request::Unready { name }, &mut requests);
     }
-    let replies = member.forward(requests.into()).await.map_err(io::Error::other)?;
-    let mut unread = &replies[..];
-    for _ in names {
-        match forward::decode_reply(&mut unread).map_err(io::Error::other)? {
-            Reply::Error(error) if error.code != ErrorCode::NoSuchFilter => {
-                return Err(io::Error::other(error));
-            }
-            _ => {}
+    let replies = route(member, &shared.meters, requests.into(), names.len()).await;
+    replies.into_iter().try_for_each(|reply| match reply {
+        Reply::Error(error) if error.code != ErrorCode::NoSuchFilter => {
+            Err(io::Error::other(error))
         }
-    }
-    Ok(())
+        _ => Ok(()),
+    })
 }
 
 impl Membership {
@@ -94,10 +90,12 @@ impl Membership {
         let task = shared.group.clone().map(|member| {
             // The member is a part of what the handler needs, so that must not keep it alive.
             let shared = Arc::downgrade(shared);
-            let handler = move |writing, requests| {
+            let write = move |writing, requests| {
                 carry_out_forwarded(shared.upgrade(), writing, requests).boxed()
             };
-            let task = tokio::spawn(member.run(Box::new(handler)));
+            let read = write.clone();
+            member.serve_reads_with(Box::new(move |requests| read(None, requests)));
+            let task = tokio::spawn(member.run(Box::new(move |it, all| write(Some(it), all))));
             task.map(|joined| {
                 joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
             })

@@ -15,6 +15,7 @@ mod config;
 mod connection;
 mod errors;
 mod executor;
+mod filter_search;
 mod group;
 mod http;
 #[cfg(test)]
@@ -25,6 +26,7 @@ mod load_config;
 mod memory;
 mod metrics;
 mod options;
+mod routing;
 mod server;
 
 pub use backup::Backup;

@@ -155,7 +155,7 @@ impl Server {
                 let runtime = tokio::runtime::Handle::current();
                 spawn("bloomd", &shared, move |shared| {
                     watch.run(&shared.engine, &watch_stopped, |names| match &shared.group {
-                        Some(member) => runtime.block_on(group::unready(member, names)),
+                        Some(member) => runtime.block_on(group::unready(shared, member, names)),
                         None => bloomd::unready(&shared.engine.get(), names),
                     })
                 })

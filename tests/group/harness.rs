@@ -51,8 +51,13 @@ impl Group {
     }
 
     pub fn unstarted(flags: &[&str]) -> Self {
+        Self::of_size(3, flags)
+    }
+
+    /// This many nodes, which are yet to be started.
+    pub fn of_size(size: usize, flags: &[&str]) -> Self {
         let mut group = Self { nodes: Vec::new(), ports: Vec::new() };
-        (0..3).for_each(|_| _ = group.push(flags));
+        (0..size).for_each(|_| _ = group.push(flags));
         let peers = group.addresses();
         group.nodes.iter_mut().for_each(|node| set_peers(node, &peers));
         group

@@ -12,5 +12,6 @@ pub mod local_copy;
 #[cfg(feature = "mirror")]
 pub mod mirror;
 pub mod nodes;
+pub mod shards;
 pub mod transfer;
 pub mod which;

@@ -51,9 +51,7 @@ impl Client {
 impl Node {
     /// Passes over the words that it does not know, which a later version may add.
     fn parse(line: &str) -> Option<Self> {
-        let field = |name: &str| {
-            line.split(' ').find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
-        };
+        let field = |name| field(line, name);
         let known = |name| field(name).map(|value| Some(value).filter(|value| *value != "unknown"));
         Some(Self {
             address: field("address")?.to_owned(),
@@ -64,4 +62,9 @@ impl Node {
             reachable: field("reachable")? == "1",
         })
     }
+}
+
+/// The value of a line's `name=value` word.
+pub(super) fn field<'a>(line: &'a str, name: &str) -> Option<&'a str> {
+    line.split(' ').find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
 }

@@ -34,7 +34,9 @@ pub use self::guard::Guard;
 pub use self::mirror::Mirror;
 pub use self::runtime::Runtime;
 pub use self::transfer::{Export, Import};
-use crate::{Builder, ListRow, Node, Options, Reply, Result, Stats, Which};
+use crate::{
+    Builder, GroupNumber, ListRow, Node, Options, Reply, Result, Shard, SlotMove, Stats, Which,
+};
 
 /// A blocking [`crate::Client`]. Clones share one connection, and the calls of several threads are
 /// pipelined.
@@ -89,6 +91,10 @@ impl Client {
         fn add_node(address: &str) -> ();
         fn remove_node(address: &str) -> ();
         fn transfer_leadership(address: Option<&str>) -> ();
+        fn shards() -> Vec<Shard>;
+        fn plan_moves(drained: Option<GroupNumber>) -> Vec<SlotMove>;
+        fn poll_move(step: &SlotMove) -> Option<u64>;
+        fn remove_group(group: GroupNumber) -> ();
         fn command(words: impl IntoIterator<Item: AsRef<[u8]>>) -> Reply;
         fn query(words: impl IntoIterator<Item: AsRef<[u8]>>) -> Reply;
     }

@@ -10,6 +10,7 @@ use openraft::raft::{
 use openraft::{EntryPayload, LogIdOptionExt};
 use serde::{Deserialize, Serialize};
 
+use super::{ShardAnswer, ShardCall};
 use crate::types::{Applied, GroupId, LeaderId, LogId, NodeId, Types, Vote};
 
 /// No log comes near this index or position, so counting on from one never overflows.
@@ -27,6 +28,8 @@ pub enum Hello {
         purpose: Purpose,
         stored: Option<Stored>,
     },
+    /// It carries another group's [`Call::Shard`]s. One that wants to join knows of no `group` yet.
+    Shard { group: Option<GroupId> },
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -92,6 +95,7 @@ pub enum Call {
     Mend(FilterId),
     /// Asks whether a filter is sound.
     Holds(FilterId),
+    Shard(ShardCall),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -105,6 +109,7 @@ pub enum Answer {
     Done(Result<(), String>),
     /// This node does not lead, or has stopped. It has done nothing.
     NotServed,
+    Shard(ShardAnswer),
 }
 
 /// What an operator can ask of a group. Each names a node by its address.

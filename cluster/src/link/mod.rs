@@ -5,6 +5,7 @@
 mod calls;
 mod handshake;
 mod messages;
+mod shard_messages;
 
 use std::io;
 use std::time::Duration;
@@ -23,6 +24,7 @@ pub use self::messages::{
     Answer, Call, Change, CopyPiece, Hello, Purpose, Standing, Status, Stored, Witness,
     is_well_formed,
 };
+pub use self::shard_messages::{Report, ShardAnswer, ShardCall};
 
 /// The first byte from another node. No UTF-8 text starts with it.
 pub const MAGIC: u8 = 0xC1;

@@ -53,6 +53,7 @@ impl Member {
             Call::Change(change) => {
                 Box::pin(self.make_change(raft, change)).await.map(Answer::Done)
             }
+            Call::Shard(call) => Some(self.answer_shard_call(call).await),
             Call::Mend(id) => self.send_filter(id).await.map(Answer::Done),
             Call::Holds(id) => Some(Answer::Done(self.require_filter(id).await)),
         };
@@ -60,8 +61,12 @@ impl Member {
     }
 
     fn admit(&self, hello: &Hello) -> Result<(), String> {
-        let Hello::Member { group, to, stored, .. } = hello else { return Ok(()) };
         let store = &self.replica.store;
+        let (group, to, stored) = match hello {
+            Hello::Member { group, to, stored, .. } => (group, to, stored),
+            Hello::Shard { group: Some(group) } => (group, &store.node, &None),
+            Hello::Status | Hello::Shard { group: None } => return Ok(()),
+        };
         match store.group() {
             None => return Err(IS_JOINING.to_owned()),
             Some(own) if own != *group => return Err("it belongs to another cluster".to_owned()),
@@ -85,7 +90,14 @@ impl Member {
     async fn serve(self: &Arc<Self>, mut link: Link, hello: Hello) -> io::Result<()> {
         match (hello, self.raft.get()) {
             (Hello::Status, _) => link::send(&mut link, &self.own_status()).await,
-            (Hello::Member { .. }, None) => Ok(()),
+            (Hello::Member { .. } | Hello::Shard { .. }, None) => Ok(()),
+            (Hello::Shard { .. }, Some(_)) => {
+                let answer = async |call| match call {
+                    Call::Shard(call) => self.answer_shard_call(call).await,
+                    _ => Answer::NotServed,
+                };
+                serve_calls(link, answer).await
+            }
             (Hello::Member { purpose, .. }, Some(raft)) => match purpose {
                 Purpose::Calls => serve_calls(link, |call| self.answer(call)).await,
                 Purpose::Append => self.serve_appends(raft, link).await,

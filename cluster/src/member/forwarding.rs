@@ -16,11 +16,11 @@ use crate::link::{Answer, Call, CallError};
 
 /// Nothing is sent to a leader that has been silent for this long. Its fate would be unknown,
 /// while a request that is held can go to the next leader.
-const SUSPECT_TIME: Duration = Duration::from_millis(450);
+pub const SUSPECT_TIME: Duration = Duration::from_millis(450);
 /// An answer is given up once its node has been suspect, out of reach or no leader for this long.
-const LOST_TIME: Duration = Duration::from_millis(1100);
+pub const LOST_TIME: Duration = Duration::from_millis(1100);
 /// A request that comes this soon after a refusal may be the next of the same pipeline.
-const PIPELINE_GAP: Duration = Duration::from_millis(100);
+pub const PIPELINE_GAP: Duration = Duration::from_millis(100);
 
 /// Carries out forwarded requests on the leader. Gives the replies once they may be sent.
 pub type WriteHandler = Box<dyn Fn(Writing, Bytes) -> BoxFuture<'static, Bytes> + Send + Sync>;

@@ -12,6 +12,7 @@ use openraft::impls::ProgressResponder;
 use openraft::{Instant as _, RaftMetrics, ServerState};
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 
+use super::shards::{Leading, Served};
 use super::{HOLD_TIME, Member, POLL_INTERVAL, Raft};
 use crate::replica::{Generation, GroupJournal};
 use crate::types::{LeaderId, LogId, NodeId, Types};
@@ -28,17 +29,23 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(1);
 /// The time in which one engine takes writes.
 pub struct Epoch {
     pub generation: Generation,
+    pub shards: Leading,
     writers: AtomicUsize,
     is_draining: AtomicBool,
 }
 
 /// The right to change the filters. A planned handover waits for its end.
-pub struct Writing(Arc<Epoch>);
+pub struct Writing(Arc<Epoch>, Served);
 
 impl Writing {
     /// The engine to write to.
     pub fn engine(&self) -> &Arc<Engine> {
         &self.0.generation.engine
+    }
+
+    /// The slots that it may change. None of them moves away while it lasts.
+    pub fn served(&self) -> &Served {
+        &self.1
     }
 
     /// What the reply must wait for: the commit of an entry that is yet to be proposed. A reply
@@ -60,7 +67,9 @@ impl Member {
         let epoch = self.epoch.borrow().clone()?;
         epoch.writers.fetch_add(1, SeqCst);
         let is_open = !epoch.is_draining.load(SeqCst) && !epoch.generation.journal.has_ended();
-        Some(Writing(epoch)).filter(|_| is_open)
+        let admission = Some(epoch.shards.admissions.current());
+        let served = Served::new(&epoch.generation.engine, self.shards.join.is_some(), admission);
+        Some(Writing(epoch, served)).filter(|_| is_open)
     }
 
     /// Hands the lead to the member that is furthest along, if this node has it.
@@ -139,8 +148,9 @@ impl Member {
             let generation = self.replica.begin_epoch(leader).await;
             tracing::info!("this node leads, in term {}", leader.term);
             let journal = generation.journal.clone();
-            let (writers, is_draining) = Default::default();
-            self.epoch.send_replace(Some(Arc::new(Epoch { generation, writers, is_draining })));
+            let (shards, writers, is_draining) = Default::default();
+            let epoch = Epoch { generation, shards, writers, is_draining };
+            self.epoch.send_replace(Some(Arc::new(epoch)));
             let cause = self.propose(raft, &journal, leader).await;
             journal.end_epoch();
             self.epoch.send_replace(None);

@@ -11,6 +11,7 @@ mod network;
 mod peers;
 mod reach;
 mod reads;
+mod shards;
 mod status;
 mod upkeep;
 mod witnesses;
@@ -38,6 +39,8 @@ use self::network::Network;
 use self::peers::Peers;
 use self::reach::Reach;
 use self::reads::Barriers;
+use self::shards::Shards;
+pub use self::shards::{ReadHandler, Served, ShardError, Survey};
 pub use self::status::{GroupStatus, MemberRole, MemberRow};
 use self::witnesses::LastRace;
 pub use crate::link::Change;
@@ -81,6 +84,7 @@ pub struct Member {
     /// When a request was last refused for want of a leader.
     gave_up_at: parking_lot::Mutex<Option<tokio::time::Instant>>,
     reach: Reach,
+    shards: Shards,
     /// Held through a change of the members.
     changing: Mutex<()>,
     receiving_copy: Arc<Mutex<()>>,
@@ -95,6 +99,8 @@ pub struct MemberOptions {
     pub address: String,
     /// The addresses of the founders, or of a group that exists. Its own is among them.
     pub peers: Vec<String>,
+    /// Any node of the cluster that its group is to be part of, unless that is the first.
+    pub join: Option<String>,
     /// What nodes prove themselves with.
     pub password: Vec<u8>,
     /// How it reaches the others.
@@ -173,6 +179,7 @@ impl Member {
             last_race: LastRace::default(),
             gave_up_at: None.into(),
             reach: Reach::default(),
+            shards: Shards::new(options.join),
             changing: Mutex::default(),
             receiving_copy: Arc::default(),
             mending: Arc::default(),
@@ -243,6 +250,7 @@ impl Member {
             () = self.keep_up(raft) => Ok(()),
             () = self.mend_filters() => Ok(()),
             () = self.watch_reach() => Ok(()),
+            () = self.tend_shards() => Ok(()),
         }
     }
 

@@ -99,7 +99,7 @@ impl Peers {
         answer.inspect_err(|_| peer.hang_up(Lane::Raft))
     }
 
-    async fn connect(&self, address: &str, hello: &Hello) -> io::Result<Link> {
+    pub async fn connect(&self, address: &str, hello: &Hello) -> io::Result<Link> {
         let outcome = self.keys.connect(address, hello).await;
         let refusal = outcome.as_ref().err().and_then(|e| e.get_ref()?.downcast_ref::<Refused>());
         if let Some(cause) = refusal.map(Refused::to_string).filter(|cause| cause != IS_JOINING)

@@ -153,7 +153,10 @@ impl Member {
         let store = &self.replica.store;
         let standing = match store.group() {
             None => {
-                Standing::Applicant { peers: self.peer_list.clone(), has_filters: self.has_filters }
+                // Founders must agree on this too, or one of them would serve as a whole cluster.
+                let joins = self.shards.join.iter().map(|_| " and join".to_owned());
+                let peers = self.peer_list.iter().cloned().chain(joins).collect();
+                Standing::Applicant { peers, has_filters: self.has_filters }
             }
             Some(group) => Standing::Member {
                 group,
@@ -169,7 +172,7 @@ impl Member {
         }
     }
 
-    fn members(&self) -> Vec<MemberRow> {
+    pub(super) fn members(&self) -> Vec<MemberRow> {
         let hears_leader = self.leader().is_some();
         let rows = self.with_metrics(|metrics| {
             let membership = &metrics.membership_config;

@@ -150,7 +150,7 @@ pub fn are_whole(rows: &[MemberRow], machines: &[Machine]) -> bool {
         && rows.iter().all(|row| row.role != MemberRole::Learner && has_disk(row))
 }
 
-fn leads(machine: &Machine) -> bool {
+pub fn leads(machine: &Machine) -> bool {
     let status = machine.process.as_ref().map(|process| process.member.status());
     status.is_some_and(|status| status.role == Some(MemberRole::Leader))
 }

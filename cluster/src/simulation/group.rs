@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::history::History;
 use super::machine::{FOUNDERS, Machine, Surroundings, TICK_MS};
-use super::requests;
+use super::requests::{self, Outcome, Write};
 use crate::Member;
 use crate::probe::Event;
 
@@ -91,18 +91,34 @@ impl Group {
 
     /// Begins a write or a check on any node.
     pub fn call(&mut self) {
+        let write = async |member, write, _| requests::write(&member, &write).await;
+        let check = async |member: Arc<Member>, name: String, key| {
+            requests::check(&member, &name, key).await
+        };
+        self.call_with(write, check);
+    }
+
+    /// Does the same through functions that are given the node, the write or name, and the key.
+    pub fn call_with<W, C>(
+        &mut self,
+        write: impl FnOnce(Arc<Member>, Write, u64) -> W + Send + 'static,
+        check: impl FnOnce(Arc<Member>, String, u64) -> C + Send + 'static,
+    ) where
+        W: Future<Output = Outcome> + Send,
+        C: Future<Output = Option<bool>> + Send,
+    {
         let machine = &self.machines[self.rng.usize(..self.machines.len())];
         let Some(process) = &machine.process else { return };
         let history = self.history.clone();
         if self.rng.bool() {
             let call = self.history.lock().begin_write(&mut self.rng);
             process.spawn(async move |member| {
-                let outcome = requests::write(&member, &call.what).await;
+                let outcome = write(member, call.what.clone(), call.key as u64).await;
                 history.lock().end_write(&call, outcome);
             });
         } else if let Some(call) = self.history.lock().begin_check(&mut self.rng) {
             process.spawn(async move |member| {
-                if let Some(is_yes) = requests::check(&member, &call.what, call.key as u64).await {
+                if let Some(is_yes) = check(member, call.what.clone(), call.key as u64).await {
                     history.lock().end_check(&call, is_yes);
                 }
             });

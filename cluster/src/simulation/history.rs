@@ -134,14 +134,16 @@ impl History {
 impl Key {
     fn new(key: u64, rng: &mut Rng) -> Self {
         let add = |name: &str| Write::Add(name.to_owned(), key);
+        let remove = Write::Remove(CUCKOO.to_owned(), key);
         let (plan, places) = match rng.u8(..8) {
             0..4 => (vec![add(BLOOM)], vec![(BLOOM.to_owned(), 1..2)]),
-            4..7 => {
-                let remove = Write::Remove(CUCKOO.to_owned(), key);
-                (vec![add(CUCKOO), remove], vec![(CUCKOO.to_owned(), 1..2)])
+            4 | 5 => (vec![add(CUCKOO), remove], vec![(CUCKOO.to_owned(), 1..2)]),
+            6 => {
+                let add = Write::AddTwice(CUCKOO.to_owned(), key);
+                (vec![add, remove], vec![(CUCKOO.to_owned(), 1..3)])
             }
             _ => {
-                let (first, second) = (format!("first{key}"), format!("second{key}"));
+                let (first, second) = (format!("first{{{key}}}"), format!("second{{{key}}}"));
                 let plan = vec![
                     Write::Create { name: first.clone(), is_cuckoo: rng.bool() },
                     add(&first),

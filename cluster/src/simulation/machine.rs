@@ -3,6 +3,7 @@
 //! Each process has a runtime of its own with a paused clock. So a kill ends all its tasks where
 //! they stand, and a pause stops them while time goes on.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::time::Duration;
@@ -17,6 +18,7 @@ use tokio::task::JoinHandle;
 
 use super::network::{Network, Port};
 use super::requests;
+use super::shards::requests::read_handler;
 use crate::store::State;
 use crate::types::NodeId;
 use crate::{GroupError, Member, MemberOptions, Threads};
@@ -39,6 +41,9 @@ pub struct Surroundings {
 pub struct Machine {
     pub number: usize,
     pub id: NodeId,
+    /// The machines that it looks for its group on, and the one that this is to join through.
+    pub peers: Range<usize>,
+    pub join: Option<usize>,
     pub disk: SimulatedDisk,
     pub process: Option<Process>,
     /// Its process neither runs nor starts before this.
@@ -63,13 +68,25 @@ impl Machine {
         let disk = SimulatedDisk::new(id);
         State::choose_id(&disk, id).unwrap();
         let (stopped_until_ms, slow_until_ms, may_fail) = Default::default();
-        Self { number, id, disk, process: None, stopped_until_ms, slow_until_ms, may_fail }
+        let (peers, join) = (0..FOUNDERS.max(number + 1), None);
+        Self {
+            number,
+            id,
+            peers,
+            join,
+            disk,
+            process: None,
+            stopped_until_ms,
+            slow_until_ms,
+            may_fail,
+        }
     }
 
     pub fn start(&mut self, around: &Surroundings, now_ms: u64) -> Result<(), StorageError> {
         let options = MemberOptions {
             address: self.number.to_string(),
-            peers: (0..FOUNDERS.max(self.number + 1)).map(|peer| peer.to_string()).collect(),
+            peers: self.peers.clone().map(|peer| peer.to_string()).collect(),
+            join: self.join.map(|node| node.to_string()),
             password: PASSWORD.to_vec(),
             dialer: Arc::new(Port(self.number, around.network.clone())),
             max_message_bytes: MAX_MESSAGE_BYTES,
@@ -81,6 +98,7 @@ impl Machine {
             on_sync: None,
         };
         let member = Member::open(Arc::new(self.disk.clone()), options, |_| Ok(()))?;
+        member.serve_reads_with(read_handler(Arc::downgrade(&member)));
         let runtime = paused_runtime();
         let running = runtime.spawn(member.clone().run(requests::handler()));
         let (mut sockets, listener) = (around.network.lock().listen(self.number), member.clone());

@@ -17,6 +17,7 @@ mod network;
 mod openraft_suite;
 mod requests;
 mod run;
+mod shards;
 mod store;
 
 use self::faults::Mix;

@@ -8,7 +8,7 @@ use maybed_engine::{
     Blocked, Definition, Durability, Engine, Error, NewFilter, Retry, Status, Target, Ticket,
 };
 use maybed_filter::{Change, Defaults, Settings};
-use maybed_types::{Keys, OptionError, Span};
+use maybed_types::{Keys, OptionError, Span, slot_of};
 use serde::{Deserialize, Serialize};
 
 use crate::link::{decode, encode};
@@ -19,8 +19,13 @@ const ONE_KEY: [Span; 1] = [Span { start: 0, end: 8 }];
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Write {
-    Create { name: String, is_cuckoo: bool },
+    Create {
+        name: String,
+        is_cuckoo: bool,
+    },
     Add(String, u64),
+    /// Two copies, so that one removal must leave the key there.
+    AddTwice(String, u64),
     Remove(String, u64),
     Rename(String, String),
     Drop(String),
@@ -32,9 +37,22 @@ pub enum Outcome {
     /// The key was there already or was not there to remove, or the name was taken.
     Unchanged,
     NoSuchFilter,
-    /// No leader took it.
+    /// No leader took it, or its group does not serve the filter.
     NotDone,
     Unknown,
+}
+
+impl Write {
+    /// The filter that it is about.
+    pub fn name(&self) -> &str {
+        let (Self::Create { name, .. }
+        | Self::Add(name, _)
+        | Self::AddTwice(name, _)
+        | Self::Remove(name, _)
+        | Self::Rename(name, _)
+        | Self::Drop(name)) = self;
+        name
+    }
 }
 
 pub fn handler() -> WriteHandler {
@@ -60,8 +78,13 @@ pub async fn check(member: &Member, name: &str, key: u64) -> Option<bool> {
         true => member.slot().get(),
         false => member.fresh_engine().await.ok()?,
     };
-    let answer = holds(&engine, name, key).ok().filter(|_| !engine.is_retired())?;
-    commits(&engine, engine.namespace.journal.last_removal()).await.then_some(answer)
+    answer(&engine, name, key).await
+}
+
+/// What an engine that is fresh may tell a caller.
+pub async fn answer(engine: &Engine, name: &str, key: u64) -> Option<bool> {
+    let answer = holds(engine, name, key).ok().filter(|_| !engine.is_retired())?;
+    commits(engine, engine.namespace.journal.last_removal()).await.then_some(answer)
 }
 
 pub fn holds(engine: &Engine, name: &str, key: u64) -> Result<bool, Error> {
@@ -92,6 +115,10 @@ fn perform_for_ticket(engine: &Engine, write: &Write, ticket: &Cell<Ticket>) -> 
     let outcome = retry(engine, || {
         match write {
             Write::Add(name, key) => return change(name, Change::Add, key),
+            Write::AddTwice(name, key) => {
+                change(name, Change::Add, key)?;
+                change(name, Change::Add, key)?;
+            }
             Write::Remove(name, key) => return change(name, Change::Remove, key),
             Write::Create { name, is_cuckoo } => {
                 claim(&[name])?.create(name.as_bytes(), new_filter(*is_cuckoo), None)?;
@@ -112,6 +139,9 @@ fn perform_for_ticket(engine: &Engine, write: &Write, ticket: &Cell<Ticket>) -> 
 }
 
 async fn lead(writing: Writing, write: &Write) -> Outcome {
+    if !writing.served().has(slot_of(write.name().as_bytes())) {
+        return Outcome::NotDone;
+    }
     let engine = writing.engine().clone();
     let mut ticket = Cell::default();
     let outcome = perform_for_ticket(&engine, write, &ticket);

@@ -38,13 +38,18 @@ pub fn with_group(
 }
 
 pub fn form(group: &mut Group) -> Result<(), String> {
+    create_filters(group)?;
+    group.machines[SPARE].stopped_until_ms = 0;
+    Ok(())
+}
+
+pub fn create_filters(group: &mut Group) -> Result<(), String> {
     for (name, is_cuckoo) in [(BLOOM, false), (CUCKOO, true)] {
         group.insist(0, move |member| async move {
             let create = Write::Create { name: name.to_owned(), is_cuckoo };
             (requests::write(&member, &create).await == Outcome::Unchanged).then_some(())
         })?;
     }
-    group.machines[SPARE].stopped_until_ms = 0;
     Ok(())
 }
 

@@ -199,6 +199,11 @@ impl Feeds {
         }
     }
 
+    /// Covers all changes so far, and the leases of an earlier leader.
+    pub fn ticket_for_every_name(&self) -> MirrorTicket {
+        MirrorTicket { name: None, sequence: self.sequence.load(Relaxed) }
+    }
+
     /// What a reply about some names must wait for.
     pub fn ticket_for_all<'a>(&self, names: impl Iterator<Item = &'a Name>) -> MirrorTicket {
         let mut all = MirrorTicket::default();

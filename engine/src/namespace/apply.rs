@@ -18,7 +18,7 @@ use maybed_types::escape_name;
 use super::entry::Entry;
 use super::registry::{Registry, Table};
 use super::state::{Body, ClaimId, Hold, State};
-use crate::record::{Attributes, Base, FilterId, Name, Record, Row, Status};
+use crate::record::{Attributes, Base, FilterId, Name, Record, Row, Shard, Status};
 
 /// The records of one frame: applied, but hidden from other callers until they are published.
 pub struct Batch {
@@ -52,6 +52,7 @@ enum TableChange {
     AcceptLoss,
     OrphanLeases,
     ForgetLeases(u64),
+    SetShard(Box<Shard>),
 }
 
 /// Why a frame could not be applied in full.
@@ -144,6 +145,7 @@ impl Batch {
             Record::ForgetLeases { position } => {
                 self.deferred.push(TableChange::ForgetLeases(position));
             }
+            Record::SetShard(shard) => self.deferred.push(TableChange::SetShard(shard)),
             Record::EntryEnd(_) => {}
         }
         Ok(())
@@ -190,6 +192,7 @@ impl Batch {
                 TableChange::ForgetLeases(position) => {
                     table.orphaned_leases.take_if(|orphaned| *orphaned <= position);
                 }
+                TableChange::SetShard(shard) => registry.set_shard(*shard, frame.end),
             }
         }
     }

@@ -71,6 +71,9 @@ impl Namespace {
             let own = claim.batch.names.iter().filter_map(|(n, e)| Some((n.clone(), e.clone()?)));
             page.extend(own.filter(|(name, _)| on_page.contains(&cursor_of(name))));
         }
+        if let Some(ownership) = self.ownership() {
+            page.retain(|(name, _)| ownership.served.contains_name(name));
+        }
         page.retain(|(_, entry)| !self.is_hidden(&entry.state.read()));
         (page, next)
     }

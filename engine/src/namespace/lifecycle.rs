@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use maybed_filter::{Filter, ReplayError, Reservation};
-use maybed_types::{ExpiryConditions, Family};
+use maybed_types::{ExpiryConditions, Family, Slots};
 
 use super::entry::overhead_bytes;
 use super::state::Body;
@@ -108,9 +108,15 @@ impl Claim {
 
     /// Drops every claimed filter, even if it is cleared or has expired.
     pub fn drop_all(&mut self) -> Result<(), Error> {
+        self.drop_all_in(&Slots::all())
+    }
+
+    /// Does the same for those in some slots.
+    pub fn drop_all_in(&mut self, slots: &Slots) -> Result<(), Error> {
         self.read_names();
         self.namespace.require_writable_with_reserve()?;
-        self.names().iter().for_each(|name| self.remove(name));
+        let names = self.names();
+        names.iter().filter(|name| slots.contains_name(name)).for_each(|name| self.remove(name));
         Ok(())
     }
 

@@ -11,6 +11,7 @@ mod entry;
 mod gate;
 mod leases;
 mod lifecycle;
+mod ownership;
 mod rebuild;
 mod registry;
 mod state;
@@ -31,6 +32,8 @@ pub(crate) use self::entry::{empty_summary, overhead_bytes};
 pub(crate) use self::gate::{Gate, Lookup, Verdict};
 pub use self::lifecycle::NewFilter;
 pub(crate) use self::lifecycle::Prepared;
+pub use self::ownership::Ownership;
+pub use self::registry::cursor_of;
 pub(crate) use self::registry::{Registry, SyncPolicy};
 pub(crate) use self::state::{Body, ClaimId, Freeze, LOST_RECORDS, State};
 use crate::clock::Clock;
@@ -55,6 +58,10 @@ pub struct Namespace {
     is_leader: AtomicBool,
     /// Held by a follower while frames that count as committed are yet to be applied.
     pub(crate) applying: Mutex<()>,
+    /// Held from reading the map of shards until its change is logged.
+    changing_map: Mutex<()>,
+    /// From where on the log's files must stay for a move.
+    pub(crate) log_kept_from: AtomicU64,
     /// The time of the last sweep: enough for choosing idle filters, and cheaper than the clock.
     coarse_now_ms: AtomicU64,
     /// When this process opened the namespace.
@@ -83,6 +90,8 @@ impl Namespace {
             registry,
             is_leader: false.into(),
             applying: Mutex::default(),
+            changing_map: Mutex::default(),
+            log_kept_from: u64::MAX.into(),
             coarse_now_ms: opened_at_ms.into(),
             opened_at_ms,
         }

@@ -5,17 +5,18 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use dashmap::DashMap;
 use foldhash::quality::RandomState;
 use maybed_filter::Budget;
-use maybed_types::SyncMode;
-use parking_lot::{Mutex, MutexGuard};
+use maybed_types::{Slots, SyncMode};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::entry::{Entry, overhead_bytes};
-use crate::record::{Durability, FilterId, Name, Row};
+use super::ownership::Ownership;
+use crate::record::{Durability, FilterId, Name, Row, Shard};
 use crate::storage::catalogue::Globals;
 
 pub struct Registry {
@@ -31,6 +32,8 @@ pub struct Registry {
     /// For key commands, which take no other shared lock.
     by_name: DashMap<Name, Arc<Entry>, RandomState>,
     table: Mutex<Table>,
+    /// Outside the table, since every request in a group looks at it.
+    ownership: OnceLock<RwLock<Arc<Ownership>>>,
 }
 
 /// How this node acknowledges writes.
@@ -68,8 +71,15 @@ impl Registry {
         budget: Budget,
         sync_policy: SyncPolicy,
     ) -> Self {
-        let Globals { next_id, wall_lead_ms, time_ms, lost_names, orphaned_leases, incoming } =
-            globals;
+        let Globals {
+            next_id,
+            wall_lead_ms,
+            time_ms,
+            lost_names,
+            orphaned_leases,
+            incoming,
+            shard,
+        } = globals;
         let registry = Self {
             budget,
             sync_policy,
@@ -78,6 +88,7 @@ impl Registry {
             replacing_renames: 0.into(),
             next_id: next_id.max(1).into(),
             by_name: DashMap::default(),
+            ownership: OnceLock::new(),
             table: Table {
                 position,
                 wall_lead_ms,
@@ -88,6 +99,7 @@ impl Registry {
             }
             .into(),
         };
+        shard.into_iter().for_each(|shard| registry.set_shard(shard, position));
         let mut table = registry.lock();
         for row in rows {
             let name = row.attributes.name.clone();
@@ -126,6 +138,7 @@ impl Registry {
             lost_names: table.lost_names,
             orphaned_leases: table.orphaned_leases,
             incoming: table.incoming.clone(),
+            shard: self.ownership().map(|ownership| ownership.shard()),
         };
         (table.by_id.values().cloned().collect(), globals)
     }
@@ -143,6 +156,24 @@ impl Registry {
             last = *place;
         }
         (page, None)
+    }
+
+    /// The filters whose names are in these slots, as of one moment.
+    pub fn in_slots(&self, slots: &Slots) -> Vec<(Name, Arc<Entry>)> {
+        let table = self.lock();
+        let wanted = table.by_cursor.iter().filter(|((_, name), _)| slots.contains_name(name));
+        wanted.map(|((_, name), entry)| (name.clone(), entry.clone())).collect()
+    }
+
+    #[inline]
+    pub fn ownership(&self) -> Option<Arc<Ownership>> {
+        self.ownership.get().map(|ownership| ownership.read().clone())
+    }
+
+    pub(super) fn set_shard(&self, shard: Shard, position: u64) {
+        let new = Arc::new(Ownership::new(shard, position, self.ownership().as_deref()));
+        new.first_filter_id().into_iter().for_each(|id| self.note_id(id));
+        *self.ownership.get_or_init(|| new.clone().into()).write() = new.clone();
     }
 
     /// An id that no filter has had.

@@ -117,6 +117,18 @@ impl Pager {
         outcome.map_err(Error::snapshot_failed)
     }
 
+    /// Returns once a filter has been in memory, which shows that it is sound.
+    pub(crate) fn require(&self, entry: &Arc<Entry>) -> Result<(), Error> {
+        self.retry_blocking(None, || match entry.state.read() {
+            state if state.logged.dropped => {
+                Err(Error::NoSuchFilter((&state.logged.attributes.name).into()).into())
+            }
+            state => {
+                state.local.filter().map(drop).ok_or_else(|| Blocked::not_in_memory(entry, &state))
+            }
+        })
+    }
+
     /// Reads a filter into memory, or finds it damaged. It does nothing if another caller is at it.
     pub(crate) fn page_in(&self, entry: &Arc<Entry>) -> Result<(), Blocked> {
         let mut paged_in: Vec<Pin> = Vec::new();

@@ -7,6 +7,7 @@ pub(crate) mod format1;
 mod row;
 
 use maybed_filter::ChangeRecord;
+use maybed_types::{GroupNumber, ShardMap};
 use serde::{Deserialize, Serialize};
 
 pub use self::row::{
@@ -61,6 +62,15 @@ pub enum Record {
     ForgetLeases {
         position: u64,
     },
+    /// The group is part of a cluster, and this is all that it knows of that.
+    SetShard(Box<Shard>),
+}
+
+/// A group's place in a cluster of groups.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shard {
+    pub number: GroupNumber,
+    pub map: ShardMap,
 }
 
 impl Record {

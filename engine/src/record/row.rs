@@ -167,6 +167,16 @@ impl Attributes {
         self.name.len() <= MAX_NAME_BYTES && self.lease_ms.is_none_or(|ms| LEASE_MS.contains(&ms))
     }
 
+    /// The same on a clock that is `by_ms` ahead.
+    pub(crate) fn shifted(mut self, by_ms: i64) -> Self {
+        let mut times: Vec<_> = self.expires_at_ms.iter_mut().collect();
+        if let Some(Rebuild::Of(_, Some(progress))) = &mut self.rebuild {
+            times.extend(progress.prior_add_ms.iter_mut().chain([&mut progress.began_ms]));
+        }
+        times.into_iter().for_each(|at_ms| *at_ms = at_ms.saturating_add_signed(by_ms));
+        self
+    }
+
     /// The progress of the rebuild of which it is the new filter.
     pub fn rebuild_progress(&self) -> Option<&RebuildProgress> {
         if let Some(Rebuild::Of(_, progress)) = &self.rebuild { progress.as_deref() } else { None }

@@ -145,6 +145,10 @@ fn call_off_broken_rebuilds(registry: &Registry) {
     let links: HashMap<Name, Rebuild> = entries.iter().filter_map(link).collect();
     for entry in entries {
         let attributes = &mut entry.state.write().logged.attributes;
+        // The two filters come from another group one after the other.
+        if registry.ownership().is_some_and(|own| !own.served.contains_name(&attributes.name)) {
+            continue;
+        }
         attributes.rebuild.take_if(|own| match (&*own, links.get(own.partner())) {
             (Rebuild::Into(_), Some(Rebuild::Of(name, _)))
             | (Rebuild::Of(..), Some(Rebuild::Into(name))) => *name != attributes.name,

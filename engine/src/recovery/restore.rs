@@ -77,7 +77,12 @@ pub fn restore(backup: &Path, directory: &Path) -> Result<Report, StorageError> 
 fn mark_from_backup(disk: &Arc<dyn Disk>, is_backup: bool) -> Result<(), StorageError> {
     let Some(directory) = Directory::read(&**disk)? else { return Ok(()) };
     let recovered = directory.recover_offline(&**disk)?;
-    let (mut rows, globals) = recovered.rows_and_globals();
+    let (mut rows, mut globals) = recovered.rows_and_globals();
+    // One group of a cluster lacks the others' filters, and must not call them missing.
+    if let Some(ownership) = recovered.registry.ownership() {
+        rows.retain(|row| ownership.served.contains_name(&row.attributes.name));
+        (globals.shard, globals.lost_names) = (None, globals.lost_names || !ownership.is_alone);
+    }
     let whole = if is_backup { Status::Loading } else { Status::Ready };
     for row in &mut rows {
         let Row { attributes, base, .. } = row;

@@ -16,9 +16,8 @@ use parking_lot::MutexGuard;
 pub use self::directory_copy::{IncomingCopy, OutgoingCopy, install_copy};
 use crate::clock::TimeSource;
 use crate::engine::{Engine, tidy};
-use crate::error::Error;
 use crate::journal::Journal;
-use crate::namespace::{ApplyError, Batch, Blocked, Body, Namespace, SyncPolicy};
+use crate::namespace::{ApplyError, Batch, Body, Namespace, SyncPolicy};
 use crate::record::FilterId;
 use crate::recovery::Directory;
 pub use crate::recovery::MEMBER_FILE;
@@ -144,16 +143,7 @@ impl Engine {
     /// Whether this node has a sound copy of a filter. It blocks while it reads the filter.
     pub fn holds(&self, id: FilterId) -> bool {
         let entry = self.namespace.registry.lock().by_id.get(&id).cloned();
-        let Some(entry) = entry else { return false };
-        let page_in = || match entry.state.read() {
-            state if state.logged.dropped => {
-                Err(Error::NoSuchFilter((&state.logged.attributes.name).into()).into())
-            }
-            state => {
-                state.local.filter().map(drop).ok_or_else(|| Blocked::not_in_memory(&entry, &state))
-            }
-        };
-        self.pager.retry_blocking(None, page_in).is_ok()
+        entry.is_some_and(|entry| self.pager.require(&entry).is_ok())
     }
 }
 

@@ -13,7 +13,7 @@ use super::disk::{self, Disk};
 use super::frame::{FrameReader, Payload};
 use super::log::segment;
 use super::{Faults, StorageError, preamble};
-use crate::record::{self, FilterId, MAX_NUMBER, Row, format1};
+use crate::record::{self, FilterId, MAX_NUMBER, Row, Shard, format1};
 
 pub const PATH: &str = "catalogue";
 const MAGIC: &preamble::Magic = b"maybeCAT";
@@ -32,6 +32,7 @@ pub struct Globals {
     pub orphaned_leases: Option<u64>,
     /// Where the log holds the chunks of filters that have not been created yet.
     pub incoming: BTreeMap<FilterId, Range<u64>>,
+    pub shard: Option<Shard>,
 }
 
 /// What a frame of the catalogue holds.
@@ -60,6 +61,7 @@ enum Item {
     OrphanedLeases {
         position: u64,
     },
+    Shard(Box<Shard>),
 }
 
 fn never_written<T, S: serde::Serializer>(_: &T, _: S) -> Result<S::Ok, S::Error> {
@@ -97,6 +99,9 @@ impl CatalogueWriter {
                 self.needed.push(range.start..self.log_position);
                 self.push_item(&Item::Incoming { id, range });
             }
+        }
+        if let Some(shard) = &globals.shard {
+            self.push_item(&Item::Shard(Box::new(shard.clone())));
         }
         if globals.lost_names {
             self.push_item(&Item::LostNames);
@@ -204,6 +209,7 @@ impl Catalogue {
             Item::WallLead { ms } => globals.wall_lead_ms = ms,
             Item::Time { ms } => globals.time_ms = ms,
             Item::OrphanedLeases { position } => globals.orphaned_leases = Some(position),
+            Item::Shard(shard) => globals.shard = Some(*shard),
             Item::LostNames => globals.lost_names = true,
         }
         Some(())

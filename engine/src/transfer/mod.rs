@@ -14,11 +14,12 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 use maybed_filter::Filter;
+use maybed_types::GroupNumber;
 use parking_lot::Mutex;
 
 pub use self::algebra::Algebra;
 pub use self::bulk_import::BulkImport;
-pub(crate) use self::copies::Copies;
+pub(crate) use self::copies::{Copies, FileCopy, first_header};
 pub(crate) use self::export::Export;
 use crate::error::Error;
 use crate::journal::Ticket;
@@ -30,6 +31,14 @@ use crate::storage::disk::{self, File};
 /// Each holds a file open.
 const MAX_TRANSFERS: usize = 16;
 const IDLE_LIMIT_MS: u64 = 60_000;
+/// A transfer's id has its group's number above these bits. Clients that hold numbers as floats
+/// can keep all 52.
+const COUNT_BITS: u32 = 40;
+
+/// The group that has the transfer with this id, if any has.
+pub fn group_of_transfer(id: u64) -> Option<GroupNumber> {
+    (id >> COUNT_BITS).try_into().ok()
+}
 
 /// The exports and imports that are under way.
 pub struct Transfers {
@@ -76,8 +85,8 @@ pub struct Destination {
 impl Transfers {
     pub(crate) fn new(copies: Arc<Copies>) -> Self {
         // A random start keeps an id from another node, or from before a restart, from meaning a
-        // transfer here. Clients that hold numbers as floats can keep 52 bits.
-        let last_id = RandomState::new().hash_one(()) >> 12;
+        // transfer here.
+        let last_id = RandomState::new().hash_one(());
         Self { copies, table: Mutex::new(Table { open: HashMap::new(), last_id }) }
     }
 
@@ -213,6 +222,10 @@ impl Transfers {
         let name = &destination.attributes.name;
         let mut claim =
             self.copies.pager.retry_blocking(None, || self.namespace().claim(&[name]))?;
+        // The pieces of an import name no filter, so nothing has looked at its slot since the first.
+        if !self.namespace().serves(name) {
+            return Err(Error::Moved(name.into()));
+        }
         claim.require_replaceable(name, destination.replace)?;
         Ok(claim)
     }
@@ -225,8 +238,9 @@ impl Transfers {
         if table.open.len() >= MAX_TRANSFERS {
             return Err(Error::TooManyTransfers(MAX_TRANSFERS));
         }
-        table.last_id += 1;
-        let id = table.last_id;
+        table.last_id = table.last_id.wrapping_add(1) % (1 << COUNT_BITS);
+        let group = self.namespace().ownership().map_or(0, |ownership| ownership.number);
+        let id = u64::from(group) << COUNT_BITS | table.last_id;
         table.open.insert(id, shared.clone());
         drop(table);
         let stage = set_up().inspect_err(|_| self.end(id, &mut transfer))?;

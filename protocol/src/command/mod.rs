@@ -5,6 +5,7 @@ mod arguments;
 mod filter_ops;
 mod mirrors;
 mod nodes;
+mod shards;
 mod table;
 mod which;
 

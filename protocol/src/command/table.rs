@@ -303,6 +303,17 @@ pub(super) static COMMANDS: &[Command] = &[
         grammar: Grammar::Words(super::nodes::parse),
     },
     Command {
+        name: "shards",
+        alias: None,
+        usage: "[map|plan [GROUP]|move FROM TO SLOTS|leave GROUP]",
+        help: "Lists the groups of the server's cluster, or takes one step of a change.\n\
+            map: lists only their nodes and slots, without asking them\n\
+            plan [GROUP]: lists the moves that even out memory, or that empty GROUP\n\
+            move FROM TO SLOTS: begins to move slots such as 0-99,105; repeat it until moving is 0\n\
+            leave GROUP: takes a group that owns no slot out of the cluster",
+        grammar: Grammar::Words(super::shards::parse),
+    },
+    Command {
         name: "auth",
         alias: None,
         usage: "PASSWORD",

@@ -67,6 +67,7 @@ fn is_valid(request: &Request) -> bool {
             | NodesOp::Transfer { address: Some(address) },
         ) => address.parse::<HostPort>().is_ok(),
         Request::Nodes(NodesOp::List | NodesOp::Transfer { address: None })
+        | Request::Shards(_)
         | Request::DropAll
         | Request::CountFilters
         | Request::Flush { name: None }

@@ -162,6 +162,7 @@ macro_rules! list_in {
             | Request::Auth { .. }
             | Request::Transaction(_)
             | Request::Nothing
+            | Request::Shards(_)
             | Request::Nodes(_) => None,
         }
     };

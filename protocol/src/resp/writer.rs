@@ -100,6 +100,7 @@ impl<'a> Writer<'a> {
             // Not TRYAGAIN, LOADING or their like: on those go-redis sends a whole pipeline again,
             // with any later removal that did succeed, and a second removal can take another key.
             ErrorCode::Unavailable => "-UNAVAILABLE ",
+            ErrorCode::CrossSlot => "-CROSSSLOT ",
             _ => "-ERR ",
         };
         self.out.extend_from_slice(prefix.as_bytes());

@@ -22,6 +22,7 @@ const COMMANDS: &str = "BF.MADD f a  ccc,BF.EXISTS f a;BF.EXISTS g b,CF.COUNT f 
     MAYBED import f 9 replace=1 sync=os,MAYBED import-write 1 2 piece,BF.SCANDUMP f 3,\
     BF.LOADCHUNK f 3 chunk,BF.DEBUG f,MAYBED stats,AUTH user secret,PING,MAYBED nodes,\
     MAYBED nodes add a,MAYBED nodes remove a:1,MAYBED nodes transfer,MAYBED nodes transfer b,\
+    MAYBED shards,MAYBED shards plan 1,MAYBED shards move 0 1 5-9,MAYBED shards leave 2,\
     MULTI;BF.MADD f a b;DEL g;PING;CF.ADDNX h c;EXEC,MULTI;EXEC";
 
 fn encoded(request: &Request) -> Vec<u8> {

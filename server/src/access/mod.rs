@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 
-pub use self::role::{Role, is_write};
+pub use self::role::{Role, is_write, needs_leader};
 use crate::config::{Config, ConfigError, Password, PasswordSource};
 
 /// Slows guessing, and keeps a guesser from using a core.

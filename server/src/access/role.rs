@@ -1,7 +1,7 @@
 //! What each role may ask for.
 
 use maybed_protocol::{
-    Error, ErrorCode, FilterOp, IfMissing, KeyOp, KeyRequest, MirrorOp, NodesOp, Request,
+    Error, ErrorCode, FilterOp, IfMissing, KeyOp, KeyRequest, MirrorOp, NodesOp, Request, ShardsOp,
 };
 
 /// Which password a caller has given. Each role may do all that the ones before it may.
@@ -40,6 +40,12 @@ pub fn is_write(request: &Request) -> bool {
     least_role(request) == Role::Full
 }
 
+/// Whether only a group's leader can carry it out.
+#[inline]
+pub fn needs_leader(request: &Request) -> bool {
+    is_write(request) || matches!(request, Request::Mirror { .. })
+}
+
 /// Has no catch-all arm, so that a new request must be given a role. One that changes anything,
 /// or whose reply holds a filter's bits or secret seed, needs `Full`.
 fn least_role(request: &Request) -> Role {
@@ -63,6 +69,9 @@ fn least_role(request: &Request) -> Role {
         | Request::FilterOp(FilterOp::Compare { .. } | FilterOp::Layers { .. })
         | Request::Stats
         | Request::Nodes(NodesOp::List)
+        | Request::Shards(
+            ShardsOp::List | ShardsOp::Map | ShardsOp::Plan { .. } | ShardsOp::Search { .. },
+        )
         | Request::Nothing => Role::ReadOnly,
         Request::Keys(_)
         | Request::Checks { .. }
@@ -85,6 +94,7 @@ fn least_role(request: &Request) -> Role {
         | Request::Promote { .. }
         | Request::FilterOp(_)
         | Request::Nodes(_)
+        | Request::Shards(_)
         | Request::Reset { .. } => Role::Full,
     }
 }

@@ -65,6 +65,11 @@ impl Config {
             return self.check_single_node();
         }
         self.own_address()?;
+        if self.join.as_ref().is_some_and(|address| self.peers.contains(address)) {
+            let problem = "it is among the peers. Name a node of another group, or for the first \
+                           group leave it out";
+            return Err(ConfigError::new("join", problem));
+        }
         if self.cluster_ca.is_some() && self.tls_cert.is_none() {
             let problem = "it needs tls_cert and tls_key, without which nodes do not use TLS";
             return Err(ConfigError::new("cluster_ca", problem));
@@ -72,7 +77,8 @@ impl Config {
         if self.read_cluster_password()?.is_some() {
             return Ok(());
         }
-        let is_local = is_loopback(self.listen) && self.peers.iter().all(|peer| is_local(peer));
+        let mut others = self.peers.iter().chain(&self.join);
+        let is_local = is_loopback(self.listen) && others.all(|address| is_local(address));
         let danger = match (is_local, &self.password) {
             (true, None) => return Ok(()),
             (true, Some(_)) => "a caller without the password could act as a node",
@@ -89,6 +95,7 @@ impl Config {
     fn check_single_node(&self) -> Result<(), ConfigError> {
         let given = [
             ("advertise", self.advertise.is_some()),
+            ("join", self.join.is_some()),
             ("cluster_password", self.cluster_password.is_some()),
             ("cluster_ca", self.cluster_ca.is_some()),
             ("reads", self.reads != Reads::Barrier),
@@ -199,6 +206,9 @@ mod tests {
             ),
             ("peers='127.0.0.1';cluster_ca='ca.pem'", "needs tls_cert"),
             ("advertise='a'", "advertise: it is for a group"),
+            ("join='a'", "join: it is for a group"),
+            ("peers='127.0.0.1';join='127.0.0.1'", "join: it is among the peers"),
+            ("peers='127.0.0.1';join='b'", "anyone who can reach a node"),
             ("reads='lease'", "reads: it is for a group"),
             ("cluster_password='c'", "cluster_password: it is for a group"),
             ("cluster_ca='ca.pem'", "cluster_ca: it is for a group"),

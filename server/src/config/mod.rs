@@ -55,6 +55,8 @@ pub struct Config {
     pub tls_key: Option<PathBuf>,
     /// Each is the text of a [`maybed_protocol::HostPort`], as `advertise` is.
     pub peers: Vec<String>,
+    /// Any node of the cluster that the group is to be part of.
+    pub join: Option<String>,
     pub advertise: Option<String>,
     pub cluster_password: Option<PasswordSource>,
     pub cluster_ca: Option<PathBuf>,
@@ -114,6 +116,7 @@ impl Default for Config {
             tls_cert: None,
             tls_key: None,
             peers: Vec::new(),
+            join: None,
             advertise: None,
             cluster_password: None,
             cluster_ca: None,

@@ -232,6 +232,12 @@ pub const SETTINGS: &[Setting] = &[
         apply: |config, text| set(&mut config.advertise, group::node_address(text).map(Some)),
     },
     Setting {
+        name: "join",
+        value_name: "ADDR",
+        help: "Any node of the cluster that this group is to be part of [default: none]",
+        apply: |config, text| set(&mut config.join, group::node_address(text).map(Some)),
+    },
+    Setting {
         name: "cluster_password",
         value_name: SECRET,
         help: "The password that the nodes of a group give each other [default: none]",

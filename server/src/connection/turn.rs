@@ -56,7 +56,7 @@ impl<S: Stream> Connection<'_, S> {
                 }
                 Ok(Some(Frame { consumed, request, format }))
                     if !format.closes()
-                        && self.executor.is_for_leader(&request, self.forwarded.is_some()) =>
+                        && self.executor.must_forward(&request, self.forwarded.is_some()) =>
                 {
                     let is_full = self.forwarded.get_or_insert_default().push(&request, format);
                     self.input.consume(consumed);

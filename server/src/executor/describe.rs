@@ -125,6 +125,12 @@ impl Executor<'_> {
         ];
         fields.extend(self.snapshot_fields(status.succeeded_at_ms, status.last_failed));
         fields.extend(self.shared.group.iter().flat_map(|member| group_fields(&member.status())));
+        if let Some(member) = self.shared.sharded_member()
+            && let Some(map) = member.shard_map()
+        {
+            fields.push(field("cluster_groups", map.groups().count()));
+            fields.extend(member.group_number(&map).map(|number| field("group_number", number)));
+        }
         Reply::Fields(fields)
     }
 
@@ -220,7 +226,10 @@ impl Executor<'_> {
         let filters = count.min(namespace.filter_count());
         self.pace(filters.min(MAX_QUICK_FILTERS) * 8).await;
         let work = || {
-            let (page, next) = namespace.page(cursor, count, self.claim.as_deref());
+            let (mut page, next) = namespace.page(cursor, count, self.claim.as_deref());
+            if let Some(scope) = &self.scope {
+                page.retain(|(name, _)| scope.contains_name(name));
+            }
             look(page, next)
         };
         if cheap && filters <= MAX_QUICK_FILTERS {

@@ -3,10 +3,12 @@
 mod auth;
 mod describe;
 mod filter_ops;
+mod forwarded;
 mod group;
 mod keys;
 mod mirrors;
 mod names;
+mod shards;
 mod waiting;
 mod which;
 mod working_memory;
@@ -15,11 +17,11 @@ use std::sync::Arc;
 
 use maybed_cluster::{Member, Unavailable, Writing};
 use maybed_engine::{Claim, Engine, EngineSlot, Error as EngineError, Maintenance, Ticket};
-use maybed_protocol::{Error, ExpiryConditions, Reply, Request};
+use maybed_protocol::{Error, ExpiryConditions, Reply, Request, Slots};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-pub use self::group::{Heading, carry_out_forwarded};
+pub use self::forwarded::carry_out_forwarded;
 use self::waiting::Deadline;
 pub use self::waiting::run_blocking;
 use crate::access::{Passwords, Role, is_write};
@@ -88,6 +90,11 @@ impl Shared {
         }
     }
 
+    /// This node as a member, if its group is or is to be one of several.
+    pub fn sharded_member(&self) -> Option<&Arc<Member>> {
+        self.group.as_ref().filter(|member| !member.served_by(&self.engine.get()).is_everything())
+    }
+
     pub fn uptime_seconds(&self) -> u64 {
         self.engine.get().namespace.clock.now_ms().saturating_sub(self.started_at_ms) / 1000
     }
@@ -111,6 +118,8 @@ pub struct Executor<'a> {
     writing: Option<Writing>,
     /// In a group, whether the engine has been shown to be fresh since the input arrived.
     freshness: Option<Result<(), Unavailable>>,
+    /// In a cluster, the slots that a request about all filters is to cover here.
+    scope: Option<Slots>,
     role: Role,
     /// Held while a transaction runs.
     claim: Option<Box<Claim>>,
@@ -130,6 +139,7 @@ impl<'a> Executor<'a> {
             engine: shared.engine.get(),
             writing: None,
             freshness: None,
+            scope: None,
             role: shared.passwords.initial_role(),
             claim: None,
             ticket: Ticket::default(),
@@ -247,6 +257,7 @@ impl<'a> Executor<'a> {
             Request::CountExisting { names } => self.count_existing(names).await,
             Request::Stats => Ok(self.stats()),
             Request::Nodes(op) => self.nodes(op).await,
+            Request::Shards(op) => self.shards(op).await,
         }
     }
 

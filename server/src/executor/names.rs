@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use maybed_engine::{Blocked, Claim, Namespace, Ticket};
 use maybed_protocol::{
-    Error, ErrorCode, Expiry, ExpiryConditions, Family, Keys, Options, Reply, Request,
+    Error, ErrorCode, Expiry, ExpiryConditions, Family, Keys, Options, Reply, Request, Slots,
 };
 
 use super::Executor;
@@ -106,7 +106,8 @@ impl Executor<'_> {
     pub(super) async fn drop_all(&mut self) -> Result<(), Error> {
         let take = |namespace: &Arc<Namespace>| namespace.claim_all(&[""; 0]);
         let is_long = self.engine.namespace.filter_count() > MAX_QUICK_DROPS;
-        self.with_claim_from(take, is_long, Claim::drop_all).await
+        let slots = self.scope.clone().unwrap_or_else(Slots::all);
+        self.with_claim_from(take, is_long, |claim| claim.drop_all_in(&slots)).await
     }
 
     pub(super) async fn transaction(&mut self, requests: &[Request<'_>]) -> Result<Reply, Error> {

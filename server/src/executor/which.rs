@@ -13,7 +13,7 @@ use maybed_protocol::{
 
 use super::Executor;
 use super::keys::{RUN_KEYS, RUN_WORK};
-use crate::errors::from_engine;
+use crate::errors::{from_engine, too_many_answers};
 
 /// Hashing this much takes about as long as checking a key.
 const BYTES_PER_WORK: usize = 16;
@@ -95,10 +95,4 @@ fn names(rows: Vec<WhichRow>) -> Result<Reply, Error> {
         return Err(Error::new(ErrorCode::Damaged, message));
     }
     Ok(Reply::Names(rows.into_iter().map(|row| row.name).collect()))
-}
-
-fn too_many_answers(filter_count: usize) -> Error {
-    let most = MAX_WHICH_ANSWERS / filter_count;
-    let message = format!("{filter_count} filters can be asked about {most} keys at a time");
-    Error::new(ErrorCode::TooLarge, message)
 }

@@ -13,8 +13,8 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-use super::filter_list::{FilterList, FilterRow};
 use crate::executor::Shared;
+use crate::filter_search::{FilterList, FilterRow};
 use crate::memory::resident_bytes;
 use crate::metrics::{Distribution, Op};
 

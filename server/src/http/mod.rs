@@ -1,9 +1,7 @@
 //! The HTTP listener: health checks, metrics and the status page. Nothing here changes anything.
 
 mod auth;
-mod filter_list;
 mod metrics;
-mod search;
 mod status;
 
 use std::convert::Infallible;
@@ -17,14 +15,17 @@ use hyper::service::service_fn;
 use hyper::{Method, StatusCode};
 use hyper_util::rt::TokioIo;
 use maybed_engine::Engine;
+use maybed_protocol::{Reply, ShardsOp};
 use tokio::net::TcpStream;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::status::History;
 use crate::executor::{Shared, run_blocking};
+use crate::filter_search::{Found, Query};
 use crate::limits::{Connections, MAX_HTTP_CONNECTIONS};
 use crate::listen::{TcpPort, Tls, accept_with_retries};
+use crate::routing::route_one;
 
 pub const BACKLOG: i32 = 128;
 const MAX_HEADER_BYTES: usize = 16 << 10;
@@ -129,6 +130,8 @@ impl HttpServer {
             plain(StatusCode::SERVICE_UNAVAILABLE, "writes are refused")
         } else if self.shared.group.as_ref().is_some_and(|group| !group.is_ready()) {
             plain(StatusCode::SERVICE_UNAVAILABLE, "not in step with a majority of the group")
+        } else if self.shared.sharded_member().is_some_and(|member| member.shard_map().is_none()) {
+            plain(StatusCode::SERVICE_UNAVAILABLE, "not in a cluster yet")
         } else {
             plain(StatusCode::OK, "ready")
         }
@@ -142,14 +145,35 @@ impl HttpServer {
                 Err(error) => plain(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
             },
             "/status.json" => json(&status::status(shared, &self.history)),
-            "/filters.json" => match search::Query::parse(query) {
-                Ok(query) => json(&self.survey(|engine| query.run(&engine.namespace)).await),
+            "/filters.json" => match Query::parse(query) {
+                Ok(parsed) => match self.search(&parsed, query).await {
+                    Ok(groups) => json(&parsed.render(groups)),
+                    Err(error) => plain(StatusCode::SERVICE_UNAVAILABLE, &error),
+                },
                 Err(problem) => plain(StatusCode::BAD_REQUEST, problem),
             },
             _ => match PAGE.iter().find(|(known, ..)| *known == path) {
                 Some((_, kind, text)) => response(StatusCode::OK, kind, (*text).to_owned()),
                 None => plain(StatusCode::NOT_FOUND, "not found"),
             },
+        }
+    }
+
+    /// In a cluster of several groups, each is asked.
+    async fn search(&self, parsed: &Query, query: &str) -> Result<Vec<Found>, String> {
+        let Some(member) = self.shared.sharded_member() else {
+            return Ok(vec![self.survey(|engine| parsed.search(&engine.namespace, None)).await]);
+        };
+        let request = maybed_protocol::Request::Shards(ShardsOp::Search { query });
+        let _permit = self.listing_permit.acquire().await;
+        let found = |reply| match reply {
+            Reply::Bytes(bytes) => postcard::from_bytes(&bytes).map_err(|error| error.to_string()),
+            Reply::Error(error) => Err(error.message),
+            _ => Err("a group's answer makes no sense".to_owned()),
+        };
+        match route_one(member, &self.shared.meters, &request).await {
+            Reply::Many(replies) => replies.into_iter().map(found).collect(),
+            reply => Ok(vec![found(reply)?]),
         }
     }
 

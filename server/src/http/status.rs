@@ -83,5 +83,12 @@ pub fn status(shared: &Shared, history: &History) -> Value {
             "unapplied_bytes": group.unapplied_bytes,
         });
     }
+    if let Some(member) = shared.sharded_member()
+        && let Some(map) = member.shard_map()
+    {
+        let own = member.group_number(&map);
+        let slots = map.slots(|whose| Some(whose.owner) == own).len();
+        status["cluster"] = json!({ "group": own, "groups": map.groups().count(), "slots": slots });
+    }
     status
 }

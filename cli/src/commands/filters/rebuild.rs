@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use maybed_client::blocking::Client;
 use maybed_client::{ErrorCode, FilterInfo, Options};
-use maybed_protocol::escape_name;
+use maybed_protocol::{escape_name, name_in_slot_of};
 
 use super::settle;
 use crate::args::create_options::CreateOptions;
@@ -85,8 +85,12 @@ pub fn is_too_few_keys(error: &anyhow::Error) -> bool {
 
 /// Begins a rebuild, and returns the new filter's name.
 pub fn begin(client: &Client, live: &FilterName, options: &Options) -> anyhow::Result<FilterName> {
-    let next = FilterName([live.as_ref(), b".next"].concat());
-    let outcome = client.filter(live).rebuild(&next, options);
+    let mut next = FilterName([live.as_ref(), b".next"].concat());
+    let mut outcome = client.filter(live).rebuild(&next, options);
+    if outcome.as_ref().is_err_and(|error| error.code() == Some(ErrorCode::CrossSlot)) {
+        next = FilterName(name_in_slot_of(live.as_ref(), ".next"));
+        outcome = client.filter(live).rebuild(&next, options);
+    }
     outcome.with_context(|| format!("cannot rebuild {live} into {next}"))?;
     Ok(next)
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use maybed_client::blocking::{Client, Export, Filter};
-use maybed_client::{ErrorCode, FilterInfo, State, Ttl};
+use maybed_client::{ErrorCode, FilterInfo, Shard, ShardUsage, State, Ttl};
 use maybed_server::Backup;
 
 use crate::args::connect;
@@ -72,11 +72,21 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 /// A restored server would answer for a lost name as if it had never had a key.
 fn require_all_names(client: &Client) -> anyhow::Result<()> {
     ensure!(
-        client.stats()?.number("lost_names").unwrap_or(0) == 0,
+        client.stats()?.number("lost_names").unwrap_or(0) == 0
+            && !other_groups(client)?.iter().any(|group| group.has_lost_names),
         "a repair may have lost the names of some filters, and a backup would hide that: load \
          the missing filters again, then run `maybed accept-loss`"
     );
     Ok(())
+}
+
+/// What each group holds, if the server is in a cluster of several.
+fn other_groups(client: &Client) -> anyhow::Result<Vec<ShardUsage>> {
+    if client.stats()?.get("cluster_groups").is_none() {
+        return Ok(Vec::new());
+    }
+    let usage = |it: Shard| it.usage.with_context(|| format!("group {} does not answer", it.group));
+    client.shards()?.into_iter().map(usage).collect()
 }
 
 /// Returns `None`, and leaves the directory empty, if the backup must start again.
@@ -85,7 +95,10 @@ fn write(client: &Client, mut backup: Backup, dir: &Path) -> anyhow::Result<Opti
     // Another node, or the same one after a restart, has another count.
     let replacing_renames = || {
         let fields = ["replacing_renames", "run_id"];
-        client.stats().map(|stats| fields.map(|field| stats.get(field).map(str::to_owned)))
+        let own =
+            client.stats().map(|stats| fields.map(|field| stats.get(field).map(str::to_owned)));
+        let others = other_groups(client)?.into_iter().map(|group| group.renames_mark);
+        anyhow::Ok((own?, others.collect::<Vec<_>>()))
     };
     let renames_before = replacing_renames()?;
     let contents = copy_all(client, &mut backup)?;

@@ -4,6 +4,7 @@ mod allocator;
 pub mod inspect;
 mod nodes;
 pub mod serve;
+mod shards;
 mod shell;
 mod status;
 
@@ -19,6 +20,8 @@ pub enum Command {
     Stats(status::StatsArgs),
     /// List the nodes of a group, add or remove one, or move its leadership
     Nodes(nodes::Args),
+    /// List the groups of a cluster, even out their memory, or remove one
+    Shards(shards::Args),
     /// Type commands of the text protocol, with history and completion
     Shell(connect::Args),
     /// Check every file of a data directory
@@ -37,6 +40,7 @@ pub fn run(command: Command) -> anyhow::Result<()> {
         Command::Ping(server) => status::ping(&server),
         Command::Stats(args) => status::stats(&args),
         Command::Nodes(args) => nodes::run(&args),
+        Command::Shards(args) => shards::run(&args),
         Command::Shell(server) => shell::run(&server),
         Command::Verify(args) => inspect::verify(&args),
         Command::Repair(args) => inspect::repair(&args),

@@ -5,7 +5,8 @@
  * @typedef {{ version: string, uptime_seconds: number, connections: number,
  *   max_connections: number, memory_bytes: number, max_memory_bytes: number, log_bytes: number,
  *   writes_refused: boolean, snapshot_age_seconds: number | null, snapshot_failing: boolean,
- *   mirrors: number, mirrors_leased: number, mirror_checks: number, traffic: Step[], group?: Group }} Status
+ *   mirrors: number, mirrors_leased: number, mirror_checks: number, traffic: Step[], group?: Group,
+ *   cluster?: { group: number, groups: number, slots: number } }} Status
  * @typedef {{ role: string, leader: string | null, in_step: boolean, term: number, voters: number,
  *   answering_voters: number | null, unapplied_bytes: number }} Group
  * @typedef {{ name: string, kind: string, state: string, in_memory: boolean, keys: number,
@@ -26,7 +27,7 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 
 const search = /** @type {HTMLInputElement} */ (byId("search"));
 const state = /** @type {HTMLSelectElement} */ (byId("state"));
-const view = { sort: "name", page: 0, damaged: 0, typingTimer: 0, listingRequest: new AbortController() };
+const view = { sort: "name", page: 0, damaged: 0, isListed: true, typingTimer: 0, listingRequest: new AbortController() };
 
 search.addEventListener("input", () => {
   clearTimeout(view.typingTimer);
@@ -57,7 +58,13 @@ async function refreshStatus() {
     status.snapshot_failing && "snapshots are failing",
     view.damaged > 0 && `${whole(view.damaged)} damaged`,
     status.group ? groupTrouble(status.group) : false,
+    status.cluster !== undefined && !view.isListed && "a group does not answer",
   ]);
+  byId("cluster-figure").toggleAttribute("hidden", !status.cluster);
+  if (status.cluster) {
+    const { group, groups, slots } = status.cluster;
+    showFigure("cluster", `${groups} groups`, `this node is in group ${group}, with ${whole(slots)} slots`);
+  }
   byId("group-figure").toggleAttribute("hidden", !status.group);
   if (status.group) showGroup(status.group);
   byId("mirrors-figure").toggleAttribute("hidden", status.mirrors + status.mirror_checks === 0);
@@ -78,8 +85,10 @@ async function refreshListing() {
   view.listingRequest.abort();
   view.listingRequest = new AbortController();
   const query = new URLSearchParams({ search: search.value, state: state.value, sort: view.sort, page: `${view.page}` });
+  const { signal } = view.listingRequest;
   /** @type {Listing | undefined} */
-  const listing = await load(`filters.json?${query}`, view.listingRequest.signal);
+  const listing = await load(`filters.json?${query}`, signal);
+  if (!signal.aborted) view.isListed = listing !== undefined;
   if (!listing) return;
   const { filters, loading, damaged, matches, page, rows } = listing;
   const before = page * listing.page_rows;

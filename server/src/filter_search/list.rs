@@ -14,6 +14,7 @@ pub struct FilterList {
     pub rows: Vec<FilterRow>,
 }
 
+#[derive(serde::Serialize, serde::Deserialize)]
 pub struct FilterRow {
     pub name: Name,
     pub kind: Kind,

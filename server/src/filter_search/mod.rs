@@ -1,12 +1,14 @@
-//! `/filters.json`: one page of the filters that match a search.
+//! The status page's list: one page of the filters that match a search, in one group or several.
+
+mod list;
 
 use std::cmp::Ordering;
 
-use maybed_protocol::{State, escape_name};
+use maybed_engine::Namespace;
+use maybed_protocol::{Slots, State, escape_name};
 use serde_json::{Value, json};
 
-use super::filter_list::{FilterList, FilterRow};
-use maybed_engine::Namespace;
+pub use self::list::{FilterList, FilterRow};
 
 const PAGE_ROWS: usize = 50;
 
@@ -16,6 +18,23 @@ pub struct Query {
     state: Option<State>,
     order: fn(&FilterRow, &FilterRow) -> Ordering,
     page: usize,
+}
+
+/// What a search has found in one group.
+#[derive(Default, serde::Serialize, serde::Deserialize)]
+pub struct Found {
+    filters: usize,
+    loading: usize,
+    damaged: usize,
+    matches: usize,
+    /// Those that may be on the page that was asked for, or before it.
+    rows: Vec<FilterRow>,
+}
+
+impl Found {
+    pub fn encode(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).expect("plain data always encodes into a vector")
+    }
 }
 
 impl Query {
@@ -47,14 +66,30 @@ impl Query {
         Ok(query)
     }
 
-    /// It looks at every filter. A page past the end gives the last.
-    pub fn run(&self, namespace: &Namespace) -> Value {
+    /// It looks at every filter, or at those in `scope`.
+    pub fn search(&self, namespace: &Namespace, scope: Option<&Slots>) -> Found {
         let mut list = FilterList::collect(namespace);
+        list.rows.retain(|row| scope.is_none_or(|scope| scope.contains_name(&row.name)));
         let (filters, loading, damaged) =
             (list.rows.len(), list.count(State::Loading), list.count(State::Damaged));
         list.rows.retain(|row| self.matches(row));
-        let matches = list.rows.len();
-        let page = self.page.min(matches.saturating_sub(1) / PAGE_ROWS);
+        let (matches, wanted) =
+            (list.rows.len(), self.page.saturating_add(1).saturating_mul(PAGE_ROWS));
+        Found { filters, loading, damaged, matches, rows: list.first(wanted, self.order) }
+    }
+
+    /// A page past the end gives the last.
+    pub fn render(&self, groups: Vec<Found>) -> Value {
+        let sum =
+            |count: fn(&Found) -> usize| groups.iter().map(count).fold(0, usize::saturating_add);
+        let [filters, loading, damaged, matches] = [
+            sum(|it| it.filters),
+            sum(|it| it.loading),
+            sum(|it| it.damaged),
+            sum(|it| it.matches),
+        ];
+        let list = FilterList { rows: groups.into_iter().flat_map(|found| found.rows).collect() };
+        let page = self.page.min(list.rows.len().saturating_sub(1) / PAGE_ROWS);
         let rows = list.first((page + 1) * PAGE_ROWS, self.order);
         json!({
             "filters": filters,

@@ -1,0 +1,135 @@
+//! What an operator can ask of a cluster, through any node.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use maybed_types::{GroupNumber, ShardMap, Slots};
+
+use crate::balance::{self, PlannedMove};
+use crate::link::{Report, ShardAnswer, ShardCall};
+use crate::member::Member;
+use crate::member::leading::Epoch;
+
+/// Why a cluster has not done what was asked. Asking again is always safe.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[expect(missing_docs, reason = "each variant's message describes it")]
+pub enum ShardError {
+    #[error("this node has not joined its cluster yet; its log says what it waits for")]
+    NotJoined,
+    #[error("this node cannot reach a majority of group {0}")]
+    Unavailable(GroupNumber),
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// A cluster as its groups describe it.
+pub struct Survey {
+    /// All their maps, merged.
+    pub map: Arc<ShardMap>,
+    /// Of each group that has not left: its report, unless it does not answer.
+    pub reports: BTreeMap<GroupNumber, Option<Report>>,
+}
+
+impl Member {
+    /// Asks every group for its report.
+    pub async fn survey(self: &Arc<Self>) -> Result<Survey, ShardError> {
+        let mut reports = BTreeMap::new();
+        loop {
+            // An answer may tell of groups that this node had not heard of.
+            let map = self.shard_map().ok_or(ShardError::NotJoined)?;
+            let unasked = map.groups().filter(|(number, _)| !reports.contains_key(number));
+            let unasked: Vec<_> = unasked.map(|(number, _)| number).collect();
+            if unasked.is_empty() {
+                reports.retain(|number, _| map.group(*number).is_some_and(|it| !it.has_left));
+                return Ok(Survey { map, reports });
+            }
+            let answers = unasked.iter().map(|number| self.ask_of(*number, ShardCall::Report));
+            for (number, answer) in unasked.iter().zip(join_all(answers).await) {
+                let Ok(ShardAnswer::Report(report, theirs)) = answer else {
+                    reports.insert(*number, None);
+                    continue;
+                };
+                theirs.inspect(|theirs| self.learn(theirs));
+                reports.insert(*number, Some(*report));
+            }
+        }
+    }
+
+    /// The moves that even out the groups' memory, or else those that leave `drained` with no slot.
+    pub async fn plan_moves(
+        self: &Arc<Self>,
+        drained: Option<GroupNumber>,
+    ) -> Result<Vec<PlannedMove>, ShardError> {
+        let Survey { map, reports } = self.survey().await?;
+        let mut usage = BTreeMap::new();
+        for (number, report) in reports {
+            usage.extend(report.ok_or(ShardError::Unavailable(number))?.usage);
+        }
+        balance::plan(&map, &usage, drained).map_err(ShardError::Failed)
+    }
+
+    /// Has `from` give those of the slots that it owns to `to`. The move goes on by itself: this
+    /// waits for a moment, and gives the bytes sent so far, or `None` once nothing is left to do.
+    pub async fn move_slots(
+        self: &Arc<Self>,
+        (from, to): (GroupNumber, GroupNumber),
+        slots: Slots,
+    ) -> Result<Option<u64>, ShardError> {
+        match self.ask_of(from, ShardCall::Move { slots, to }).await? {
+            ShardAnswer::Moving { sent_bytes } => Ok(Some(sent_bytes)),
+            _ => Ok(None),
+        }
+    }
+
+    /// Takes a group that owns no slot out of the cluster, for good.
+    pub async fn remove_group(self: &Arc<Self>, number: GroupNumber) -> Result<(), ShardError> {
+        let map = self.shard_map().ok_or(ShardError::NotJoined)?;
+        if map.group(number).is_some_and(|it| it.has_left) && !self.is_own_group(&map, number) {
+            return Ok(());
+        }
+        self.ask_of(number, ShardCall::Leave).await.map(drop)
+    }
+
+    pub(super) async fn report(&self, epoch: &Epoch) -> Result<ShardAnswer, String> {
+        let (engine, namespace) = (epoch.engine().clone(), &epoch.engine().namespace);
+        // Another engine's count begins anew.
+        let run = self.replica.store.node ^ namespace.opened_at_ms().rotate_left(24);
+        let report = Report {
+            renames_mark: run.wrapping_add(namespace.replacing_renames()),
+            usage: self
+                .run_blocking(move || Ok(engine.moves.usage().into_iter().collect()))
+                .await?,
+            max_memory_bytes: namespace.budget().limit(),
+            has_lost_names: namespace.has_lost_names(),
+        };
+        Ok(ShardAnswer::Report(Box::new(report), self.known_map().as_deref().cloned()))
+    }
+
+    /// Makes a call for a move, whose failure is told in words.
+    pub(super) async fn require_of(
+        self: &Arc<Self>,
+        number: GroupNumber,
+        call: ShardCall,
+    ) -> Result<ShardAnswer, String> {
+        self.ask_of(number, call).await.map_err(|error| match error {
+            ShardError::Failed(cause) => format!("group {number}: {cause}"),
+            _ => format!("group {number} does not answer"),
+        })
+    }
+
+    async fn ask_of(
+        self: &Arc<Self>,
+        number: GroupNumber,
+        call: ShardCall,
+    ) -> Result<ShardAnswer, ShardError> {
+        let map = self.shard_map().ok_or(ShardError::NotJoined)?;
+        if map.group(number).is_none() {
+            return Err(ShardError::Failed(format!("the cluster has no group {number}")));
+        }
+        match self.ask_group(&map, number, call).await {
+            Ok(ShardAnswer::Failed(cause)) => Err(ShardError::Failed(cause)),
+            answer => answer.map_err(|_| ShardError::Unavailable(number)),
+        }
+    }
+}

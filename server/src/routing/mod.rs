@@ -1,0 +1,185 @@
+//! Getting requests to the groups that serve them, and their replies back in order.
+//!
+//! Each round sends every group one batch. A group stops at the first request that it does not
+//! serve, having done nothing of it, so the next round can send that and the rest again. Requests
+//! about one slot therefore run in order, and none runs twice.
+
+mod batch;
+mod join;
+mod split;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::join_all;
+use maybed_cluster::{ForwardError, Member, ShardError};
+use maybed_protocol::{Error, ErrorCode, GroupNumber, Reply, Request, ShardMap, forward};
+use tokio::time::{Instant, sleep};
+
+pub use self::batch::{Heading, is_wrong_group, wrong_group};
+use self::split::Piece;
+use crate::access::needs_leader;
+use crate::errors::{from_forwarding, from_shards};
+use crate::metrics::Meters;
+
+/// A request is held this long for a slot that is moving.
+const HOLD_TIME: Duration = Duration::from_millis(1800);
+/// It looks again after a quarter of the time that it has waited, within these bounds.
+const PAUSES: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(20)];
+
+/// One of a caller's requests.
+struct Routed {
+    heading: Heading,
+    body: Bytes,
+    /// What has yet to be sent, and what has been answered.
+    unsent: Vec<Piece>,
+    replies: Vec<(Piece, Reply)>,
+}
+
+/// What one group is sent in one round.
+#[derive(Default)]
+struct Batch {
+    requests: Vec<u8>,
+    has_writes: bool,
+    /// Each with the index of its request.
+    pieces: Vec<(usize, Piece)>,
+}
+
+/// Carries out one request, wherever it belongs.
+pub async fn route_one(member: &Arc<Member>, meters: &Meters, request: &Request<'_>) -> Reply {
+    let mut requests = Vec::new();
+    Heading::new(false, 1).write(request, &mut requests);
+    let reply = route(member, meters, requests.into(), 1).await.pop();
+    reply.unwrap_or_else(|| Reply::Error(batch::no_reply()))
+}
+
+/// Carries out `count` requests that [`Heading::write`] has written, and returns a reply for each.
+pub async fn route(
+    member: &Arc<Member>,
+    meters: &Meters,
+    requests: Bytes,
+    count: usize,
+) -> Vec<Reply> {
+    let mut replies = Vec::new();
+    // A group that is a cluster by itself needs no look at the requests.
+    if member.served_by(&member.slot().get()).is_everything() {
+        let answer = member.forward(requests.clone()).await.map_err(from_forwarding);
+        replies.extend(read_replies(&answer, meters, count).take_while(|it| !is_wrong_group(it)));
+    }
+    if replies.len() < count {
+        let mut routed = read_requests(&requests);
+        routed.drain(..replies.len().min(routed.len()));
+        send_in_rounds(member, meters, &mut routed).await;
+        replies.extend(routed.into_iter().map(Routed::into_reply));
+        replies.resize_with(count, || Reply::Error(batch::no_reply()));
+    }
+    replies
+}
+
+async fn send_in_rounds(member: &Arc<Member>, meters: &Meters, routed: &mut [Routed]) {
+    let mut held_since = None;
+    let error = loop {
+        let Some(map) = member.shard_map() else { break from_shards(ShardError::NotJoined) };
+        let refusing = send_round(member, meters, &map, routed).await;
+        let waited = match refusing.is_empty() {
+            true => return,
+            false => held_since.get_or_insert_with(Instant::now).elapsed(),
+        };
+        if waited >= HOLD_TIME {
+            let message =
+                "this node cannot reach a majority of both groups that its slot moves between";
+            break Error::new(ErrorCode::Unavailable, message);
+        }
+        sleep((waited / 4).clamp(PAUSES[0], PAUSES[1])).await;
+        join_all(refusing.into_iter().map(|number| member.refresh_map(&map, number))).await;
+    };
+    for request in routed {
+        for piece in std::mem::take(&mut request.unsent) {
+            meters.count_error(error.code);
+            request.replies.push((piece, Reply::Error(error.clone())));
+        }
+    }
+}
+
+/// Returns the groups that have refused something.
+async fn send_round(
+    member: &Arc<Member>,
+    meters: &Meters,
+    map: &ShardMap,
+    routed: &mut [Routed],
+) -> Vec<GroupNumber> {
+    let (mut batches, mut decoder) = (BTreeMap::<_, Batch>::new(), forward::Decoder::default());
+    let own = member.group_number(map).unwrap_or_default();
+    for (index, Routed { heading, body, unsent, replies }) in routed.iter_mut().enumerate() {
+        let Some(Ok((request, _))) = (!unsent.is_empty()).then(|| decoder.decode(body)) else {
+            continue;
+        };
+        for (piece, group) in unsent.drain(..).flat_map(|piece| piece.split(&request, map, own)) {
+            match group {
+                Ok(number) => {
+                    let batch = batches.entry(number).or_default();
+                    piece.write(heading, (&request, body), &mut batch.requests);
+                    batch.has_writes |= needs_leader(&request);
+                    batch.pieces.push((index, piece));
+                }
+                Err(reply) => replies.push((piece, reply)),
+            }
+        }
+    }
+    let send = async |(number, Batch { requests, has_writes, pieces })| {
+        let answer = member.send_to_group(map, number, (requests.into(), has_writes)).await;
+        let answer = answer.map_err(|error| match error {
+            ForwardError::Unavailable(_) => from_shards(ShardError::Unavailable(number)),
+            ForwardError::OutcomeUnknown => from_forwarding(error),
+        });
+        (number, pieces, answer)
+    };
+    let mut refusing = Vec::new();
+    for (number, pieces, answer) in join_all(batches.into_iter().map(send)).await {
+        for (reply, (index, piece)) in read_replies(&answer, meters, pieces.len()).zip(pieces) {
+            if is_wrong_group(&reply) {
+                routed[index].unsent.push(piece);
+                refusing.push(number);
+            } else {
+                routed[index].replies.push((piece, reply));
+            }
+        }
+    }
+    refusing.dedup();
+    refusing
+}
+
+fn read_requests(requests: &Bytes) -> Vec<Routed> {
+    let (mut routed, mut unread, mut decoder) = (Vec::new(), &requests[..], Default::default());
+    while let Ok((heading, _, body)) = Heading::read(&mut decoder, &mut unread) {
+        let body = requests.slice_ref(body);
+        routed.push(Routed { heading, body, unsent: vec![Piece::Whole], replies: Vec::new() });
+    }
+    routed
+}
+
+/// The group counts its own errors, and this node those of getting there.
+fn read_replies<'a>(
+    answer: &'a Result<Bytes, Error>,
+    meters: &Meters,
+    count: usize,
+) -> impl Iterator<Item = Reply> + use<'a> {
+    if let Err(error) = answer {
+        (0..count).for_each(|_| meters.count_error(error.code));
+    }
+    batch::replies(answer).take(count)
+}
+
+impl Routed {
+    fn into_reply(mut self) -> Reply {
+        if let Some((_, reply)) = self.replies.pop_if(|(piece, _)| matches!(piece, Piece::Whole)) {
+            return reply;
+        }
+        match forward::Decoder::default().decode(&self.body) {
+            Ok((request, _)) => join::join(&request, self.replies),
+            Err(error) => Reply::Error(error),
+        }
+    }
+}

@@ -1,0 +1,63 @@
+//! Groups that are down, and groups that must not join.
+
+use super::harness::Cluster;
+use crate::group::harness::{Group, despite_elections, last_words, pipeline};
+use crate::harness::{Server, Stop, assert_mentions, key, maybed, wait_until};
+
+#[test]
+fn the_others_go_on_without_the_first_group_and_never_leave_it_out() {
+    despite_elections(|| {
+        let mut cluster = Cluster::balanced(&[]);
+        let names = cluster.names("f");
+        for name in &names {
+            cluster.node(0).connect().done(&format!("create {name}"));
+            cluster.node(0).connect().add(name, [0]);
+        }
+        cluster.groups[0].nodes[0].stop(Stop::Kill);
+        // Its map is in its own log.
+        let mut client = cluster.groups[1].nodes[0].restart(Stop::Kill);
+        let checks: Vec<_> = names.iter().map(|name| format!("check {name} {}", key(0))).collect();
+        wait_until("the group serves", || client.ask(&checks[1]) == "Yes");
+        let commands = [&checks[0], &checks[1], &checks[2], "list", "which f k"];
+        let replies = pipeline(&mut client, &commands);
+        assert_eq!(replies[1..3], ["Yes", "Yes"]);
+        for index in [0, 3, 4] {
+            assert_mentions(&replies[index], &["Client Error", "group 0"]);
+        }
+        assert_mentions(&cluster.move_slot_of(&names[1], 1, 2), &["moving 0"]);
+        client.add(&names[1], [1]);
+
+        // It learns of the move that it has missed.
+        cluster.groups[0].launch();
+        cluster.node(0).connect().assert_holds(&names[1], 0..2);
+
+        cluster.groups[2].nodes[0].stop(Stop::Kill);
+        let mut restored = Server::unstarted(&[]);
+        let directories = [cluster.node(2).data_dir(), restored.data_dir()];
+        let [from, to] = directories.each_ref().map(|path| path.to_str().unwrap());
+        assert_eq!(maybed(&["restore", from, to]).code, Some(0));
+        restored.launch();
+        assert_mentions(&restored.connect().refused(&checks[0]), &["may have lost"]);
+    });
+}
+
+#[test]
+fn a_group_serves_nothing_before_it_has_joined_and_joins_only_empty() {
+    let first = Group::of_size(1, &[]);
+    let join = ("MAYBED_JOIN", first.nodes[0].listen.clone());
+    let mut second = Group::of_size(1, &[]);
+    second.launch();
+    second.nodes[0].connect().done("create f");
+    second.nodes[0].stop(Stop::Kill);
+    second.nodes[0].variables.push(join);
+    second.nodes[0].spawn();
+    assert_mentions(&last_words(&mut second.nodes[0]), &["only an empty group"]);
+
+    std::fs::remove_dir_all(second.nodes[0].data_dir()).unwrap();
+    second.nodes[0].launch();
+    let node = &second.nodes[0];
+    wait_until("it tries to join", || node.log().contains("waiting to join"));
+    for command in ["check f k", "create f", "list"] {
+        assert_mentions(&node.connect().refused(command), &["not joined"]);
+    }
+}

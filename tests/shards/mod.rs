@@ -1,0 +1,6 @@
+//! Clusters of several groups.
+
+mod commands;
+mod faults;
+mod harness;
+mod moving;
