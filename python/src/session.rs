@@ -1,0 +1,111 @@
+//! What a client shares with its filters, guards and mirrors: its settings, this process's
+//! connection, and the way in which calls are waited for.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use maybed_client::blocking::Runtime;
+use maybed_client::{Builder, Client, Result};
+use pyo3::IntoPyObjectExt;
+use pyo3::prelude::*;
+use tokio::time::timeout;
+
+use crate::asyncio::Call;
+use crate::errors::{self, OrRaise};
+use crate::fork::{Local, PerProcess};
+
+/// How often a blocking call lets Python's signal handlers run.
+const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// What a call gives. It holds no Python object, so that any thread may drop it.
+pub trait Output: for<'py> IntoPyObject<'py> + Send + 'static {}
+
+impl<T: for<'py> IntoPyObject<'py> + Send + 'static> Output for T {}
+
+/// A call to the server.
+pub trait Request<T>: Future<Output = Result<T>> + Send + 'static {}
+
+impl<T, F: Future<Output = Result<T>> + Send + 'static> Request<T> for F {}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Blocking,
+    Asyncio,
+}
+
+pub struct Session {
+    pub mode: Mode,
+    builder: Builder,
+    fails_fast: bool,
+    link: PerProcess<Link>,
+    is_closed: AtomicBool,
+}
+
+/// One process's connection. A call in flight keeps it open.
+pub struct Link {
+    pub client: Client,
+    pub runtime: Runtime,
+}
+
+impl Session {
+    pub fn new(mode: Mode, builder: Builder, fails_fast: bool) -> Self {
+        let (builder, link) = (builder.lazy(), PerProcess::empty());
+        Self { mode, builder, fails_fast, link, is_closed: false.into() }
+    }
+
+    /// This process's connection, which begins to connect on first use.
+    pub fn link(&self, py: Python<'_>) -> PyResult<Arc<Link>> {
+        if self.is_closed() {
+            return Err(errors::closed(py, "the client is closed"));
+        }
+        let start = || {
+            let runtime = Runtime::start()?;
+            let client = runtime.block_on(self.builder.clone().connect())?;
+            let client = if self.fails_fast { client.failing_fast() } else { client };
+            Ok(Link { client, runtime })
+        };
+        self.link.get_or_make(py, start).or_raise(py)
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.is_closed.load(Ordering::Relaxed)
+    }
+
+    pub fn close(&self, py: Python<'_>) {
+        self.is_closed.store(true, Ordering::Relaxed);
+        self.link.take(py);
+    }
+
+    /// Gives the call's result, or a coroutine for it. `start` must run no Python code.
+    pub fn run<T: Output, R: Request<T>>(
+        &self,
+        py: Python<'_>,
+        start: impl FnOnce(&Link) -> R,
+    ) -> PyResult<Py<PyAny>> {
+        let link = self.link(py)?;
+        let request = start(&link);
+        match self.mode {
+            Mode::Blocking => wait(py, link, request)?.into_py_any(py),
+            Mode::Asyncio => Call::new(link, request).into_coroutine(py),
+        }
+    }
+}
+
+/// Waits without the GIL. If a signal handler raises, the request is dropped.
+pub fn wait<T: Send>(py: Python<'_>, link: Arc<Link>, request: impl Request<T>) -> PyResult<T> {
+    // A signal handler may fork.
+    let mut call = Local::new((Box::pin(request), link));
+    loop {
+        let (request, link) = call.get_mut().ok_or_else(|| errors::forked(py))?;
+        match py.detach(|| wait_briefly(link, request.as_mut())) {
+            Some(outcome) => return outcome.or_raise(py),
+            None => py.check_signals()?,
+        }
+    }
+}
+
+fn wait_briefly<T>(link: &Link, request: Pin<&mut impl Future<Output = T>>) -> Option<T> {
+    link.runtime.block_on(async { timeout(SIGNAL_INTERVAL, request).await.ok() })
+}
