@@ -82,13 +82,16 @@ fn split(
 ) -> Result<Vec<Request>> {
     let mut keys = keys.into_iter().peekable();
     let mut requests = Vec::new();
-    while keys.peek().is_some() {
+    while let Some(first_bytes) = keys.peek().map(|key| key.as_ref().len()) {
+        // Keys tend to be of one length, so the frame seldom has to grow.
+        let likely_bytes = keys.size_hint().0.saturating_mul(LENGTH_BYTES + first_bytes);
         let (mut bytes, mut count) = (HEADER_BYTES + name.len(), 0);
+        let capacity = bytes.saturating_add(likely_bytes).min(frame_bytes);
         let fitting = std::iter::from_fn(|| {
             bytes += LENGTH_BYTES + keys.peek()?.as_ref().len();
             keys.next_if(|_| count == 0 || bytes <= frame_bytes).inspect(|_| count += 1)
         });
-        let mut frame = BytesMut::new();
+        let mut frame = BytesMut::with_capacity(capacity);
         let call = KeyCall { op, name, keys: fitting };
         call.write(usize::MAX, &mut frame).map_err(|_| Error::OVER_ANY_LIMIT)?;
         requests.push(Request { frame, effect: effect(op), keys: Some(count) });
