@@ -11,7 +11,7 @@ import contextlib
 import statistics
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Container, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -46,7 +46,7 @@ def present(count: int) -> Iterator[list[str]]:
         yield [key(2 * index) for index in range(start, min(start + 10 * BATCH, count))]
 
 
-def with_in(keys: Container[str]) -> Check:
+def with_in(keys: maybed.Filter) -> Check:
     return lambda batch: [key in keys for key in batch]
 
 

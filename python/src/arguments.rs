@@ -5,7 +5,7 @@ use std::time::Duration;
 use maybed_client::{Error, Options};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyDict, PyString, PyTuple};
+use pyo3::types::{PyBool, PyBytes, PyDict, PyList, PyString};
 
 use crate::errors::OrRaise;
 
@@ -13,25 +13,22 @@ use crate::errors::OrRaise;
 const DURATION_OPTIONS: [&str; 3] = ["ttl", "window", "mirror"];
 
 /// The bytes of a `bytes`, or the UTF-8 of a `str`, in place.
-#[inline]
+#[inline(always)]
 pub fn key<'a>(key: &'a Bound<'_, PyAny>) -> PyResult<&'a [u8]> {
-    borrowed_key(key.as_borrowed())
-}
-
-#[inline]
-fn borrowed_key<'a>(key: Borrowed<'a, '_, PyAny>) -> PyResult<&'a [u8]> {
     // The exact type is a comparison, where a subclass takes a call into Python.
-    if key.is_exact_instance_of::<PyBytes>() {
-        Ok(key.extract()?)
-    } else if key.is_exact_instance_of::<PyString>() || key.is_instance_of::<PyString>() {
-        key.extract().map(str::as_bytes)
+    if let Ok(text) = key.cast_exact::<PyString>() {
+        Ok(text.to_str()?.as_bytes())
+    } else if let Ok(bytes) = key.cast::<PyBytes>() {
+        Ok(bytes.as_bytes())
+    } else if let Ok(text) = key.cast::<PyString>() {
+        Ok(text.to_str()?.as_bytes())
     } else {
-        key.extract().map_err(|_| wrong_type("str or bytes", &key))
+        Err(wrong_type("str or bytes", key))
     }
 }
 
-/// The keys of any iterable. A tuple keeps them alive and unchanged while they are read.
-pub struct Keys<'py>(Bound<'py, PyTuple>);
+/// The keys of any iterable, kept alive while they are read.
+pub struct Keys<'py>(Vec<Bound<'py, PyAny>>);
 
 impl<'py> Keys<'py> {
     pub fn new(keys: &Bound<'py, PyAny>) -> PyResult<Self> {
@@ -39,15 +36,18 @@ impl<'py> Keys<'py> {
         if keys.is_instance_of::<PyString>() || keys.is_instance_of::<PyBytes>() {
             return Err(wrong_type("a list or another iterable of keys", keys));
         }
-        Ok(Self(keys.py().get_type::<PyTuple>().call1((keys,))?.cast_into()?))
+        match keys.cast_exact::<PyList>() {
+            Ok(list) => Ok(Self(list.iter().collect())),
+            Err(_) => keys.try_iter()?.collect::<PyResult<_>>().map(Self),
+        }
     }
 
     pub fn bytes(&self) -> PyResult<Vec<&[u8]>> {
-        let mut keys = Vec::with_capacity(self.0.len());
-        for key in self.0.iter_borrowed() {
-            keys.push(borrowed_key(key)?);
+        let mut bytes = vec![&[][..]; self.0.len()];
+        for (bytes, object) in bytes.iter_mut().zip(&self.0) {
+            *bytes = key(object)?;
         }
-        Ok(keys)
+        Ok(bytes)
     }
 }
 

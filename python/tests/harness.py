@@ -81,7 +81,7 @@ def forked(work):
         signal.alarm(PATIENCE)
         try:
             work()
-        except BaseException:
+        except BaseException:  # noqa: BLE001 - the child must not return into pytest
             traceback.print_exc()
             os._exit(1)
         os._exit(0)

@@ -36,7 +36,7 @@ def test_the_first_address_that_answers_is_used(server):
 
 def test_passwords_over_tls(tmp_path):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test".split()
+    request = ["openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test"]
     subprocess.run([*request, "-keyout", key, "-out", cert], check=True, capture_output=True)
     passwords = {"MAYBED_PASSWORD": "writer-secret", "MAYBED_READ_ONLY_PASSWORD": "reader-secret"}
     with Server(tmp_path, "--tls-cert", cert, "--tls-key", key, **passwords) as server:
