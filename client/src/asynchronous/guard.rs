@@ -111,9 +111,9 @@ impl Guard {
         Self { mirror: Some(mirror), ..self }
     }
 
-    /// `None` if the server must be asked.
+    /// [`may_exist`](Self::may_exist) if a mirror can answer, and else `None`. It never waits.
     #[cfg_attr(not(feature = "mirror"), expect(unused_variables, reason = "only a mirror looks"))]
-    pub(crate) fn may_exist_by_mirror(&self, key: &[u8]) -> Option<bool> {
+    pub fn may_exist_by_mirror(&self, key: &[u8]) -> Option<bool> {
         #[cfg(feature = "mirror")]
         if let Some(answer) = self.mirror.as_ref().and_then(|mirror| mirror.try_check(key)) {
             return Some(self.count(Some(answer)));

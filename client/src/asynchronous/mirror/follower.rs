@@ -31,6 +31,8 @@ pub struct Follower {
     pub settings: Builder,
     pub name: Box<[u8]>,
     pub max_bytes: u64,
+    /// Whether it goes on after a first snapshot that fails.
+    pub is_lazy: bool,
     pub reader: Reader,
     pub checks: Arc<Counter>,
     pub progress: watch::Sender<Progress>,
@@ -80,7 +82,7 @@ impl Follower {
         thread.spawn(run).map(drop).map_err(|error| cannot_start(&error))
     }
 
-    /// Returns when it is stopped, or if the first snapshot fails.
+    /// Returns when it is stopped, or if the first snapshot fails and it is not lazy.
     fn run(&self, runtime: &Runtime) {
         let connect = || {
             let connected = runtime.block_on(self.settings.clone().lazy().connect());
@@ -110,7 +112,8 @@ impl Follower {
             outcome.err().into_iter().for_each(|error| self.report(error));
             let waste = if backoff.is_zero() { 0 } else { WASTE_FACTOR };
             let pause = backoff.max(subscription.snapshot_time * waste);
-            if self.progress.borrow().snapshots == 0 || self.pause(runtime, pause).is_err() {
+            let gives_up = !self.is_lazy && self.progress.borrow().snapshots == 0;
+            if gives_up || self.pause(runtime, pause).is_err() {
                 return;
             }
         }

@@ -96,11 +96,33 @@ impl Filter {
 
     /// [`mirror`](Self::mirror) with other limits.
     pub async fn mirror_with(&self, options: MirrorOptions) -> Result<Mirror> {
-        let (sender, mut progress) = watch::channel(Progress::default());
+        let (mirror, mut progress) = self.start_mirror(options, false)?;
+        let _ = progress.wait_for(|now| now.snapshots > 0 || now.error.is_some()).await;
+        if let Progress { snapshots: 0, error, .. } = &*progress.borrow() {
+            let stopped = || Error::Setup("the mirror's thread has stopped".to_owned());
+            return Err(error.clone().unwrap_or_else(stopped));
+        }
+        let _ = timeout(FIRST_LEASE_WAIT, progress.wait_for(|now| now.had_lease)).await;
+        Ok(mirror)
+    }
+
+    /// A mirror that asks the server until its copy has come. It keeps trying for one, and tells a
+    /// refusal only in its [`status`](Mirror::status).
+    pub fn lazy_mirror(&self, options: MirrorOptions) -> Result<Mirror> {
+        self.start_mirror(options, true).map(|(mirror, _)| mirror)
+    }
+
+    fn start_mirror(
+        &self,
+        options: MirrorOptions,
+        is_lazy: bool,
+    ) -> Result<(Mirror, watch::Receiver<Progress>)> {
+        let (sender, progress) = watch::channel(Progress::default());
         let follower = Follower {
             settings: self.client().settings().clone(),
             name: self.name().into(),
             max_bytes: options.max_bytes,
+            is_lazy,
             reader: Reader::default(),
             checks: Arc::default(),
             progress: sender,
@@ -113,14 +135,7 @@ impl Filter {
         let local =
             Arc::new(Local { reader, checks, fork_count: fork_count(), thread: Some(thread) });
         follower.spawn(running)?;
-
-        let _ = progress.wait_for(|now| now.snapshots > 0 || now.error.is_some()).await;
-        if let Progress { snapshots: 0, error, .. } = &*progress.borrow() {
-            let stopped = || Error::Setup("the mirror's thread has stopped".to_owned());
-            return Err(error.clone().unwrap_or_else(stopped));
-        }
-        let _ = timeout(FIRST_LEASE_WAIT, progress.wait_for(|now| now.had_lease)).await;
-        Ok(Mirror { filter: self.clone(), local })
+        Ok((Mirror { filter: self.clone(), local }, progress))
     }
 }
 
