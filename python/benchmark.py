@@ -23,6 +23,7 @@ import maybed
 
 PROB = 0.0001
 BATCH = 1000
+LEASE = 0.25
 
 Check = Callable[[list[str]], Sequence[object]]
 
@@ -46,7 +47,7 @@ def present(count: int) -> Iterator[list[str]]:
         yield [key(2 * index) for index in range(start, min(start + 10 * BATCH, count))]
 
 
-def with_in(keys: maybed.Filter) -> Check:
+def with_in(keys: maybed.Filter | maybed.Mirror) -> Check:
     return lambda batch: [key in keys for key in batch]
 
 
@@ -83,7 +84,7 @@ def batches_to_check(count: int) -> Iterator[list[str]]:
 def make_cases(stack: contextlib.ExitStack, settings: argparse.Namespace) -> list[Case]:
     name = f"benchmark-{uuid.uuid4()}"
     client = stack.enter_context(maybed.Client(settings.maybed))
-    ours = client.create(name, capacity=settings.capacity, prob=PROB)
+    ours = client.create(name, capacity=settings.capacity, prob=PROB, mirror=LEASE)
     stack.callback(ours.drop)
     connection = stack.enter_context(redis.Redis.from_url(f"redis://{settings.redis}"))
     # redis-py's Bloom commands have no types.
@@ -94,12 +95,15 @@ def make_cases(stack: contextlib.ExitStack, settings: argparse.Namespace) -> lis
     for batch in present(settings.keys):
         ours.add_many(batch)
         theirs.madd(name, *batch)
+    mirror = stack.enter_context(ours.mirror())
 
     loop = stack.enter_context(contextlib.closing(asyncio.new_event_loop()))
     async_connection: Any = redis.asyncio.Redis.from_url(f"redis://{settings.redis}")
     stack.callback(lambda: loop.run_until_complete(async_connection.aclose()))
     async_theirs = async_connection.bf()
     async_ours = maybed.AsyncClient(settings.maybed).filter(name)
+    async_mirror = loop.run_until_complete(async_ours.mirror())
+    stack.callback(async_mirror.close)
 
     single = Case("redis-py, one key", lambda batch: [theirs.exists(name, key) for key in batch])
     many = Case("redis-py, batches", lambda batch: theirs.mexists(name, *batch))
@@ -107,10 +111,13 @@ def make_cases(stack: contextlib.ExitStack, settings: argparse.Namespace) -> lis
     return [
         single,
         Case("key in filter", with_in(ours), single),
+        Case("key in mirror", with_in(mirror), single),
         many,
         Case("filter.check_many", ours.check_many, many),
+        Case("mirror.check_many", mirror.check_many, many),
         awaited,
         Case("await filter.check", awaiting(loop, async_ours.check), awaited),
+        Case("await mirror.check", awaiting(loop, async_mirror.check), awaited),
     ]
 
 

@@ -23,12 +23,14 @@ from maybed._native import (
     AsyncClient,
     AsyncFilter,
     AsyncGuard,
+    AsyncMirror,
     Client,
     Filter,
     Guard,
+    Mirror,
     __version__,
 )
-from maybed._records import FilterInfo, GuardCounts
+from maybed._records import FilterInfo, GuardCounts, MirrorStatus
 
 __all__ = [
     "AccessError",
@@ -36,6 +38,7 @@ __all__ = [
     "AsyncClient",
     "AsyncFilter",
     "AsyncGuard",
+    "AsyncMirror",
     "Client",
     "ClosedError",
     "Error",
@@ -45,6 +48,8 @@ __all__ = [
     "FilterInfo",
     "Guard",
     "GuardCounts",
+    "Mirror",
+    "MirrorStatus",
     "NoSuchFilterError",
     "OutcomeUnknownError",
     "TimedOutError",

@@ -42,3 +42,17 @@ class GuardCounts:
     """Lookups run because it said Yes."""
     unguarded: int
     """Lookups run because it gave no answer."""
+
+
+@dataclass(frozen=True)
+class MirrorStatus:
+    """How a mirror is doing in this process."""
+
+    has_lease: bool
+    """Whether checks are answered in process now."""
+    checks: int
+    """How many keys have been."""
+    snapshots: int
+    """How often the whole filter has been fetched."""
+    error: str | None
+    """What last went wrong, unless there has been an update since."""

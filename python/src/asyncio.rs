@@ -60,8 +60,11 @@ impl Call {
     fn poll(&self, py: Python<'_>) -> PyResult<bool> {
         let (stage, link) = self.parts(py)?;
         let mut stage = stage.lock(py);
+        let _inside = link.runtime.handle().enter();
+        // The task that `spawn` makes replaces the waker.
         if let Stage::Unspawned(future) = &mut *stage
-            && let Poll::Ready(outcome) = poll_once(link, future.as_mut())
+            && let Poll::Ready(outcome) =
+                future.as_mut().poll(&mut Context::from_waker(Waker::noop()))
         {
             *stage = Stage::Done(outcome);
         }
@@ -104,12 +107,6 @@ impl Call {
             task.abort();
         }
     }
-}
-
-/// Polls on the caller's thread. Whoever polls next replaces the waker.
-pub fn poll_once<T>(link: &Link, future: Pin<&mut (impl Future<Output = T> + ?Sized)>) -> Poll<T> {
-    let _inside = link.runtime.handle().enter();
-    future.poll(&mut Context::from_waker(Waker::noop()))
 }
 
 /// The tokens of one event loop's finished calls. Its socket is readable while there are some.

@@ -69,8 +69,8 @@ client_methods!(Client, Mode::Blocking, {
     }
 
     #[pyo3(signature = (*_exception))]
-    fn __exit__(this: &Bound<'_, Self>, _exception: &Bound<'_, PyTuple>) {
-        this.as_super().get().close(this.py());
+    fn __exit__(this: &Bound<'_, Self>, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
+        this.as_super().get().close(this.py())
     }
 });
 
@@ -85,7 +85,7 @@ client_methods!(AsyncClient, Mode::Asyncio, {
     #[pyo3(signature = (*_exception))]
     fn __aexit__(this: &Bound<'_, Self>, _exception: &Bound<'_, PyTuple>) -> PyResult<Py<PyAny>> {
         let py = this.py();
-        this.as_super().get().close(py);
+        this.as_super().get().close(py)?;
         imports::get().coroutines.call_method1(py, "give", (py.None(),))
     }
 });
@@ -202,8 +202,8 @@ impl BaseClient {
     }
 
     /// Ends the client, its filters and its mirrors in this process. Calls in flight still finish.
-    fn close(&self, py: Python<'_>) {
-        self.session.close(py);
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        self.session.close(py)
     }
 
     fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use maybed_client::{Batch, Filter as Remote};
+use maybed_client::{Batch, Filter as Remote, MirrorOptions};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::arguments::{self, Keys, Name, Seconds};
 use crate::guard::BaseGuard;
+use crate::mirror::NewMirror;
 use crate::records::{Info, Nothing};
 use crate::session::{Link, Mode, Output, Request, Session};
 
@@ -42,7 +43,7 @@ impl BaseFilter {
     }
 
     /// Whether the key may be present. False is certain.
-    fn check(&self, key: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
+    pub fn check(&self, key: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
         self.run_on_key(key, async |filter, key| filter.check(key).await)
     }
 
@@ -96,7 +97,23 @@ impl BaseFilter {
         let make = move |_: Python<'_>, link: &Link| {
             Ok(maybed_client::Guard::new(link.client.filter(&name)))
         };
-        BaseGuard::create(py, &self.session, check_timeout, false, make)
+        BaseGuard::create(py, &self.session, check_timeout, make)
+    }
+
+    /// Fetches a copy that answers checks in this process. The filter must have a lease. The mirror
+    /// takes twice the filter's size, and may take `max_bytes`, by default 1 GiB.
+    #[pyo3(signature = (*, max_bytes = None))]
+    fn mirror(&self, py: Python<'_>, max_bytes: Option<u64>) -> PyResult<Py<PyAny>> {
+        let options = max_bytes.map(|max_bytes| MirrorOptions { max_bytes }).unwrap_or_default();
+        let filter = self.clone();
+        self.run(py, async move |remote| {
+            Ok(NewMirror { inner: remote.mirror_with(options).await?, filter, options })
+        })
+    }
+
+    /// Allows mirrors with a lease of that length, or with None forbids them.
+    fn set_lease(&self, py: Python<'_>, lease: Option<Seconds>) -> PyResult<Py<PyAny>> {
+        self.run(py, async move |filter| filter.set_lease(lease.map(|it| it.0)).await.map(Nothing))
     }
 
     /// Describes the filter.
@@ -178,7 +195,7 @@ impl BaseFilter {
         })
     }
 
-    pub fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
+    fn __repr__(this: &Bound<'_, Self>) -> PyResult<String> {
         this.get().describe(this)
     }
 }

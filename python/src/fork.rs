@@ -5,39 +5,20 @@
 //! epoll set that they share, or wait for a lock that no thread will release. So the child forgets
 //! what it inherited, and makes its own on first use.
 
-use std::io;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use maybed_client::fork_count;
 use pyo3::prelude::*;
-
-/// How many forks lie between the process that loaded the module and this one. A process id would
-/// cost a system call on each check, and may be used again.
-static GENERATION: AtomicU64 = AtomicU64::new(0);
-
-/// Counts forks from now on, also those made by C code that does not tell Python.
-#[allow(unsafe_code)]
-pub fn watch() -> io::Result<()> {
-    extern "C" fn in_child() {
-        GENERATION.fetch_add(1, Ordering::Relaxed);
-    }
-    // SAFETY: the handler only changes an atomic, which is async-signal-safe, and Python never
-    // unloads an extension module.
-    match unsafe { libc::pthread_atfork(None, None, Some(in_child)) } {
-        0 => Ok(()),
-        code => Err(io::Error::from_raw_os_error(code)),
-    }
-}
 
 /// A value that only the process that made it can reach or drop.
 pub struct Local<T> {
-    generation: u64,
+    fork_count: u64,
     value: Option<T>,
 }
 
 impl<T> Local<T> {
     pub fn new(value: T) -> Self {
-        Self { generation: GENERATION.load(Ordering::Relaxed), value: Some(value) }
+        Self { fork_count: fork_count(), value: Some(value) }
     }
 
     /// `None` in a child.
@@ -51,7 +32,7 @@ impl<T> Local<T> {
     }
 
     fn is_inherited(&self) -> bool {
-        self.generation != GENERATION.load(Ordering::Relaxed)
+        self.fork_count != fork_count()
     }
 }
 
@@ -86,9 +67,19 @@ impl<T> PerProcess<T> {
         Self(GilLock::new(None))
     }
 
+    pub fn new(value: T) -> Self {
+        Self(GilLock::new(Some(Local::new(Arc::new(value)))))
+    }
+
     /// This process's value, if it has made one.
     pub fn get(&self, py: Python<'_>) -> Option<Arc<T>> {
         self.0.lock(py).as_ref()?.get().cloned()
+    }
+
+    /// Uses this process's value in place, if it has made one. `read` must run no Python code.
+    #[inline]
+    pub fn with<R>(&self, py: Python<'_>, read: impl FnOnce(&T) -> Option<R>) -> Option<R> {
+        read(self.0.lock(py).as_ref()?.get()?)
     }
 
     /// `make` must run no Python code.

@@ -1,27 +1,26 @@
 //! `Guard` and `AsyncGuard`.
 
 use std::sync::Arc;
-use std::task::Poll;
 
 use maybed_client::{Error, Guard as Inner};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 
 use crate::arguments::{self, Seconds};
-use crate::asyncio::{Call, poll_once};
-use crate::errors::OrRaise;
+use crate::asyncio::Call;
 use crate::fork::PerProcess;
 use crate::session::{self, Link, Mode, Request, Session};
 use crate::{imports, records};
 
 type Make = Box<dyn Fn(Python<'_>, &Link) -> PyResult<Inner> + Send + Sync>;
+/// A lookup or a commit, to be called if the answer is true. Without one, the answer is the result.
+type Action<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
 #[pyclass(frozen, subclass, module = "maybed._native")]
 pub struct BaseGuard {
     session: Arc<Session>,
     make: Make,
     inner: PerProcess<Inner>,
-    is_on_mirror: bool,
 }
 
 /// Skips the lookups of keys that were never written.
@@ -39,7 +38,7 @@ pub struct AsyncGuard;
 impl BaseGuard {
     /// None if the filter says No. On Yes and on any failure of the check, what `lookup()` gives.
     fn read(&self, key: &Bound<'_, PyAny>, lookup: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
-        self.run(key, Some(lookup), async |guard, key| Ok(guard.may_exist(key).await))
+        self.check(key, Some(lookup))
     }
 
     /// Adds the key, and calls `commit()` only once that is acknowledged. Gives what that gives.
@@ -51,7 +50,7 @@ impl BaseGuard {
 
     /// False only if the filter says No. While the server is down it is True at once.
     fn may_exist(&self, key: &Bound<'_, PyAny>) -> PyResult<Py<PyAny>> {
-        self.run(key, None, async |guard, key| Ok(guard.may_exist(key).await))
+        self.check(key, None)
     }
 
     /// What the guard has done with this process's reads.
@@ -66,15 +65,13 @@ impl BaseGuard {
         py: Python<'_>,
         session: &Arc<Session>,
         check_timeout: Option<Seconds>,
-        is_on_mirror: bool,
         make: impl Fn(Python<'_>, &Link) -> PyResult<Inner> + Send + Sync + 'static,
     ) -> PyResult<Py<PyAny>> {
         let make: Make = match check_timeout {
             Some(Seconds(it)) => Box::new(move |py, link| Ok(make(py, link)?.check_timeout(it))),
             None => Box::new(make),
         };
-        let guard =
-            Self { session: session.clone(), make, inner: PerProcess::empty(), is_on_mirror };
+        let guard = Self { session: session.clone(), make, inner: PerProcess::empty() };
         let base = PyClassInitializer::from(guard);
         match session.mode {
             Mode::Blocking => Py::new(py, base.add_subclass(Guard)).map(Py::into_any),
@@ -82,28 +79,33 @@ impl BaseGuard {
         }
     }
 
-    /// Gives the request's answer. With an `action`, gives what that gives if the answer is true,
-    /// and else `None`.
+    fn check(&self, key: &Bound<'_, PyAny>, action: Action) -> PyResult<Py<PyAny>> {
+        let (py, bytes) = (key.py(), arguments::key(key)?);
+        // When a mirror answers, letting go of the GIL would cost far more than the check.
+        if self.session.answers_at_once()
+            && let Some(answer) = self.inner.with(py, |guard| guard.may_exist_by_mirror(bytes))
+        {
+            return act(py, answer, action);
+        }
+        self.run(key, action, async |guard, key| Ok(guard.may_exist(key).await))
+    }
+
     fn run<R: Request<bool>>(
         &self,
         key: &Bound<'_, PyAny>,
-        action: Option<&Bound<'_, PyAny>>,
+        action: Action,
         start: impl FnOnce(Arc<Inner>, Vec<u8>) -> R,
     ) -> PyResult<Py<PyAny>> {
         let (py, key) = (key.py(), arguments::key(key)?.to_vec());
         let link = self.session.link(py)?;
         let request = start(self.inner(py, &link)?, key);
         match (self.session.mode, action) {
+            (Mode::Blocking, _) => act(py, session::wait(py, link, request)?, action),
             (Mode::Asyncio, None) => Call::new(link, request).into_coroutine(py),
             (Mode::Asyncio, Some(action)) => {
                 let arguments = (Call::new(link, request), action);
                 imports::get().coroutines.call_method1(py, "call_then", arguments)
             }
-            (Mode::Blocking, None) => self.wait(py, link, request)?.into_py_any(py),
-            (Mode::Blocking, Some(action)) => match self.wait(py, link, request)? {
-                true => action.call0().map(Bound::unbind),
-                false => Ok(py.None()),
-            },
         }
     }
 
@@ -114,13 +116,12 @@ impl BaseGuard {
         let made = (self.make)(py, link)?;
         self.inner.get_or_make(py, || Ok(made))
     }
+}
 
-    /// A mirror answers at once, and then letting go of the GIL would cost far more than the check.
-    fn wait(&self, py: Python<'_>, link: Arc<Link>, request: impl Request<bool>) -> PyResult<bool> {
-        let mut request = Box::pin(request);
-        match self.is_on_mirror.then(|| poll_once(&link, request.as_mut())) {
-            Some(Poll::Ready(answer)) => answer.or_raise(py),
-            _ => session::wait(py, link, request),
-        }
+fn act(py: Python<'_>, answer: bool, action: Action) -> PyResult<Py<PyAny>> {
+    match action {
+        None => answer.into_py_any(py),
+        Some(action) if answer => action.call0().map(Bound::unbind),
+        Some(_) => Ok(py.None()),
     }
 }

@@ -14,6 +14,7 @@ mod filter;
 mod fork;
 mod guard;
 mod imports;
+mod mirror;
 mod records;
 mod session;
 
@@ -33,11 +34,14 @@ mod _native {
     use crate::filter::{AsyncFilter, Filter};
     #[pymodule_export]
     use crate::guard::{AsyncGuard, Guard};
+    #[pymodule_export]
+    use crate::mirror::{AsyncMirror, Mirror};
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
         module.add("__version__", env!("CARGO_PKG_VERSION"))?;
-        crate::fork::watch()?;
+        // The first call begins the count.
+        maybed_client::fork_count();
         crate::imports::load(module.py())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use maybed_client::{FilterInfo, GuardCounts};
+use maybed_client::{FilterInfo, GuardCounts, MirrorStatus};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -78,4 +78,10 @@ impl<'py> IntoPyObject<'py> for Info {
 pub fn guard_counts(py: Python<'_>, counts: GuardCounts) -> PyResult<Py<PyAny>> {
     let GuardCounts { skipped, passed, unguarded } = counts;
     imports::get().records.call_method1(py, "GuardCounts", (skipped, passed, unguarded))
+}
+
+pub fn mirror_status(py: Python<'_>, status: MirrorStatus) -> PyResult<Py<PyAny>> {
+    let MirrorStatus { has_lease, checks, snapshots, error, .. } = status;
+    let fields = (has_lease, checks, snapshots, error.map(|error| error.to_string()));
+    imports::get().records.call_method1(py, "MirrorStatus", fields)
 }

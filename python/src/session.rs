@@ -1,20 +1,21 @@
 //! What a client shares with its filters, guards and mirrors: its settings, this process's
 //! connection, and the way in which calls are waited for.
 
-use std::pin::Pin;
-use std::sync::Arc;
+use std::pin::{Pin, pin};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use maybed_client::blocking::Runtime;
-use maybed_client::{Builder, Client, Result};
+use maybed_client::{Builder, Client, Mirror, Result};
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use tokio::time::timeout;
 
 use crate::asyncio::Call;
 use crate::errors::{self, OrRaise};
-use crate::fork::{Local, PerProcess};
+use crate::fork::{GilLock, Local, PerProcess};
 
 /// How often a blocking call lets Python's signal handlers run.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(50);
@@ -40,6 +41,7 @@ pub struct Session {
     builder: Builder,
     fails_fast: bool,
     link: PerProcess<Link>,
+    mirrors: GilLock<Vec<Weak<PerProcess<Mirror>>>>,
     is_closed: AtomicBool,
 }
 
@@ -52,7 +54,14 @@ pub struct Link {
 impl Session {
     pub fn new(mode: Mode, builder: Builder, fails_fast: bool) -> Self {
         let (builder, link) = (builder.lazy(), PerProcess::empty());
-        Self { mode, builder, fails_fast, link, is_closed: false.into() }
+        Self {
+            mode,
+            builder,
+            fails_fast,
+            link,
+            mirrors: GilLock::default(),
+            is_closed: false.into(),
+        }
     }
 
     /// This process's connection, which begins to connect on first use.
@@ -73,9 +82,43 @@ impl Session {
         self.is_closed.load(Ordering::Relaxed)
     }
 
-    pub fn close(&self, py: Python<'_>) {
+    /// Whether a mirror's answer may be returned as it is. A coroutine must look when it is awaited.
+    pub fn answers_at_once(&self) -> bool {
+        self.mode == Mode::Blocking && !self.is_closed()
+    }
+
+    /// Makes `close` end the mirror too.
+    pub fn adopt(&self, py: Python<'_>, mirror: &Arc<PerProcess<Mirror>>) {
+        let mut mirrors = self.mirrors.lock(py);
+        mirrors.retain(|mirror| mirror.strong_count() > 0);
+        mirrors.push(Arc::downgrade(mirror));
+    }
+
+    pub fn close(&self, py: Python<'_>) -> PyResult<()> {
         self.is_closed.store(true, Ordering::Relaxed);
+        let mirrors = std::mem::take(&mut *self.mirrors.lock(py));
+        let mirrors = mirrors.iter().filter_map(|mirror| mirror.upgrade()?.get(py)).collect();
+        let outcome = self.close_mirrors(py, mirrors);
         self.link.take(py);
+        outcome
+    }
+
+    /// Blocking code waits until their leases are handed back. An event loop cannot, but dropping
+    /// a mirror waits too, if need be.
+    pub fn close_mirrors(&self, py: Python<'_>, mirrors: Vec<Arc<Mirror>>) -> PyResult<()> {
+        for mirror in &mirrors {
+            // The first poll stops it.
+            let _ = pin!(mirror.close()).poll(&mut Context::from_waker(Waker::noop()));
+        }
+        match self.link.get(py) {
+            Some(link) if self.mode == Mode::Blocking => wait(py, link, async move {
+                for mirror in mirrors {
+                    mirror.close().await;
+                }
+                Ok(())
+            }),
+            _ => Ok(()),
+        }
     }
 
     /// Gives the call's result, or a coroutine for it. `start` must run no Python code.
