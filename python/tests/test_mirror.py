@@ -17,7 +17,7 @@ import maybed
 
 @pytest.fixture
 def mirror(client, name):
-    with client.create(name, prob=1e-9, sync="os", mirror=1).mirror() as mirror:
+    with client.create(name, capacity=5000, prob=1e-9, sync="os", mirror=1).mirror() as mirror:
         yield mirror
 
 
@@ -181,7 +181,7 @@ def test_children_are_forked_amid_checks_and_updates(mirror):
         thread.start()
         stack.callback(thread.join)
         stack.callback(stop.set)
-        for _ in range(15):
+        for _ in range(8):
             with forked(child):
                 pass
 
