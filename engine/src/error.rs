@@ -80,7 +80,9 @@ pub enum Error {
     TooManyMirrors(usize),
     #[error("{0} snapshots are being sent to mirrors: try again later")]
     TooManySnapshots(usize),
-    #[error("there is no such mirror: it has been closed, or was silent for too long")]
+    #[error(
+        "there is no such mirror: it has been closed, fell too far behind, or was silent for too long"
+    )]
     NoSuchMirror,
     #[error("{0}")]
     MoveFailed(String),

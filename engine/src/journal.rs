@@ -4,10 +4,14 @@
 //! bytes of all frames ever appended.
 
 use std::io;
-use std::num::NonZeroU64;
 use std::ops::Range;
 
 use crate::signal::Signal;
+
+/// A hash of a name. Names that share one only wait for each other's mirrors.
+pub(crate) type NameHash = u64;
+/// This bit is set in every such hash.
+const ONE_NAME: u64 = 1;
 
 /// An ordered log of frames. Only [`Journal::commit_blocking`] and [`Journal::roll`] may block.
 pub trait Journal: Send + Sync {
@@ -95,11 +99,12 @@ pub struct Ticket {
     pub mirrors: MirrorTicket,
 }
 
-/// The mirrors of a name must have applied its changes so far, or their leases must have run out.
+/// The mirrors of some names must have applied the changes so far, or their leases must have run out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MirrorTicket {
-    /// A hash of the name, or `None` for every name.
-    pub(crate) name: Option<NonZeroU64>,
+    /// One name's hash, or the bitwise or of several without `ONE_NAME`. That is a Bloom filter of
+    /// them, so a ticket stays small and seldom waits for another name's mirrors.
+    names: u64,
     /// The number of the last change. With 0, there is nothing to wait for.
     pub(crate) sequence: u64,
 }
@@ -128,15 +133,37 @@ impl Ticket {
 }
 
 impl MirrorTicket {
-    /// A reply about two names waits for the mirrors of all, which keeps a ticket small.
+    pub(crate) fn new(name: &[u8], sequence: u64) -> Self {
+        Self { names: name_hash(name), sequence }
+    }
+
+    pub(crate) fn for_every_name(sequence: u64) -> Self {
+        Self { names: !ONE_NAME, sequence }
+    }
+
     pub(crate) fn merge(&mut self, other: Self) {
         if self.sequence == 0 {
             *self = other;
         } else if other.sequence != 0 {
-            self.name = self.name.filter(|_| self.name == other.name);
+            if self.names != other.names {
+                self.names = (self.names | other.names) & !ONE_NAME;
+            }
             self.sequence = self.sequence.max(other.sequence);
         }
     }
+
+    /// Its name, unless it has several.
+    pub(crate) fn only_name(self) -> Option<NameHash> {
+        Some(self.names).filter(|names| names & ONE_NAME != 0)
+    }
+
+    pub(crate) fn may_have(self, name: NameHash) -> bool {
+        name & !(self.names | ONE_NAME) == 0
+    }
+}
+
+pub(crate) fn name_hash(name: &[u8]) -> NameHash {
+    ONE_NAME | xxhash_rust::xxh3::xxh3_64(name)
 }
 
 /// Why a journal takes no writes.

@@ -1,6 +1,6 @@
 //! Serving mirrors: a snapshot, and then updates with leases. Only the leader does this.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -16,7 +16,7 @@ use crate::namespace::{Blocked, Entry, Namespace, State};
 use crate::record::FilterId;
 use crate::transfer::{Copies, Export};
 
-/// Each holds a file open. The mirrors of one filter that start together share one.
+/// Each holds a file open. A filter has at most one, which the mirrors that start together share.
 const MAX_SNAPSHOTS: usize = 16;
 
 /// The mirrors of a namespace's filters.
@@ -95,6 +95,7 @@ impl Mirrors {
         })?;
         let Download { sequence, size_bytes, .. } = *download;
         self.downloads.lock().insert(id, download);
+        namespace.feeds.note_reading(id, namespace.clock.now_ms());
         self.snapshots.fetch_add(1, Relaxed);
         Ok(NewMirror { id, sequence, size_bytes })
     }
@@ -177,17 +178,18 @@ impl Mirrors {
     }
 
     fn share_snapshot(&self, name: &[u8], entry: &Entry) -> Result<Option<Opened>, Blocked> {
-        let mut downloads: Vec<_> = self.downloads.lock().values().cloned().collect();
-        let latest = downloads.iter().filter(|d| d.filter == entry.id).max_by_key(|d| d.sequence);
-        if let Some(download) = latest {
+        let existing = self.downloads.lock().values().find(|d| d.filter == entry.id).cloned();
+        if let Some(download) = &existing {
             let state = &mut entry.state.write();
             if let Some((id, _)) = self.add_mirror(name, entry, state, Some(download.sequence))? {
                 return Ok(Some((id, download.clone())));
             }
         }
-        downloads.sort_unstable_by_key(Arc::as_ptr);
-        downloads.dedup_by_key(|download| Arc::as_ptr(download));
-        match downloads.len() < MAX_SNAPSHOTS {
+        // The changes since then are gone, so it is of no use to its readers either.
+        let mut downloads = self.downloads.lock();
+        downloads.retain(|_, download| download.filter != entry.id);
+        let filters: HashSet<_> = downloads.values().map(|download| download.filter).collect();
+        match filters.len() < MAX_SNAPSHOTS {
             true => Ok(None),
             false => Err(Error::TooManySnapshots(MAX_SNAPSHOTS).into()),
         }
@@ -216,8 +218,7 @@ impl Mirrors {
         state: &mut State,
         sequence: Option<u64>,
     ) -> Result<Option<(MirrorId, u64)>, Blocked> {
-        let Namespace { feeds, clock, .. } = &**self.namespace();
-        let added = feeds.add_mirror(source(name, entry, state)?, sequence, clock.now_ms());
+        let added = self.namespace().feeds.add_mirror(source(name, entry, state)?, sequence);
         state.local.has_mirrors |= added.is_some();
         Ok(added)
     }

@@ -28,8 +28,9 @@ pub struct Holder {
 }
 
 impl Holder {
-    /// One whose snapshot has the changes up to `sequence`.
-    pub fn new(sequence: u64, now_ms: u64) -> Self {
+    /// One whose snapshot has the changes up to `sequence`. It is not silent before it has been
+    /// sent something.
+    pub fn new(sequence: u64) -> Self {
         Self {
             applied: sequence,
             checks: 0,
@@ -38,7 +39,7 @@ impl Holder {
             earlier_lease_end_ms: 0,
             granted_at_ms: None,
             sent: sequence,
-            sent_at_ms: now_ms,
+            sent_at_ms: u64::MAX,
             late_polls: 0,
         }
     }

@@ -12,7 +12,6 @@ mod polls;
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
-use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
@@ -23,7 +22,7 @@ pub use self::feed::Terms;
 use self::holder::Holder;
 pub use self::polls::Next;
 use crate::error::Error;
-use crate::journal::{MirrorTicket, Ticket};
+use crate::journal::{MirrorTicket, NameHash, Ticket, name_hash};
 use crate::record::{FilterId, Name};
 use crate::signal::Signal;
 
@@ -34,9 +33,6 @@ const EVICTION_SILENCE_MS: u64 = 2000;
 
 /// Stands for a mirror. Whoever knows it can speak for the mirror, so it cannot be guessed.
 pub type MirrorId = u64;
-
-/// A hash of a name. Names that share one only wait for each other's mirrors.
-type NameHash = NonZeroU64;
 
 /// The feeds of all filters that have mirrors.
 pub struct Feeds {
@@ -102,7 +98,7 @@ impl Feeds {
     pub fn inherit(&self, name: Option<&[u8]>, lease_ms: u16, now_ms: u64) {
         let mut table = self.table.lock();
         // The clock rounds down.
-        let end_ms = table.inherited.entry(name.map(hash)).or_default();
+        let end_ms = table.inherited.entry(name.map(name_hash)).or_default();
         *end_ms = (now_ms + 1 + u64::from(lease_ms)).max(*end_ms);
         self.update_flags(&table);
     }
@@ -114,13 +110,9 @@ impl Feeds {
     }
 
     /// Adds a mirror whose snapshot has the changes up to `sequence`, or else all so far. The
-    /// caller holds the filter's write lock. `None` if the changes since then are gone.
-    pub fn add_mirror(
-        &self,
-        source: Source,
-        sequence: Option<u64>,
-        now_ms: u64,
-    ) -> Option<(MirrorId, u64)> {
+    /// caller holds the filter's write lock. `None` if the changes since then are gone. The mirror
+    /// stays until [`Self::note_reading`] or [`Self::remove_mirror`], however long its snapshot takes.
+    pub fn add_mirror(&self, source: Source, sequence: Option<u64>) -> Option<(MirrorId, u64)> {
         let table = &mut *self.table.lock();
         table.id_count += 1;
         let id = table.ids.hash_one(table.id_count);
@@ -129,13 +121,13 @@ impl Feeds {
         if sequence.is_some_and(|at| !open.as_ref().is_some_and(|(_, feed)| feed.continues(at))) {
             return None;
         }
-        let key = open.map_or((hash(&name), id), |(key, _)| key);
+        let key = open.map_or((name_hash(&name), id), |(key, _)| key);
         // Its start has a number of its own, so that no older snapshot can pass for one of it.
         let new = || Feed::new(filter, name, terms, self.next_sequence(), size_bytes);
         let feed = table.feeds.entry(key).or_insert_with(new);
         let sequence = sequence.unwrap_or(feed.last);
         feed.ticket.merge(ticket);
-        feed.holders.insert(id, Holder::new(sequence, now_ms));
+        feed.holders.insert(id, Holder::new(sequence));
         table.feed_of.insert(id, key);
         self.update_flags(table);
         Some((id, sequence))
@@ -193,23 +185,26 @@ impl Feeds {
     /// What a write to a filter must wait for. One that allows no mirrors pays for one load.
     #[inline]
     pub fn ticket(&self, name: &[u8], allows_mirrors: bool) -> MirrorTicket {
-        match allows_mirrors || self.has_orphans.load(Relaxed) {
-            true => MirrorTicket { name: Some(hash(name)), sequence: self.sequence.load(Relaxed) },
-            false => MirrorTicket::default(),
+        if allows_mirrors {
+            MirrorTicket::new(name, self.sequence.load(Relaxed))
+        } else if self.has_orphans.load(Relaxed) {
+            self.ticket_for_all([name].into_iter())
+        } else {
+            MirrorTicket::default()
         }
     }
 
     /// Covers all changes so far, and the leases of an earlier leader.
     pub fn ticket_for_every_name(&self) -> MirrorTicket {
-        MirrorTicket { name: None, sequence: self.sequence.load(Relaxed) }
+        MirrorTicket::for_every_name(self.sequence.load(Relaxed))
     }
 
-    /// What a reply about some names must wait for.
-    pub fn ticket_for_all<'a>(&self, names: impl Iterator<Item = &'a Name>) -> MirrorTicket {
+    /// What a reply about some names must wait for. Those with no lease to wait for are left out.
+    pub fn ticket_for_all<'a>(&self, names: impl Iterator<Item = &'a [u8]>) -> MirrorTicket {
         let mut all = MirrorTicket::default();
         if self.is_in_use.load(Relaxed) {
             let table = self.table.lock();
-            let tickets = names.map(|name| self.ticket(name, true));
+            let tickets = names.map(|name| MirrorTicket::new(name, self.sequence.load(Relaxed)));
             tickets.filter(|t| table.wait_end_ms(*t) > 0).for_each(|ticket| all.merge(ticket));
         }
         all
@@ -227,8 +222,9 @@ impl Feeds {
     /// The figures of one name, or of all.
     pub fn counts(&self, name: Option<&[u8]>, now_ms: u64) -> MirrorCounts {
         let (table, mut counts) = (self.table.lock(), MirrorCounts::default());
-        let feeds = table.feeds_of(name.map(hash)).filter(|feed| feed.terms.is_some());
-        for feed in feeds.filter(|feed| name.is_none_or(|name| *name == *feed.name)) {
+        let feeds = table.feeds_of(name.map(name_hash)).map(|(_, feed)| feed);
+        for feed in feeds.filter(|f| f.terms.is_some() && name.is_none_or(|name| *name == *f.name))
+        {
             counts.mirrors += feed.holders.len() as u64;
             counts.leased += feed.holders.values().filter(|h| h.has_lease(now_ms)).count() as u64;
             counts.kept_bytes += feed.kept_bytes as u64;
@@ -286,9 +282,9 @@ impl Feeds {
 }
 
 impl Table {
-    fn feeds_of(&self, name: Option<NameHash>) -> impl Iterator<Item = &Feed> {
+    fn feeds_of(&self, name: Option<NameHash>) -> impl Iterator<Item = (NameHash, &Feed)> {
         let (first, last) = (name.unwrap_or(NameHash::MIN), name.unwrap_or(NameHash::MAX));
-        self.feeds.range((first, 0)..=(last, MirrorId::MAX)).map(|(_, feed)| feed)
+        self.feeds.range((first, 0)..=(last, MirrorId::MAX)).map(|(key, feed)| (key.0, feed))
     }
 
     fn open_feed(
@@ -296,17 +292,21 @@ impl Table {
         name: &[u8],
         filter: FilterId,
     ) -> Option<(&(NameHash, MirrorId), &mut Feed)> {
-        let name = hash(name);
+        let name = name_hash(name);
         let mut feeds = self.feeds.range_mut((name, 0)..=(name, MirrorId::MAX));
         feeds.find(|(_, feed)| feed.filter == filter && feed.terms.is_some())
     }
 
-    fn wait_end_ms(&self, MirrorTicket { name, sequence }: MirrorTicket) -> u64 {
-        let inherited = match name {
-            Some(_) => self.inherited.get(&name).max(self.inherited.get(&None)),
-            None => self.inherited.values().max(),
+    fn wait_end_ms(&self, ticket: MirrorTicket) -> u64 {
+        let name = ticket.only_name();
+        let inherited = if name.is_some() {
+            self.inherited.get(&name).max(self.inherited.get(&None))
+        } else {
+            let all = self.inherited.iter();
+            all.filter_map(|(name, ms)| name.is_none_or(|n| ticket.may_have(n)).then_some(ms)).max()
         };
-        let granted = self.feeds_of(name).map(|feed| feed.may_lack_until_ms(sequence));
+        let feeds = self.feeds_of(name).filter(|(name, _)| ticket.may_have(*name));
+        let granted = feeds.map(|(_, feed)| feed.may_lack_until_ms(ticket.sequence));
         granted.chain(inherited.copied()).max().unwrap_or(0)
     }
 
@@ -321,8 +321,4 @@ impl Table {
             }
         }
     }
-}
-
-fn hash(name: &[u8]) -> NameHash {
-    NameHash::MIN | xxhash_rust::xxh3::xxh3_64(name)
 }

@@ -56,7 +56,7 @@ impl Feeds {
             return Next::Answer;
         };
         // All mirrors renew at the same moments, so that they share one proof of leadership.
-        let interval_ms = u64::from(terms.lease_ms) / 2;
+        let interval_ms = u64::from(terms.lease_ms / 2).max(1);
         let renews_at_ms = match holder.granted_at_ms {
             _ if terms.answers_end_ms <= now_ms => u64::MAX,
             Some(at_ms) => (at_ms + 1).next_multiple_of(interval_ms),

@@ -177,6 +177,10 @@ impl KeyChange<'_, '_> {
         if live.entry.sync.is_some() && !answers.is_empty() {
             self.target.ticket.merge(ticket(live.entry.sync, next.state.logged.position));
         }
+        // A rebuild that has been declared ready may have mirrors that answer.
+        if !answers.is_empty() {
+            self.await_mirrors(&next.state);
+        }
         outcome.and(forwarding)
     }
 
@@ -298,13 +302,16 @@ impl KeyChange<'_, '_> {
     /// record, whoever wrote that.
     fn acknowledge(&mut self, Locked { entry, state, .. }: &Locked, answers: &[bool]) {
         if !answers.is_empty() {
-            let attributes = &state.logged.attributes;
-            let mirrors =
-                self.namespace.feeds.ticket(&attributes.name, attributes.lease_ms.is_some());
-            self.target
-                .ticket
-                .merge(Ticket { mirrors, ..ticket(entry.sync, state.logged.position) });
+            self.target.ticket.merge(ticket(entry.sync, state.logged.position));
+            self.await_mirrors(state);
         }
+    }
+
+    /// Makes the reply wait until a filter's mirrors have its changes so far.
+    fn await_mirrors(&mut self, state: &State) {
+        let attributes = &state.logged.attributes;
+        let mirrors = self.namespace.feeds.ticket(&attributes.name, attributes.lease_ms.is_some());
+        self.target.ticket.mirrors.merge(mirrors);
     }
 }
 

@@ -151,7 +151,8 @@ impl Claim {
         let frame = if self.records.is_empty() { 0..0 } else { journal.append(&self.records) };
         self.publish_to_mirrors(frame.end);
         let acknowledges = self.reads_names || !self.mirror_changes.is_empty();
-        let mirrors = feeds.ticket_for_all(self.batch.names.keys().filter(|_| acknowledges));
+        let names = self.batch.names.keys().filter(|_| acknowledges);
+        let mirrors = feeds.ticket_for_all(names.map(|name| &**name));
         self.batch.publish(registry, &mut table, frame.clone());
         let committed = [(self.keys_need_commit, frame.end), (self.reads_names, table.position)];
         drop(table);

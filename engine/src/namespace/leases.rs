@@ -63,11 +63,11 @@ impl Namespace {
     }
 
     pub(crate) fn sweep_leases(self: &Arc<Self>) {
-        let now_ms = self.clock.now_ms();
-        self.feeds.sweep(now_ms);
+        self.feeds.sweep(self.clock.now_ms());
         let orphaned = self.registry.lock().orphaned_leases;
         let Some(position) = orphaned.filter(|_| self.role() == Role::Leader) else { return };
-        let seen = &mut *self.orphans_seen.lock();
+        // The clock is read after the position, so every orphaned lease began before this time.
+        let (seen, now_ms) = (&mut *self.orphans_seen.lock(), self.clock.now_ms());
         if seen.0 != position {
             *seen = (position, now_ms);
         } else if now_ms > seen.1 + u64::from(*LEASE_MS.end()) && self.require_writable().is_ok() {

@@ -1,18 +1,30 @@
 //! How long writes wait for mirrors, and what the server keeps for them.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::Node;
 use super::mirror::{ANY, Mirror};
 use crate::simulation::operation::{FilterName, Operation, filter};
 use crate::simulation::process::{KeyList, Process};
-use crate::{Error, MirrorLimits, NewFilter};
+use crate::{Error, MirrorLimits, NewFilter, Ticket};
 
 const LEASE_MS: u64 = 200;
+const BUDGET_BYTES: u64 = 1 << 20;
 
 /// It has a filter `a` that allows mirrors, and a filter `b` that does not.
 fn node() -> Node {
     let node = Node::new();
     node.process.must(Operation::Create("a", leased("")));
     node.process.must(Operation::Create("b", filter("")));
+    node
+}
+
+fn node_with_little_memory() -> Node {
+    let node = Node::new();
+    let options = crate::simulation::process::options(&node.now_ms, BUDGET_BYTES);
+    let node = Node { process: Process::boot_with(&node.disk, options).unwrap(), ..node };
+    node.process.must(Operation::Create("a", leased("capacity=20000")));
     node
 }
 
@@ -34,8 +46,18 @@ impl Node {
     }
 
     /// How long an operation waits, while `each_ms` runs every millisecond.
-    fn wait_ms(&self, operation: Operation, mut each_ms: impl FnMut()) -> u64 {
-        let (ticket, began_ms) = (self.process.perform(&operation).1, self.now_ms());
+    fn wait_ms(&self, operation: Operation, each_ms: impl FnMut()) -> u64 {
+        self.joint_wait_ms([operation], each_ms)
+    }
+
+    /// The same for operations with one reply, like those that another node has forwarded.
+    fn joint_wait_ms(
+        &self,
+        operations: impl IntoIterator<Item = Operation>,
+        mut each_ms: impl FnMut(),
+    ) -> u64 {
+        let (mut ticket, began_ms) = (Ticket::default(), self.now_ms());
+        operations.into_iter().for_each(|op| ticket.merge(self.process.perform(&op).1));
         self.process.log.flush(true).unwrap();
         each_ms();
         while !self.process.namespace.has_reached(ticket) {
@@ -63,6 +85,29 @@ fn a_paused_mirror_delays_only_its_own_filter_and_only_once() {
         [true, true, false].map(Some)
     );
     assert_eq!(paused.snapshots, 1);
+}
+
+#[test]
+fn a_reply_about_two_filters_waits_for_their_mirrors_and_no_others() {
+    let node = node();
+    node.process.must(Operation::Create("c", leased("")));
+    node.process.must(Operation::Create("d", leased("")));
+    let (_paused, mut other) = (node.mirror("a"), node.mirror("c"));
+    node.process.must(add("a", 1));
+    let mut each_ms = || other.catch_up(&node.process);
+    assert_eq!(node.joint_wait_ms([add("c", 1), add("d", 1)], &mut each_ms), 0);
+    assert_eq!(node.joint_wait_ms([add("c", 2), add("a", 2), add("d", 2)], each_ms), LEASE_MS);
+}
+
+#[test]
+fn a_ready_rebuild_has_its_mirrors_waited_for_by_adds_to_the_live_filter() {
+    let node = node();
+    node.process.must(Operation::Rebuild("b", "c", leased("")));
+    node.process.must(Operation::Ready("c"));
+    let paused = node.mirror("c");
+    node.wait_ms(add("b", 1), || {});
+    assert!(node.process.holds("c", 1));
+    assert_eq!(paused.check(1, node.now_ms()), None);
 }
 
 #[test]
@@ -121,9 +166,11 @@ fn a_removal_reaches_no_mirror_before_it_is_committed() {
 #[test]
 fn after_a_start_only_filters_with_a_lease_wait() {
     let mut node = node();
+    let plain = ["b", "c", "d", "e", "f", "g", "h", "i", "j", "k", "l", "m", "n", "o", "p", "q"];
+    plain[1..].iter().for_each(|name| node.process.must(Operation::Create(name, filter(""))));
     node.process.log.flush(true).unwrap();
     node.restart();
-    assert_eq!(node.wait_ms(add("b", 1), || {}), 0);
+    assert_eq!(node.joint_wait_ms(plain.map(|name| add(name, 1)), || {}), 0);
     assert_eq!(node.wait_ms(add("a", 1), || {}), LEASE_MS + 1);
 }
 
@@ -154,12 +201,7 @@ fn a_lease_that_was_taken_away_is_waited_for_after_a_start_until_it_has_run_out(
 
 #[test]
 fn a_mirror_that_is_too_far_behind_takes_a_new_snapshot_and_costs_bounded_memory() {
-    const BUDGET_BYTES: u64 = 1 << 20;
-
-    let node = Node::new();
-    let options = crate::simulation::process::options(&node.now_ms, BUDGET_BYTES);
-    let node = Node { process: Process::boot_with(&node.disk, options).unwrap(), ..node };
-    node.process.must(Operation::Create("a", leased("capacity=20000")));
+    let node = node_with_little_memory();
     let mut paused = node.mirror("a");
     for first in (0..20_000).step_by(100) {
         node.process.must(Operation::Add("a", KeyList::numbers(first..first + 100)));
@@ -198,4 +240,40 @@ fn mirrors_that_start_together_share_a_snapshot_and_get_the_changes_since() {
         (first.sequence, operations)
     );
     assert_eq!(node.mirror("a").check(1, node.now_ms()), Some(true));
+}
+
+#[test]
+fn a_mirror_is_not_forgotten_while_its_snapshot_is_written() {
+    let node = node();
+    let (engine, now_ms) = (node.process.engine.clone(), node.now_ms.clone());
+    node.disk.platter().interleaver = Some(Arc::new(move || {
+        now_ms.fetch_add(40_000, Relaxed);
+        engine.mirrors.sweep();
+    }));
+    let (began_ms, slow) = (node.now_ms(), node.process.mirrors.open(b"a", ANY).unwrap());
+    node.disk.platter().interleaver = None;
+    assert!(node.now_ms() > began_ms);
+    node.pass(1);
+    assert!(node.process.mirrors.read(slow.id, 0).is_ok());
+}
+
+#[test]
+fn a_snapshot_that_the_changes_no_longer_follow_on_is_freed() {
+    let node = node_with_little_memory();
+    let outdated = node.process.mirrors.open(b"a", ANY).unwrap();
+    node.process.must(Operation::Add("a", KeyList::numbers(0..20_000)));
+    node.process.log.flush(true).unwrap();
+    let fresh = node.process.mirrors.open(b"a", ANY).unwrap();
+    assert_eq!(node.process.mirrors.read(outdated.id, 0).err(), Some(Error::NoSuchMirror));
+    assert!(node.process.mirrors.read(fresh.id, 0).is_ok());
+}
+
+#[test]
+fn a_stored_lease_that_no_command_allows_causes_no_panic() {
+    let node = node();
+    node.process.must(Operation::SetLease("a", Some(1)));
+    node.process.log.flush(true).unwrap();
+    let mut mirror = Mirror::new("a");
+    mirror.catch_up(&node.process);
+    assert_eq!((mirror.snapshots, mirror.check(0, node.now_ms())), (1, None));
 }
