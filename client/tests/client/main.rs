@@ -7,6 +7,7 @@ mod faults;
 mod guard;
 #[path = "../../examples/local_server/mod.rs"]
 mod local_server;
+mod mirrors;
 mod mock;
 mod served;
 mod transfers;

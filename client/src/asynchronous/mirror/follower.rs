@@ -109,10 +109,11 @@ impl Follower {
             if outcome.is_ok() && subscription.had_lease {
                 backoff = Duration::ZERO;
             }
+            let gives_up =
+                outcome.is_err() && !self.is_lazy && self.progress.borrow().snapshots == 0;
             outcome.err().into_iter().for_each(|error| self.report(error));
             let waste = if backoff.is_zero() { 0 } else { WASTE_FACTOR };
             let pause = backoff.max(subscription.snapshot_time * waste);
-            let gives_up = !self.is_lazy && self.progress.borrow().snapshots == 0;
             if gives_up || self.pause(runtime, pause).is_err() {
                 return;
             }
@@ -142,7 +143,13 @@ impl Subscription<'_> {
         let (follower, began) = (self.follower, Instant::now());
         let loaded = self.load();
         self.snapshot_time = self.id.map_or(Duration::ZERO, |_| began.elapsed());
-        let (id, mut applied, mut writer) = loaded?;
+        let (id, mut applied, mut writer) = match loaded {
+            // The server has forgotten the mirror in the middle of its snapshot.
+            Err(error) if self.id.is_some() && error.code() == Some(ErrorCode::Conflict) => {
+                return Ok(());
+            }
+            other => other?,
+        };
         follower.progress.send_modify(|progress| progress.snapshots += 1);
         let client = self.client.with_timeout(POLL_TIMEOUT);
         loop {
