@@ -91,7 +91,8 @@ impl Run {
         let operations: Vec<_> = (0..self.rng.usize(1..3)).map(|_| self.operation()).collect();
         let (ticket, names) = self.perform(&operations);
         if self.rng.u8(..12) == 0 {
-            return Ok(self.restart());
+            self.restart();
+            return Ok(());
         }
         let began_ms = self.node.now_ms();
         self.node.process.log.flush(true).unwrap();
