@@ -1,7 +1,10 @@
 //! Data directories as released versions wrote them. Every later release must open each, whole.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
+
+use maybed_filter::FileHeader;
 
 use crate::harness::{Connection, Server, Stop, assert_mentions};
 
@@ -97,7 +100,23 @@ fn version_2_opens_whole() {
     assert_opens("v2", |client| {
         assert_is_whole(client);
         assert_mentions(&client.refused("promote lines.next"), &["0 of the 200"]);
+        client.assert_holds("renamed", 2000..3100);
+        assert_eq!(client.remove("cuckoo", 0..300), 300);
+        assert_eq!(client.hits("cuckoo", 0..300), 0);
+        client.add("cuckoo", 0..300);
     });
+}
+
+/// Only a filter with a table has a file of version 2.
+#[test]
+fn version_2_holds_tables_of_every_kind_that_has_them() {
+    let files = fs::read_dir(golden("v2").join("filters")).unwrap();
+    let kinds: BTreeSet<_> = files
+        .map(|file| fs::read(file.unwrap().path()).unwrap())
+        .filter(|file| file[8] == 2)
+        .map(|file| FileHeader::read(&mut &file[..]).unwrap().settings().kind.name().to_string())
+        .collect();
+    assert_eq!(Vec::from_iter(kinds), ["bloom", "cuckoo", "window"]);
 }
 
 /// Leaves every sort of record in the log, and every kind of filter in a file.
@@ -127,6 +146,7 @@ fn write_a_golden_directory() {
     client.done("drop dropped");
     client.done("rebuild lines lines.next");
     FILTERS.iter().for_each(|(name, _)| _ = client.add(name, 200..300));
+    client.add("renamed", 2000..3100);
     for name in WITH_REMOVAL {
         client.add(name, 1000..1010);
         assert_eq!(client.remove(name, 1000..1010), 10);

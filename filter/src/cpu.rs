@@ -197,7 +197,12 @@ fn ones_avx2(vectors: [__m256i; 2]) -> __m256i {
 /// Starts loading `items[index]` into the cache. An index out of range does no harm.
 #[inline(always)]
 pub(crate) fn prefetch<T>(items: &[T], index: usize) {
-    let address = items.as_ptr().wrapping_add(index);
+    prefetch_at(items.as_ptr().wrapping_add(index));
+}
+
+/// Any address will do.
+#[inline(always)]
+pub(crate) fn prefetch_at<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch is a hint that never faults, and every x86-64 processor has SSE.
     unsafe {

@@ -29,17 +29,28 @@ fn exercise(mut filter: Filter) {
         let mut found = Vec::new();
         filter.check(keys.clone().take(added.len()), 0, &mut found);
         assert!(!found.contains(&false) || filter.settings().kind == Kind::Recent);
-        let mut file = Vec::new();
-        filter.write_to(b"", &mut file).expect("a vector takes any bytes");
-        read(&file[..]).expect("a filter's own file opens")
+        rewritten(filter)
     };
     let _ = filter.compare(&filter);
+    let (mut emptied, mut effects) = (reopen(&filter), Effects::default());
+    let stored: Vec<_> = (0..1_000).map(u64::to_le_bytes).collect();
+    for change in [Change::Add, Change::Remove, Change::Remove, Change::Remove] {
+        let keys = keys.clone().chain(stored.iter().map(|key| &key[..]));
+        let _ = emptied.change(change, keys, 0, &mut Vec::new(), &mut effects);
+    }
+    rewritten(&emptied);
     let _ = reopen(&filter).shrink(Some(0.9)).map(|shrunk| reopen(&shrunk));
     if let Ok(mut union) = Union::new(reopen(&filter))
         && union.add(filter).is_ok()
     {
         let _ = union.finish(Some(0.9)).map(|merged| reopen(&merged));
     }
+}
+
+fn rewritten(filter: &Filter) -> Filter {
+    let mut file = Vec::new();
+    filter.write_to(b"", &mut file).expect("a vector takes any bytes");
+    read(&file[..]).expect("a filter's own file opens")
 }
 
 /// A plain file whose checksums are all right. Only they are read four bytes at a time.

@@ -88,11 +88,11 @@ async function figuresChecksum(
   layers: unknown[],
 ): Promise<number> {
   const { bits = 0, hashes = 0 } = fieldsOf(document.shape);
-  const { share, size } = fieldsOf(document.table);
+  const { share, size, sweep } = fieldsOf(document.table);
   const figures = [
     ...[document.secret_seed, document.capacity, document.prob, document.growth, bits, hashes],
     ...layers.map(fieldsOf).flatMap(({ capacity, share, size }) => [capacity, share, size]),
-    ...(document.version === 2 ? [share ?? 0, size] : []),
+    ...(document.version === 2 ? [share ?? 0, size, fieldsOf(sweep).due ?? 0] : []),
   ];
   const bytes = new Uint8Array(Float64Array.from(figures, Number).buffer);
   return Number.parseInt(await crc32(bytes), 16);

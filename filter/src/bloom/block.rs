@@ -8,13 +8,16 @@ use super::geometry::Position;
 use super::layer::{BURST_LINES, Layer, LayerView};
 use crate::Digest;
 use crate::cpu::Cpu;
-use crate::table::Table;
+use crate::table::{Finder, Table};
 
 /// Large enough that a pass takes longer than a cache miss, and small enough for the L1 cache.
 pub(super) const BLOCK_KEYS: usize = 128;
 /// Keys are tested in groups. About half of a group pass a probe, which gives one burst of
 /// prefetches.
 const GROUP_KEYS: usize = 2 * BURST_LINES;
+
+/// A layer of this size stays in the cache, so prefetching its lines costs more than it saves.
+const CACHED_BYTES: u64 = 128 << 10;
 
 /// A set of a block's keys, as a bit mask with a word for each group. Appending to a list instead
 /// would make store addresses depend on the loaded lines, and where speculative store bypass is
@@ -25,6 +28,8 @@ pub(super) struct KeyBlock {
     digests: [Digest; BLOCK_KEYS],
     /// The position of each key's next probe, in this layer or the next.
     positions: [Position; BLOCK_KEYS],
+    /// Whether the positions are those of the first layer.
+    is_prefetched: bool,
     len: usize,
 }
 
@@ -42,13 +47,28 @@ pub(crate) fn check<'a>(
         return answers.push(check_one(cpu, tables, layers, first));
     };
     let mut block = KeyBlock::new([first, second]);
-    let (first_layer, has_tables) = (layers.clone().next(), tables.clone().next().is_some());
-    while block.fill(&mut digests, first_layer.filter(|_| !has_tables)) {
-        let found = block.find_in_tables(tables.clone(), first_layer);
+    let first_layer = layers.clone().next();
+    loop {
+        let mut tables = tables.clone();
+        let found = if let Some(table) = tables.next() {
+            let mut finder = Finder::new(cpu, table);
+            block.fill_in_bursts(
+                &mut digests,
+                #[inline(always)]
+                |digests, _, _| finder.start(digests),
+            );
+            let found = finder.finish(block.digests());
+            tables.fold(found, |found, table| found | table.find(cpu, block.digests()))
+        } else {
+            block.fill(&mut digests, first_layer);
+            0
+        };
         let start = answers.len();
         answers.resize(start + block.len, false);
-        block.check_layers(&mut layers.clone(), found, &mut answers[start..]);
+        block.check_layers(&mut layers.clone(), bytemuck::cast(found), &mut answers[start..]);
         block.clear();
+        let Some(next) = digests.next() else { return };
+        (block.digests[0], block.len) = (next, 1);
     }
 }
 
@@ -85,7 +105,7 @@ impl KeyBlock {
     pub fn new(first: [Digest; 2]) -> Self {
         let mut digests = [Digest::default(); BLOCK_KEYS];
         digests[..2].copy_from_slice(&first);
-        Self { digests, positions: [Position::default(); BLOCK_KEYS], len: 2 }
+        Self { digests, positions: [Position::default(); BLOCK_KEYS], is_prefetched: false, len: 2 }
     }
 
     #[inline(always)]
@@ -107,6 +127,29 @@ impl KeyBlock {
         first_layer: Option<&Layer>,
     ) -> bool {
         let first_layer = first_layer.map(Layer::view);
+        self.is_prefetched = true;
+        self.fill_in_bursts(
+            more,
+            #[inline(always)]
+            |digests, positions, start| {
+                if let Some(first_layer) = first_layer {
+                    for (position, &digest) in positions[start..].iter_mut().zip(&digests[start..])
+                    {
+                        *position = first_layer.prefetch(digest, 0);
+                    }
+                }
+            },
+        );
+        self.len > 0
+    }
+
+    /// Gives `on_burst` the digests so far, their positions, and the index of the first new one.
+    #[inline(always)]
+    fn fill_in_bursts(
+        &mut self,
+        more: &mut impl Iterator<Item = Digest>,
+        mut on_burst: impl FnMut(&[Digest], &mut [Position], usize),
+    ) {
         let mut len = self.len;
         for start in (0..BLOCK_KEYS).step_by(BURST_LINES) {
             let end = start + BURST_LINES;
@@ -116,42 +159,12 @@ impl KeyBlock {
                 self.digests[len] = digest;
                 len += 1;
             }
-            if let Some(first_layer) = first_layer {
-                for (position, &digest) in
-                    self.positions[start..len].iter_mut().zip(&self.digests[start..])
-                {
-                    *position = first_layer.prefetch(digest, 0);
-                }
-            }
+            on_burst(&self.digests[..len], &mut self.positions, start);
             if len < end {
                 break;
             }
         }
         self.len = len;
-        len > 0
-    }
-
-    /// The keys that are in any of `tables`. If there is a table, it prefetches the other keys' first
-    /// probe of `first_layer`.
-    #[inline(always)]
-    pub fn find_in_tables<'a>(
-        &mut self,
-        tables: impl Iterator<Item = &'a Table>,
-        first_layer: Option<&Layer>,
-    ) -> KeyMask {
-        let (mut found, mut has_tables) = (KeyMask::default(), false);
-        for table in tables {
-            table.find(self.digests(), &mut found);
-            has_tables = true;
-        }
-        if let Some(layer) = first_layer.filter(|_| has_tables).map(Layer::view) {
-            for (group, word) in self.all_but(found).into_iter().enumerate() {
-                for index in ones(word).map(|index| group * GROUP_KEYS + index) {
-                    self.positions[index] = layer.prefetch(self.digests[index], 0);
-                }
-            }
-        }
-        found
     }
 
     #[inline(always)]
@@ -162,8 +175,8 @@ impl KeyBlock {
         })
     }
 
-    /// Sets `found` to whether each digest is among `known` or in any of `layers`. The first of them
-    /// must be the `first_layer` whose probes were prefetched.
+    /// Sets `found` to whether each digest is among `known` or in any of `layers`. If [`Self::fill`]
+    /// prefetched probes, they must be those of the first of them.
     pub fn check_layers(
         &mut self,
         layers: &mut dyn Iterator<Item = &Layer>,
@@ -174,7 +187,18 @@ impl KeyBlock {
             #[inline(always)]
             |cpu| {
                 let mut pending = self.all_but(known);
-                let mut next = layers.next().map(Layer::view);
+                let mut next = layers.next();
+                if !self.is_prefetched {
+                    while let Some(layer) = next.filter(|it| it.lines.size_bytes() <= CACHED_BYTES)
+                    {
+                        pending = self.not_in_small_layer(cpu, layer.view(), pending);
+                        next = layers.next();
+                    }
+                    if let Some(layer) = next {
+                        self.prefetch_first_probes(layer.view(), pending);
+                    }
+                }
+                let mut next = next.map(Layer::view);
                 while let Some(layer) = next {
                     next = layers.next().map(Layer::view);
                     let passed = self.check_layer(cpu, layer, next, pending);
@@ -187,6 +211,29 @@ impl KeyBlock {
                 }
             },
         );
+    }
+
+    #[inline(always)]
+    fn not_in_small_layer(&self, cpu: Cpu, layer: LayerView, mut keys: KeyMask) -> KeyMask {
+        for (word, digests) in keys.iter_mut().zip(self.digests.as_chunks::<GROUP_KEYS>().0) {
+            let mut passed = 0;
+            for index in ones(*word) {
+                passed |= u32::from(layer.passes(cpu, layer.position(digests[index], 0))) << index;
+            }
+            for index in ones(passed) {
+                *word &= !(u32::from(layer.contains(cpu, digests[index])) << index);
+            }
+        }
+        keys
+    }
+
+    #[inline(always)]
+    fn prefetch_first_probes(&mut self, layer: LayerView, keys: KeyMask) {
+        for (group, word) in keys.into_iter().enumerate() {
+            for index in ones(word).map(|index| group * GROUP_KEYS + index) {
+                self.positions[index] = layer.prefetch(self.digests[index], 0);
+            }
+        }
     }
 
     /// Returns those of `keys` that are in `layer`, and prefetches the others' first probe of

@@ -190,6 +190,11 @@ pub(super) struct LayerView<'a> {
 
 impl LayerView<'_> {
     #[inline(always)]
+    pub fn position(&self, digest: Digest, probe: u8) -> Position {
+        self.locator.position(digest, probe)
+    }
+
+    #[inline(always)]
     pub fn prefetch(&self, digest: Digest, probe: u8) -> Position {
         let position = self.locator.position(digest, probe);
         cpu::prefetch(self.lines, position.line);

@@ -70,8 +70,12 @@ impl Bloom {
         context: &Context,
     ) -> usize {
         let closed_table = self.table().filter(|table| !table.is_open());
-        let found = block.find_in_tables(closed_table.into_iter(), self.closed_layers().last());
-        block.check_layers(&mut self.closed_layers().iter().rev(), found, was_present);
+        let found = closed_table.map_or(0, |table| table.find(context.cpu, block.digests()));
+        block.check_layers(
+            &mut self.closed_layers().iter().rev(),
+            bytemuck::cast(found),
+            was_present,
+        );
         match (&mut self.table, self.layers.last_mut()) {
             (Some(table), _) if table.is_open() => {
                 table.add_while_room(block.digests(), was_present, context)

@@ -137,6 +137,7 @@ impl Cuckoo {
     #[inline(always)]
     fn check_block<const KEYS: usize>(
         &self,
+        cpu: Cpu,
         digests: &mut impl Iterator<Item = Digest>,
         block: &mut KeyBlock<KEYS>,
         answers: &mut Vec<bool>,
@@ -159,8 +160,7 @@ impl Cuckoo {
             for (digest, &class) in digests.iter_mut().zip(&block.classes) {
                 *digest = grown.positions.of(*digest, class);
             }
-            let mut found = [0; BLOCK_KEYS / 32];
-            grown.table.find(digests, &mut found);
+            let found: [u32; 4] = bytemuck::cast(grown.table.find(cpu, digests));
             for (index, answer) in answers.iter_mut().enumerate() {
                 *answer |= found[index / 32] >> (index % 32) & 1 != 0;
             }
@@ -238,14 +238,14 @@ impl Structure for Cuckoo {
     #[inline(always)]
     fn check(
         &self,
-        _cpu: Cpu,
+        cpu: Cpu,
         mut digests: impl Iterator<Item = Digest>,
         _now_ms: u64,
         answers: &mut Vec<bool>,
     ) {
-        if self.check_block(&mut digests, &mut KeyBlock::<FIRST_BLOCK_KEYS>::new(), answers) {
+        if self.check_block(cpu, &mut digests, &mut KeyBlock::<FIRST_BLOCK_KEYS>::new(), answers) {
             let mut block = KeyBlock::<BLOCK_KEYS>::new();
-            while self.check_block(&mut digests, &mut block, answers) {}
+            while self.check_block(cpu, &mut digests, &mut block, answers) {}
         }
     }
 

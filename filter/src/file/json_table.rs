@@ -31,8 +31,7 @@ impl<'a> DocumentTable<'a> {
 
     /// Adds all that an answer depends on to the document's checksum.
     pub fn add_to(&self, crc: &mut crc32fast::Hasher) {
-        let SweepMetadata { shape: next, steps } =
-            self.sweep.unwrap_or(SweepMetadata { shape: self.shape, steps: 0 });
+        let (next, steps) = self.sweep.map_or((self.shape, 0), |sweep| (sweep.shape, sweep.steps));
         for TableShape { group_bits, slots, slot_bits } in [self.shape, next] {
             crc.update(format!(" {group_bits} {slots} {slot_bits}").as_bytes());
         }
@@ -43,7 +42,11 @@ impl<'a> DocumentTable<'a> {
     }
 
     /// The rest, for the checksum of the figures.
-    pub fn figures(&self) -> [f64; 2] {
-        [self.share.unwrap_or(0.0), self.size as f64]
+    pub fn figures(&self) -> [f64; 3] {
+        [
+            self.share.unwrap_or(0.0),
+            self.size as f64,
+            self.sweep.map_or(0, |sweep| sweep.due) as f64,
+        ]
     }
 }

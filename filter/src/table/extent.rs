@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::group::{Header, MAX_GROUP_ENTRIES, MAX_OFFSET, Run};
 use super::shape::{Address, TableShape};
 use super::vector::{self, Lanes, WINDOW_BYTES};
-use crate::cpu::{self, Cpu};
+use crate::cpu::Cpu;
 use crate::lines::{LINE_BITS, Line, Lines};
 use crate::packed;
 
@@ -19,6 +19,15 @@ const MAX_PUSHED_GROUPS: usize = 256;
 pub(super) struct Extent<'a> {
     pub shape: TableShape,
     pub lines: &'a [Line],
+}
+
+/// Where to prefetch for an address. Nothing is read through these.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Place {
+    pub header: *const u64,
+    /// The line where its run would start if the entries were evenly spread. That needs no header, so
+    /// the two waits for memory can overlap.
+    pub run: *const Line,
 }
 
 /// What a cell's entries say about an address.
@@ -77,17 +86,13 @@ impl<'a> Extent<'a> {
     }
 
     #[inline(always)]
-    pub fn prefetch_header(self, group: usize) {
-        cpu::prefetch(self.lines, group / 8);
-    }
-
-    /// The lines from the one where a cell's run would start if the entries were evenly spread. That
-    /// needs no header, so the two waits for memory can overlap.
-    #[inline(always)]
-    pub fn likely_lines(self, address: Address) -> &'a [Line] {
+    pub fn place(self, address: Address) -> Place {
         let cell = address.group * 16 + address.cell as usize;
         let bit = self.shape.slot_start(cell * usize::from(self.shape.slots) / 16);
-        &self.lines[bit / LINE_BITS as usize..]
+        Place {
+            header: self.words().as_ptr().wrapping_add(address.group),
+            run: self.lines.as_ptr().wrapping_add(bit / LINE_BITS as usize),
+        }
     }
 
     #[inline(always)]

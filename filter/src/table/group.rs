@@ -7,8 +7,9 @@ pub(super) const MAX_GROUP_ENTRIES: usize = 39;
 pub(super) const MAX_OFFSET: usize = 255;
 
 const COUNTS: u64 = (1 << 55) - 1;
-const STASH_FLAG: u64 = 1 << 55;
-const OFFSET_SHIFT: u32 = 56;
+const STASH_FLAG: u64 = 1 << STASH_SHIFT;
+pub(super) const STASH_SHIFT: u32 = 55;
+pub(super) const OFFSET_SHIFT: u32 = 56;
 
 /// From the lowest bit: for each cell a 1 for each entry and then a 0, in 55 bits; whether the stash
 /// has entries of this group; and in 8 bits, how many slots earlier groups have pushed it along.
@@ -73,13 +74,6 @@ impl Header {
     #[inline(always)]
     pub fn position(self, selector: Selector, cell: u32) -> u32 {
         selector.select(!self.0 << 1 | 1, cell)
-    }
-
-    /// A low bit for each entry of the cell whose count starts at `position`.
-    #[inline(always)]
-    pub fn run_mask(self, position: u32) -> u64 {
-        let counts = self.0 >> position;
-        counts & !counts.wrapping_add(1)
     }
 
     /// With one more entry in `cell`, whose run is `run`.

@@ -15,7 +15,8 @@ mod extent;
 mod group;
 mod interval;
 mod multiset;
-mod passes;
+#[cfg_attr(not(target_arch = "x86_64"), path = "no_pipeline.rs")]
+mod pipeline;
 mod rewrite;
 mod shape;
 mod sizing;
@@ -28,6 +29,7 @@ mod vector;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::algebra::disjoint;
+pub(crate) use self::batch::Finder;
 use self::extent::{Extent, Search};
 use self::group::Header;
 pub(crate) use self::interval::Interval;
@@ -44,6 +46,10 @@ use crate::cpu::{self, Cpu};
 use crate::lines::{LINE_BYTES, Lines};
 use crate::structure::{Context, Mode};
 use crate::{Budget, Digest, NoMemory, ReplayError, Summary};
+
+/// Prefetches that miss the TLB overlap each other only if they are close together, and a much longer
+/// burst would not overlap other work.
+const BURST_KEYS: usize = 16;
 
 pub(crate) struct Table {
     holds: Holds,
@@ -153,7 +159,9 @@ impl Table {
             return Err("its table's share does not fit its prob");
         }
         (self.share, self.weight_limit) = (Some(share), weight_of(share));
-        self.step_due = self.entries_at_next_step();
+        if !self.is_sweeping() {
+            self.step_due = self.entries_at_next_step();
+        }
         Ok(())
     }
 
@@ -219,10 +227,10 @@ impl Table {
     #[inline(always)]
     pub fn prefetch(&self, digest: Digest) {
         let (extent, address) = self.locate(digest);
-        extent.prefetch_header(address.group);
-        let lines = extent.likely_lines(address);
-        cpu::prefetch(lines, 0);
-        cpu::prefetch(lines, 1);
+        let place = extent.place(address);
+        cpu::prefetch_at(place.header);
+        cpu::prefetch_at(place.run);
+        cpu::prefetch_at(place.run.wrapping_add(1));
     }
 
     #[inline(always)]

@@ -91,26 +91,18 @@ impl Table {
 
     pub(super) fn entries_at_next_step(&self) -> u64 {
         let (shape, next) = (self.current.shape, self.next.shape);
-        let swept_groups = (self.swept_extents() * shape.extent_groups()) as u64;
-        if !self.is_sweeping() && self.needs_wider_slots() {
-            0
-        } else if next.group_bits == shape.group_bits && next.slot_bits > shape.slot_bits {
-            self.entries_at_next_widening(next.slot_bits - shape.slot_bits)
-        } else {
-            shape.capacity() + swept_groups / GROUPS_PER_ADD
+        if !self.is_sweeping() {
+            return if self.needs_wider_slots() { 0 } else { shape.capacity() };
         }
-    }
-
-    /// Narrow entries use up the share quickly, so the more bits the slots lack, the closer together
-    /// the steps are. No file says when the sweep began, so the extents take turns by the count of
-    /// entries.
-    fn entries_at_next_widening(&self, lacking_bits: u8) -> u64 {
-        let shape = self.current.shape;
         let groups = shape.extent_groups() as u64;
-        let step_keys = ((4 * groups) >> lacking_bits).clamp(1, groups.div_ceil(GROUPS_PER_ADD));
-        let (turn, round) = (self.swept_extents() as u64, shape.extents() as u64);
-        let first_due = turn * step_keys;
-        first_due + self.entries.saturating_sub(first_due).next_multiple_of(round * step_keys)
+        let step_keys = groups.div_ceil(GROUPS_PER_ADD);
+        if next.group_bits == shape.group_bits && next.slot_bits > shape.slot_bits {
+            // Narrow entries use up the share quickly, so the more bits the slots lack, the closer
+            // together the steps are.
+            self.entries + ((4 * groups) >> (next.slot_bits - shape.slot_bits)).clamp(1, step_keys)
+        } else {
+            self.entries + step_keys
+        }
     }
 
     /// Whether the keys up to the next split would take over half of what is left of the share. That
@@ -128,11 +120,12 @@ impl Table {
 }
 
 /// The slots a group for `entries` and nearly one more in each group. A small table takes longer
-/// steps, since each costs an allocation.
+/// steps, since it has less memory to save and adds are otherwise cheap in it.
 fn slots_for(group_bits: u8, entries: u64) -> u8 {
     let steps: &[u8] = match group_bits {
         0..=3 => &[],
         4..=7 => &[15, 20],
+        8..=15 => &[15, 18, 22],
         _ => &[15, 17, 20, 23],
     };
     let needed = (entries * 100 + (90 << group_bits)).div_ceil(MAX_LOAD_PERCENT << group_bits);

@@ -28,11 +28,14 @@ pub(crate) struct SweepMetadata {
     pub shape: TableShape,
     /// How many extents of the old shape it has rewritten.
     pub steps: u32,
+    /// The entries at which it takes its next step.
+    pub due: u64,
 }
 
 impl Table {
     pub fn metadata(&self) -> TableMetadata {
-        let sweep = SweepMetadata { shape: self.next.shape, steps: self.swept_extents() as u32 };
+        let (shape, steps) = (self.next.shape, self.swept_extents() as u32);
+        let sweep = SweepMetadata { shape, steps, due: self.step_due };
         TableMetadata {
             shape: self.current.shape,
             sweep: self.is_sweeping().then_some(sweep),
@@ -101,6 +104,7 @@ impl TableMetadata {
         let current = swept.chain(&mut *arrays).take(self.shape.extents()).collect();
         let mut table = Table::of(Extents { shape: self.shape, arrays: current }, holds);
         (table.next, table.size) = (next, self.size);
+        table.step_due = self.sweep.map_or(0, |sweep| sweep.due);
         table.find_swept_below();
 
         const DISORDER: &str = "its table's entries are out of place";
@@ -133,8 +137,7 @@ impl TableMetadata {
 
     /// The shape that a sweep leads to, its steps so far, and the extents that those wrote.
     fn progress(&self) -> (TableShape, usize, usize) {
-        let SweepMetadata { shape, steps } =
-            self.sweep.unwrap_or(SweepMetadata { shape: self.shape, steps: 0 });
+        let (shape, steps) = self.sweep.map_or((self.shape, 0), |sweep| (sweep.shape, sweep.steps));
         (shape, steps as usize, steps as usize * (shape.extents() / self.shape.extents()))
     }
 }

@@ -23,7 +23,7 @@ pub(super) struct Lanes {
 
 /// Puts slot `i` of a run at the top of lane `i`.
 #[derive(Clone, Copy)]
-#[repr(align(32))]
+#[repr(align(128))]
 pub(super) struct Unpacker {
     bytes: [u32; 8],
     shifts: [u32; 8],
@@ -124,10 +124,14 @@ pub(super) fn shift_in(
         let end_word = bits.end / 64 + 1;
         let word_count = (end_word - bits.start / 64).next_multiple_of(STEP_WORDS) + 1;
         if let Some(first_word) = end_word.checked_sub(word_count).filter(|_| cpu.has_avx2()) {
-            let words = lines.words_mut(first_word..end_word);
+            let words = lines.words_mut(first_word..end_word + 1);
             let bits = bits.start - 64 * first_word..bits.end - 64 * first_word;
             // SAFETY: `cpu` says that the processor has AVX2.
-            unsafe { shift_in_avx2(words, bits, width, value) };
+            unsafe { shift_avx2(&mut words[..word_count], bits.start + width..bits.end, width) };
+            let gap = &mut bytemuck::cast_slice_mut(words)[bits.start / 8..][..8];
+            let (old, shift) = (bytemuck::pod_read_unaligned::<u64>(gap), bits.start % 8);
+            let new = old & !(((1 << width) - 1) << shift) | value << shift;
+            gap.copy_from_slice(&new.to_le_bytes());
             return true;
         }
     }
@@ -135,15 +139,15 @@ pub(super) fn shift_in(
     false
 }
 
-/// Works down from the last word, in whole steps, so that most shifts take the same branches. The
+/// Gives each of `bits` the value of the bit `width` below it. Works down from the last word, in whole steps, so that most shifts take the same branches. The
 /// first word is only read.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 #[inline]
-fn shift_in_avx2(words: &mut [u64], bits: Range<usize>, width: usize, value: u64) {
+fn shift_avx2(words: &mut [u64], bits: Range<usize>, width: usize) {
     let all = |number: usize| _mm256_set1_epi64x(number as i64);
     let load = |words: &[u64]| bytemuck::pod_read_unaligned(bytemuck::cast_slice(&words[..4]));
-    let (zero, ones, value) = (all(0), all(usize::MAX), all(value as usize));
+    let (zero, ones) = (all(0), all(usize::MAX));
     let mut end = words.len();
     while end > STEP_WORDS {
         let step = &mut words[end - STEP_WORDS - 1..end];
@@ -159,14 +163,9 @@ fn shift_in_avx2(words: &mut [u64], bits: Range<usize>, width: usize, value: u64
                 _mm256_sllv_epi64(old, all(width)),
                 _mm256_srlv_epi64(lower, all(64 - width)),
             );
-            let placed = _mm256_or_si256(
-                _mm256_sllv_epi64(value, place(bits.start)),
-                _mm256_srlv_epi64(value, _mm256_sub_epi64(zero, place(bits.start))),
-            );
-            let new = _mm256_or_si256(_mm256_and_si256(moved, from(bits.start + width)), placed);
             let changed = _mm256_andnot_si256(from(bits.end), from(bits.start));
             let result =
-                _mm256_xor_si256(old, _mm256_and_si256(_mm256_xor_si256(old, new), changed));
+                _mm256_xor_si256(old, _mm256_and_si256(_mm256_xor_si256(old, moved), changed));
             step[half + 1..half + 5].copy_from_slice(&bytemuck::cast::<_, [u64; 4]>(result));
         }
     }

@@ -100,6 +100,27 @@ fn files_of_version_2_still_open_and_are_still_written() {
     }
 }
 
+/// Its repeats lie in slots, in the stash and in overflow counts.
+#[test]
+fn a_cuckoo_filter_with_a_table_still_opens_and_is_still_written() {
+    let copies = |number: u64| [1, 2, 4, 4, 4, 4, 4, 6][number as usize % 8];
+    let repeated = |numbers: std::ops::Range<u64>| -> Vec<_> {
+        numbers.flat_map(|number| vec![number.to_le_bytes(); copies(number)]).collect()
+    };
+    let mut rebuilt = create(settings(CUCKOO, 100, 1e-6, 2));
+    change(&mut rebuilt, Change::Add, &repeated(0..850), 0).result.unwrap();
+    change(&mut rebuilt, Change::Remove, &repeated(90..110), 0).result.unwrap();
+    let path = format!("{}/tests/files/cuckoo.v2", env!("CARGO_MANIFEST_DIR"));
+    let file = std::fs::read(path).unwrap();
+    let filter = load(&file, &Budget::unlimited()).unwrap();
+    for number in 0..1_000_u64 {
+        let held = if number >= 850 || (90..110).contains(&number) { 0 } else { copies(number) };
+        assert_eq!(filter.count(&number.to_le_bytes(), 0), held as u64, "{number}");
+    }
+    // A change of the table's sizing may break this comparison. Nothing may break the others.
+    assert!(file[8] == 2 && file == file_of(&rebuilt));
+}
+
 /// Opens a stored file, which `rebuilt` must still match.
 fn open_stored(name: &str, rebuilt: &Filter) -> Filter {
     let path = format!("{}/tests/files/{name}.v1", env!("CARGO_MANIFEST_DIR"));

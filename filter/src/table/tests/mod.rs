@@ -41,14 +41,25 @@ impl Model {
         assert_eq!(table.summary().bytes, bytes);
 
         let digests: Vec<_> = self.edges().map(digest).collect();
-        let mut found = vec![0; digests.len().div_ceil(32)];
-        table.find(&digests, &mut found);
+        let found = find_all(table, &digests);
         for (index, number) in self.edges().enumerate() {
             let portable = table.contains(Cpu::PORTABLE, digest(number));
-            let in_batch = found[index / 32] >> (index % 32) & 1 == 1;
-            assert_eq!([portable, in_batch], [self.contains(number); 2], "{number:x}");
+            assert_eq!([portable, found[index]], [self.contains(number); 2], "{number:x}");
         }
     }
+}
+
+/// In batches of many lengths, so that some end within a burst.
+fn find_all(table: &Table, mut digests: &[Digest]) -> Vec<bool> {
+    let (mut found, mut rng) = (Vec::new(), Rng::with_seed(table.entries));
+    while let Some(batch) = digests.split_off(..digests.len().min(rng.usize(1..=160).min(128)))
+        && !batch.is_empty()
+    {
+        let bits = Cpu::run(|cpu| table.find(cpu, batch));
+        assert_eq!(bits.unbounded_shr(batch.len() as u32), 0);
+        found.extend((0..batch.len()).map(|index| bits >> index & 1 == 1));
+    }
+    found
 }
 
 fn joined(ranges: impl Iterator<Item = (u128, u128)>) -> Vec<(u128, u128)> {
@@ -325,4 +336,23 @@ fn a_table_widens_its_slots_before_its_share_is_spent() {
     table.open(rate + spare, 1.0).unwrap();
     grow(&mut table, 300, true);
     assert!(table.rate() < rate + spare / 2.0, "{} of it", (table.rate() - rate) / spare);
+}
+
+/// With short entries a split makes many copies, which must not bring the next step forward.
+#[test]
+fn the_steps_of_a_sweep_stay_apart_at_any_share() {
+    let (mut rng, budget) = (Rng::with_seed(1), Budget::unlimited());
+    let (mut table, context) = (first_table(0.9, &budget), context(&budget, Mode::Live));
+    let (mut size_at_step, mut steps_in_sweeps) = (0, 0);
+    while table.size < 50_000 {
+        if table.add(Cpu::PORTABLE, digest(rng.u128(..)), &context).unwrap() == Added::NoRoom {
+            if table.is_sweeping() {
+                assert_eq!(table.size - size_at_step, 4);
+                steps_in_sweeps += 1;
+            }
+            table.step(next_shape(&table), &budget).unwrap();
+            size_at_step = table.size;
+        }
+    }
+    assert!(steps_in_sweeps > 500 && table.entries > table.size + 5_000, "{}", table.entries);
 }

@@ -93,12 +93,7 @@ impl Subject {
             }
         }
         let digests: Vec<_> = self.numbers.iter().copied().map(digest).collect();
-        let mut found = vec![0; digests.len().div_ceil(32)];
-        self.table.find(&digests, &mut found);
-        assert_eq!(
-            found.iter().map(|word| word.count_ones() as usize).sum::<usize>(),
-            digests.len()
-        );
+        assert!(!find_all(&self.table, &digests).contains(&false));
     }
 
     fn assert_empties(mut self, rng: &mut Rng) {
