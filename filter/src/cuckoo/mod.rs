@@ -152,6 +152,12 @@ impl Cuckoo {
         let first = answers.len();
         answers.resize(first + count, false);
         let (digests, answers) = (&mut block.digests[..count], &mut answers[first..]);
+        // A few keys would otherwise wait for memory twice: for the layer, and then for the table.
+        if KEYS == FIRST_BLOCK_KEYS {
+            for (table, position) in digests.iter().filter_map(|&digest| self.in_table(digest)) {
+                table.prefetch(position);
+            }
+        }
         for layer in &self.layers {
             layer.mark_present(digests, &mut block.classes, answers);
         }
