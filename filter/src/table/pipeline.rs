@@ -197,12 +197,12 @@ impl<'a> Pipeline<'a> {
         let (first_bit, slots) = (shape.slot_start(0) as u32, u32::from(shape.slots));
         let last_byte = (self.extent_lines * LINE_BYTES as usize - WINDOW_BYTES) as u32;
         let mut start_bytes = [0; BURST_KEYS];
-        for key in 0..BURST_KEYS {
+        for (key, start_byte) in start_bytes.iter_mut().enumerate() {
             let (cell, counts) = (cells.numbers[key], headers.counts[key]);
             let offset = headers.high_halves[key] >> (OFFSET_SHIFT - 32);
             let slot = cell / 16 * slots + offset + headers.positions[key] - cell % 16;
             self.runs.start_bits[key] = first_bit + slot * u32::from(shape.slot_bits);
-            start_bytes[key] = (self.runs.start_bits[key] / 8).min(last_byte);
+            *start_byte = (self.runs.start_bits[key] / 8).min(last_byte);
             let has_stashed = headers.high_halves[key] >> (STASH_SHIFT - 32) << 31;
             self.runs.masks[key] = counts & !counts.wrapping_add(1) | has_stashed;
         }
