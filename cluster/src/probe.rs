@@ -3,6 +3,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use maybed_engine::replica::{Payload, frames};
 use openraft::EntryPayload;
@@ -53,8 +54,13 @@ pub enum Event {
     DirectoryCopy,
     ReplacedMember,
     ChangeOfMembers,
+    ToldOfRemoval,
     Handover,
     CrashInFileOperation,
+    Merge,
+    Import,
+    /// A member without memory has paged a filter out.
+    Eviction,
     AcknowledgedWrite,
     CheckOfAcknowledgedKey,
 }
@@ -63,6 +69,11 @@ thread_local! {
     pub static SABOTAGE: Cell<Option<Sabotage>> = Cell::default();
     pub static MOVE_STEPS: RefCell<Vec<MoveStep>> = RefCell::default();
     pub static EVENTS: RefCell<BTreeMap<Event, u64>> = RefCell::default();
+    /// Chunks wait for their commit to limit the backlog, which a lone thread cannot do. They
+    /// only end their entry instead.
+    pub static IS_SENDING_CHUNKS: Cell<bool> = Cell::default();
+    /// How long Raft waits for each write of a state file.
+    pub static SAVE_TIME: Cell<Duration> = Cell::default();
 }
 
 impl Sabotage {
@@ -88,7 +99,7 @@ impl MoveStep {
 }
 
 impl Event {
-    pub const ALL: [Self; 13] = [
+    pub const ALL: [Self; 17] = [
         Self::Election,
         Self::Rejection,
         Self::Truncation,
@@ -98,8 +109,12 @@ impl Event {
         Self::DirectoryCopy,
         Self::ReplacedMember,
         Self::ChangeOfMembers,
+        Self::ToldOfRemoval,
         Self::Handover,
         Self::CrashInFileOperation,
+        Self::Merge,
+        Self::Import,
+        Self::Eviction,
         Self::AcknowledgedWrite,
         Self::CheckOfAcknowledgedKey,
     ];
@@ -114,6 +129,12 @@ pub fn begin_epoch(engine: &maybed_engine::Engine) {
     Event::Election.note();
     if Sabotage::SkippedWaitAfterElection.is_on() {
         engine.namespace.forget_inherited_leases();
+    }
+}
+
+pub async fn delay_save() {
+    if !SAVE_TIME.get().is_zero() {
+        tokio::time::sleep(SAVE_TIME.get()).await;
     }
 }
 

@@ -95,6 +95,9 @@ impl Checkpoints {
         self.remove_dropped();
         let outcome = self.write_files();
         leftovers.needs_checkpoint = outcome != Ok(true);
+        if self.pager.namespace.journal.take_interruption() && outcome.is_err() {
+            return outcome.map(drop);
+        }
         let mut status = self.status.lock();
         match &outcome {
             Ok(_) => status.succeeded_at_ms = Some(self.pager.namespace.clock.now_ms()),

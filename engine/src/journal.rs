@@ -60,6 +60,12 @@ pub trait Journal: Send + Sync {
     /// Whether other nodes apply its records. They have none of this node's files, so whole
     /// filters must then travel in records too.
     fn is_replicated(&self) -> bool;
+
+    /// Whether a change of leader, or the lack of one, has failed a commit since this was last
+    /// asked. That is no fault of this node's.
+    fn take_interruption(&self) -> bool {
+        false
+    }
 }
 
 impl dyn Journal + '_ {

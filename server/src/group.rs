@@ -10,6 +10,7 @@ use maybed_engine::{SyncObserver, TimeSource};
 use maybed_filter::Budget;
 use maybed_protocol::tls::{Trusted, client_config};
 use maybed_protocol::{ErrorCode, Reply, Request};
+use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -31,27 +32,23 @@ pub struct Membership {
     task: MaybeDone<BoxFuture<'static, Result<(), GroupError>>>,
 }
 
-struct TcpDialer {
-    tls: Option<TlsConnector>,
+/// Reaches the other nodes.
+pub struct TcpDialer {
+    tls: Mutex<Option<TlsConnector>>,
 }
 
 pub fn options(
     config: &Config,
+    dialer: Arc<TcpDialer>,
     budget: Budget,
     on_sync: Option<SyncObserver>,
 ) -> Result<MemberOptions, ConfigError> {
-    let trusted = config.tls_cert.as_deref().map(|own| match &config.cluster_ca {
-        Some(authorities) => Trusted::File(authorities),
-        None => Trusted::FileAndSystem(own),
-    });
-    let tls = trusted.map(client_config).transpose();
-    let tls = tls.map_err(|cause| ConfigError::new("cluster_ca", cause))?.map(Into::into);
     Ok(MemberOptions {
         address: config.own_address()?,
         peers: config.peers.clone(),
         join: config.join.clone(),
         password: config.read_cluster_password()?.map_or(Vec::new(), |word| word.reveal().to_vec()),
-        dialer: Arc::new(TcpDialer { tls }),
+        dialer,
         max_message_bytes: MIN_MESSAGE_BYTES.max(RECORD_GROWTH * config.max_request_bytes),
         reads_by_lease: config.reads == Reads::Lease,
         kept_log_bytes: None,
@@ -76,7 +73,7 @@ pub async fn unready(shared: &Shared, member: &Arc<Member>, names: &[&[u8]]) -> 
     for name in names {
         Heading::new(false, 1).write(&Request::Unready { name }, &mut requests);
     }
-    let replies = route(member, &shared.meters, requests.into(), names.len()).await;
+    let replies = route(member, &shared.meters, requests.into(), names.len(), false).await;
     replies.into_iter().try_for_each(|reply| match reply {
         Reply::Error(error) if error.code != ErrorCode::NoSuchFilter => {
             Err(io::Error::other(error))
@@ -118,12 +115,31 @@ impl Membership {
     }
 }
 
+impl TcpDialer {
+    pub fn new(config: &Config) -> Result<Self, ConfigError> {
+        let dialer = Self { tls: Mutex::default() };
+        dialer.load_roots(config).map(|()| dialer)
+    }
+
+    /// Reads the certificates that later connections trust. A failure changes nothing.
+    pub fn load_roots(&self, config: &Config) -> Result<(), ConfigError> {
+        let trusted = config.tls_cert.as_deref().map(|own| match &config.cluster_ca {
+            Some(authorities) => Trusted::File(authorities),
+            None => Trusted::FileAndSystem(own),
+        });
+        let tls = trusted.map(client_config).transpose();
+        let tls = tls.map_err(|cause| ConfigError::new("cluster_ca", cause))?;
+        *self.tls.lock() = tls.map(Into::into);
+        Ok(())
+    }
+}
+
 impl Dialer for TcpDialer {
     fn dial<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
         Box::pin(async move {
             let stream = TcpStream::connect(address).await?;
             stream.set_nodelay(true)?;
-            let Some(tls) = &self.tls else { return Ok(Box::new(stream) as _) };
+            let Some(tls) = self.tls.lock().clone() else { return Ok(Box::new(stream) as _) };
             let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
             let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
             Ok(Box::new(tls.connect(name.map_err(io::Error::other)?, stream).await?) as _)

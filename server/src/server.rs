@@ -17,7 +17,7 @@ use crate::access::Passwords;
 use crate::compat::bloomd;
 use crate::config::{Config, ConfigError};
 use crate::executor::Shared;
-use crate::group::{self, Membership};
+use crate::group::{self, Membership, TcpDialer};
 use crate::http;
 use crate::listen::{Listeners, TcpPort, Tls, UnixSocket};
 use crate::memory::resident_bytes;
@@ -66,6 +66,7 @@ pub struct Server {
     listeners: Listeners,
     http_port: Option<TcpPort>,
     bloomd_watch: Option<bloomd::Watch>,
+    dialer: Option<Arc<TcpDialer>>,
 }
 
 /// A running server's certificate and passwords.
@@ -73,6 +74,7 @@ pub struct Server {
 pub struct Credentials {
     shared: Arc<Shared>,
     tls: Option<Arc<Tls>>,
+    dialer: Option<Arc<TcpDialer>>,
 }
 
 /// Compares a running server's resident memory with its budgets.
@@ -99,13 +101,15 @@ impl Server {
         let observed = sync_times.clone();
         let on_sync = Some(Box::new(move |took| observed.observe(took)) as _);
         let adopt = |engine: &Engine| bloomd::adopt(&config, &*disk, engine);
+        let mut dialer = None;
         let (engine, group) = if config.peers.is_empty() {
             let options = EngineOptions { on_sync, ..EngineOptions::new(budget, config.sync) };
             let engine = Arc::new(Engine::open(disk.clone(), options).map_err(storage)?);
             adopt(&engine).map_err(|cause| storage(cause.into()))?;
             (engine.into(), None)
         } else {
-            let options = group::options(&config, budget, on_sync)?;
+            let dialer = dialer.insert(Arc::new(TcpDialer::new(&config)?)).clone();
+            let options = group::options(&config, dialer, budget, on_sync)?;
             let group = Member::open(disk.clone(), options, adopt).map_err(storage)?;
             (group.slot().clone(), Some(group))
         };
@@ -118,6 +122,7 @@ impl Server {
             listeners: Listeners { port, tls, unix_socket },
             http_port,
             bloomd_watch,
+            dialer,
         })
     }
 
@@ -128,7 +133,11 @@ impl Server {
 
     /// A handle for reloading its certificate and passwords while it runs.
     pub fn credentials(&self) -> Credentials {
-        Credentials { shared: self.shared.clone(), tls: self.listeners.tls.clone() }
+        Credentials {
+            shared: self.shared.clone(),
+            tls: self.listeners.tls.clone(),
+            dialer: self.dialer.clone(),
+        }
     }
 
     /// A handle for watching its memory while it runs.
@@ -138,7 +147,7 @@ impl Server {
 
     /// Serves until `stop` completes. Then it lets replies drain, and snapshots what has changed.
     pub async fn run(self, stop: impl Future<Output = ()>) -> Result<(), ServerError> {
-        let Self { shared, listeners, http_port, bloomd_watch } = self;
+        let Self { shared, listeners, http_port, bloomd_watch, .. } = self;
         let log_thread = spawn("log", &shared, |shared| {
             let log = shared.engine.get().log.clone();
             log.run()
@@ -223,7 +232,11 @@ impl Credentials {
         let source = config.password.as_ref().or(config.cluster_password.as_ref());
         let passwords = source.map(|_| self.reload_passwords());
         let certificate = self.tls.as_deref().map(Tls::reload);
-        for (what, outcome) in [("passwords", passwords), ("certificate", certificate)] {
+        let dialer = self.dialer.as_ref().filter(|_| self.tls.is_some());
+        let roots = dialer.map(|dialer| dialer.load_roots(config));
+        for (what, outcome) in
+            [("passwords", passwords), ("certificate", certificate), ("roots for nodes", roots)]
+        {
             match outcome {
                 Some(Ok(())) => tracing::info!("reloaded the {what}"),
                 Some(Err(error)) => tracing::error!("keeping the old {what}: {error}"),

@@ -147,6 +147,13 @@ fn a_load_that_loses_its_node_ends_whole_or_leaves_the_filter_loading() {
 }
 
 #[test]
+fn a_member_reports_that_it_syncs_whatever_its_setting() {
+    let mut group = Group::unstarted(&["--sync", "os"]);
+    group.nodes[0].launch();
+    assert_mentions(&group.nodes[0].connect().ask("stats"), &["\nsync disk\n"]);
+}
+
+#[test]
 fn nodes_stop_cleanly_all_at_once_and_with_no_majority() {
     despite_elections(|| {
         let mut group = Group::unstarted(&[]);

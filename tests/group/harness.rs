@@ -17,7 +17,7 @@ const ELECTION_ERRORS: [&str; 5] = [
     "is reloading",
     "take the lead",
 ];
-const MAX_ATTEMPTS: usize = 8;
+const MAX_ATTEMPTS: usize = 3;
 
 pub struct Group {
     pub nodes: Vec<Server>,
@@ -26,8 +26,8 @@ pub struct Group {
     ports: Vec<TcpSocket>,
 }
 
-/// Runs a test again if it meets an election's error, which a busy machine can cause at any time.
-/// A wrong answer fails it at once.
+/// Runs a test again if it meets an error that no holding prevents on a starved machine: a write is
+/// under way when the lead is lost, or one over RESP takes 2 s. A wrong answer fails it at once.
 pub fn despite_elections(test: impl Fn()) {
     for _ in 1..MAX_ATTEMPTS {
         let Err(cause) = panic::catch_unwind(AssertUnwindSafe(&test)) else { return };

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use super::harness::{Group, despite_elections};
+use super::harness::{Group, despite_elections, last_words};
 use crate::harness::{Adders, Stop, assert_mentions, wait_until};
 
 #[test]
@@ -146,9 +146,7 @@ fn an_operator_adds_a_node_moves_the_lead_and_removes_the_leader() {
         assert_eq!(group.roles()[0], 1);
         group.nodes[0].run(&format!("nodes remove {second}"));
         client.add("f", 1000..2000);
-        // The removed node lacks these keys, and must not say so.
-        assert!(group.nodes[1].connect().ask("check f key-1999") != "No");
-        group.nodes[1].stop(Stop::Terminate);
+        assert_mentions(&last_words(&mut group.nodes[1]), &["has been removed"]);
         group.wait_until_whole();
         assert_eq!(group.nodes[new].run("nodes").lines().count(), 4);
 

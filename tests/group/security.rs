@@ -60,7 +60,7 @@ fn a_group_speaks_tls_and_forwards_only_what_the_caller_may_do() {
 }
 
 #[test]
-fn a_node_with_a_certificate_that_the_others_do_not_trust_is_told_of() {
+fn a_node_with_a_certificate_that_the_others_do_not_trust_is_told_of_until_a_hangup_reloads() {
     let mut group = with_passwords(&["--tls-cert", "cert.pem", "--tls-key", "key.pem"]);
     for node in &mut group.nodes {
         let issued = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
@@ -69,6 +69,16 @@ fn a_node_with_a_certificate_that_the_others_do_not_trust_is_told_of() {
         node.launch();
     }
     group.nodes.iter().for_each(|node| wait_for_log(node, "invalid peer certificate"));
+
+    let renewed = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
+    for node in &group.nodes {
+        node.write_file("cert.pem", renewed.cert.pem());
+        node.write_file("key.pem", renewed.signing_key.serialize_pem());
+        node.signal(Signal::HUP);
+    }
+    wait_until("they form a group", || {
+        group.nodes.iter().any(|it| it.log().contains("node leads"))
+    });
 }
 
 #[test]

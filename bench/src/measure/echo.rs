@@ -18,13 +18,15 @@ use crate::requests::Requests;
 use crate::system::process;
 use crate::workload::SendPattern;
 
-/// Sends `requests` for `time` to a thread on `core` that answers Yes without parsing it.
+/// Sends `requests` for `time` to a thread on `core` that answers Yes without parsing it. With
+/// `has_barrier`, that first exchanges a byte with another thread on its core, as a group must.
 pub fn run_round(
     like: &Target,
     requests: &Requests,
     pattern: SendPattern,
     time: Duration,
     core: Option<usize>,
+    has_barrier: bool,
 ) -> Result<Measurement> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let target = Target { address: listener.local_addr()?.to_string(), ..like.clone() };
@@ -34,6 +36,7 @@ pub fn run_round(
 
     let server = thread::spawn(move || -> Result<()> {
         process::pin_thread(core)?;
+        let mut witness = has_barrier.then(start_witness).transpose()?;
         let replies = reply.repeat(pattern.in_flight);
         let (mut socket, _) = listener.accept()?;
         socket.set_nodelay(true)?;
@@ -45,6 +48,10 @@ pub fn run_round(
         let (mut input, mut unanswered_bytes) = (vec![0; 256 << 10], 0);
         while let length @ 1.. = read_without_sleeping(&socket, &mut input)? {
             unanswered_bytes += length;
+            if let Some(witness) = witness.as_mut().filter(|_| unanswered_bytes >= command_bytes) {
+                witness.write_all(&[0])?;
+                witness.read_exact(&mut [0])?;
+            }
             socket.write_all(&replies[..unanswered_bytes / command_bytes * reply.len()])?;
             unanswered_bytes %= command_bytes;
         }
@@ -56,6 +63,20 @@ pub fn run_round(
         server.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
     }
     measurement
+}
+
+/// Connects to a new thread that sends back what it gets. It inherits this one's core.
+fn start_witness() -> Result<TcpStream> {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+    let socket = TcpStream::connect(listener.local_addr()?)?;
+    let (mut other, _) = listener.accept()?;
+    socket.set_nodelay(true).and(other.set_nodelay(true))?;
+    thread::spawn(
+        move || {
+            while other.read_exact(&mut [0]).and_then(|()| other.write_all(&[0])).is_ok() {}
+        },
+    );
+    Ok(socket)
 }
 
 /// A server that polls would outrun an echo that had to be woken.

@@ -63,16 +63,22 @@ fn line_reads(args: &Args, label: &str, size_bytes: usize) -> Result<Measurement
 /// The standard workloads' bytes, in each target's protocol, against a server that does no work.
 fn loopback(args: &Args, report: &mut Report) -> Result<()> {
     let (names, size) = (filters::new_names(1), Dataset::Standard.size(args.capacity));
-    let flows = [("add", STREAM), ("batch", BATCH), ("pipeline", PIPELINE), ("single", SINGLE)];
-    for (name, pattern) in flows {
+    let flows = [
+        ("add", STREAM, false),
+        ("batch", BATCH, false),
+        ("pipeline", PIPELINE, false),
+        ("single", SINGLE, false),
+        ("barrier", BATCH, true),
+    ];
+    for (name, pattern, has_barrier) in flows {
         let mut measurement = Vec::new();
         for target in args.targets.iter().filter(|target| !target.is_peer) {
             let generator = RequestGenerator { target, names: &names, size };
             let mut requests =
                 generator.checks(rounds::checked_keys(args), pattern.keys_per_command, 0);
             requests.added.fill(true);
-            let round =
-                || echo::run_round(target, &requests, pattern, args.round_time, args.server_core);
+            let (time, core) = (args.round_time, args.server_core);
+            let round = || echo::run_round(target, &requests, pattern, time, core, has_barrier);
             measurement.push(in_rounds(args, round)?);
         }
         report.add(&format!("echo-{name}"), measurement)?;

@@ -67,12 +67,10 @@ pub struct Status {
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Standing {
     /// It has never been in a group.
-    Applicant {
-        peers: Vec<String>,
-        has_filters: bool,
-    },
+    Applicant { peers: Vec<String>, has_filters: bool },
     Member {
         group: GroupId,
+        /// As it has applied them. It has none before its first copy of the group's filters.
         members: Vec<NodeId>,
         applied_position: u64,
     },
@@ -88,6 +86,8 @@ pub enum Call {
     ReadIndex(Witness),
     /// Asks whom a node has last voted for.
     Testify,
+    /// Asks the leader whether a node still belongs to the group.
+    HasMember(NodeId),
     /// Callers' requests for the leader.
     Forward(Bytes),
     Change(Change),
@@ -105,6 +105,7 @@ pub enum Answer {
     TakeLead(TransferLeaderResponse<Types>),
     ReadIndex(u64),
     Witness(Witness),
+    HasMember(bool),
     Replies(Bytes),
     Done(Result<(), String>),
     /// This node does not lead, or has stopped. It has done nothing.

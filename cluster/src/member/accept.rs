@@ -32,23 +32,32 @@ impl Member {
 
     /// Carries out a call, whether it comes from another node or from this one.
     pub(super) async fn answer(self: &Arc<Self>, call: Call) -> Answer {
+        // A read may wait for these, so they do not carry the state of every other call.
+        match call {
+            Call::Testify => Answer::Witness(self.witness()),
+            Call::ReadIndex(asker) => {
+                self.reach.was_called.store(true, Relaxed);
+                let index = self.confirm_lead_with(Some(asker)).await;
+                index.map_or(Answer::NotServed, Answer::ReadIndex)
+            }
+            other => Box::pin(self.answer_other(other)).await,
+        }
+    }
+
+    async fn answer_other(self: &Arc<Self>, call: Call) -> Answer {
         let Some(raft) = self.raft.get() else { return Answer::NotServed };
         let answer = match call {
             Call::Heartbeat(request) if request.entries.is_empty() && is_well_formed(&request) => {
                 let result = raft.append_entries(request).await.ok();
                 result.map(|result| Answer::Heartbeat(result.map_err(Into::into)))
             }
-            Call::Heartbeat(_) => None,
+            Call::Heartbeat(_) | Call::Testify | Call::ReadIndex(_) => None,
             Call::Vote(request) => raft.vote(request).await.ok().map(Answer::Vote),
             Call::PreVote(request) => raft.pre_vote(request).await.ok().map(Answer::Vote),
             Call::TakeLead(request) => {
                 raft.handle_transfer_leader(request).await.ok().map(Answer::TakeLead)
             }
-            Call::ReadIndex(asker) => {
-                self.reach.was_called.store(true, Relaxed);
-                self.confirm_lead_with(Some(asker)).await.map(Answer::ReadIndex)
-            }
-            Call::Testify => Some(Answer::Witness(self.witness())),
+            Call::HasMember(node) => self.has_member(node).await.map(Answer::HasMember),
             Call::Forward(requests) => Some(self.carry_out(requests).await),
             Call::Change(change) => {
                 Box::pin(self.make_change(raft, change)).await.map(Answer::Done)

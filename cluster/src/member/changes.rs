@@ -171,7 +171,7 @@ impl Member {
             .await
     }
 
-    fn addresses(&self) -> BTreeSet<String> {
+    pub(super) fn addresses(&self) -> BTreeSet<String> {
         let addresses = self.with_metrics(|now| {
             now.membership_config.nodes().map(|(_, node)| node.addr.clone()).collect()
         });

@@ -15,11 +15,17 @@ use crate::link::{Standing, Status};
 use crate::types::{GroupId, Membership, random};
 
 const ASK_INTERVAL: Duration = Duration::from_millis(200);
+/// Founding another group unasked would deny the keys that the founder had.
+const STRANDED: &str = "the group's only copy of the filters was lost before any other node had \
+                        received it; stop all nodes and empty their data directories, and restore \
+                        a backup into one of them if there were filters";
 
 /// What an applicant is to do next.
 #[derive(Debug, PartialEq)]
 enum Step {
     Wait(String),
+    /// The node that founded the group has lost its disk, and no other had a copy yet.
+    Stranded,
     Join(GroupId),
     Found(Membership),
 }
@@ -27,11 +33,18 @@ enum Step {
 impl Member {
     pub(super) async fn find_group(&self) -> io::Result<()> {
         let (store, mut last_told) = (self.replica.store.clone(), String::new());
+        let mut was_stranded = false;
         loop {
             let others = self.peer_list.iter().filter(|address| **address != self.address);
             let ask = async |address: &String| (address.clone(), self.peers.status(address).await);
             let answers = join_all(others.map(ask)).await;
-            match next_step(&self.own_status(), &answers).map_err(io::Error::other)? {
+            let step = next_step(&self.own_status(), &answers).map_err(io::Error::other)?;
+            // The founder may have answered just before it founded the group, but not twice.
+            if std::mem::replace(&mut was_stranded, step == Step::Stranded) && was_stranded {
+                return Err(io::Error::other(STRANDED));
+            }
+            match step {
+                Step::Stranded => {}
                 Step::Wait(cause) if cause == last_told => {}
                 Step::Wait(cause) => {
                     tracing::info!("waiting for {cause}");
@@ -71,6 +84,7 @@ fn next_step(own: &Status, answers: &[(String, io::Result<Status>)]) -> Result<S
     let has_filters =
         |node: &&Status| matches!(node.standing, Standing::Applicant { has_filters: true, .. });
     let knows_members = |node: &&Status| matches!(&node.standing, Standing::Member { members, .. } if !members.is_empty());
+    let have_all_answered = nodes.len() > answers.len();
     let mut groups = BTreeMap::new();
     for node in &nodes {
         if let Standing::Member { group, members, .. } = &node.standing {
@@ -89,7 +103,8 @@ fn next_step(own: &Status, answers: &[(String, io::Result<Status>)]) -> Result<S
         }
         (Some((group, true)), _) => return Ok(Step::Join(group)),
         (Some(_), _) if !nodes.iter().any(knows_members) => {
-            return Ok(Step::Wait("the group to start".to_owned()));
+            let waiting = Step::Wait("the group to start".to_owned());
+            return Ok(if have_all_answered { Step::Stranded } else { waiting });
         }
         (Some(_), _) => {
             let address = &own.address;
@@ -101,15 +116,18 @@ fn next_step(own: &Status, answers: &[(String, io::Result<Status>)]) -> Result<S
     }
 
     let list = |node: &Status| match &node.standing {
-        Standing::Applicant { peers, .. } => peers.join(","),
-        Standing::Member { .. } => String::new(),
+        Standing::Applicant { peers, .. } => peers.clone(),
+        Standing::Member { .. } => Vec::new(),
     };
     if let Some(other) = nodes.iter().find(|node| list(node) != list(own)) {
-        let (theirs, ours) = (list(other), list(own));
-        return Err(format!(
-            "{} has the peers {theirs:?}, and this node has {ours:?}",
-            other.address
-        ));
+        let (theirs, ours) = (list(other).join(","), list(own).join(","));
+        let mismatch =
+            format!("{} has the peers {theirs:?}, and this node has {ours:?}", other.address);
+        // A silent node may be in a group, and nodes that do not list this one may found one.
+        return match have_all_answered && list(other).contains(&own.address) {
+            true => Err(mismatch),
+            false => Ok(Step::Wait(format!("a group to join, since {mismatch}"))),
+        };
     }
     let holders: Vec<_> =
         nodes.iter().copied().filter(has_filters).map(|node| &*node.address).collect();
@@ -142,6 +160,12 @@ mod tests {
         Status { node, address: node.to_string(), version: String::new(), standing }
     }
 
+    fn listing(node: u64, peers: &[&str]) -> Option<Status> {
+        let peers = peers.iter().map(|peer| peer.to_string()).collect();
+        let standing = Standing::Applicant { peers, has_filters: false };
+        Some(Status { standing, ..applicant(node, false) })
+    }
+
     fn member(node: u64, group: u8, members: &[u64]) -> Status {
         let standing =
             Standing::Member { group: [group; 16], members: members.into(), applied_position: 0 };
@@ -172,13 +196,26 @@ mod tests {
     }
 
     #[test]
+    fn another_list_is_no_mistake_while_there_may_be_a_group_to_join() {
+        let waits = |answers| matches!(step(false, answers), Ok(Step::Wait(_)));
+        assert!(waits([listing(2, &["1", "2"]), None]));
+        assert!(waits([listing(2, &["2", "3"]), listing(3, &["2", "3"])]));
+    }
+
+    #[test]
+    fn a_group_is_stranded_once_no_node_can_have_its_filters() {
+        let bare = |node| Some(member(node, 7, &[]));
+        assert_eq!(step(false, [bare(2), bare(3)]), Ok(Step::Stranded));
+        assert!(matches!(step(false, [bare(2), None]), Ok(Step::Wait(_))));
+    }
+
+    #[test]
     fn mistakes_stop_with_their_cause() {
-        let standing = Standing::Applicant { peers: vec!["2".to_owned()], has_filters: false };
         for (has_filters, answers, cause) in [
             (true, [Some(applicant(2, true)), None], "both have filters"),
             (true, [Some(member(2, 7, &[1])), None], "would lose"),
             (false, [Some(member(2, 7, &[])), Some(member(3, 8, &[]))], "different groups"),
-            (false, [Some(Status { standing, ..applicant(2, false) }), None], "has the peers"),
+            (false, [listing(2, &["1", "2"]), Some(applicant(3, false))], "has the peers"),
             (false, [Some(Status { node: 1, ..applicant(2, false) }), None], "has a copy"),
             (false, [Some(applicant(3, false)), None], "calls itself 3"),
         ] {

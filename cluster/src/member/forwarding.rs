@@ -7,11 +7,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use openraft::Instant as _;
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
+use super::elections::LastElection;
 use super::leading::Writing;
 use super::peers::{Lane, Peer};
-use super::{HOLD_TIME, Member, POLL_INTERVAL, Unavailable};
+use super::{ELECTION_HOLD_TIME, HOLD_TIME, Member, POLL_INTERVAL, Unavailable};
 use crate::link::{Answer, Call, CallError};
 
 /// Nothing is sent to a leader that has been silent for this long. Its fate would be unknown,
@@ -41,10 +42,52 @@ pub enum Leader {
     Other(Arc<Peer>),
 }
 
+/// The time for which a request waits for a leader.
+pub struct Hold<'a> {
+    election: &'a LastElection,
+    usual_end: Instant,
+    /// An election does not make it longer than this.
+    last_end: Instant,
+}
+
+impl Hold<'_> {
+    /// The time until which it lasts at least. `None` once it is over.
+    fn deadline(&self) -> Option<Instant> {
+        let now = Instant::now();
+        let end = match now >= self.usual_end && self.election.is_under_way() {
+            true => self.last_end.min(now + SUSPECT_TIME),
+            false => self.usual_end,
+        };
+        (now < end).then_some(end)
+    }
+
+    pub async fn run_out(self) {
+        while let Some(deadline) = self.deadline() {
+            sleep_until(deadline).await;
+        }
+    }
+}
+
 impl Member {
     /// Has the leader's [`WriteHandler`] carry out requests, and returns what that gave.
     pub async fn forward(self: &Arc<Self>, requests: Bytes) -> Result<Bytes, ForwardError> {
-        match self.ask_leader(|| Call::Forward(requests.clone())).await? {
+        self.forward_within(requests, HOLD_TIME).await
+    }
+
+    /// Does the same for a caller that never sends them again, so they outwait a slow election.
+    pub async fn forward_patiently(
+        self: &Arc<Self>,
+        requests: Bytes,
+    ) -> Result<Bytes, ForwardError> {
+        self.forward_within(requests, ELECTION_HOLD_TIME).await
+    }
+
+    async fn forward_within(
+        self: &Arc<Self>,
+        requests: Bytes,
+        limit: Duration,
+    ) -> Result<Bytes, ForwardError> {
+        match self.ask_leader_within(|| Call::Forward(requests.clone()), limit).await? {
             Answer::Replies(replies) => Ok(replies),
             _ => Err(ForwardError::OutcomeUnknown),
         }
@@ -56,8 +99,16 @@ impl Member {
         self: &Arc<Self>,
         call: impl Fn() -> Call,
     ) -> Result<Answer, ForwardError> {
-        let deadline = Instant::now() + self.hold_time();
-        while Instant::now() < deadline {
+        self.ask_leader_within(call, HOLD_TIME).await
+    }
+
+    async fn ask_leader_within(
+        self: &Arc<Self>,
+        call: impl Fn() -> Call,
+        limit: Duration,
+    ) -> Result<Answer, ForwardError> {
+        let hold = self.begin_hold(limit);
+        while let Some(deadline) = hold.deadline() {
             let answer = match self.leader() {
                 None => Answer::NotServed,
                 Some(Leader::ThisNode) => self.answer(call()).await,
@@ -72,10 +123,15 @@ impl Member {
     }
 
     /// How long a request may wait for a leader. A pipeline waits once, and not for each part.
-    pub(super) fn hold_time(&self) -> Duration {
+    pub(super) fn begin_hold(&self, limit: Duration) -> Hold<'_> {
         let has_just_given_up =
             self.gave_up_at.lock().is_some_and(|at| at.elapsed() < PIPELINE_GAP);
-        if has_just_given_up && self.status().leader.is_none() { POLL_INTERVAL } else { HOLD_TIME }
+        let (usual, limit) = match has_just_given_up && self.status().leader.is_none() {
+            true => (POLL_INTERVAL, POLL_INTERVAL),
+            false => (HOLD_TIME, limit),
+        };
+        let now = Instant::now();
+        Hold { election: &self.last_election, usual_end: now + usual, last_end: now + limit }
     }
 
     pub(super) fn give_up(&self) -> Unavailable {

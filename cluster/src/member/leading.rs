@@ -140,7 +140,8 @@ impl Member {
                 return std::future::pending().await;
             }
             // Once this is applied, so is the whole log, with any batch of an earlier epoch.
-            let Ok(Ok(first)) = timeout(QUORUM_TIMEOUT, raft.write_blank()).await else {
+            let limit = QUORUM_TIMEOUT + 3 * self.replica.store.vote_save_time();
+            let Ok(Ok(first)) = timeout(limit, raft.write_blank()).await else {
                 sleep(POLL_INTERVAL).await;
                 continue;
             };

@@ -3,6 +3,7 @@
 mod accept;
 mod changes;
 pub mod copy;
+mod elections;
 mod formation;
 mod forwarding;
 mod leading;
@@ -11,6 +12,7 @@ mod network;
 mod peers;
 mod reach;
 mod reads;
+mod removal;
 mod shards;
 mod status;
 mod upkeep;
@@ -32,6 +34,7 @@ use openraft::{Config, RaftMetrics, SnapshotPolicy};
 use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
+use self::elections::LastElection;
 pub use self::forwarding::{ForwardError, WriteHandler};
 use self::leading::Epoch;
 pub use self::leading::Writing;
@@ -56,6 +59,8 @@ const HEARTBEAT_MS: u64 = 200;
 const ELECTION_TIMEOUT_MS: [u64; 2] = [400, 600];
 /// A request is held this long for a leader. The rest of 2 s is for the reply's way.
 const HOLD_TIME: Duration = Duration::from_millis(1800);
+/// While an election is under way, one that its caller does not repeat is held up to this long.
+const ELECTION_HOLD_TIME: Duration = Duration::from_secs(10);
 /// How often a held request looks again.
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// The log is kept this far back for members that have fallen behind.
@@ -81,6 +86,7 @@ pub struct Member {
     epoch: watch::Sender<Option<Arc<Epoch>>>,
     barriers: Barriers,
     last_race: LastRace,
+    last_election: LastElection,
     /// When a request was last refused for want of a leader.
     gave_up_at: parking_lot::Mutex<Option<tokio::time::Instant>>,
     reach: Reach,
@@ -177,6 +183,7 @@ impl Member {
             epoch: watch::Sender::default(),
             barriers: Barriers::default(),
             last_race: LastRace::default(),
+            last_election: LastElection::default(),
             gave_up_at: None.into(),
             reach: Reach::default(),
             shards: Shards::new(options.join),
@@ -251,6 +258,10 @@ impl Member {
             () = self.mend_filters() => Ok(()),
             () = self.watch_reach() => Ok(()),
             () = self.tend_shards() => Ok(()),
+            () = self.pace_elections(raft) => Ok(()),
+            () = self.wait_for_removal() => Err(io::Error::other(
+                "it has been removed from the group; delete its data directory",
+            )),
         }
     }
 

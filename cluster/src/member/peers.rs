@@ -84,7 +84,7 @@ impl Peers {
         if !is_open() {
             let _dialling = dialling.lock().await;
             if !is_open() {
-                let link = self.open(peer, Purpose::Calls).await?;
+                let link = Box::pin(self.open(peer, Purpose::Calls)).await?;
                 *caller.lock() = Some(Caller::new(link));
             }
         }

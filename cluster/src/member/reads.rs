@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use maybed_engine::Engine;
 use openraft::{LinearizerOption, ReadPolicy};
 use tokio::sync::Mutex;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::forwarding::Leader;
-use super::{Member, POLL_INTERVAL, Unavailable};
+use super::{ELECTION_HOLD_TIME, Member, POLL_INTERVAL, Unavailable};
 use crate::link::{Answer, Call, Witness};
 
 /// One question serves every request that arrived before it was asked.
@@ -32,7 +32,11 @@ impl Member {
             let _ = self.replica.applied_count.subscribe().wait_for(|count| *count > index).await;
             self.replica.engine().await
         };
-        timeout(self.hold_time(), barrier).await.map_err(|_| self.give_up())
+        tokio::select! {
+            biased;
+            engine = barrier => Ok(engine),
+            () = async { self.begin_hold(ELECTION_HOLD_TIME).run_out().await } => Err(self.give_up()),
+        }
     }
 
     /// Whether no other engine took over from this one, which has led, before this call. The

@@ -160,7 +160,7 @@ impl Member {
             }
             Some(group) => Standing::Member {
                 group,
-                members: self.members().iter().map(|row| row.id).collect(),
+                members: store.applied().membership.nodes().map(|(id, _)| *id).collect(),
                 applied_position: store.applied_position(),
             },
         };

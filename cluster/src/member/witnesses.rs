@@ -9,13 +9,14 @@
 //! The first later leader has all that this one has committed, so it counts votes by a membership
 //! in this one's log. While that is not just the applied one, openraft must confirm the lead.
 
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{ready, try_join_all};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, Sleep, sleep, timeout};
 
 use super::peers::{Lane, Peer};
 use super::{HEARTBEAT_MS, Member};
@@ -25,12 +26,16 @@ use crate::types::{LeaderId, NodeId};
 /// All voters are asked this often, to find the quickest.
 const RACE_INTERVAL: Duration = Duration::from_millis(100);
 /// They are also asked when the quickest take twice their usual time, and this much more.
-const SLACK: Duration = Duration::from_millis(2);
+const SLACK: Duration = Duration::from_millis(10);
 const TIMEOUT: Duration = Duration::from_millis(HEARTBEAT_MS);
 
 /// How the voters answered when all were last asked.
 #[derive(Default)]
-pub struct LastRace(Mutex<Option<Race>>);
+pub struct LastRace {
+    race: Mutex<Option<Race>>,
+    /// Moving a timer is nearly free, while a new one that is due first wakes the runtime.
+    spare_timer: Mutex<Option<Pin<Box<Sleep>>>>,
+}
 
 struct Race {
     winners: Vec<NodeId>,
@@ -75,7 +80,7 @@ impl Member {
 
 impl LastRace {
     async fn ask_winners(&self, peers: &[Arc<Peer>], needed: usize, leader: LeaderId) -> bool {
-        let (calls, limit) = match &*self.0.lock() {
+        let (calls, limit) = match &*self.race.lock() {
             Some(race) if race.ended_at.elapsed() < RACE_INTERVAL => {
                 let winners = peers.iter().filter(|peer| race.winners.contains(&peer.id));
                 let calls = winners.take(needed).map(|peer| testify(peer, leader));
@@ -83,7 +88,18 @@ impl LastRace {
             }
             _ => return false,
         };
-        calls.len() == needed && matches!(timeout(limit, try_join_all(calls)).await, Ok(Ok(_)))
+        if calls.len() < needed {
+            return false;
+        }
+        let mut timer = self.spare_timer.lock().take().unwrap_or_else(|| Box::pin(sleep(limit)));
+        timer.as_mut().reset(Instant::now() + limit);
+        let is_confirmed = tokio::select! {
+            biased;
+            outcome = try_join_all(calls) => outcome.is_ok(),
+            () = &mut timer => false,
+        };
+        *self.spare_timer.lock() = Some(timer);
+        is_confirmed
     }
 
     async fn ask_all(&self, peers: &[Arc<Peer>], needed: usize, leader: LeaderId) -> bool {
@@ -92,7 +108,8 @@ impl LastRace {
         let winners = calls.filter_map(|outcome| ready(outcome.ok())).take(needed).collect();
         let winners: Vec<_> = timeout(TIMEOUT, winners).await.unwrap_or_default();
         let is_confirmed = winners.len() == needed;
-        *self.0.lock() = Some(Race { winners, ended_at: Instant::now(), took: began_at.elapsed() });
+        *self.race.lock() =
+            Some(Race { winners, ended_at: Instant::now(), took: began_at.elapsed() });
         is_confirmed
     }
 }

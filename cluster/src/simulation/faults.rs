@@ -38,7 +38,7 @@ pub struct Faults {
 impl Faults {
     pub fn strike(&mut self, group: &mut Group, mix: Mix) {
         match mix {
-            Mix::Everything => self.strike_with(group, 0..25),
+            Mix::Everything => self.strike_with(group, 0..29),
             Mix::PartitionsAndPauses => self.strike_with(group, 0..10),
             Mix::StallsOfTheLeader => {
                 let is_running = |machine: &Machine| machine.stopped_until_ms < group.now_ms;
@@ -99,6 +99,10 @@ impl Faults {
             17..20 => {
                 let looker = machines[other].process.as_ref();
                 self.doomed = looker.map(|process| (victim, process.spawn(settled_members)));
+            }
+            25.. => {
+                let spare_bytes = rng.u64(..2048);
+                machine.process.iter_mut().for_each(|on| on.squeeze(spare_bytes, until_ms + 1000));
             }
             choice => {
                 let (change, event) = match choice {

@@ -60,6 +60,9 @@ impl Group {
         {
             return Err(format!("a filter is damaged on node {}", machine.number));
         }
+        if let Some(machine) = self.machines.iter().find(|machine| machine.blames_sound_disk()) {
+            return Err(format!("node {} reports a failed snapshot", machine.number));
+        }
         if HAS_PANICKED.take() {
             return Err("a task has panicked".to_owned());
         }
@@ -140,8 +143,11 @@ impl Group {
         match outcome {
             _ if machine.disk.platter().crashed => Event::CrashInFileOperation.note(),
             Ok(()) => return Ok(()),
-            // Alone with a founder that has lost its disk, the spare takes its list for a mistake.
-            Err(cause) if machine.may_fail || number == SPARE && cause.contains("the peers") => {}
+            Err(cause) if number == SPARE && cause.contains("has been removed") => {
+                Event::ToldOfRemoval.note();
+                *machine = Machine::new(number, rng.u64(..));
+            }
+            Err(_) if machine.may_fail => {}
             Err(cause) => return Err(cause),
         }
         machine.kill(rng.bool());

@@ -19,6 +19,8 @@ const RECENT_KEYS: usize = 12;
 pub struct History {
     keys: Vec<Key>,
     last_acknowledged: usize,
+    /// Whether callers merge and import too.
+    pub copies_filters: bool,
     pub violation: Option<String>,
 }
 
@@ -50,7 +52,7 @@ impl History {
         let may_go_on = |key: &Key| key.may_repeat() || !key.is_taken && key.done < key.plan.len();
         let recent = self.pick_recent(rng).filter(|key| may_go_on(&self.keys[*key]));
         let number = recent.unwrap_or_else(|| {
-            self.keys.push(Key::new(self.keys.len() as u64, rng));
+            self.keys.push(Key::new(self.keys.len() as u64, self.copies_filters, rng));
             self.keys.len() - 1
         });
         let key = &mut self.keys[number];
@@ -78,7 +80,11 @@ impl History {
             Outcome::Unchanged | Outcome::NoSuchFilter => Some("an acknowledged write is lost"),
         };
         (key.done, key.is_taken, self.last_acknowledged) = (key.tried, false, call.key);
-        Event::AcknowledgedWrite.note();
+        match call.what {
+            Write::Merge { .. } => Event::Merge.note(),
+            Write::Import(..) => Event::Import.note(),
+            _ => Event::AcknowledgedWrite.note(),
+        }
         fault.into_iter().for_each(|fault| self.fail(fault, call.key));
     }
 
@@ -132,15 +138,31 @@ impl History {
 }
 
 impl Key {
-    fn new(key: u64, rng: &mut Rng) -> Self {
+    fn new(key: u64, copies_filters: bool, rng: &mut Rng) -> Self {
         let add = |name: &str| Write::Add(name.to_owned(), key);
         let remove = Write::Remove(CUCKOO.to_owned(), key);
-        let (plan, places) = match rng.u8(..8) {
+        let (plan, places) = match rng.u8(..if copies_filters { 10 } else { 8 }) {
             0..4 => (vec![add(BLOOM)], vec![(BLOOM.to_owned(), 1..2)]),
             4 | 5 => (vec![add(CUCKOO), remove], vec![(CUCKOO.to_owned(), 1..2)]),
             6 => {
                 let add = Write::AddTwice(CUCKOO.to_owned(), key);
                 (vec![add, remove], vec![(CUCKOO.to_owned(), 1..3)])
+            }
+            9 => {
+                let name = format!("imported{key}");
+                let plan = vec![Write::Import(name.clone(), key), Write::Drop(name.clone())];
+                (plan, vec![(name, 1..2)])
+            }
+            8 => {
+                let (source, destination) =
+                    (format!("source{{{key}}}"), format!("merged{{{key}}}"));
+                let plan = vec![
+                    Write::Create { name: source.clone(), is_cuckoo: false },
+                    add(&source),
+                    Write::Merge { source: source.clone(), destination: destination.clone() },
+                    Write::Drop(source.clone()),
+                ];
+                (plan, vec![(source, 2..4), (destination, 3..5)])
             }
             _ => {
                 let (first, second) = (format!("first{{{key}}}"), format!("second{{{key}}}"));

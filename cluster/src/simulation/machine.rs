@@ -5,11 +5,11 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use maybed_engine::{SimulatedDisk, StorageError, TimeSource};
+use maybed_engine::{Engine, LongReservation, SimulatedDisk, StorageError, TimeSource};
 use maybed_filter::Budget;
 use parking_lot::Mutex;
 use tokio::io::AsyncReadExt;
@@ -19,6 +19,7 @@ use tokio::task::JoinHandle;
 use super::network::{Network, Port};
 use super::requests;
 use super::shards::requests::read_handler;
+use crate::probe::Event;
 use crate::store::State;
 use crate::types::NodeId;
 use crate::{GroupError, Member, MemberOptions, Threads};
@@ -28,6 +29,7 @@ pub const TICK_MS: u64 = 10;
 pub const FOUNDERS: usize = 3;
 pub const PASSWORD: &[u8] = b"secret";
 pub const MAX_MESSAGE_BYTES: usize = 2 << 20;
+const BUDGET_BYTES: u64 = 1 << 30;
 
 /// What all machines share.
 #[derive(Clone)]
@@ -60,6 +62,14 @@ pub struct Process {
     running: JoinHandle<Result<(), GroupError>>,
     /// How far its clock has run.
     clock_ms: u64,
+    squeeze: Option<Squeeze>,
+}
+
+/// Takes an engine's spare memory, as a budget that is just too small would.
+struct Squeeze {
+    engine: Arc<Engine>,
+    until_ms: u64,
+    _taken: LongReservation,
 }
 
 impl Machine {
@@ -92,7 +102,7 @@ impl Machine {
             max_message_bytes: MAX_MESSAGE_BYTES,
             reads_by_lease: around.reads_by_lease,
             kept_log_bytes: Some(around.kept_log_bytes),
-            budget: Budget::unlimited(),
+            budget: Budget::new(BUDGET_BYTES),
             time: TimeSource::Manual { steady_ms: around.now_ms.clone(), step_ms: Arc::default() },
             threads: Threads::One,
             on_sync: None,
@@ -111,13 +121,18 @@ impl Machine {
                 });
             }
         });
-        self.process = Some(Process { member, runtime, running, clock_ms: now_ms });
+        self.process = Some(Process { member, runtime, running, clock_ms: now_ms, squeeze: None });
         Ok(())
     }
 
     pub fn has_damage(&self) -> bool {
         let engine = self.process.as_ref().map(|process| process.member.slot().get());
         engine.is_some_and(|engine| !engine.is_retired() && !engine.damaged_filters().is_empty())
+    }
+
+    pub fn blames_sound_disk(&self) -> bool {
+        let status = self.process.as_ref().map(|on| on.member.slot().get().checkpoints.status());
+        !self.may_fail && status.is_some_and(|status| status.failures > 0)
     }
 
     pub fn kill(&mut self, cuts_power: bool) {
@@ -137,15 +152,29 @@ impl Process {
         self.runtime.spawn(task(self.member.clone()))
     }
 
+    pub fn squeeze(&mut self, spare_bytes: u64, until_ms: u64) {
+        self.squeeze = None;
+        let engine = self.member.slot().get();
+        let bytes = BUDGET_BYTES - engine.namespace.budget().used() - spare_bytes;
+        let taken = engine.pager.reserve_long(bytes, None).unwrap();
+        self.squeeze = Some(Squeeze { engine, until_ms, _taken: taken });
+    }
+
     /// Runs for one tick. Fails if the member has stopped.
     pub fn run(&mut self, now_ms: u64) -> Result<(), String> {
         let paused_ms = now_ms - std::mem::replace(&mut self.clock_ms, now_ms + TICK_MS);
+        let page_outs = |squeeze: &Squeeze| squeeze.engine.pager.page_outs.load(Relaxed);
+        let page_outs_before = self.squeeze.as_ref().map(page_outs);
         self.runtime.block_on(async {
             if paused_ms > 0 {
                 tokio::time::advance(Duration::from_millis(paused_ms)).await;
             }
             tokio::time::sleep(Duration::from_millis(TICK_MS)).await;
         });
+        if self.squeeze.as_ref().map(page_outs) > page_outs_before {
+            Event::Eviction.note();
+        }
+        self.squeeze.take_if(|squeeze| now_ms >= squeeze.until_ms || squeeze.engine.is_retired());
         (&mut self.running).now_or_never().map_or(Ok(()), |outcome| Err(format!("{outcome:?}")))
     }
 }

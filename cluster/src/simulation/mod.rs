@@ -8,6 +8,7 @@
 //! in which tokio wakes the tasks that watch one value, so a failure may take a few runs to return.
 
 mod bad_input;
+mod elections;
 mod faults;
 mod group;
 mod history;

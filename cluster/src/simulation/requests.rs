@@ -1,18 +1,20 @@
 //! Writes and checks through a member, made as the server makes them.
 
 use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use maybed_engine::{
-    Blocked, Definition, Durability, Engine, Error, NewFilter, Retry, Status, Target, Ticket,
+    Blocked, Definition, Destination, Durability, Engine, EngineOptions, Error, Name, NewFilter,
+    Next, Retry, SimulatedDisk, Status, Target, Ticket,
 };
-use maybed_filter::{Change, Defaults, Settings};
-use maybed_types::{Keys, OptionError, Span, slot_of};
+use maybed_filter::{Budget, Change, Defaults, Settings};
+use maybed_types::{Keys, OptionError, Span, SyncMode, slot_of};
 use serde::{Deserialize, Serialize};
 
 use crate::link::{decode, encode};
-use crate::probe::Sabotage;
+use crate::probe::{IS_SENDING_CHUNKS, Sabotage};
 use crate::{ForwardError, Member, WriteHandler, Writing};
 
 const ONE_KEY: [Span; 1] = [Span { start: 0, end: 8 }];
@@ -29,6 +31,12 @@ pub enum Write {
     Remove(String, u64),
     Rename(String, String),
     Drop(String),
+    Merge {
+        source: String,
+        destination: String,
+    },
+    /// Of a filter that holds this key.
+    Import(String, u64),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -50,6 +58,8 @@ impl Write {
         | Self::AddTwice(name, _)
         | Self::Remove(name, _)
         | Self::Rename(name, _)
+        | Self::Merge { destination: name, .. }
+        | Self::Import(name, _)
         | Self::Drop(name)) = self;
         name
     }
@@ -65,7 +75,7 @@ pub async fn write(member: &Arc<Member>, write: &Write) -> Outcome {
     if let Some(writing) = member.begin_write() {
         return lead(writing, write).await;
     }
-    match member.forward(encode(write).unwrap()).await {
+    match member.forward_patiently(encode(write).unwrap()).await {
         Ok(reply) => decode(&reply).unwrap(),
         Err(ForwardError::Unavailable(_)) => Outcome::NotDone,
         Err(ForwardError::OutcomeUnknown) => Outcome::Unknown,
@@ -127,6 +137,10 @@ fn perform_for_ticket(engine: &Engine, write: &Write, ticket: &Cell<Ticket>) -> 
                 claim(&[from, to])?.rename(from.as_bytes(), to.as_bytes(), false)?;
             }
             Write::Drop(name) => claim(&[name])?.drop_filter(name.as_bytes())?,
+            Write::Merge { source, destination } => {
+                engine.algebra.merge(destination.as_bytes(), &[source.as_bytes()], None)?;
+            }
+            Write::Import(name, key) => import(engine, name, *key)?,
         }
         Ok(true)
     });
@@ -138,13 +152,49 @@ fn perform_for_ticket(engine: &Engine, write: &Write, ticket: &Cell<Ticket>) -> 
     }
 }
 
+fn import(engine: &Engine, name: &str, key: u64) -> Result<(), Error> {
+    let options = EngineOptions::new(Budget::unlimited(), SyncMode::Os);
+    let other = Engine::open(Arc::new(SimulatedDisk::new(key)), options).unwrap();
+    perform(&other, &Write::Create { name: name.to_owned(), is_cuckoo: key % 2 == 1 });
+    perform(&other, &Write::Add(name.to_owned(), key));
+    other.log.flush(true).unwrap();
+    let (_, file) = export_all(&other)?.pop_first().unwrap();
+    let attributes = new_filter(false).attributes(name.as_bytes());
+    let destination = Destination { attributes, durability: Durability::Disk, replace: false };
+    let transfer = engine.transfers.begin_import(destination, file.len() as u64)?;
+    engine.transfers.write_import(transfer, 0, &file).map(drop)
+}
+
+/// The file of each filter.
+pub fn export_all(engine: &Engine) -> Result<BTreeMap<Name, Vec<u8>>, Error> {
+    let export = |name: Name| {
+        let (transfer, size_bytes) = engine.transfers.begin_export(&name)?;
+        let mut file = Vec::new();
+        while (file.len() as u64) < size_bytes {
+            file.extend(engine.transfers.read_export(transfer, file.len() as u64)?);
+        }
+        Ok((name, file))
+    };
+    engine.namespace.page(0, usize::MAX, None).0.into_iter().map(|(name, _)| export(name)).collect()
+}
+
 async fn lead(writing: Writing, write: &Write) -> Outcome {
     if !writing.served().has(slot_of(write.name().as_bytes())) {
         return Outcome::NotDone;
     }
     let engine = writing.engine().clone();
+    if let Write::Merge { .. } | Write::Import(..) = write {
+        // These would wait for a commit, or for memory, on the only thread.
+        let all = Ticket::committed(engine.namespace.journal.end());
+        let budget = engine.namespace.budget();
+        if !commits(&engine, all).await || budget.used() > budget.limit() / 2 {
+            return Outcome::NotDone;
+        }
+        IS_SENDING_CHUNKS.set(true);
+    }
     let mut ticket = Cell::default();
     let outcome = perform_for_ticket(&engine, write, &ticket);
+    IS_SENDING_CHUNKS.set(false);
     if Sabotage::SkippedWaitForMirrors.is_on() {
         ticket.take();
     }
@@ -169,7 +219,11 @@ fn retry<T>(engine: &Engine, mut attempt: impl FnMut() -> Result<T, Blocked>) ->
         match attempt() {
             Ok(value) => return Ok(value),
             Err(Blocked::Failed(error)) => return Err(error),
-            Err(Blocked::Needs(work)) => _ = engine.pager.unblock(work, &mut retry)?,
+            Err(Blocked::Needs(work)) => {
+                if engine.pager.unblock(work, &mut retry)? == Next::Soon {
+                    return Err(Error::ReadFailed("there is no room before a commit".to_owned()));
+                }
+            }
             Err(Blocked::Busy | Blocked::Backlog(_)) => panic!("a call waits for nobody"),
         }
     }

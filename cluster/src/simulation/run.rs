@@ -1,15 +1,12 @@
 //! One run: a group forms, serves callers through faults, recovers, and is compared.
 
-use std::collections::BTreeMap;
-
 use futures_util::FutureExt;
-use maybed_engine::{Engine, Error, Name};
 
 use super::faults::{Faults, Mix, are_whole, settled_members};
 use super::group::{Group, PATIENCE_MS, SPARE};
 use super::history::{BLOOM, CUCKOO};
 use super::machine::TICK_MS;
-use super::requests::{self, Outcome, Write};
+use super::requests::{self, Outcome, Write, export_all};
 use crate::types::Runtime;
 
 const FAULTY_MS: u64 = 15_000;
@@ -21,6 +18,7 @@ const QUIET_MS: u64 = 2_500;
 pub fn run(seed: u64, mix: Mix) -> Result<(), String> {
     with_group(seed, |group| {
         form(group)?;
+        group.history.lock().copies_filters = true;
         suffer(group, mix, |_| {})?;
         let members = recover(group)?;
         compare(group, &members)
@@ -108,17 +106,4 @@ fn compare(group: &mut Group, members: &[usize]) -> Result<(), String> {
         }
     }
     Ok(())
-}
-
-/// The file of each filter.
-pub fn export_all(engine: &Engine) -> Result<BTreeMap<Name, Vec<u8>>, Error> {
-    let export = |name: Name| {
-        let (transfer, size_bytes) = engine.transfers.begin_export(&name)?;
-        let mut file = Vec::new();
-        while (file.len() as u64) < size_bytes {
-            file.extend(engine.transfers.read_export(transfer, file.len() as u64)?);
-        }
-        Ok((name, file))
-    };
-    engine.namespace.page(0, usize::MAX, None).0.into_iter().map(|(name, _)| export(name)).collect()
 }

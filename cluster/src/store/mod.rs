@@ -11,6 +11,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 
 use bytes::Bytes;
 use maybed_engine::disk::Disk;
@@ -19,6 +20,7 @@ use maybed_engine::{Journal, Log, StorageError, SyncObserver, Ticket};
 use openraft::storage::IOFlushed;
 use openraft::{EntryPayload, LogIdOptionExt};
 use parking_lot::Mutex;
+use tokio::sync::watch;
 
 use self::index::{Body, Index, Slot};
 pub use self::raft_log::RaftLog;
@@ -52,6 +54,9 @@ pub struct Store {
     copies: AtomicUsize,
     /// The last index that this node has told another to be committed.
     announced_commit: AtomicU64,
+    /// Changes when this node begins to save its first vote in a term.
+    pub voted_term: watch::Sender<u64>,
+    vote_save_time: Mutex<Duration>,
 }
 
 struct Inner {
@@ -90,6 +95,8 @@ impl Store {
             waiting: Mutex::default(),
             restarts: 0.into(),
             copies: 0.into(),
+            voted_term: watch::Sender::default(),
+            vote_save_time: Mutex::default(),
             announced_commit: 0.into(),
         };
         if store.last_log_id() < store.applied().log_id {
@@ -106,6 +113,11 @@ impl Store {
 
     pub fn vote(&self) -> Option<Vote> {
         self.inner.lock().state.vote
+    }
+
+    /// How long the last vote took to save.
+    pub fn vote_save_time(&self) -> Duration {
+        *self.vote_save_time.lock()
     }
 
     pub fn applied(&self) -> Applied {

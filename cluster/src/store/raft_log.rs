@@ -8,6 +8,7 @@ use std::sync::Arc;
 use futures_util::{Stream, stream};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader};
+use tokio::time::Instant;
 
 use super::Store;
 use super::index::{Body, Index, Slot};
@@ -24,6 +25,8 @@ impl RaftLog {
         &self,
         work: impl FnOnce(&Store) -> io::Result<()> + Send + 'static,
     ) -> io::Result<()> {
+        #[cfg(test)]
+        crate::probe::delay_save().await;
         let store = self.0.clone();
         self.0.threads.run(move || work(&store)).await
     }
@@ -80,8 +83,14 @@ impl RaftLogStorage<Types> for RaftLog {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.0.inner.lock().state.vote = Some(*vote);
-        self.blocking(Store::save).await
+        let (term, began_at) = (vote.leader_id.term, Instant::now());
+        let last = self.0.inner.lock().state.vote.replace(*vote);
+        if last.is_none_or(|last| last.leader_id.term < term) {
+            self.0.voted_term.send_replace(term);
+        }
+        self.blocking(Store::save).await?;
+        *self.0.vote_save_time.lock() = began_at.elapsed();
+        Ok(())
     }
 
     async fn append<I>(&mut self, entries: I, callback: IOFlushed<Types>) -> io::Result<()>

@@ -20,6 +20,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use maybed_filter::Budget;
+use maybed_types::SyncMode;
 use parking_lot::Mutex;
 
 pub use self::apply::ApplyError;
@@ -105,6 +106,11 @@ impl Namespace {
     /// How many filters there are, counting cleared ones and expired ones that are yet to be dropped.
     pub fn filter_count(&self) -> usize {
         self.registry.len()
+    }
+
+    /// When writes are acknowledged, unless a filter has a setting of its own.
+    pub fn default_sync(&self) -> SyncMode {
+        self.registry.sync_policy.default
     }
 
     /// Whether a repair may have lost filters, so that an unknown name proves nothing.

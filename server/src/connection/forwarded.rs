@@ -48,7 +48,14 @@ impl Forwarded {
         namespace: &Namespace,
     ) {
         let Some(group) = &shared.group else { return };
-        let routing = pin!(route(group, &shared.meters, self.requests.into(), self.formats.len()));
+        let is_patient = !self.formats.iter().any(ReplyFormat::caller_resends);
+        let routing = pin!(route(
+            group,
+            &shared.meters,
+            self.requests.into(),
+            self.formats.len(),
+            is_patient
+        ));
         let replies = before_waits(routing, |context| {
             send_earlier_replies(outbox, stream, namespace, context)
         });

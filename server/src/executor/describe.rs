@@ -110,7 +110,7 @@ impl Executor<'_> {
             field("max_buffer_bytes", self.shared.buffers.limit()),
             field("memory_bytes", namespace.budget().used()),
             field("max_memory_bytes", namespace.budget().limit()),
-            field("sync", self.shared.config.sync),
+            field("sync", namespace.default_sync()),
             field(
                 "writes",
                 if self.engine.log.outage().is_some() { "refused" } else { "accepted" },

@@ -51,21 +51,27 @@ struct Batch {
 pub async fn route_one(member: &Arc<Member>, meters: &Meters, request: &Request<'_>) -> Reply {
     let mut requests = Vec::new();
     Heading::new(false, 1).write(request, &mut requests);
-    let reply = route(member, meters, requests.into(), 1).await.pop();
+    let reply = route(member, meters, requests.into(), 1, false).await.pop();
     reply.unwrap_or_else(|| Reply::Error(batch::no_reply()))
 }
 
 /// Carries out `count` requests that [`Heading::write`] has written, and returns a reply for each.
+/// A patient caller does not send them again when their replies are late.
 pub async fn route(
     member: &Arc<Member>,
     meters: &Meters,
     requests: Bytes,
     count: usize,
+    is_patient: bool,
 ) -> Vec<Reply> {
     let mut replies = Vec::new();
     // A group that is a cluster by itself needs no look at the requests.
     if member.served_by(&member.slot().get()).is_everything() {
-        let answer = member.forward(requests.clone()).await.map_err(from_forwarding);
+        let answer = match is_patient {
+            true => member.forward_patiently(requests.clone()).await,
+            false => member.forward(requests.clone()).await,
+        };
+        let answer = answer.map_err(from_forwarding);
         replies.extend(read_replies(&answer, meters, count).take_while(|it| !is_wrong_group(it)));
     }
     if replies.len() < count {

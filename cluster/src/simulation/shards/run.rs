@@ -7,8 +7,8 @@ use super::cluster::{Cluster, GROUPS, NODES};
 use crate::probe::{MOVE_STEPS, MoveStep};
 use crate::simulation::group::PATIENCE_MS;
 use crate::simulation::history::{BLOOM, CUCKOO};
-use crate::simulation::requests;
-use crate::simulation::run::{create_filters, export_all, with_group};
+use crate::simulation::requests::{self, export_all};
+use crate::simulation::run::{create_filters, with_group};
 
 /// Longer than a request is held, so that every call has ended.
 const QUIET_MS: u64 = 4000;
