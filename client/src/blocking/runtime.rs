@@ -179,7 +179,7 @@ mod tests {
     #[test]
     fn dropping_it_ends_its_tasks() {
         let (runtime, (sender, receiver)) = (Runtime::start().unwrap(), mpsc::channel());
-        runtime.handle().spawn(async move { sender.send(std::future::pending::<()>().await) });
+        runtime.handle().spawn(async move { sender.send(std::future::pending::<u8>().await) });
         drop(runtime);
         assert_eq!(receiver.recv_timeout(PATIENCE), Err(mpsc::RecvTimeoutError::Disconnected));
     }
