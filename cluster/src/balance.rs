@@ -39,6 +39,8 @@ struct Load {
 struct Plan {
     owners: Vec<GroupNumber>,
     bytes: Vec<u64>,
+    /// A rebuild keeps these where they are.
+    tied: Slots,
     loads: BTreeMap<GroupNumber, Load>,
     drained: Option<GroupNumber>,
     /// What each group that stays should have.
@@ -61,6 +63,7 @@ pub fn plan(
     }
     let used = |slot| usage.get(&slot).copied().unwrap_or_default();
     let mut plan = Plan::new(map, (0..SLOT_COUNT).map(|slot| used(slot).bytes), loads, drained);
+    plan.tied = usage.iter().filter(|(_, it)| it.is_tied).map(|(slot, _)| *slot).collect();
     plan.place_heavy_slots();
     plan.place_light_slots();
     plan.place_empty_slots();
@@ -106,7 +109,7 @@ impl Plan {
         for (owner, bytes) in owners.iter().zip(&bytes) {
             loads.entry(*owner).and_modify(|load| load.add(*bytes));
         }
-        Self { owners, bytes, loads, drained, share }
+        Self { owners, bytes, tied: Slots::default(), loads, drained, share }
     }
 
     /// Each goes to the lightest group, the heaviest first, if that clearly narrows the gap.
@@ -174,9 +177,9 @@ impl Plan {
 
     /// A group that is drained gives everything, and then no other gives anything.
     fn may_give(&self, slot: usize, has_more: impl Fn(Load) -> bool) -> bool {
-        self.loads
-            .get(&self.owners[slot])
-            .is_none_or(|load| self.drained.is_none() && has_more(*load))
+        self.loads.get(&self.owners[slot]).is_none_or(|load| {
+            self.drained.is_none() && !self.tied.contains(slot as Slot) && has_more(*load)
+        })
     }
 
     fn least(&self, measure: impl Fn(&Load) -> u64) -> GroupNumber {
@@ -219,7 +222,7 @@ mod tests {
         let mut usage = Usage::new();
         for bytes in sizes {
             let slot = usage.entry(rng.u16(..SLOT_COUNT)).or_default();
-            *slot = SlotUsage { filters: slot.filters + 1, bytes: slot.bytes + bytes };
+            *slot = slot.plus(SlotUsage { filters: 1, bytes, is_tied: false });
         }
         usage
     }

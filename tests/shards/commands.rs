@@ -88,7 +88,7 @@ fn lists_searches_and_flushall_cover_the_cluster() {
 }
 
 #[test]
-fn one_step_keeps_to_one_slot_and_a_rebuild_finds_a_name_there() {
+fn one_step_keeps_to_one_slot() {
     despite_elections(|| {
         let cluster = Cluster::balanced(&[]);
         let (node, mut client) = (cluster.node(0), cluster.node(0).connect());
@@ -110,16 +110,43 @@ fn one_step_keeps_to_one_slot_and_a_rebuild_finds_a_name_there() {
         };
         assert!(transaction("other").starts_with("-CROSSSLOT "));
         assert_eq!(transaction(&format!("{{{remote}}}b")), "*2 :1 :1");
+    });
+}
 
-        let refusal = client.refused(&format!("rebuild {remote} next"));
-        assert_eq!(
-            slot_of(refusal.rsplit(' ').next().unwrap().as_bytes()),
-            slot_of(remote.as_bytes())
-        );
+#[test]
+fn a_rebuild_works_under_any_name() {
+    despite_elections(|| {
+        let cluster = Cluster::balanced(&[]);
+        let (node, mut client) = (cluster.node(0), cluster.node(0).connect());
+        let (live, next) = (&cluster.names("f")[2], &cluster.names("next")[1]);
+        for name in [live, &format!("{{{next}}}neighbour")] {
+            client.done(&format!("create {name}"));
+            client.add(name, 0..50);
+        }
+        client.done(&format!("rebuild {live} {next} capacity=400"));
+        client.add(next, 0..50);
+        node.run("shards rebalance");
+        client.add(live, 50..60);
+        client.done(&format!("promote {next}"));
+        client.assert_holds(live, 0..60);
+        client.assert_holds(&format!("{{{next}}}neighbour"), 0..50);
+
+        // A slot with much in it stays where it is, so the rebuild needs a name in the live one's.
+        let group_of = |name: &str| {
+            cluster.shards().iter().position(|it| it.slots.contains_name(name.as_bytes()))
+        };
+        let mut names = (0..).map(|number| format!("g{number}"));
+        let live = names.find(|name| group_of(name) != group_of(&format!("{name}.next"))).unwrap();
+        client.done(&format!("create {live}"));
+        client.done(&format!("create {{{live}.next}}large capacity=20000000"));
+        let refusal = client.refused(&format!("rebuild {live} {live}.next"));
+        let suggested = refusal.rsplit(' ').next().unwrap();
+        assert_eq!(slot_of(suggested.as_bytes()), slot_of(live.as_bytes()));
         node.write_file("keys", lines(0..60));
-        node.run(&format!("load {remote} keys --replace --no-writers --capacity 500"));
-        assert_eq!(client.info(remote, "capacity"), "500");
-        client.assert_holds(remote, 0..60);
+        client.add(&live, 0..10);
+        node.run(&format!("load {live} keys --replace --no-writers --capacity 500"));
+        assert_eq!(client.info(&live, "capacity"), "500");
+        client.assert_holds(&live, 0..60);
     });
 }
 

@@ -136,3 +136,20 @@ fn a_move_parts_no_rebuild_and_loses_no_import() {
         assert_mentions(&last_piece.unwrap_err().to_string(), &["has moved"]);
     });
 }
+
+#[test]
+fn a_mirror_never_denies_a_key_that_the_new_owner_has_taken() {
+    despite_elections(|| {
+        let cluster = Cluster::start(&[1, 1], &[]);
+        let mut client = cluster.node(1).connect();
+        client.done("create f mirror=1s prob=1e-9");
+        let rust = maybed_client::blocking::Client::connect(&cluster.node(0).listen).unwrap();
+        let mirror = rust.filter("f").mirror().unwrap();
+        for (number, (from, to)) in (0..).zip([(0, 1), (1, 0)]) {
+            wait_until("the mirror has a lease", || mirror.try_check_many([key(number)]).is_some());
+            assert_mentions(&cluster.move_slot_of("f", from, to), &[MOVED]);
+            client.add("f", [number]);
+            assert!(mirror.may_contain(key(number)), "a wrong No");
+        }
+    });
+}

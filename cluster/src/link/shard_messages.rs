@@ -22,10 +22,12 @@ pub enum ShardCall {
         has_writes: bool,
     },
     Report,
-    /// Begins a move out of the group, or asks how far it is.
+    /// Begins a move out of the group, or asks how far it is. Gets the map once it is over.
     Move {
         slots: Slots,
         to: GroupNumber,
+        /// It fails if a round has more than this to send.
+        max_bytes: u64,
     },
     /// Begins a move into the group, of the slots that have this assignment in the map.
     Arrive {

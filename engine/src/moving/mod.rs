@@ -38,6 +38,8 @@ pub struct SlotUsage {
     pub filters: u64,
     /// The memory that they take, or would if they were paged in.
     pub bytes: u64,
+    /// One of them is in a rebuild with a filter of another slot, and cannot move without that.
+    pub is_tied: bool,
 }
 
 impl SlotUsage {
@@ -45,7 +47,8 @@ impl SlotUsage {
     #[must_use]
     pub fn plus(self, more: Self) -> Self {
         let filters = self.filters.saturating_add(more.filters);
-        Self { filters, bytes: self.bytes.saturating_add(more.bytes) }
+        let bytes = self.bytes.saturating_add(more.bytes);
+        Self { filters, bytes, is_tied: self.is_tied || more.is_tied }
     }
 }
 
@@ -97,9 +100,12 @@ impl Moves {
         let served = self.namespace().ownership().map_or_else(Slots::all, |own| own.served.clone());
         let mut slots = BTreeMap::<_, SlotUsage>::new();
         for (name, entry) in self.namespace().registry.in_slots(&served) {
-            let usage = slots.entry(slot_of(&name)).or_default();
+            let (slot, state) = (slot_of(&name), entry.state.read());
+            let (usage, rebuild) =
+                (slots.entry(slot).or_default(), &state.logged.attributes.rebuild);
             usage.filters += 1;
-            usage.bytes += entry.state.read().local.summary(0).bytes + overhead_bytes(&name);
+            usage.bytes += state.local.summary(0).bytes + overhead_bytes(&name);
+            usage.is_tied |= rebuild.as_ref().is_some_and(|it| slot_of(it.partner()) != slot);
         }
         slots
     }

@@ -13,6 +13,7 @@ mod history;
 mod log;
 mod mirrors;
 mod model;
+mod moves;
 mod names;
 mod operation;
 mod process;

@@ -10,7 +10,7 @@ use maybed_protocol::{Error, ErrorCode, HostPort, NodesOp, Reach, Reply, Request
 use super::Executor;
 use crate::access::needs_leader;
 use crate::errors::{from_forwarding, unavailable};
-use crate::routing::{is_wrong_group, route_one, wrong_group};
+use crate::routing::{is_wrong_group, rebuild_slots, route_one, wrong_group};
 
 impl<'a> Executor<'a> {
     /// Whether the request must be forwarded. If not, it must be executed next. `follows_forwarded`
@@ -53,7 +53,8 @@ impl<'a> Executor<'a> {
                 }
                 Reach::Everywhere => self.scope.as_ref().is_some_and(|scope| served.covers(scope)),
                 Reach::Transfer(id) => served.has_transfer(id),
-                Reach::CrossSlot => false,
+                Reach::CrossSlot => rebuild_slots(request)
+                    .is_some_and(|(next, live)| served.has(next) && served.has(live)),
             }
     }
 

@@ -15,11 +15,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use maybed_cluster::{ForwardError, Member, ShardError};
-use maybed_protocol::{Error, ErrorCode, GroupNumber, Reply, Request, ShardMap, forward};
+use maybed_protocol::{Error, ErrorCode, GroupNumber, Reply, Request, ShardMap, Slot, forward};
 use tokio::time::{Instant, sleep};
 
 pub use self::batch::{Heading, is_wrong_group, wrong_group};
 use self::split::Piece;
+pub use self::split::rebuild_slots;
 use crate::access::needs_leader;
 use crate::errors::{from_forwarding, from_shards};
 use crate::metrics::Meters;
@@ -33,6 +34,8 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(2
 struct Routed {
     heading: Heading,
     body: Bytes,
+    /// If it begins a rebuild: the slots of the new filter and of the live one.
+    rebuild: Option<(Slot, Slot)>,
     /// What has yet to be sent, and what has been answered.
     unsent: Vec<Piece>,
     replies: Vec<(Piece, Reply)>,
@@ -85,6 +88,9 @@ pub async fn route(
 }
 
 async fn send_in_rounds(member: &Arc<Member>, meters: &Meters, routed: &mut [Routed]) {
+    for (next, live) in routed.iter().filter_map(|request| request.rebuild) {
+        member.bring_together(next, live).await;
+    }
     let mut held_since = None;
     let error = loop {
         let Some(map) = member.shard_map() else { break from_shards(ShardError::NotJoined) };
@@ -118,7 +124,7 @@ async fn send_round(
 ) -> Vec<GroupNumber> {
     let (mut batches, mut decoder) = (BTreeMap::<_, Batch>::new(), forward::Decoder::default());
     let own = member.group_number(map).unwrap_or_default();
-    for (index, Routed { heading, body, unsent, replies }) in routed.iter_mut().enumerate() {
+    for (index, Routed { heading, body, unsent, replies, .. }) in routed.iter_mut().enumerate() {
         let Some(Ok((request, _))) = (!unsent.is_empty()).then(|| decoder.decode(body)) else {
             continue;
         };
@@ -159,9 +165,15 @@ async fn send_round(
 
 fn read_requests(requests: &Bytes) -> Vec<Routed> {
     let (mut routed, mut unread, mut decoder) = (Vec::new(), &requests[..], Default::default());
-    while let Ok((heading, _, body)) = Heading::read(&mut decoder, &mut unread) {
-        let body = requests.slice_ref(body);
-        routed.push(Routed { heading, body, unsent: vec![Piece::Whole], replies: Vec::new() });
+    while let Ok((heading, request, body)) = Heading::read(&mut decoder, &mut unread) {
+        let (body, rebuild) = (requests.slice_ref(body), rebuild_slots(&request));
+        routed.push(Routed {
+            heading,
+            body,
+            rebuild,
+            unsent: vec![Piece::Whole],
+            replies: Vec::new(),
+        });
     }
     routed
 }

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use maybed_engine::{Error as EngineError, group_of_transfer};
 use maybed_protocol::{
-    Error, ErrorCode, GroupNumber, Keys, Reach, Reply, Request, ShardMap, Slots, Span, escape_name,
-    name_in_slot_of, slot_of,
+    Error, ErrorCode, GroupNumber, Keys, Reach, Reply, Request, ShardMap, Slot, Slots, Span,
+    escape_name, name_in_slot_of, slot_of,
 };
 
 use super::batch::Heading;
@@ -46,10 +46,7 @@ impl Piece {
                 Reach::Transfer(id) => group_of_transfer(id)
                     .filter(|number| map.group(*number).is_some_and(|group| !group.has_left))
                     .ok_or_else(|| Reply::Error(from_engine(EngineError::NoSuchTransfer(id)))),
-                Reach::CrossSlot => match map.groups().collect::<Vec<_>>()[..] {
-                    [(only, _)] => Ok(only),
-                    _ => Err(Reply::Error(cross_slot(request))),
-                },
+                Reach::CrossSlot => only_owner(request, map).ok_or_else(|| cross_slot(request)),
             },
         };
         vec![(Self::Whole, destination)]
@@ -66,6 +63,23 @@ impl Piece {
         }
         out.extend_from_slice(body);
     }
+}
+
+/// The slots of a rebuild's new filter and of its live one. They may differ if one group has both,
+/// since no move parts them.
+pub fn rebuild_slots(request: &Request) -> Option<(Slot, Slot)> {
+    let Request::Rebuild { live, next, .. } = request else { return None };
+    Some((slot_of(next), slot_of(live)))
+}
+
+/// The group that can carry out a request about several slots, if one can.
+fn only_owner(request: &Request, map: &ShardMap) -> Option<GroupNumber> {
+    let mut owners: Vec<_> = match rebuild_slots(request) {
+        Some((next, live)) => [next, live].map(|slot| map.assignment(slot).owner).into(),
+        None => map.groups().map(|(number, _)| number).collect(),
+    };
+    owners.dedup();
+    owners.pop().filter(|_| owners.is_empty())
 }
 
 /// A request's list, and how many of its words go with each name.
@@ -121,15 +135,15 @@ fn write_names(indexes: &[u32], heading: &Heading, request: &Request, out: &mut 
     Heading { commands, scope: None, ..*heading }.write(&piece, out);
 }
 
-fn cross_slot(request: &Request) -> Error {
+fn cross_slot(request: &Request) -> Reply {
     let message = match request {
         Request::Rebuild { live, .. } => format!(
-            "with several groups, a rebuild must be in its live filter's slot: call it {}",
+            "that name's slot cannot come to the live filter's group just now: call the rebuild {}",
             escape_name(&name_in_slot_of(live, ".next"))
         ),
         _ => "with several groups, this must keep to one slot: give its filters one hash tag, as \
               in {users}.old and {users}.new"
             .to_owned(),
     };
-    Error::new(ErrorCode::CrossSlot, message)
+    Reply::Error(Error::new(ErrorCode::CrossSlot, message))
 }

@@ -1,11 +1,13 @@
 //! The destination's side of a move. Each batch is committed and read back before it is answered.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use maybed_engine::Arrival;
 use maybed_types::{Assignment, Phase, ShardMap};
 use tokio::sync::{Mutex, MutexGuard};
+use tokio::time::Instant;
 
 use crate::link::ShardAnswer;
 use crate::member::Member;
@@ -13,17 +15,30 @@ use crate::member::leading::Epoch;
 #[cfg(test)]
 use crate::probe::MoveStep;
 
+/// Half a filter keeps the log from being shortened. A source may need minutes to copy a large one.
+const IDLE_LIMIT: Duration = Duration::from_secs(600);
+
 /// The moves into a group, each with the assignment that its source has made for it. No other move
 /// has the same, so a late message of one that was called off is never taken for the next one's.
 #[derive(Default)]
-pub struct Arrivals(Mutex<Vec<(Assignment, Arrival)>>);
+pub struct Arrivals(Mutex<Vec<Waiting>>);
+
+/// One that waits for its next batch.
+pub struct Waiting {
+    copying: Assignment,
+    arrival: Arrival,
+    since: Instant,
+}
 
 impl Arrivals {
-    /// Ends those that the group's map shows to be over.
-    pub async fn lock(&self, epoch: &Epoch) -> MutexGuard<'_, Vec<(Assignment, Arrival)>> {
+    /// Ends those that the group's map shows to be over, and those whose source has fallen silent.
+    pub async fn lock(&self, epoch: &Epoch) -> MutexGuard<'_, Vec<Waiting>> {
         let mut arrivals = self.0.lock().await;
         if let Some(own) = epoch.engine().namespace.ownership() {
-            arrivals.retain(|(copying, _)| own.map.ranges().any(|(_, whose)| whose == *copying));
+            arrivals.retain(|it| {
+                it.since.elapsed() < IDLE_LIMIT
+                    && own.map.ranges().any(|(_, whose)| whose == it.copying)
+            });
         }
         arrivals
     }
@@ -55,7 +70,7 @@ impl Member {
         #[cfg(test)]
         MoveStep::Arriving.note();
         epoch.commit().await?;
-        arrivals.push((copying, arrival));
+        arrivals.push(Waiting { copying, arrival, since: Instant::now() });
         let clock = &epoch.engine().namespace.clock;
         Ok(ShardAnswer::Ready { wall_ms: clock.on_wall(clock.now_ms()), wall_lead_ms })
     }
@@ -67,14 +82,14 @@ impl Member {
         records: Bytes,
     ) -> Result<ShardAnswer, String> {
         let mut arrivals = epoch.shards.arrivals.lock(epoch).await;
-        let index = arrivals.iter().position(|(known, _)| *known == copying);
-        let (_, mut arrival) = arrivals.swap_remove(index.ok_or_else(called_off)?);
+        let index = arrivals.iter().position(|waiting| waiting.copying == copying);
+        let mut arrival = arrivals.swap_remove(index.ok_or_else(called_off)?).arrival;
         arrival = self.run_blocking(move || arrival.take(&records).map(|()| arrival)).await?;
         #[cfg(test)]
         MoveStep::BatchLogged.note();
         epoch.commit().await?;
         arrival = self.run_blocking(move || arrival.verify().map(|()| arrival)).await?;
-        arrivals.push((copying, arrival));
+        arrivals.push(Waiting { copying, arrival, since: Instant::now() });
         Ok(ShardAnswer::Done)
     }
 }

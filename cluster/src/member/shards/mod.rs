@@ -143,7 +143,9 @@ impl Member {
                 Ok(ShardAnswer::Replies(epoch.and(self.shards.reader.get())?(requests).await))
             }
             ShardCall::Report => self.report(&*epoch?).await,
-            ShardCall::Move { slots, to } => self.poll_move(&epoch?, slots, to).await,
+            ShardCall::Move { slots, to, max_bytes } => {
+                self.poll_move(&epoch?, (slots, to), max_bytes).await
+            }
             ShardCall::Arrive { map, copying, wall_lead_ms } => {
                 self.begin_arrival(&*epoch?, &map, copying, wall_lead_ms).await
             }

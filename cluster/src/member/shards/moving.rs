@@ -43,6 +43,7 @@ const MAX_CLOCK_GAP_MS: u64 = 2000;
 pub struct Outgoing {
     turn: Arc<tokio::sync::Mutex<()>>,
     sent_bytes: AtomicU64,
+    max_bytes: AtomicU64,
     /// The last move, if it has failed and nobody has been told.
     failure: Mutex<Option<(Slots, GroupNumber, String)>>,
 }
@@ -61,8 +62,8 @@ impl Member {
     pub(super) async fn poll_move(
         self: &Arc<Self>,
         epoch: &Arc<Epoch>,
-        slots: Slots,
-        to: GroupNumber,
+        (slots, to): (Slots, GroupNumber),
+        max_bytes: u64,
     ) -> Result<ShardAnswer, String> {
         let outgoing = &epoch.shards.outgoing;
         if let Ok(turn) = outgoing.turn.clone().try_lock_owned() {
@@ -72,8 +73,13 @@ impl Member {
                 return Err(cause);
             }
             if epoch.change_map(|map, own| Ok(owned(map, own, &slots).is_empty() || own == to))? {
-                return Ok(ShardAnswer::Done);
+                return Ok(self
+                    .known_map()
+                    .as_deref()
+                    .cloned()
+                    .map_or(ShardAnswer::Done, ShardAnswer::Map));
             }
+            outgoing.max_bytes.store(max_bytes, Relaxed);
             outgoing.sent_bytes.store(0, Relaxed);
             let (member, epoch) = (self.clone(), epoch.clone());
             tokio::spawn(async move {
@@ -253,6 +259,9 @@ impl<'a> Copying<'a> {
         };
         let departure = self.departure.clone();
         let round = self.member.run_blocking(move || departure.lock().begin_round()).await?;
+        if round.file_bytes > self.epoch.shards.outgoing.max_bytes.load(Relaxed) {
+            return Err("its filters are too large".to_owned());
+        }
         let mut batch = if round.is_empty { Vec::new() } else { next_batch().await? };
         while !batch.is_empty() {
             if self.epoch.generation.journal.has_ended() {

@@ -4,12 +4,16 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
-use maybed_types::{GroupNumber, ShardMap, Slots};
+use maybed_types::{GroupNumber, ShardMap, Slot, Slots};
+use tokio::time::{sleep, timeout};
 
 use crate::balance::{self, PlannedMove};
 use crate::link::{Report, ShardAnswer, ShardCall};
-use crate::member::Member;
 use crate::member::leading::Epoch;
+use crate::member::{HOLD_TIME, Member, POLL_INTERVAL};
+
+/// The most that is moved for a caller's request, without an operator's word.
+const QUICK_MOVE_BYTES: u64 = 32 << 20;
 
 /// Why a cluster has not done what was asked. Asking again is always safe.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -76,10 +80,24 @@ impl Member {
         (from, to): (GroupNumber, GroupNumber),
         slots: Slots,
     ) -> Result<Option<u64>, ShardError> {
-        match self.ask_of(from, ShardCall::Move { slots, to }).await? {
-            ShardAnswer::Moving { sent_bytes } => Ok(Some(sent_bytes)),
-            _ => Ok(None),
-        }
+        self.move_up_to(u64::MAX, (from, to), slots).await
+    }
+
+    /// Moves a slot to the group that owns another, if that is quickly done.
+    pub async fn bring_together(self: &Arc<Self>, slot: Slot, other: Slot) {
+        let moving = async {
+            while let Some(map) = self.shard_map()
+                && let [from, to] = [slot, other].map(|slot| map.assignment(slot).owner)
+                && from != to
+                && self
+                    .move_up_to(QUICK_MOVE_BYTES, (from, to), Slots::from_iter([slot]))
+                    .await
+                    .is_ok()
+            {
+                sleep(POLL_INTERVAL).await;
+            }
+        };
+        let _ = timeout(HOLD_TIME, moving).await;
     }
 
     /// Takes a group that owns no slot out of the cluster, for good.
@@ -116,6 +134,20 @@ impl Member {
             ShardError::Failed(cause) => format!("group {number}: {cause}"),
             _ => format!("group {number} does not answer"),
         })
+    }
+
+    async fn move_up_to(
+        self: &Arc<Self>,
+        max_bytes: u64,
+        (from, to): (GroupNumber, GroupNumber),
+        slots: Slots,
+    ) -> Result<Option<u64>, ShardError> {
+        match self.ask_of(from, ShardCall::Move { slots, to, max_bytes }).await? {
+            ShardAnswer::Moving { sent_bytes } => return Ok(Some(sent_bytes)),
+            ShardAnswer::Map(map) => self.learn(&map),
+            _ => {}
+        }
+        Ok(None)
     }
 
     async fn ask_of(

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use maybed_types::Slots;
 use tokio::time::{sleep, timeout};
 
 use crate::member::Member;
@@ -122,10 +121,10 @@ impl Member {
         loop {
             sleep(INTERVAL).await;
             let Some(own) = epoch.engine().namespace.ownership() else { continue };
-            if tidied_at == Some(own.position) || own.foreign() == Slots::default() {
+            drop(epoch.shards.arrivals.lock(epoch).await);
+            if tidied_at == Some(own.position) || own.foreign().is_empty() {
                 continue;
             }
-            drop(epoch.shards.arrivals.lock(epoch).await);
             let engine = epoch.engine().clone();
             if self.run_blocking(move || engine.moves.drop_foreign()).await.is_ok() {
                 tidied_at = Some(own.position);
