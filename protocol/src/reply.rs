@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Counters, Error, Kind, State, SyncMode, WhichRow};
 
@@ -48,7 +48,7 @@ pub enum Reply {
 }
 
 /// What became of one key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Answer {
     /// Absent, not new, or not removed.
@@ -69,9 +69,28 @@ impl From<bool> for Answer {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Answers {
     /// One for each key, unless the request stopped at a refused one.
+    #[serde(serialize_with = "write_block", deserialize_with = "read_block")]
     pub values: Vec<Answer>,
     /// Present exactly when some key was refused.
     pub refusal: Option<Error>,
+}
+
+/// Lets answers be copied at once, where a list would be written one by one.
+fn write_block<S: Serializer>(answers: &[Answer], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_bytes(&answers.iter().map(|answer| *answer as u8).collect::<Vec<_>>())
+}
+
+fn read_block<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Answer>, D::Error> {
+    let bytes = <&[u8]>::deserialize(deserializer)?;
+    if bytes.iter().fold(0, |most, byte| most.max(*byte)) > Answer::Refused as u8 {
+        return Err(serde::de::Error::custom("an answer makes no sense"));
+    }
+    let answer = |byte: &u8| match byte {
+        0 => Answer::No,
+        1 => Answer::Yes,
+        _ => Answer::Refused,
+    };
+    Ok(bytes.iter().map(answer).collect())
 }
 
 /// When a filter expires.

@@ -146,7 +146,9 @@ fn a_mirror_never_denies_a_key_that_the_new_owner_has_taken() {
         let rust = maybed_client::blocking::Client::connect(&cluster.node(0).listen).unwrap();
         let mirror = rust.filter("f").mirror().unwrap();
         for (number, (from, to)) in (0..).zip([(0, 1), (1, 0)]) {
-            wait_until("the mirror has a lease", || mirror.try_check_many([key(number)]).is_some());
+            wait_until("the mirror has a lease", || {
+                mirror.try_check_many(&[key(number)]).is_some()
+            });
             assert_mentions(&cluster.move_slot_of("f", from, to), &[MOVED]);
             client.add("f", [number]);
             assert!(mirror.may_contain(key(number)), "a wrong No");

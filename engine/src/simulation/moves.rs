@@ -42,8 +42,7 @@ fn change(source: &Process, now_ms: &AtomicU64, rng: &mut Rng) {
 /// What a caller can learn of each filter, with its times on the wall clock.
 fn describe(process: &Process) -> Vec<String> {
     let describe = |name: &&str| {
-        process.entry(name)?;
-        let (_, attributes) = process.namespace.find(name.as_bytes(), None).unwrap();
+        let (_, attributes) = process.namespace.find(name.as_bytes(), None).ok()?;
         let attributes = attributes.shifted(process.namespace.clock.wall_lead_ms());
         let filter = process.export(name).map(|file| {
             read_filter(&mut &file[..], file.len() as u64, &Budget::unlimited())
