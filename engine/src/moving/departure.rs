@@ -60,8 +60,10 @@ struct OpenFile {
     entry: Arc<Entry>,
     attributes: Attributes,
     position: u64,
-    unread: Box<dyn Read + Send>,
+    unread: Contents,
 }
+
+type Contents = Box<dyn Read + Send>;
 
 enum LogWork {
     None,
@@ -181,7 +183,7 @@ impl Departure {
         &self,
         entry: &Entry,
         shift_ms: i64,
-    ) -> Result<Option<(u64, Box<dyn Read + Send>)>, Blocked> {
+    ) -> Result<Option<(u64, Contents)>, Blocked> {
         let (namespace, mut state) = (self.namespace(), entry.state.write());
         if Gate::new(namespace, None).is_kept_out(&state) {
             return Err(Blocked::Busy);
