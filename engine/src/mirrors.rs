@@ -218,6 +218,10 @@ impl Mirrors {
         state: &mut State,
         sequence: Option<u64>,
     ) -> Result<Option<(MirrorId, u64)>, Blocked> {
+        // A copy that is on its way here takes its source's keys without telling any mirror.
+        if !self.namespace().serves(name) {
+            return Err(Error::Moved(name.into()).into());
+        }
         let added = self.namespace().feeds.add_mirror(source(name, entry, state)?, sequence);
         state.local.has_mirrors |= added.is_some();
         Ok(added)
