@@ -31,7 +31,8 @@ services:
     environment:
       <<: *settings
       MAYBED_ADVERTISE: maybed-1:8673
-    ports: ["127.0.0.1:8713:8673", "127.0.0.1:8714:8674"]
+      MAYBED_REDIS_CLUSTER_ANNOUNCE: 127.0.0.1:8715
+    ports: ["127.0.0.1:8713:8673", "127.0.0.1:8714:8674", "127.0.0.1:8715:18673"]
     volumes: ["data-1:/data"]
 
   maybed-2:
@@ -39,7 +40,8 @@ services:
     environment:
       <<: *settings
       MAYBED_ADVERTISE: maybed-2:8673
-    ports: ["127.0.0.1:8723:8673", "127.0.0.1:8724:8674"]
+      MAYBED_REDIS_CLUSTER_ANNOUNCE: 127.0.0.1:8725
+    ports: ["127.0.0.1:8723:8673", "127.0.0.1:8724:8674", "127.0.0.1:8725:18673"]
     volumes: ["data-2:/data"]
 
   maybed-3:
@@ -47,7 +49,8 @@ services:
     environment:
       <<: *settings
       MAYBED_ADVERTISE: maybed-3:8673
-    ports: ["127.0.0.1:8733:8673", "127.0.0.1:8734:8674"]
+      MAYBED_REDIS_CLUSTER_ANNOUNCE: 127.0.0.1:8735
+    ports: ["127.0.0.1:8733:8673", "127.0.0.1:8734:8674", "127.0.0.1:8735:18673"]
     volumes: ["data-3:/data"]
 
 secrets:

@@ -55,6 +55,23 @@ fn ping_unix(path: &Path) -> String {
 }
 
 #[test]
+fn a_single_node_announces_the_address_that_the_caller_can_use() {
+    fn announced(mut stream: impl Read + Write) -> String {
+        stream.write_all(b"*2\r\n$7\r\nCLUSTER\r\n$5\r\nNODES\r\n").unwrap();
+        let line = BufReader::new(stream).lines().nth(1).unwrap().unwrap();
+        line.split([' ', '@']).nth(1).unwrap().to_owned()
+    }
+    let (server, certificate) = with_tls(&["--unix-socket", "socket"]);
+    let port = server.address().port();
+    assert_eq!(announced(connect(server.address(), &certificate)), format!("localhost:{port}"));
+    let socket = UnixStream::connect(server.folder().join("socket")).unwrap();
+    assert_eq!(announced(socket), format!("127.0.0.1:{port}"));
+
+    let mapped = Server::start_with(&["--redis-cluster-announce", "[2001:db8::1]:6379"]);
+    assert_eq!(announced(mapped.connect().socket()), "2001:db8::1:6379");
+}
+
+#[test]
 fn with_a_certificate_both_ports_speak_only_tls() {
     let (server, certificate) = with_tls(&["--http", "127.0.0.1:0"]);
     assert_eq!(ping(connect(server.address(), &certificate)).unwrap(), "Pong");

@@ -18,6 +18,7 @@ mod asynchronous;
 pub mod blocking;
 mod connection;
 mod error;
+mod fields;
 
 pub use maybed_protocol::{
     Answer, Answers, Counters, Error as ServerError, ErrorCode, FilterInfo, GroupNumber, Hash,

@@ -214,7 +214,7 @@ mod tests {
     }
 
     fn one_group() -> ShardMap {
-        let nodes = vec![GroupNode { id: 0, address: String::new() }];
+        let nodes = vec![GroupNode { id: 0, address: String::new(), announced: String::new() }];
         ShardMap::new(Group { id: [0; 16], version: 0, nodes, has_left: false })
     }
 

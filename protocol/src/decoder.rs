@@ -46,6 +46,11 @@ impl Decoder {
         self.starts_unauthenticated = true;
     }
 
+    /// Whether a connection that begins with these bytes speaks RESP.
+    pub fn is_resp(input: &[u8]) -> bool {
+        input.first().is_some_and(|byte| matches!(Codec::pick(*byte, 0, false), Codec::Resp(_)))
+    }
+
     /// Says what became of the [`Request::Auth`](crate::Request::Auth) just decoded.
     pub fn finish_auth(&mut self, accepted: bool) {
         if let Some(Codec::Resp(codec)) = &mut self.codec {

@@ -96,6 +96,8 @@ pub enum ErrorCode {
     CrossSlot = 21,
     /// The group does not serve the slot, and nothing was changed. Nodes tell this to each other.
     WrongGroup = 22,
+    /// Another group has the slot, and nothing was changed. Only Redis Cluster's clients get this.
+    Moved = 23,
 }
 
 impl ErrorCode {
@@ -123,6 +125,7 @@ impl ErrorCode {
             20 => Self::Unavailable,
             21 => Self::CrossSlot,
             22 => Self::WrongGroup,
+            23 => Self::Moved,
             _ => Self::Internal,
         }
     }

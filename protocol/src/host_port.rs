@@ -13,7 +13,7 @@ pub const DEFAULT_PORT: u16 = 8673;
 const MAX_HOST_BYTES: usize = 254;
 
 /// `HOST:PORT`, or `HOST` alone. Its text is the same however the address was spelled.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct HostPort {
     /// A name in lower case or an IP address, without brackets.
     pub host: String,

@@ -23,6 +23,7 @@ mod same_length;
 mod text;
 #[cfg(feature = "tls")]
 pub mod tls;
+mod topology;
 mod which;
 
 pub use decoder::{Decoder, Frame};
@@ -32,9 +33,9 @@ pub use glob::glob_matches;
 pub use host_port::{DEFAULT_PORT, HostPort};
 pub use maybed_types::{
     Counters, ExpiryConditions, Family, Group, GroupNumber, Hash, Keys, Kind, Layout,
-    MAX_NAME_BYTES, MAX_PIECE_BYTES, OptionError, Options, Scheme, Seed, ShardMap, Slot, Slots,
-    Span, State, SyncMode, escape_name, format_duration, lease_ms, name_in_slot_of, parse_duration,
-    parse_lease, slot_of,
+    MAX_NAME_BYTES, MAX_PIECE_BYTES, OptionError, Options, SLOT_COUNT, Scheme, Seed, ShardMap,
+    Slot, Slots, Span, State, SyncMode, escape_name, format_duration, lease_ms, name_in_slot_of,
+    parse_duration, parse_lease, slot_of,
 };
 pub use reach::Reach;
 pub use reply::{Answer, Answers, FilterInfo, ListRow, Reply, Ttl};
@@ -43,6 +44,7 @@ pub use request::{
     AfterRefusal, Expiry, FilterOp, IfMissing, KeyOp, KeyRequest, MirrorOp, NodesOp, Request, Scan,
     Secret, ShardsOp,
 };
+pub use topology::{Topology, TopologyShard};
 pub use which::{MAX_WHICH_ANSWERS, MAX_WHICH_KEYS, WhichRow};
 
 /// The most single-key commands that are decoded into one request.

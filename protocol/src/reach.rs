@@ -21,7 +21,7 @@ pub enum Reach {
     CrossSlot,
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
     /// What it needs of a cluster.
     pub fn reach(&self) -> Reach {
         let of = |name: &[u8]| Reach::Slot(slot_of(name));
@@ -43,24 +43,12 @@ impl Request<'_> {
                 };
                 parts.iter().map(reach).fold(Reach::Node, Reach::and)
             }
-            Self::FilterOp(ref op) => match *op {
-                FilterOp::Merge { destination, sources, .. } => {
-                    sources.iter().map(of).fold(of(destination), Reach::and)
-                }
-                FilterOp::Compare { a, b } => of(a).and(of(b)),
-                FilterOp::Shrink { name, .. }
-                | FilterOp::Export { name }
-                | FilterOp::Import { name, .. }
-                | FilterOp::DumpRead { name, .. }
-                | FilterOp::DumpWrite { name, .. }
-                | FilterOp::Layers { name } => of(name),
-                FilterOp::ExportRead { transfer, .. } | FilterOp::ImportWrite { transfer, .. } => {
-                    Reach::Transfer(transfer)
-                }
-            },
+            Self::FilterOp(
+                FilterOp::ExportRead { transfer, .. } | FilterOp::ImportWrite { transfer, .. },
+            ) => Reach::Transfer(transfer),
             _ => {
                 let mut reach = Reach::Node;
-                self.for_each_name(&mut |name| reach = reach.and(of(name)));
+                self.for_each_routing_name(&mut |name| reach = reach.and(of(name)));
                 match (self, reach) {
                     (
                         Self::Checks { .. }
@@ -71,6 +59,24 @@ impl Request<'_> {
                     _ => reach,
                 }
             }
+        }
+    }
+
+    /// Calls `found` with each name whose slot matters, unless this is a transaction.
+    pub(crate) fn for_each_routing_name(&self, found: &mut impl FnMut(&'a [u8])) {
+        let Self::FilterOp(op) = self else { return self.for_each_name(found) };
+        match *op {
+            FilterOp::Merge { destination, sources, .. } => {
+                std::iter::once(destination).chain(sources.iter()).for_each(found);
+            }
+            FilterOp::Compare { a, b } => [a, b].into_iter().for_each(found),
+            FilterOp::Shrink { name, .. }
+            | FilterOp::Export { name }
+            | FilterOp::Import { name, .. }
+            | FilterOp::DumpRead { name, .. }
+            | FilterOp::DumpWrite { name, .. }
+            | FilterOp::Layers { name } => found(name),
+            FilterOp::ExportRead { .. } | FilterOp::ImportWrite { .. } => {}
         }
     }
 }

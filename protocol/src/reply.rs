@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Counters, Error, Kind, State, SyncMode, WhichRow};
+use crate::{Counters, Error, Kind, State, SyncMode, Topology, WhichRow};
 
 /// The outcome of one request.
 ///
@@ -45,6 +45,8 @@ pub enum Reply {
     Many(#[serde(skip)] Vec<Reply>),
     /// It failed.
     Error(Error),
+    /// Which nodes serve which slots.
+    Topology(Topology),
 }
 
 /// What became of one key.

@@ -102,6 +102,8 @@ pub enum Request<'a> {
     Mirror { name: &'a [u8], op: MirrorOp },
     /// Lists the groups of the server's cluster, or moves slots between them.
     Shards(ShardsOp<'a>),
+    /// Answers `Reply::Topology`. With `will_route`, the caller routes by slot from then on.
+    Topology { will_route: bool },
 }
 
 /// An operation on a cluster's groups. Each may be asked for again.
@@ -110,7 +112,7 @@ pub enum Request<'a> {
 pub enum ShardsOp<'a> {
     /// Asks every group, and answers `Reply::Text` with a line of `name=value` words for each.
     List,
-    /// Answers only the number, nodes and slots of those lines, as far as this node knows them.
+    /// Answers each group's number, nodes, slots and id, as far as this node knows them.
     Map,
     /// Answers a line with the number of moves that even out the groups, or that empty the one to
     /// be `drained`, and then a line for each.

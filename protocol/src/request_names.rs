@@ -41,6 +41,7 @@ impl<'a> Request<'a> {
             | Self::FlushLater
             | Self::AcceptLoss
             | Self::Stats
+            | Self::Topology { .. }
             | Self::Nodes(_)
             | Self::Shards(_)
             | Self::FilterOp(_)

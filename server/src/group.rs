@@ -1,6 +1,7 @@
 //! The server as a member of a group: reaching the other nodes, and running beside them.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -40,11 +41,13 @@ pub struct TcpDialer {
 pub fn options(
     config: &Config,
     dialer: Arc<TcpDialer>,
+    redis_cluster_port: Option<SocketAddr>,
     budget: Budget,
     on_sync: Option<SyncObserver>,
 ) -> Result<MemberOptions, ConfigError> {
     Ok(MemberOptions {
         address: config.own_address()?,
+        announced: redis_cluster_port.and_then(|address| config.announced(address.port())),
         peers: config.peers.clone(),
         join: config.join.clone(),
         password: config.read_cluster_password()?.map_or(Vec::new(), |word| word.reveal().to_vec()),

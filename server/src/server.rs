@@ -24,6 +24,8 @@ use crate::memory::resident_bytes;
 use crate::metrics::Histogram;
 
 const LISTEN_BACKLOG: i32 = 4096;
+/// As that of Redis Cluster's second port.
+const REDIS_CLUSTER_PORT_OFFSET: u16 = 10_000;
 /// How long callers get to take their last replies when the server stops.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -93,6 +95,7 @@ impl Server {
         // The directory comes first: a second server with the same settings should hear of that.
         let disk = LocalDisk::lock(&config.data_dir, "maybed serve").map_err(storage)?;
         let port = bind(config.listen, LISTEN_BACKLOG)?;
+        let redis_cluster_port = bind_redis_cluster(&config, port.address)?;
         let http_port = config.http.map(|address| bind(address, http::BACKLOG)).transpose()?;
         let unix_socket = config.unix_socket.as_deref().map(bind_unix).transpose()?;
         disk.name_holder(&format!("the server on {}", port.address));
@@ -102,6 +105,7 @@ impl Server {
         let on_sync = Some(Box::new(move |took| observed.observe(took)) as _);
         let adopt = |engine: &Engine| bloomd::adopt(&config, &*disk, engine);
         let mut dialer = None;
+        let redis_cluster_address = redis_cluster_port.as_ref().map(|port| port.address);
         let (engine, group) = if config.peers.is_empty() {
             let options = EngineOptions { on_sync, ..EngineOptions::new(budget, config.sync) };
             let engine = Arc::new(Engine::open(disk.clone(), options).map_err(storage)?);
@@ -109,17 +113,17 @@ impl Server {
             (engine.into(), None)
         } else {
             let dialer = dialer.insert(Arc::new(TcpDialer::new(&config)?)).clone();
-            let options = group::options(&config, dialer, budget, on_sync)?;
+            let options = group::options(&config, dialer, redis_cluster_address, budget, on_sync)?;
             let group = Member::open(disk.clone(), options, adopt).map_err(storage)?;
             (group.slot().clone(), Some(group))
         };
         let bloomd_watch = bloomd::Watch::new(config.data_dir.clone(), disk);
         let bloomd_watch = bloomd_watch.map_err(|cause| storage(cause.into()))?;
         let mut shared = Shared::new(config, engine, sync_times);
-        (shared.passwords, shared.group) = (passwords, group);
+        (shared.passwords, shared.group, shared.listening) = (passwords, group, port.address);
         Ok(Self {
             shared: Arc::new(shared),
-            listeners: Listeners { port, tls, unix_socket },
+            listeners: Listeners { port, redis_cluster_port, tls, unix_socket },
             http_port,
             bloomd_watch,
             dialer,
@@ -184,6 +188,9 @@ impl Server {
         });
         if let Some(path) = &shared.config.unix_socket {
             tracing::info!("Unix socket at {}", path.display());
+        }
+        if let Some(port) = &listeners.redis_cluster_port {
+            tracing::info!("port for Redis Cluster's clients at {}", port.address);
         }
         let with_tls = if listeners.tls.is_some() { " with TLS" } else { "" };
         tracing::info!("listening on {}{with_tls}", listeners.port.address);
@@ -260,6 +267,23 @@ impl Credentials {
 fn bind(address: SocketAddr, backlog: i32) -> Result<TcpPort, ServerError> {
     TcpPort::bind(address, backlog)
         .map_err(|cause| ServerError::Listen { address: address.to_string(), cause })
+}
+
+/// Clients are told the port, so unless the settings name one, any will do.
+fn bind_redis_cluster(config: &Config, main: SocketAddr) -> Result<Option<TcpPort>, ServerError> {
+    if config.peers.is_empty() {
+        return Ok(None);
+    }
+    if let Some(address) = config.redis_cluster_listen {
+        return bind(address, LISTEN_BACKLOG).map(Some);
+    }
+    let on = |port| {
+        let mut address = main;
+        address.set_port(port);
+        bind(address, LISTEN_BACKLOG)
+    };
+    let usual = main.port().checked_add(REDIS_CLUSTER_PORT_OFFSET).and_then(|port| on(port).ok());
+    usual.map_or_else(|| on(0), Ok).map(Some)
 }
 
 fn bind_unix(path: &Path) -> Result<UnixSocket, ServerError> {

@@ -37,6 +37,8 @@ expect "$count" count_present
 expect "1 0" cli BF.MEXISTS words zebra "not a word"
 expect "(true)" cli -3 BF.EXISTS words zebra
 expect words cli --scan
+expect 1 cli -c BF.EXISTS words zebra
+redis-cli --cluster check "127.0.0.1:$PORT" | grep -F "All 16384 slots covered"
 expect OK cli MAYBED create seen kind=cuckoo
 expect "OK QUEUED QUEUED 1 1" cli <<<$'MULTI\nCF.ADD seen "a b"\nCF.DEL seen "a b"\nEXEC'
 expect 2 cli DEL words seen

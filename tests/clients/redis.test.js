@@ -5,8 +5,8 @@ import { Buffer } from "node:buffer";
 import { env } from "node:process";
 import { test } from "node:test";
 
-import { Redis } from "ioredis";
-import { createClient } from "redis";
+import { Cluster, Redis } from "ioredis";
+import { createClient, createCluster } from "redis";
 
 const keys = Array.from({ length: 5000 }, (_, number) => `key-${number}`);
 const oddKey = Buffer.from([0xff, 0x0d, 0x0a, 0x00]);
@@ -51,4 +51,26 @@ test("ioredis", async (t) => {
   assert.deepEqual(replies, [[null, 1], [null, 1]]);
   assert.ok((await client.ttl("io")) > 900);
   assert.equal(await client.del("io"), 1);
+});
+
+test("node-redis's cluster client", async (t) => {
+  const rootNodes = [{ url: `redis://127.0.0.1:${env.PORT}` }];
+  const cluster = await createCluster({ rootNodes }).connect();
+  t.after(() => cluster.close());
+
+  assert.deepEqual(await cluster.bf.mAdd("spread", ["ann", oddKey]), [true, true]);
+  assert.deepEqual(await cluster.multi().bf.exists("spread", "ann").exec(), [true]);
+  assert.deepEqual(await cluster.keys("spread*"), ["spread"]);
+  const [shard] = await (await cluster.nodeClient(cluster.masters[0])).sendCommand(["CLUSTER", "SHARDS"]);
+  assert.deepEqual([shard.slots, shard.nodes[0].port], [[0, 16383], Number(env.PORT)]);
+  assert.equal(await cluster.del("spread"), 1);
+});
+
+test("ioredis's cluster client", async (t) => {
+  const cluster = new Cluster([{ host: "127.0.0.1", port: Number(env.PORT) }]);
+  t.after(() => cluster.quit());
+
+  assert.equal(await cluster.call("BF.ADD", "io-spread", oddKey), 1);
+  assert.deepEqual(await cluster.call("BF.MEXISTS", "io-spread", "ann", oddKey), [0, 1]);
+  assert.deepEqual(await cluster.pipeline().exists("io-spread").del("io-spread").exec(), [[null, 1], [null, 1]]);
 });

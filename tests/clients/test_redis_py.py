@@ -97,3 +97,38 @@ class LongPipelines(unittest.TestCase):
 
 class Resp2(DefaultSettings):
     settings = (("protocol", 2),)
+
+
+class Cluster(unittest.TestCase):
+    settings = ()
+
+    def setUp(self):
+        self.port = int(os.environ["PORT"])
+        self.cluster = redis.RedisCluster("127.0.0.1", self.port, **dict(self.settings))
+        self.addCleanup(self.cluster.close)
+        self.addCleanup(self.cluster.flushall)
+
+    def test_commands_find_their_node(self):
+        self.assertEqual(self.cluster.bf().madd("f", "ann", "bo"), [1, 1])
+        self.assertTrue(self.cluster.execute_command("MAYBED", "create", "g"))
+        pipeline = self.cluster.pipeline()
+        pipeline.execute_command("BF.EXISTS", "f", "ann")
+        pipeline.execute_command("BF.EXISTS", "g", "ann")
+        self.assertEqual(pipeline.execute(), [1, 0])
+        self.assertEqual(sorted(self.cluster.scan_iter()), [b"f", b"g"])
+        self.assertEqual(self.cluster.delete("f", "g", "h"), 2)
+
+    def test_it_reads_every_description_of_the_cluster(self):
+        own_id = self.cluster.cluster_myid(self.cluster.get_default_node()).decode()
+        node = self.cluster.cluster_nodes()[f"127.0.0.1:{self.port}"]
+        self.assertEqual((node["node_id"], node["slots"]), (own_id, [["0", "16383"]]))
+        self.assertEqual(len(self.cluster.cluster_shards()), 1)
+        self.assertEqual(self.cluster.cluster_info()["cluster_state"], "ok")
+        for name in ["f", "{a}b", "{}b", "a{b{c}}"]:
+            slot = self.cluster.keyslot(name)
+            self.assertEqual(self.cluster.cluster_keyslot(name), slot)
+
+
+class ClusterWithResp2AndReplicas(Cluster):
+    strategy = redis.cluster.LoadBalancingStrategy.ROUND_ROBIN
+    settings = (("protocol", 2), ("load_balancing_strategy", strategy))

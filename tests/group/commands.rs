@@ -235,3 +235,16 @@ fn a_node_with_little_memory_pages_what_the_others_keep() {
         group.assert_holds("a", 0..600);
     });
 }
+
+#[test]
+fn a_transaction_that_ends_its_connection_goes_to_the_leader_too() {
+    despite_elections(|| {
+        let group = Group::start();
+        for mut client in group.connect() {
+            let replies =
+                resp_pipeline(&mut client, &["MULTI", "MAYBED quit", "CF.ADD f k", "EXEC"]);
+            assert_eq!((&*replies[3], &*client.read_until_closed()), ("*2 +OK :1", ""));
+        }
+        assert_eq!(group.nodes[0].connect().call("CF.COUNT f k"), ":3\r\n");
+    });
+}

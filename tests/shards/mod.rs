@@ -4,3 +4,5 @@ mod commands;
 mod faults;
 mod harness;
 mod moving;
+mod redis_cluster;
+mod routing;

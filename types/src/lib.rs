@@ -31,7 +31,9 @@ pub use kind::{Family, Kind};
 pub use kind_settings::{KindSettings, Layout, MAX_HASHES, Scheme, Shape};
 pub use name::{MAX_NAME_BYTES, escape_name, excerpt};
 pub use options::{Hash, Options, Seed, SyncMode};
-pub use shard_map::{Assignment, Group, GroupNode, GroupNumber, MAX_GROUPS, Phase, ShardMap};
+pub use shard_map::{
+    Assignment, Group, GroupNode, GroupNumber, MAX_ADDRESS_BYTES, MAX_GROUPS, Phase, ShardMap,
+};
 pub use slots::{NotSlots, SLOT_COUNT, Slot, Slots, name_in_slot_of, slot_of};
 pub use status::{Counters, ExpiryConditions, State};
 

@@ -14,7 +14,8 @@ use crate::slots::{SLOT_COUNT, Slot, Slots};
 pub const MAX_GROUPS: usize = 4096;
 /// No epoch or version comes near this, so counting on from one never overflows.
 const MAX_COUNT: u64 = u64::MAX / 4;
-const MAX_ADDRESS_BYTES: usize = 300;
+/// The longest address that a map may hold.
+pub const MAX_ADDRESS_BYTES: usize = 300;
 const MAX_NODES: usize = 32;
 
 /// A group's place among those that have joined the cluster. The first has 0.
@@ -55,6 +56,8 @@ pub struct GroupNode {
     pub id: u64,
     /// Its `HOST:PORT`, as other nodes reach it.
     pub address: String,
+    /// The `HOST:PORT` that Redis Cluster's clients are given.
+    pub announced: String,
 }
 
 /// Whose a slot is.
@@ -236,7 +239,10 @@ impl Group {
     pub fn is_plausible(&self) -> bool {
         self.version <= MAX_COUNT
             && (1..=MAX_NODES).contains(&self.nodes.len())
-            && self.nodes.iter().all(|node| node.address.len() <= MAX_ADDRESS_BYTES)
+            && self
+                .nodes
+                .iter()
+                .all(|node| node.address.len().max(node.announced.len()) <= MAX_ADDRESS_BYTES)
     }
 }
 
@@ -245,7 +251,8 @@ mod tests {
     use super::*;
 
     fn group(id: u8) -> Group {
-        let nodes = vec![GroupNode { id: id.into(), address: format!("node{id}:1") }];
+        let [address, announced] = [1, 2].map(|port| format!("node{id}:{port}"));
+        let nodes = vec![GroupNode { id: id.into(), address, announced }];
         Group { id: [id; 16], version: 0, nodes, has_left: false }
     }
 

@@ -3,8 +3,8 @@
 use std::pin::Pin;
 
 use bytes::BytesMut;
-use maybed_protocol::KeyOp;
 use maybed_protocol::binary::{KeyCall, LENGTH_BYTES};
+use maybed_protocol::{KeyOp, slot_of};
 
 use crate::connection::{Effect, Request};
 use crate::{Answer, Client, Error, Reply, Result};
@@ -70,7 +70,7 @@ pub(crate) fn single(op: KeyOp, name: &[u8], key: &[u8]) -> Result<Request> {
     let mut frame = BytesMut::with_capacity(HEADER_BYTES + name.len() + LENGTH_BYTES + key.len());
     let call = KeyCall { op, name, keys: [key] };
     call.write(usize::MAX, &mut frame).map_err(|_| Error::OVER_ANY_LIMIT)?;
-    Ok(Request { frame, effect: effect(op), keys: (op != KeyOp::Count).then_some(1) })
+    Ok(request(op, name, frame, (op != KeyOp::Count).then_some(1)))
 }
 
 /// A key that does not fit in `frame_bytes` gets a request of its own.
@@ -94,9 +94,13 @@ fn split(
         let mut frame = BytesMut::with_capacity(capacity);
         let call = KeyCall { op, name, keys: fitting };
         call.write(usize::MAX, &mut frame).map_err(|_| Error::OVER_ANY_LIMIT)?;
-        requests.push(Request { frame, effect: effect(op), keys: Some(count) });
+        requests.push(request(op, name, frame, Some(count)));
     }
     Ok(requests)
+}
+
+fn request(op: KeyOp, name: &[u8], frame: BytesMut, keys: Option<usize>) -> Request {
+    Request { frame: frame.freeze(), effect: effect(op), keys, slot: Some(slot_of(name)) }
 }
 
 fn collect(reply: Reply, done: &mut Vec<bool>) -> Result<()> {

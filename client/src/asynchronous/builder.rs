@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::connection::{Connection, DialSettings, Servers};
+use crate::connection::{Connection, DialSettings, Router, Servers};
 use crate::{Client, Result};
 
 /// Settings for a [`Client`]. Start with [`Client::builder`].
@@ -16,6 +16,7 @@ pub struct Builder {
     timeout: Duration,
     queue_bytes: u32,
     lazy: bool,
+    routes: bool,
 }
 
 impl Builder {
@@ -26,8 +27,15 @@ impl Builder {
             #[cfg(feature = "tls")]
             tls_ca: None,
             connect_timeout: Duration::from_secs(5),
+            group_id: None,
         };
-        Self { dial, timeout: Duration::from_secs(10), queue_bytes: 32 << 20, lazy: false }
+        Self {
+            dial,
+            timeout: Duration::from_secs(10),
+            queue_bytes: 32 << 20,
+            lazy: false,
+            routes: true,
+        }
     }
 
     /// The password, or the read-only password, to give on every connection.
@@ -63,11 +71,18 @@ impl Builder {
         Self { lazy: true, ..self }
     }
 
+    /// Keeps to the given addresses in a cluster too, and leaves it to their nodes to forward calls.
+    pub fn without_routing(self) -> Self {
+        Self { routes: false, ..self }
+    }
+
     /// Connects, on the current tokio runtime.
     pub async fn connect(self) -> Result<Client> {
         let servers = Servers::new(&self.dial)?;
         let link = if self.lazy { None } else { Some(servers.dial(0).await?) };
-        Ok(Client::new(Connection::spawn(servers, link, self.queue_bytes), self.timeout, self))
+        let first = Connection::spawn(servers, link, self.queue_bytes);
+        let router = Router::new(first, self.routes.then(|| self.dial.clone()));
+        Ok(Client::new(router, self.timeout, self))
     }
 
     /// Succeeds if a maybed server answers at an address, for a health check. It sends no password

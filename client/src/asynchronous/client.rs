@@ -3,11 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::BytesMut;
-use maybed_protocol::binary::CommandCall;
 use maybed_protocol::escape_name;
 
-use crate::connection::{Connection, Effect, Request, WaitLimits};
+use crate::connection::{Effect, Request, Router, WaitLimits};
 use crate::{
     Address, Builder, Error, ErrorCode, Filter, ListRow, Options, Reply, Result, ServerError, State,
 };
@@ -15,7 +13,7 @@ use crate::{
 /// A connection to a server that reconnects by itself. Clones are cheap and share it.
 #[derive(Clone, Debug)]
 pub struct Client {
-    connection: Arc<Connection>,
+    router: Arc<Router>,
     limits: WaitLimits,
     /// For further connections.
     settings: Arc<Builder>,
@@ -59,12 +57,12 @@ impl Client {
 
     /// The address of the server that it is connected to, or last was.
     pub fn address(&self) -> &Address {
-        self.connection.address()
+        self.router.first.address()
     }
 
     /// Whether there is a connection now. Without one, calls wait for the next.
     pub fn is_connected(&self) -> bool {
-        self.connection.is_connected()
+        self.router.first.is_connected()
     }
 
     /// A handle for the filter of that name. The server is not asked whether it exists.
@@ -137,17 +135,17 @@ impl Client {
     /// Runs any command of the text protocol, given as words of any bytes. It is treated as a
     /// write, and so never repeated. A [`Reply::Error`] comes back as `Err`.
     pub async fn command(&self, words: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Reply> {
-        self.call(encode(words, Effect::Write)?).await
+        self.call(Request::command(words, Effect::Write)?).await
     }
 
     /// Like [`command`](Self::command), for one that changes nothing and so may be retried.
     pub async fn query(&self, words: impl IntoIterator<Item: AsRef<[u8]>>) -> Result<Reply> {
-        self.call(encode(words, Effect::Read)?).await
+        self.call(Request::command(words, Effect::Read)?).await
     }
 
-    pub(crate) fn new(connection: Connection, timeout: Duration, settings: Builder) -> Self {
+    pub(crate) fn new(router: Router, timeout: Duration, settings: Builder) -> Self {
         let limits = WaitLimits { timeout, fails_fast: false };
-        Self { connection: Arc::new(connection), limits, settings: Arc::new(settings) }
+        Self { router: Arc::new(router), limits, settings: Arc::new(settings) }
     }
 
     #[cfg_attr(not(feature = "mirror"), expect(dead_code, reason = "only a mirror connects again"))]
@@ -156,19 +154,33 @@ impl Client {
     }
 
     pub(crate) fn call(&self, request: Request) -> impl Future<Output = Result<Reply>> {
-        self.connection.call(request, self.limits)
+        self.router.call(request, self.limits)
     }
 
     pub(crate) fn has_connected(&self) -> bool {
-        self.connection.has_connected()
+        self.router.first.has_connected()
     }
 
     pub(crate) fn limit_bytes(&self) -> usize {
-        self.connection.limit_bytes()
+        self.router.first.limit_bytes()
     }
 
     pub(crate) async fn change(&self, words: &[&[u8]]) -> Result<()> {
-        match self.call(encode(words, Effect::Write)?).await? {
+        self.call_for_done(Request::command(words, Effect::Write)?).await
+    }
+
+    /// The second word names the filter.
+    pub(crate) async fn change_filter(&self, words: &[&[u8]]) -> Result<()> {
+        self.call_for_done(Request::about_filter(words, Effect::Write)?).await
+    }
+
+    /// The second word names the filter.
+    pub(crate) async fn query_filter(&self, words: &[impl AsRef<[u8]>]) -> Result<Reply> {
+        self.call(Request::about_filter(words, Effect::Read)?).await
+    }
+
+    async fn call_for_done(&self, request: Request) -> Result<()> {
+        match self.call(request).await? {
             Reply::Done => Ok(()),
             _ => Err(Effect::Write.after_sending(Error::UnfitReply)),
         }
@@ -182,7 +194,7 @@ impl Client {
         let options = options.to_words();
         let all: Vec<_> =
             words.iter().copied().chain(options.iter().map(String::as_bytes)).collect();
-        self.change(&all).await
+        self.change_filter(&all).await
     }
 }
 
@@ -196,10 +208,4 @@ impl Stats {
     pub fn number(&self, name: &str) -> Option<u64> {
         self.get(name)?.parse().ok()
     }
-}
-
-fn encode(words: impl IntoIterator<Item: AsRef<[u8]>>, effect: Effect) -> Result<Request> {
-    let mut frame = BytesMut::new();
-    CommandCall(words).write(usize::MAX, &mut frame).map_err(|_| Error::OVER_ANY_LIMIT)?;
-    Ok(Request { frame, effect, keys: None })
 }

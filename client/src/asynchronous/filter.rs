@@ -69,7 +69,7 @@ impl Filter {
 
     /// Describes the filter without reading it into memory.
     pub async fn info(&self) -> Result<FilterInfo> {
-        match self.client.query([b"info", self.name()]).await? {
+        match self.client.query_filter(&[b"info", self.name()]).await? {
             Reply::Info(info) => Ok(*info),
             _ => Err(Error::UnfitReply),
         }
@@ -77,7 +77,7 @@ impl Filter {
 
     /// When the filter expires, if it does.
     pub async fn ttl(&self) -> Result<Option<Ttl>> {
-        match self.client.query([b"ttl", self.name()]).await? {
+        match self.client.query_filter(&[b"ttl", self.name()]).await? {
             Reply::Ttl(ttl) => Ok(ttl),
             _ => Err(Error::UnfitReply),
         }
@@ -108,7 +108,7 @@ impl Filter {
 
     /// [`promote`](Self::promote), however few keys this filter was given.
     pub async fn force_promote(&self) -> Result<()> {
-        self.client.change(&[b"promote", self.name(), b"force=1"]).await
+        self.client.change_filter(&[b"promote", self.name(), b"force=1"]).await
     }
 
     /// Empties the filter and keeps its settings.
@@ -124,19 +124,21 @@ impl Filter {
     /// Renames the filter, and returns a handle for the new name. Fails with
     /// [`Exists`](crate::ErrorCode::Exists) if that name is taken.
     pub async fn rename(&self, name: impl AsRef<[u8]>) -> Result<Self> {
-        self.client.change(&[b"rename", self.name(), name.as_ref()]).await?;
+        self.client.change_filter(&[b"rename", self.name(), name.as_ref()]).await?;
         Ok(self.client.filter(name))
     }
 
     /// [`rename`](Self::rename), but a filter that has the new name is dropped.
     pub async fn rename_replacing(&self, name: impl AsRef<[u8]>) -> Result<Self> {
-        self.client.change(&[b"rename", self.name(), name.as_ref(), b"replace=1"]).await?;
+        self.client.change_filter(&[b"rename", self.name(), name.as_ref(), b"replace=1"]).await?;
         Ok(self.client.filter(name))
     }
 
     /// Drops the filter after that long.
     pub async fn expire(&self, after: Duration) -> Result<()> {
-        self.client.change(&[b"expire", self.name(), format_duration(after).as_bytes()]).await
+        self.client
+            .change_filter(&[b"expire", self.name(), format_duration(after).as_bytes()])
+            .await
     }
 
     /// Cancels the filter's expiry, if it has one.
@@ -147,7 +149,7 @@ impl Filter {
     /// Allows mirrors of the filter and sets the length of their leases, or with `None` ends them.
     pub async fn set_lease(&self, lease: Option<Duration>) -> Result<()> {
         let lease = lease.map_or("off".to_owned(), format_duration);
-        self.client.change(&[b"mirror", self.name(), lease.as_bytes()]).await
+        self.client.change_filter(&[b"mirror", self.name(), lease.as_bytes()]).await
     }
 
     /// Writes a snapshot of the filter.
@@ -180,6 +182,6 @@ impl Filter {
     }
 
     async fn change(&self, verb: &str) -> Result<()> {
-        self.client.change(&[verb.as_bytes(), self.name()]).await
+        self.client.change_filter(&[verb.as_bytes(), self.name()]).await
     }
 }

@@ -1,5 +1,6 @@
 //! The members of a group. A single server refuses these calls with `Conflict`.
 
+use crate::fields::field;
 use crate::{Client, Error, Reply, Result};
 
 /// One member of a group.
@@ -62,9 +63,4 @@ impl Node {
             reachable: field("reachable")? == "1",
         })
     }
-}
-
-/// The value of a line's `name=value` word.
-pub(super) fn field<'a>(line: &'a str, name: &str) -> Option<&'a str> {
-    line.split(' ').find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
 }

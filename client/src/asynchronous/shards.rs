@@ -1,10 +1,8 @@
 //! The groups of a cluster. A single server refuses these calls with `Conflict`.
 
-use std::str::FromStr;
-
 use maybed_protocol::{GroupNumber, Slots};
 
-use super::nodes::field;
+use crate::fields::{field, value};
 use crate::{Client, Error, Reply, Result};
 
 /// One group of a cluster.
@@ -123,8 +121,4 @@ impl SlotMove {
 fn parse_lines<T>(reply: Reply, skipped: usize, parse: fn(&str) -> Option<T>) -> Result<Vec<T>> {
     let Reply::Text(text) = reply else { return Err(Error::UnfitReply) };
     text.lines().skip(skipped).map(|line| parse(line).ok_or(Error::UnfitReply)).collect()
-}
-
-fn value<T: FromStr>(line: &str, name: &str) -> Option<T> {
-    field(line, name)?.parse().ok()
 }

@@ -281,7 +281,7 @@ mod tests {
 
     /// The outcome so far of a write with a minute left, which one server held and then refused.
     fn outcome_of_refusal(server_count: usize, held: Duration) -> Option<Result<Reply>> {
-        let request = Request { frame: BytesMut::from("w"), effect: Effect::Write, keys: None };
+        let request = Request { frame: "w".into(), effect: Effect::Write, keys: None, slot: None };
         let permit = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
         let ((caller, mut outcome), mut calls) = (oneshot::channel(), Calls::new(server_count));
         let deadline = Instant::now() + Duration::from_secs(60);

@@ -23,6 +23,7 @@ pub(crate) struct Link {
     pub codec: ClientCodec,
     pub input: BytesMut,
     pub limit_bytes: usize,
+    pub is_in_group: bool,
 }
 
 /// Opens connections to one server.
@@ -30,6 +31,7 @@ pub(super) struct Dialer {
     pub address: Address,
     timeout: Duration,
     password: Option<Vec<u8>>,
+    group_id: Option<String>,
     #[cfg(feature = "tls")]
     tls: Option<super::tls::Tls>,
 }
@@ -47,6 +49,7 @@ impl Dialer {
             address,
             timeout: settings.connect_timeout,
             password: settings.password.clone(),
+            group_id: settings.group_id.clone(),
         })
     }
 
@@ -84,18 +87,20 @@ impl Dialer {
     /// Asking for `stats` shows that the server admits this client before any write is sent, and
     /// gives the request limit that applies after authentication.
     async fn handshake(&self, stream: Box<dyn Stream>) -> Result<Link> {
-        let mut link =
-            Link { stream, codec: ClientCodec::default(), input: BytesMut::new(), limit_bytes: 0 };
+        let (codec, input, limit_bytes, is_in_group) = Default::default();
+        let mut link = Link { stream, codec, input, limit_bytes, is_in_group };
         if let Some(password) = &self.password {
             self.ask(&mut link, &[b"auth", password]).await?;
         }
-        let field = match self.ask(&mut link, &[b"stats"]).await? {
-            Reply::Fields(fields) => {
-                fields.into_iter().find(|(name, _)| name == "max_request_bytes")
-            }
-            _ => None,
+        let Reply::Fields(fields) = self.ask(&mut link, &[b"stats"]).await? else {
+            return Err(self.failure(CodecError::Malformed));
         };
-        let limit_bytes = field.and_then(|(_, value)| value.parse::<u64>().ok());
+        let field = |name| fields.iter().find(|(it, _)| it == name).map(|(_, value)| value);
+        if self.group_id.is_some() && field("group_id") != self.group_id.as_ref() {
+            return Err(self.failure("it is not in the group that the map has at its address"));
+        }
+        link.is_in_group = field("group_role").is_some();
+        let limit_bytes = field("max_request_bytes").and_then(|value| value.parse::<u64>().ok());
         let limit_bytes = limit_bytes.ok_or_else(|| self.failure(CodecError::Malformed))?;
         link.limit_bytes = limit_bytes.try_into().unwrap_or(usize::MAX);
         Ok(link)

@@ -67,7 +67,7 @@ struct Driver {
 impl Driver {
     /// Returns why the connection ended.
     async fn serve(&mut self, link: Link, servers: &Servers, server: usize) -> Option<Error> {
-        let Link { stream, mut codec, mut input, limit_bytes } = link;
+        let Link { stream, mut codec, mut input, limit_bytes, .. } = link;
         let (mut reader, mut writer) = tokio::io::split(stream);
         let mut output = BytesMut::new();
         let mut writing = false;

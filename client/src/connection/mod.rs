@@ -1,4 +1,4 @@
-//! The one connection that a client's clones share.
+//! A connection that a client's clones share. In a cluster, the [`Router`] has one for each group.
 //!
 //! Callers encode their own frames and queue them. A task, the driver, writes all that is queued
 //! at once, and gives each reply to the oldest call that was sent. A sent call keeps its place
@@ -10,6 +10,7 @@
 mod calls;
 mod dial;
 mod driver;
+mod router;
 mod servers;
 mod settings;
 #[cfg(feature = "tls")]
@@ -19,12 +20,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
+use maybed_protocol::binary::CommandCall;
+use maybed_protocol::{Slot, slot_of};
 use tokio::sync::{Semaphore, mpsc, oneshot};
 use tokio::time::{Instant, timeout_at};
 
 use self::calls::Call;
 use self::dial::Link;
+pub(crate) use self::router::Router;
 pub(crate) use self::servers::Servers;
 pub(crate) use self::settings::DialSettings;
 use crate::{Address, Error, Reply, Result};
@@ -37,12 +41,28 @@ const MIN_REQUEST_BYTES: usize = 1024;
 const MAX_TIMEOUT: Duration = Duration::from_hours(24 * 365 * 10);
 
 /// An encoded call.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Request {
-    pub frame: BytesMut,
+    pub frame: Bytes,
     pub effect: Effect,
     /// How many answers the reply must have, if it is to a key call.
     pub keys: Option<usize>,
+    /// That of its filter, if it is about one.
+    pub slot: Option<Slot>,
+}
+
+impl Request {
+    pub fn command(words: impl IntoIterator<Item: AsRef<[u8]>>, effect: Effect) -> Result<Self> {
+        let mut frame = BytesMut::new();
+        CommandCall(words).write(usize::MAX, &mut frame).map_err(|_| Error::OVER_ANY_LIMIT)?;
+        Ok(Self { frame: frame.freeze(), effect, keys: None, slot: None })
+    }
+
+    /// A command whose second word names its filter.
+    pub fn about_filter(words: &[impl AsRef<[u8]>], effect: Effect) -> Result<Self> {
+        let slot = words.get(1).map(|name| slot_of(name.as_ref()));
+        Ok(Self { slot, ..Self::command(words, effect)? })
+    }
 }
 
 /// How long a call waits.
@@ -82,13 +102,14 @@ pub(crate) struct Connection {
 }
 
 /// The driver's view of the connection. It may be out of date when a caller reads it.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Status {
     connected: AtomicBool,
     /// The index of the server that has or last had the connection.
     server: AtomicUsize,
     /// 0 until a server has told its limit.
     limit_bytes: AtomicUsize,
+    is_in_group: AtomicBool,
 }
 
 impl Status {
@@ -96,6 +117,7 @@ impl Status {
         if let Some((server, link)) = link {
             self.server.store(*server, Ordering::Relaxed);
             self.limit_bytes.store(link.limit_bytes, Ordering::Relaxed);
+            self.is_in_group.store(link.is_in_group, Ordering::Relaxed);
         }
         self.connected.store(link.is_some(), Ordering::Relaxed);
     }
@@ -104,8 +126,7 @@ impl Status {
 impl Connection {
     pub fn spawn(servers: Servers, link: Option<(usize, Link)>, queue_bytes: u32) -> Self {
         let (queue, incoming) = mpsc::unbounded_channel();
-        let status =
-            Arc::new(Status { connected: false.into(), server: 0.into(), limit_bytes: 0.into() });
+        let status = Arc::new(Status::default());
         status.update(link.as_ref());
         let addresses = servers.addresses().cloned().collect();
         tokio::spawn(driver::run(servers, link, incoming, status.clone()));
@@ -123,6 +144,11 @@ impl Connection {
 
     pub fn has_connected(&self) -> bool {
         self.status.limit_bytes.load(Ordering::Relaxed) > 0
+    }
+
+    /// Whether the server is a member of a group.
+    fn is_in_group(&self) -> bool {
+        self.status.is_in_group.load(Ordering::Relaxed)
     }
 
     pub fn limit_bytes(&self) -> usize {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 /// The settings of a `Builder` that each attempt to connect uses.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(crate) struct DialSettings {
     /// One address, or several with commas between.
     pub address: String,
@@ -13,6 +13,8 @@ pub(crate) struct DialSettings {
     #[cfg(feature = "tls")]
     pub tls_ca: Option<PathBuf>,
     pub connect_timeout: Duration,
+    /// The group that the server must be in. An address from a map may lead elsewhere from here.
+    pub group_id: Option<String>,
 }
 
 /// Which TLS certificates are accepted.

@@ -96,6 +96,8 @@ pub enum Call {
     /// Asks whether a filter is sound.
     Holds(FilterId),
     Shard(ShardCall),
+    /// Asks for the address that a node gives out to Redis Cluster's clients.
+    Announced,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -111,6 +113,7 @@ pub enum Answer {
     /// This node does not lead, or has stopped. It has done nothing.
     NotServed,
     Shard(ShardAnswer),
+    Announced(String),
 }
 
 /// What an operator can ask of a group. Each names a node by its address.

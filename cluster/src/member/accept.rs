@@ -58,6 +58,7 @@ impl Member {
                 raft.handle_transfer_leader(request).await.ok().map(Answer::TakeLead)
             }
             Call::HasMember(node) => self.has_member(node).await.map(Answer::HasMember),
+            Call::Announced => self.announced.answer(),
             Call::Forward(requests) => Some(self.carry_out(requests).await),
             Call::Change(change) => {
                 Box::pin(self.make_change(raft, change)).await.map(Answer::Done)

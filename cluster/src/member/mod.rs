@@ -1,6 +1,7 @@
 //! One node of a group: joining it, leading it, and serving callers and the other members.
 
 mod accept;
+mod announcing;
 mod changes;
 pub mod copy;
 mod elections;
@@ -34,6 +35,7 @@ use openraft::{Config, RaftMetrics, SnapshotPolicy};
 use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
+use self::announcing::Announced;
 use self::elections::LastElection;
 pub use self::forwarding::{ForwardError, WriteHandler};
 use self::leading::Epoch;
@@ -71,6 +73,7 @@ type Raft = openraft::Raft<Types, StateMachine>;
 /// This node's part in its group.
 pub struct Member {
     address: String,
+    announced: Announced,
     /// The addresses that it looks for a group at, sorted.
     peer_list: Vec<String>,
     reads_by_lease: bool,
@@ -103,6 +106,8 @@ pub struct Member {
 pub struct MemberOptions {
     /// The address by which the others reach it.
     pub address: String,
+    /// The address for Redis Cluster's clients. Either all members of a group have one, or none.
+    pub announced: Option<String>,
     /// The addresses of the founders, or of a group that exists. Its own is among them.
     pub peers: Vec<String>,
     /// Any node of the cluster that its group is to be part of, unless that is the first.
@@ -172,6 +177,7 @@ impl Member {
         peers.sort();
         Ok(Arc::new(Self {
             address,
+            announced: Announced::new(options.announced),
             peer_list: peers,
             reads_by_lease: options.reads_by_lease,
             kept_log_bytes: options.kept_log_bytes.unwrap_or(KEPT_LOG_BYTES),
@@ -262,6 +268,7 @@ impl Member {
             () = self.wait_for_removal() => Err(io::Error::other(
                 "it has been removed from the group; delete its data directory",
             )),
+            () = self.learn_announced() => Ok(()),
         }
     }
 

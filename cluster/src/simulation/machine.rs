@@ -94,6 +94,7 @@ impl Machine {
 
     pub fn start(&mut self, around: &Surroundings, now_ms: u64) -> Result<(), StorageError> {
         let options = MemberOptions {
+            announced: None,
             address: self.number.to_string(),
             peers: self.peers.clone().map(|peer| peer.to_string()).collect(),
             join: self.join.map(|node| node.to_string()),

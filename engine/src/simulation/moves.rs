@@ -68,7 +68,7 @@ fn a_round_that_is_empty_leaves_the_same_filters_on_both_sides() {
         let source = boot(&SimulatedDisk::new(seed));
         step_ms.store(STEP_MS, Relaxed);
         let destination = boot(&disk);
-        let nodes = vec![GroupNode { id: 0, address: String::new() }];
+        let nodes = vec![GroupNode { id: 0, address: String::new(), announced: String::new() }];
         let group = |id| Group { id: [id; 16], version: 0, nodes: nodes.clone(), has_left: false };
         let mut map = ShardMap::new(group(0));
         map.add_group(group(1));

@@ -93,7 +93,7 @@ fn write_body(reply: &Reply, out: &mut Vec<u8>) {
                 write_numbers(&[remaining_ms, ttl.at_unix_ms], out);
             }
         }
-        Reply::Error(_) | Reply::Page { .. } | Reply::Many(_) => {
+        Reply::Error(_) | Reply::Page { .. } | Reply::Many(_) | Reply::Topology(_) => {
             write_error(tag::ERROR, &reply.failure(), out);
         }
     }

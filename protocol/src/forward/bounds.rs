@@ -74,6 +74,7 @@ fn is_valid(request: &Request) -> bool {
         | Request::FlushLater
         | Request::AcceptLoss
         | Request::Stats
+        | Request::Topology { .. }
         | Request::Auth { .. }
         | Request::Nothing => true,
     }
@@ -105,6 +106,7 @@ fn is_listing(request: &Request) -> bool {
         Request::List { .. }
             | Request::Scan(_)
             | Request::Stats
+            | Request::Topology { .. }
             | Request::FilterOp(FilterOp::Layers { .. })
     )
 }

@@ -159,6 +159,7 @@ macro_rules! list_in {
             | Request::AcceptLoss
             | Request::Reset { .. }
             | Request::Stats
+            | Request::Topology { .. }
             | Request::Auth { .. }
             | Request::Transaction(_)
             | Request::Nothing

@@ -51,7 +51,11 @@ fn write_reply(reply: &Reply, out: &mut Writer) {
         }
         Reply::Ttl(None) => out.integer(-1),
         Reply::Ttl(Some(ttl)) => out.integer(ttl.remaining.as_millis().div_ceil(1000)),
-        Reply::Error(_) | Reply::Answers(_) | Reply::Page { .. } | Reply::Many(_) => {
+        Reply::Error(_)
+        | Reply::Answers(_)
+        | Reply::Page { .. }
+        | Reply::Many(_)
+        | Reply::Topology(_) => {
             out.native_error(&reply.failure());
         }
     }

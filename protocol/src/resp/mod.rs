@@ -3,12 +3,14 @@
 
 mod bloom;
 mod call;
+mod cluster;
 mod connection;
 mod cuckoo;
 mod dump;
 mod expiry;
 mod format;
 mod framing;
+mod introspection;
 mod key_command;
 mod keyspace;
 mod maybed;

@@ -6,8 +6,6 @@ use super::call::{Call, CommandError, Keyword, Outcome, SYNTAX_ERROR};
 use super::format::Format;
 use super::keyspace::checked_pattern;
 use super::local_reply;
-use super::table::{self, COMMANDS, Command};
-use super::writer::Writer;
 use crate::{Reply, Request, escape_name, glob_matches};
 
 /// The release of Redis whose commands these are. Clients choose what to send by it.
@@ -51,22 +49,6 @@ pub(super) fn info<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     Ok((Request::Stats, format))
 }
 
-pub(super) fn command<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
-    let subcommand = call.keyword().unwrap_or(Keyword::new(b"info"));
-    check_topics(call)?;
-    local_reply(match (subcommand.get(), call.rest.len()) {
-        (b"count", 0) => Format::fixed(|out| out.integer(COMMANDS.len())),
-        (b"list", 0) => Format::fixed(|out| {
-            out.strings(&COMMANDS.iter().map(|command| command.name).collect::<Vec<_>>());
-        }),
-        (b"docs", _) => Format::fixed(|out| out.map(0)),
-        (b"info", 0) => describe(COMMANDS.iter().map(Some).collect()),
-        (b"info", _) => describe(call.rest.iter().map(table::named).collect()),
-        (b"count" | b"list", _) => return Err(SYNTAX_ERROR.into()),
-        _ => return Err(subcommand.unknown_subcommand()),
-    })
-}
-
 pub(super) fn config<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     let subcommand = Keyword::new(call.word()?);
     if subcommand.get() != b"get" {
@@ -91,7 +73,7 @@ pub(super) fn save_later<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     Ok((Request::FlushLater, Format::Status("Background saving started")))
 }
 
-fn check_topics(call: &Call) -> Result<(), CommandError> {
+pub(super) fn check_topics(call: &Call) -> Result<(), CommandError> {
     if call.rest.len() > MAX_TOPICS { Err(CommandError::arity(call.command)) } else { Ok(()) }
 }
 
@@ -120,32 +102,9 @@ fn info_sections(stats: &[(String, String)]) -> [(&'static str, String); 9] {
         ("Persistence", "loading:0\r\n".to_owned()),
         ("Replication", "role:master\r\nconnected_slaves:0\r\n".to_owned()),
         ("Modules", format!("module:name=bf,ver={MODULE_VERSION}\r\n")),
-        ("Cluster", "cluster_enabled:0\r\n".to_owned()),
+        // redis-py 4 refuses to be a cluster client without it.
+        ("Cluster", "cluster_enabled:1\r\n".to_owned()),
         ("Keyspace", stat("filters", "db0:keys=")),
         ("Maybed", ours),
     ]
-}
-
-fn describe(commands: Vec<Option<&'static Command>>) -> Format {
-    Format::fixed(move |out| {
-        out.array(commands.len());
-        for command in &commands {
-            match command {
-                Some(command) => write_command(command, out),
-                None => out.null(),
-            }
-        }
-    })
-}
-
-fn write_command(command: &Command, out: &mut Writer) {
-    let words = command.min_words as i64 + 1;
-    let has_names = i64::from(command.last_name != 0);
-    out.array(10);
-    out.string(command.name);
-    out.integer(if command.min_words == command.max_words { words } else { -words });
-    out.array(0);
-    [has_names, command.last_name.into(), has_names].into_iter().for_each(|n| out.integer(n));
-    // No categories, tips, key specifications or subcommands.
-    (0..4).for_each(|_| out.array(0));
 }

@@ -1,10 +1,13 @@
 //! Every RESP command: its name, how many words follow it, and what reads them.
 
+use self::Access::{Admin, Grow, Neither, Read, Varies, Write};
 use super::call::{Call, CommandError, Outcome, Session};
 use super::format::Format;
 use super::key_command::{CHECK, KeyCommand};
 use super::transaction::TransactionCommand;
-use super::{bloom, connection, cuckoo, dump, expiry, keyspace, maybed, server};
+use super::{
+    bloom, cluster, connection, cuckoo, dump, expiry, introspection, keyspace, maybed, server,
+};
 use crate::name::{excerpt, is_word};
 use crate::{Keys, MAX_NAME_BYTES, Request, Span};
 
@@ -15,7 +18,22 @@ pub(super) struct Command {
     pub(super) max_words: usize,
     /// The position of the last word that names a filter: 0 for none, -1 for the last of all.
     pub(super) last_name: i8,
+    pub(super) access: Access,
     pub(super) grammar: Grammar,
+}
+
+/// What a command does to filters, as `COMMAND` tells it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Access {
+    Read,
+    Write,
+    /// A write that may need memory.
+    Grow,
+    /// Its words decide that, and which of them are names.
+    Varies,
+    Admin,
+    /// It neither reads nor writes them.
+    Neither,
 }
 
 #[derive(Debug)]
@@ -35,63 +53,67 @@ const ANY: usize = usize::MAX;
 
 /// Searched in order, so the key commands come first.
 pub(super) static COMMANDS: &[Command] = &[
-    row("bf.exists", 2, 2, 1, Grammar::Key(CHECK)),
-    row("bf.add", 2, 2, 1, Grammar::Key(bloom::ADD)),
-    row("bf.mexists", 2, ANY, 1, Grammar::Keys(CHECK)),
-    row("bf.madd", 2, ANY, 1, Grammar::Keys(bloom::ADD)),
-    row("cf.exists", 2, 2, 1, Grammar::Key(CHECK)),
-    row("cf.add", 2, 2, 1, Grammar::Key(cuckoo::ADD)),
-    row("cf.addnx", 2, 2, 1, Grammar::Key(cuckoo::ADD_NEW)),
-    row("cf.del", 2, 2, 1, Grammar::Key(cuckoo::DELETE)),
-    row("cf.mexists", 2, ANY, 1, Grammar::Keys(CHECK)),
-    words("bf.insert", 3, ANY, 1, bloom::insert),
-    words("bf.reserve", 3, 6, 1, bloom::reserve),
-    words("bf.info", 1, 2, 1, bloom::info),
-    words("bf.card", 1, 1, 1, bloom::card),
-    words("bf.scandump", 2, 2, 1, dump::scan_dump),
-    words("bf.loadchunk", 3, 3, 1, dump::load_chunk),
-    words("bf.debug", 1, 1, 1, dump::debug),
-    words("cf.insert", 3, ANY, 1, cuckoo::insert),
-    words("cf.insertnx", 3, ANY, 1, cuckoo::insert_new),
-    words("cf.count", 2, 2, 1, cuckoo::count),
-    words("cf.reserve", 2, 8, 1, cuckoo::reserve),
-    words("cf.info", 1, 1, 1, cuckoo::info),
-    words("cf.compact", 1, 1, 1, cuckoo::compact),
-    words("maybed", 1, ANY, 0, maybed::parse),
-    row("multi", 0, 0, 0, Grammar::Transaction(TransactionCommand::Multi)),
-    row("exec", 0, 0, 0, Grammar::Transaction(TransactionCommand::Exec)),
-    row("discard", 0, 0, 0, Grammar::Transaction(TransactionCommand::Discard)),
-    words("del", 1, ANY, -1, keyspace::delete),
-    words("unlink", 1, ANY, -1, keyspace::delete),
-    words("exists", 1, ANY, -1, keyspace::exists),
-    words("type", 1, 1, 1, keyspace::type_of),
-    words("rename", 2, 2, 2, keyspace::rename),
-    words("keys", 1, 1, 0, keyspace::keys),
-    words("scan", 1, ANY, 0, keyspace::scan),
-    words("dbsize", 0, 0, 0, |_| Ok((Request::CountFilters, Format::Number))),
-    words("flushdb", 0, ANY, 0, keyspace::drop_all),
-    words("flushall", 0, ANY, 0, keyspace::drop_all),
-    words("expire", 2, ANY, 1, expiry::expire),
-    words("pexpire", 2, ANY, 1, expiry::expire),
-    words("expireat", 2, ANY, 1, expiry::expire),
-    words("pexpireat", 2, ANY, 1, expiry::expire),
-    words("ttl", 1, 1, 1, expiry::ttl),
-    words("pttl", 1, 1, 1, expiry::ttl),
-    words("expiretime", 1, 1, 1, expiry::ttl),
-    words("pexpiretime", 1, 1, 1, expiry::ttl),
-    words("persist", 1, 1, 1, expiry::persist),
-    words("ping", 0, 1, 0, connection::ping),
-    words("echo", 1, 1, 0, connection::echo),
-    words("hello", 0, ANY, 0, connection::hello),
-    words("auth", 1, 2, 0, connection::auth),
-    words("select", 1, 1, 0, connection::select),
-    words("client", 1, ANY, 0, connection::client),
-    row("quit", 0, ANY, 0, Grammar::Quit),
-    words("info", 0, ANY, 0, server::info),
-    words("command", 0, ANY, 0, server::command),
-    words("config", 1, ANY, 0, server::config),
-    words("save", 0, 0, 0, |_| Ok((Request::Flush { name: None }, Format::OK))),
-    words("bgsave", 0, 1, 0, server::save_later),
+    row("bf.exists", 2, 2, 1, Read, Grammar::Key(CHECK)),
+    row("bf.add", 2, 2, 1, Grow, Grammar::Key(bloom::ADD)),
+    row("bf.mexists", 2, ANY, 1, Read, Grammar::Keys(CHECK)),
+    row("bf.madd", 2, ANY, 1, Grow, Grammar::Keys(bloom::ADD)),
+    row("cf.exists", 2, 2, 1, Read, Grammar::Key(CHECK)),
+    row("cf.add", 2, 2, 1, Grow, Grammar::Key(cuckoo::ADD)),
+    row("cf.addnx", 2, 2, 1, Grow, Grammar::Key(cuckoo::ADD_NEW)),
+    row("cf.del", 2, 2, 1, Write, Grammar::Key(cuckoo::DELETE)),
+    row("cf.mexists", 2, ANY, 1, Read, Grammar::Keys(CHECK)),
+    words("bf.insert", 3, ANY, 1, Grow, bloom::insert),
+    words("bf.reserve", 3, 6, 1, Grow, bloom::reserve),
+    words("bf.info", 1, 2, 1, Read, bloom::info),
+    words("bf.card", 1, 1, 1, Read, bloom::card),
+    words("bf.scandump", 2, 2, 1, Read, dump::scan_dump),
+    words("bf.loadchunk", 3, 3, 1, Grow, dump::load_chunk),
+    words("bf.debug", 1, 1, 1, Read, dump::debug),
+    words("cf.insert", 3, ANY, 1, Grow, cuckoo::insert),
+    words("cf.insertnx", 3, ANY, 1, Grow, cuckoo::insert_new),
+    words("cf.count", 2, 2, 1, Read, cuckoo::count),
+    words("cf.reserve", 2, 8, 1, Grow, cuckoo::reserve),
+    words("cf.info", 1, 1, 1, Read, cuckoo::info),
+    words("cf.compact", 1, 1, 1, Read, cuckoo::compact),
+    words("maybed", 1, ANY, 0, Varies, maybed::parse),
+    row("multi", 0, 0, 0, Neither, Grammar::Transaction(TransactionCommand::Multi)),
+    row("exec", 0, 0, 0, Neither, Grammar::Transaction(TransactionCommand::Exec)),
+    row("discard", 0, 0, 0, Neither, Grammar::Transaction(TransactionCommand::Discard)),
+    words("del", 1, ANY, -1, Write, keyspace::delete),
+    words("unlink", 1, ANY, -1, Write, keyspace::delete),
+    words("exists", 1, ANY, -1, Read, keyspace::exists),
+    words("type", 1, 1, 1, Read, keyspace::type_of),
+    words("rename", 2, 2, 2, Write, keyspace::rename),
+    words("keys", 1, 1, 0, Read, keyspace::keys),
+    words("scan", 1, ANY, 0, Read, keyspace::scan),
+    words("dbsize", 0, 0, 0, Read, |_| Ok((Request::CountFilters, Format::Number))),
+    words("flushdb", 0, ANY, 0, Write, keyspace::drop_all),
+    words("flushall", 0, ANY, 0, Write, keyspace::drop_all),
+    words("expire", 2, ANY, 1, Write, expiry::expire),
+    words("pexpire", 2, ANY, 1, Write, expiry::expire),
+    words("expireat", 2, ANY, 1, Write, expiry::expire),
+    words("pexpireat", 2, ANY, 1, Write, expiry::expire),
+    words("ttl", 1, 1, 1, Read, expiry::ttl),
+    words("pttl", 1, 1, 1, Read, expiry::ttl),
+    words("expiretime", 1, 1, 1, Read, expiry::ttl),
+    words("pexpiretime", 1, 1, 1, Read, expiry::ttl),
+    words("persist", 1, 1, 1, Write, expiry::persist),
+    words("ping", 0, 1, 0, Neither, connection::ping),
+    words("echo", 1, 1, 0, Neither, connection::echo),
+    words("hello", 0, ANY, 0, Neither, connection::hello),
+    words("auth", 1, 2, 0, Neither, connection::auth),
+    words("select", 1, 1, 0, Neither, connection::select),
+    words("client", 1, ANY, 0, Neither, connection::client),
+    row("quit", 0, ANY, 0, Neither, Grammar::Quit),
+    words("info", 0, ANY, 0, Neither, server::info),
+    words("command", 0, ANY, 0, Neither, introspection::command),
+    words("config", 1, ANY, 0, Neither, server::config),
+    words("cluster", 1, ANY, 0, Neither, cluster::cluster),
+    words("readonly", 0, 0, 0, Neither, cluster::no_effect),
+    words("readwrite", 0, 0, 0, Neither, cluster::no_effect),
+    words("asking", 0, 0, 0, Neither, cluster::no_effect),
+    words("save", 0, 0, 0, Admin, |_| Ok((Request::Flush { name: None }, Format::OK))),
+    words("bgsave", 0, 1, 0, Admin, server::save_later),
 ];
 
 const fn row(
@@ -99,13 +121,21 @@ const fn row(
     min: usize,
     max: usize,
     last_name: i8,
+    access: Access,
     grammar: Grammar,
 ) -> Command {
-    Command { name, min_words: min, max_words: max, last_name, grammar }
+    Command { name, min_words: min, max_words: max, last_name, access, grammar }
 }
 
-const fn words(name: &'static str, min: usize, max: usize, last_name: i8, parse: Parse) -> Command {
-    row(name, min, max, last_name, Grammar::Words(parse))
+const fn words(
+    name: &'static str,
+    min: usize,
+    max: usize,
+    last_name: i8,
+    access: Access,
+    parse: Parse,
+) -> Command {
+    row(name, min, max, last_name, access, Grammar::Words(parse))
 }
 
 #[inline]

@@ -101,6 +101,7 @@ impl<'a> Writer<'a> {
             // with any later removal that did succeed, and a second removal can take another key.
             ErrorCode::Unavailable => "-UNAVAILABLE ",
             ErrorCode::CrossSlot => "-CROSSSLOT ",
+            ErrorCode::Moved => "-MOVED ",
             _ => "-ERR ",
         };
         self.out.extend_from_slice(prefix.as_bytes());

@@ -47,7 +47,9 @@ fn write_reply(reply: &Reply, out: &mut Vec<u8>) {
                 out,
             );
         }
-        Reply::Error(_) | Reply::Page { .. } | Reply::Many(_) => write_error(&reply.failure(), out),
+        Reply::Error(_) | Reply::Page { .. } | Reply::Many(_) | Reply::Topology(_) => {
+            write_error(&reply.failure(), out)
+        }
     }
 }
 

@@ -161,10 +161,10 @@ fn bad_framing_gets_one_error_and_ends_the_connection() {
 #[test]
 fn info_has_what_clients_look_for() {
     let info = replies("INFO");
-    for line in ["redis_version:8.", "arch_bits:", "loading:0", "cluster_enabled:0", "db0:keys=2"] {
+    for line in ["redis_version:8.", "arch_bits:", "loading:0", "cluster_enabled:1", "db0:keys=2"] {
         assert!(info.contains(line), "{line}");
     }
-    assert_eq!(replies("INFO CLUSTER"), "$30|# Cluster|cluster_enabled:0||");
+    assert_eq!(replies("INFO CLUSTER"), "$30|# Cluster|cluster_enabled:1||");
     assert_eq!(replies("CONFIG GET Append*"), "*2|$10|appendonly|$3|yes|");
 }
 
@@ -177,4 +177,23 @@ fn the_manual_names_every_command() {
     for name in names {
         assert!(manual.contains(&format!("`{}", name.to_uppercase())), "{name}");
     }
+}
+
+#[test]
+fn command_tells_what_a_command_does_and_which_words_are_names() {
+    let add = "*1|*10|$6|bf.add|:3|*2|+write|+denyoom|:1|:1|:1|*1|+@write|*0|*0|*0|";
+    assert_eq!(replies("COMMAND INFO BF.ADD"), add);
+    assert!(replies("COMMAND INFO exists").contains("|:-2|*1|+readonly|:1|:-1|:1|"));
+    for (command, names) in [
+        ("BF.MADD f a b", "*1|$1|f|"),
+        ("DEL a b", "*2|$1|a|$1|b|"),
+        ("MAYBED create f kind=cuckoo", "*1|$1|f|"),
+        ("MAYBED merge to a", "*2|$2|to|$1|a|"),
+        ("MAYBED list", "-ERR The command has no key arguments|"),
+        ("BF.ADD f", "-ERR Invalid number of arguments specified for command|"),
+        ("NOPE f", "-ERR Invalid command specified|"),
+    ] {
+        assert_eq!(replies(&format!("COMMAND GETKEYS {command}")), names);
+    }
+    assert_eq!(replies("CLUSTER KEYSLOT {123456789}x"), ":12739|");
 }

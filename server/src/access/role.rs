@@ -68,6 +68,7 @@ fn least_role(request: &Request) -> Role {
         | Request::Ttl { .. }
         | Request::FilterOp(FilterOp::Compare { .. } | FilterOp::Layers { .. })
         | Request::Stats
+        | Request::Topology { .. }
         | Request::Nodes(NodesOp::List)
         | Request::Shards(
             ShardsOp::List | ShardsOp::Map | ShardsOp::Plan { .. } | ShardsOp::Search { .. },

@@ -42,6 +42,12 @@ impl Config {
         })
     }
 
+    /// The address that Redis Cluster's clients are given for a member that has this port for them.
+    pub(crate) fn announced(&self, port: u16) -> Option<String> {
+        let usual = || Some(HostPort { port, ..self.own_address().ok()?.parse().ok()? });
+        self.redis_cluster_announce.clone().or_else(usual).map(|address| address.to_string())
+    }
+
     /// The cluster password as it is now, which must not be one that callers have.
     pub fn read_cluster_password(&self) -> Result<Option<Password>, ConfigError> {
         let Some(source) = &self.cluster_password else { return Ok(None) };
@@ -78,7 +84,9 @@ impl Config {
             return Ok(());
         }
         let mut others = self.peers.iter().chain(&self.join);
-        let is_local = is_loopback(self.listen) && others.all(|address| is_local(address));
+        let is_local = is_loopback(self.listen)
+            && self.redis_cluster_listen.is_none_or(is_loopback)
+            && others.all(|address| is_local(address));
         let danger = match (is_local, &self.password) {
             (true, None) => return Ok(()),
             (true, Some(_)) => "a caller without the password could act as a node",
@@ -96,6 +104,7 @@ impl Config {
         let given = [
             ("advertise", self.advertise.is_some()),
             ("join", self.join.is_some()),
+            ("redis_cluster_listen", self.redis_cluster_listen.is_some()),
             ("cluster_password", self.cluster_password.is_some()),
             ("cluster_ca", self.cluster_ca.is_some()),
             ("reads", self.reads != Reads::Barrier),
@@ -130,13 +139,16 @@ pub(super) fn peers(text: &str) -> Result<Vec<String>, String> {
 }
 
 pub(super) fn node_address(text: &str) -> Result<String, String> {
+    reachable(text, "other nodes").map(|address| address.to_string())
+}
+
+pub(super) fn reachable(text: &str, by_whom: &str) -> Result<HostPort, String> {
     let is_reachable = |HostPort { host, port }: &HostPort| {
         *port != 0 && !host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
     };
     let address = text.trim().parse().ok().filter(is_reachable);
-    address.map(|address| address.to_string()).ok_or_else(|| {
-        "a host and a port that other nodes can reach, such as 10.0.0.1:8673".to_owned()
-    })
+    address
+        .ok_or_else(|| format!("a host and a port that {by_whom} can reach, such as 10.0.0.1:8673"))
 }
 
 pub(super) fn reads(text: &str) -> Result<Reads, String> {
@@ -206,6 +218,13 @@ mod tests {
             ),
             ("peers='127.0.0.1';cluster_ca='ca.pem'", "needs tls_cert"),
             ("advertise='a'", "advertise: it is for a group"),
+            ("redis_cluster_listen='127.0.0.1:1'", "redis_cluster_listen: it is for a group"),
+            ("peers='127.0.0.1';redis_cluster_listen='0.0.0.0:1'", "anyone who can reach a node"),
+            (
+                "peers='127.0.0.1';cluster_password='c';redis_cluster_listen='0.0.0.0:1'",
+                "anyone who can reach 0.0.0.0:1",
+            ),
+            ("redis_cluster_announce='0.0.0.0:1'", "callers can reach"),
             ("join='a'", "join: it is for a group"),
             ("peers='127.0.0.1';join='127.0.0.1'", "join: it is among the peers"),
             ("peers='127.0.0.1';join='b'", "anyone who can reach a node"),

@@ -11,7 +11,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use maybed_protocol::{DEFAULT_PORT, SyncMode};
+use maybed_protocol::{DEFAULT_PORT, HostPort, SyncMode};
 use tracing::Level;
 
 pub use self::group::Reads;
@@ -61,6 +61,8 @@ pub struct Config {
     pub cluster_password: Option<PasswordSource>,
     pub cluster_ca: Option<PathBuf>,
     pub reads: Reads,
+    pub redis_cluster_listen: Option<SocketAddr>,
+    pub redis_cluster_announce: Option<HostPort>,
     pub log_level: Level,
     pub log_format: LogFormat,
     pub slow_request: Duration,
@@ -121,6 +123,8 @@ impl Default for Config {
             cluster_password: None,
             cluster_ca: None,
             reads: Reads::Barrier,
+            redis_cluster_listen: None,
+            redis_cluster_announce: None,
             log_level: Level::INFO,
             log_format: LogFormat::Text,
             slow_request: Duration::from_millis(100),
@@ -145,7 +149,11 @@ impl Config {
         if self.password.is_some() || self.allow_anonymous {
             return Ok(());
         }
-        for (name, address) in [("listen", Some(self.listen)), ("http", self.http)] {
+        for (name, address) in [
+            ("listen", Some(self.listen)),
+            ("http", self.http),
+            ("redis_cluster_listen", self.redis_cluster_listen),
+        ] {
             if let Some(address) = address.filter(|address| !is_loopback(*address)) {
                 let problem = format!(
                     "anyone who can reach {address} would be served. Set a password \

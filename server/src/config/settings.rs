@@ -262,6 +262,20 @@ pub const SETTINGS: &[Setting] = &[
         apply: |config, text| set(&mut config.reads, group::reads(text)),
     },
     Setting {
+        name: "redis_cluster_listen",
+        value_name: "ADDR",
+        help: "A member's port for Redis Cluster's clients [default: the listening port + 10000]",
+        apply: |config, text| set(&mut config.redis_cluster_listen, address(text).map(Some)),
+    },
+    Setting {
+        name: "redis_cluster_announce",
+        value_name: "ADDR",
+        help: "Where Redis Cluster's clients reach this node, if that is through a mapped port",
+        apply: |config, text| {
+            set(&mut config.redis_cluster_announce, group::reachable(text, "callers").map(Some))
+        },
+    },
+    Setting {
         name: "log_level",
         value_name: "LEVEL",
         help: "The least that is logged: error, warn, info or debug [default: info]",

@@ -45,9 +45,18 @@ const TURN_WRITE_BYTES: usize = 256 << 10;
 /// All that a caller may send before it has given a password. This bounds its replies too.
 const MAX_UNAUTHENTICATED_BYTES: usize = 4096;
 
+/// Where a caller has come in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Entrance {
+    Main,
+    /// The port that `CLUSTER SLOTS` gives out.
+    RedisCluster,
+}
+
 /// Serves a connection until it closes, or until `stop` is cancelled and its replies are out.
 pub async fn serve(
     stream: impl Stream + 'static,
+    entrance: Entrance,
     shared: &Shared,
     permit: ConnectionPermit,
     stop: &CancellationToken,
@@ -57,6 +66,7 @@ pub async fn serve(
         shared,
         forwarded: None,
         may_be_a_node: shared.group.is_some(),
+        entrance,
         decoder: Decoder::new(permit.id(), shared.config.max_request_bytes),
         executor: Executor::new(shared),
         meter: Meter::new(&shared.meters),
@@ -101,6 +111,7 @@ struct Connection<'a, S> {
     forwarded: Option<Box<Forwarded>>,
     /// This node is in a group, and has yet to see the first byte.
     may_be_a_node: bool,
+    entrance: Entrance,
     permit: ConnectionPermit,
     decoder: Decoder,
     executor: Executor<'a>,
@@ -144,7 +155,12 @@ impl<S: Stream> Connection<'_, S> {
                 if self.is_a_node() {
                     return Ok(());
                 }
-                self.may_be_a_node = false;
+                if std::mem::take(&mut self.may_be_a_node)
+                    && self.entrance == Entrance::RedisCluster
+                    && Decoder::is_resp(self.input.unread())
+                {
+                    self.executor.redirect_from_now_on();
+                }
                 self.execute_input(&mut engine).await;
             }
             let namespace = &*engine.namespace;

@@ -2,6 +2,7 @@
 
 use std::os::fd::{AsFd, BorrowedFd};
 
+use maybed_protocol::HostPort;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::server::TlsStream;
@@ -10,11 +11,21 @@ use tokio_rustls::server::TlsStream;
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {
     /// The socket, if its bytes are the stream's own.
     fn plain_socket(&self) -> Option<BorrowedFd<'_>>;
+
+    /// The address that the caller has reached, as far as this end can tell.
+    fn reached_at(&self) -> Option<HostPort> {
+        None
+    }
 }
 
 impl Stream for TcpStream {
     fn plain_socket(&self) -> Option<BorrowedFd<'_>> {
         Some(self.as_fd())
+    }
+
+    fn reached_at(&self) -> Option<HostPort> {
+        let address = self.local_addr().ok()?;
+        Some(HostPort { host: address.ip().to_canonical().to_string(), port: address.port() })
     }
 }
 
@@ -28,10 +39,21 @@ impl Stream for TlsStream<TcpStream> {
     fn plain_socket(&self) -> Option<BorrowedFd<'_>> {
         None
     }
+
+    /// The name that the caller asked for is the one that it checks the certificate against.
+    fn reached_at(&self) -> Option<HostPort> {
+        let (socket, session) = self.get_ref();
+        let address = socket.reached_at()?;
+        Some(HostPort { host: session.server_name().map_or(address.host, Into::into), ..address })
+    }
 }
 
 impl Stream for Box<dyn Stream> {
     fn plain_socket(&self) -> Option<BorrowedFd<'_>> {
         (**self).plain_socket()
+    }
+
+    fn reached_at(&self) -> Option<HostPort> {
+        (**self).reached_at()
     }
 }

@@ -55,12 +55,15 @@ impl<S: Stream> Connection<'_, S> {
                     self.pace(REFUSAL_WORK_BYTES).await;
                 }
                 Ok(Some(Frame { consumed, request, format }))
-                    if !format.closes()
-                        && self.executor.must_forward(&request, self.forwarded.is_some()) =>
+                    if self.executor.must_forward(&request, self.forwarded.is_some()) =>
                 {
+                    let closes = format.closes();
                     let is_full = self.forwarded.get_or_insert_default().push(&request, format);
                     self.input.consume(consumed);
-                    if is_full {
+                    if closes {
+                        self.send_forwarded(engine).await;
+                        self.close_with(&[]);
+                    } else if is_full {
                         break;
                     }
                 }
@@ -78,6 +81,9 @@ impl<S: Stream> Connection<'_, S> {
                         self.charge.set(buffer_bytes + decoder_bytes);
                         let (outbox, stream) = (&mut self.outbox, &mut self.stream);
                         Box::pin(answer_earlier_writes(outbox, stream, namespace)).await;
+                    }
+                    if let Request::Topology { .. } = request {
+                        self.executor.note_reached_at(self.stream.reached_at());
                     }
                     self.meter.begin_request();
                     let mut waiting_since = None;

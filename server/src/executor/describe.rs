@@ -12,6 +12,7 @@ use maybed_protocol::{
 };
 
 use super::Executor;
+use super::shards::group_id;
 use super::waiting::{COMMAND_WORK, run_blocking};
 use crate::options;
 
@@ -125,6 +126,11 @@ impl Executor<'_> {
         ];
         fields.extend(self.snapshot_fields(status.succeeded_at_ms, status.last_failed));
         fields.extend(self.shared.group.iter().flat_map(|member| group_fields(&member.status())));
+        let group_id = self.shared.group.as_ref().and_then(|member| {
+            let map = member.shard_map()?;
+            Some(group_id(&map, member.group_number(&map)?))
+        });
+        fields.extend(group_id.map(|id| field("group_id", id)));
         if let Some(member) = self.shared.sharded_member()
             && let Some(map) = member.shard_map()
         {

@@ -19,8 +19,8 @@ impl<'a> Executor<'a> {
     pub fn must_forward(&mut self, request: &Request, follows_forwarded: bool) -> bool {
         let Some(group) = &self.shared.group else { return false };
         match request {
-            Request::Nodes(_) | Request::Shards(_) => false,
-            _ if !self.role.permits(request) => false,
+            Request::Nodes(_) | Request::Shards(_) | Request::Topology { .. } => false,
+            _ if !self.role.permits(request) || self.redirects.takes(request) => false,
             _ if needs_leader(request) => {
                 let writing = (!follows_forwarded).then(|| group.begin_write()).flatten();
                 self.writing = writing.filter(|it| self.may_serve(it.served(), request));
@@ -63,6 +63,9 @@ impl<'a> Executor<'a> {
         group: &Arc<Member>,
         request: &Request<'_>,
     ) -> Reply {
+        if let Some(view) = self.redirects.taken.take() {
+            return Box::pin(view.answer(group, self.shared, request)).await;
+        }
         let reply = if let Some(writing) = self.writing.take() {
             self.engine = writing.engine().clone();
             // A mirror's call changes nothing, and no handover may wait for its poll.
@@ -75,6 +78,7 @@ impl<'a> Executor<'a> {
         } else if let Request::Auth { .. }
         | Request::Nothing
         | Request::Stats
+        | Request::Topology { .. }
         | Request::Nodes(_)
         | Request::Shards(_) = request
         {

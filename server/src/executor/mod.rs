@@ -8,11 +8,13 @@ mod group;
 mod keys;
 mod mirrors;
 mod names;
+mod redirects;
 mod shards;
 mod waiting;
 mod which;
 mod working_memory;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use maybed_cluster::{Member, Unavailable, Writing};
@@ -22,6 +24,7 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
 pub use self::forwarded::carry_out_forwarded;
+use self::redirects::Redirects;
 use self::waiting::Deadline;
 pub use self::waiting::run_blocking;
 use crate::access::{Passwords, Role, is_write};
@@ -37,6 +40,8 @@ pub const MAX_SLOW_REQUESTS: usize = 8;
 /// What all connections have in common.
 pub struct Shared {
     pub config: Config,
+    /// The main port, once it is bound.
+    pub listening: SocketAddr,
     pub engine: EngineSlot,
     /// `None` on a single node.
     pub group: Option<Arc<Member>>,
@@ -65,6 +70,7 @@ pub struct Shared {
 impl Shared {
     pub fn new(config: Config, engine: EngineSlot, sync_times: Arc<Histogram>) -> Self {
         Self {
+            listening: config.listen,
             group: None,
             maintenance: Maintenance::new(
                 engine.clone(),
@@ -120,6 +126,7 @@ pub struct Executor<'a> {
     freshness: Option<Result<(), Unavailable>>,
     /// In a cluster, the slots that a request about all filters is to cover here.
     scope: Option<Slots>,
+    redirects: Redirects,
     role: Role,
     /// Held while a transaction runs.
     claim: Option<Box<Claim>>,
@@ -140,6 +147,7 @@ impl<'a> Executor<'a> {
             writing: None,
             freshness: None,
             scope: None,
+            redirects: Redirects::default(),
             role: shared.passwords.initial_role(),
             claim: None,
             ticket: Ticket::default(),
@@ -154,6 +162,7 @@ impl<'a> Executor<'a> {
     pub fn begin_turn(&mut self) {
         self.deadline.reset();
         self.freshness = None;
+        self.redirects.begin_turn(self.shared);
     }
 
     /// The engine whose journal the last request's ticket is for.
@@ -258,6 +267,7 @@ impl<'a> Executor<'a> {
             Request::Stats => Ok(self.stats()),
             Request::Nodes(op) => self.nodes(op).await,
             Request::Shards(op) => self.shards(op).await,
+            Request::Topology { will_route } => self.topology(will_route),
         }
     }
 

@@ -46,7 +46,13 @@ impl Executor<'_> {
 }
 
 fn list_map(member: &Member) -> Result<Reply, ShardError> {
-    Ok(list_groups(&*member.shard_map().ok_or(ShardError::NotJoined)?, |_| String::new()))
+    let map = member.shard_map().ok_or(ShardError::NotJoined)?;
+    Ok(list_groups(&map, |number| format!(" id={}", group_id(&map, number))))
+}
+
+/// By this a client knows that an address in the map leads to the group.
+pub(super) fn group_id(map: &ShardMap, number: GroupNumber) -> String {
+    format!("{:032x}", map.group(number).map_or(0, |group| u128::from_be_bytes(group.id)))
 }
 
 fn list_groups(map: &ShardMap, more: impl Fn(GroupNumber) -> String) -> Reply {

@@ -5,7 +5,9 @@
 
 use std::time::Duration;
 
-use maybed_protocol::{Error, ErrorCode, FilterOp, MAX_WHICH_ANSWERS, Reply, Request};
+use maybed_protocol::{
+    Error, ErrorCode, FilterOp, MAX_WHICH_ANSWERS, Reply, Request, TopologyShard,
+};
 
 use super::Executor;
 
@@ -101,6 +103,11 @@ fn unbounded_bytes(reply: &Reply) -> usize {
         }
         Reply::Info(_) | Reply::Fields(_) => DESCRIPTION_BYTES,
         Reply::Text(text) => text.len(),
+        Reply::Topology(topology) => {
+            let rows =
+                |shard: &TopologyShard| (shard.slots.ranges().count() + 1) * shard.nodes.len();
+            topology.shards.iter().map(rows).sum::<usize>() * 2 * ROW_BYTES
+        }
         Reply::Bytes(bytes) => bytes.len(),
         Reply::Many(replies) => replies.iter().map(unbounded_bytes).sum(),
         _ => 0,

@@ -42,7 +42,14 @@ impl Server {
         let ((caller, stream), shared) = (tokio::io::duplex(1 << 20), self.shared.clone());
         RUNTIME.spawn(async move {
             let permit = shared.connections.admit(false).await.unwrap();
-            connection::serve(stream, &shared, permit, &CancellationToken::new()).await;
+            connection::serve(
+                stream,
+                connection::Entrance::Main,
+                &shared,
+                permit,
+                &CancellationToken::new(),
+            )
+            .await;
         });
         Caller(BufReader::new(caller))
     }

@@ -8,6 +8,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::OptionFuture;
 use maybed_cluster::Member;
 use maybed_protocol::{Error, ErrorCode};
 use tokio::net::{TcpStream, UnixStream};
@@ -20,7 +21,7 @@ pub use self::tcp::TcpPort;
 pub use self::tls::Tls;
 pub use self::unix::UnixSocket;
 use crate::access::Role;
-use crate::connection::{self, Stream};
+use crate::connection::{self, Entrance, Stream};
 use crate::executor::Shared;
 use crate::limits::ConnectionPermit;
 
@@ -35,6 +36,8 @@ const TLS_HANDSHAKE: u8 = 0x16;
 /// Where callers of the three protocols arrive.
 pub struct Listeners {
     pub port: TcpPort,
+    /// Only a member of a group has one.
+    pub redis_cluster_port: Option<TcpPort>,
     pub tls: Option<Arc<Tls>>,
     pub unix_socket: Option<UnixSocket>,
 }
@@ -51,16 +54,16 @@ impl Listeners {
         let rejections = Arc::new(Semaphore::new(MAX_WAITING_REJECTIONS));
         let needs_password = shared.passwords.initial_role() == Role::Unauthenticated;
         loop {
-            let caller = accept_with_retries(|| self.accept()).await;
+            let (caller, entrance) = accept_with_retries(|| self.accept()).await;
             let needs_auth = needs_password || matches!(caller, Accepted::Tls(..));
             if let Some(permit) = shared.connections.admit(needs_auth).await {
                 // A token of its own, since polling one takes its lock.
                 let (shared, stop) = (shared.clone(), stop.child_token());
                 match caller {
                     Accepted::Plain(stream) => tasks.spawn(async move {
-                        connection::serve(stream, &shared, permit, &stop).await
+                        connection::serve(stream, entrance, &shared, permit, &stop).await
                     }),
-                    other => tasks.spawn(other.serve(shared, permit, stop)),
+                    other => tasks.spawn(other.serve(entrance, shared, permit, stop)),
                 };
                 continue;
             }
@@ -82,18 +85,18 @@ impl Listeners {
         }
     }
 
-    async fn accept(&self) -> io::Result<Accepted> {
-        let over_tcp = async {
-            let stream = self.port.accept().await?;
-            Ok(match &self.tls {
-                Some(tls) => Accepted::Tls(stream, tls.clone()),
-                None => Accepted::Plain(stream),
-            })
+    async fn accept(&self) -> io::Result<(Accepted, Entrance)> {
+        let over_tcp = |stream| match &self.tls {
+            Some(tls) => Accepted::Tls(stream, tls.clone()),
+            None => Accepted::Plain(stream),
         };
-        let Some(socket) = &self.unix_socket else { return over_tcp.await };
+        let redis_cluster =
+            OptionFuture::from(self.redis_cluster_port.as_ref().map(TcpPort::accept));
+        let unix = OptionFuture::from(self.unix_socket.as_ref().map(UnixSocket::accept));
         tokio::select! {
-            caller = over_tcp => caller,
-            stream = socket.accept() => stream.map(Accepted::Unix),
+            stream = self.port.accept() => Ok((over_tcp(stream?), Entrance::Main)),
+            Some(stream) = redis_cluster => Ok((over_tcp(stream?), Entrance::RedisCluster)),
+            Some(stream) = unix => Ok((Accepted::Unix(stream?), Entrance::Main)),
         }
     }
 }
@@ -112,14 +115,20 @@ pub async fn accept_with_retries<T, F: Future<Output = io::Result<T>>>(
 }
 
 impl Accepted {
-    async fn serve(self, shared: Arc<Shared>, permit: ConnectionPermit, stop: CancellationToken) {
+    async fn serve(
+        self,
+        entrance: Entrance,
+        shared: Arc<Shared>,
+        permit: ConnectionPermit,
+        stop: CancellationToken,
+    ) {
         let stream = tokio::select! {
             stream = Box::pin(self.open()) => stream,
             () = permit.evicted() => return,
             () = stop.cancelled() => return,
         };
         match stream {
-            Ok(stream) => connection::serve(stream, &shared, permit, &stop).await,
+            Ok(stream) => connection::serve(stream, entrance, &shared, permit, &stop).await,
             Err(error) => tracing::debug!("a TLS handshake failed: {error}"),
         }
     }

@@ -15,7 +15,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::future::join_all;
 use maybed_cluster::{ForwardError, Member, ShardError};
-use maybed_protocol::{Error, ErrorCode, GroupNumber, Reply, Request, ShardMap, Slot, forward};
+use maybed_protocol::{
+    Error, ErrorCode, GroupNumber, Reply, Request, ShardMap, Slot, Slots, forward,
+};
 use tokio::time::{Instant, sleep};
 
 pub use self::batch::{Heading, is_wrong_group, wrong_group};
@@ -52,8 +54,28 @@ struct Batch {
 
 /// Carries out one request, wherever it belongs.
 pub async fn route_one(member: &Arc<Member>, meters: &Meters, request: &Request<'_>) -> Reply {
+    route_alone(member, meters, request, Heading::new(false, 1)).await
+}
+
+/// Carries out a request about all filters for those in some slots only. There must be some.
+pub async fn route_within(
+    member: &Arc<Member>,
+    meters: &Meters,
+    request: &Request<'_>,
+    scope: Slots,
+) -> Reply {
+    route_alone(member, meters, request, Heading { scope: Some(scope), ..Heading::new(true, 1) })
+        .await
+}
+
+async fn route_alone(
+    member: &Arc<Member>,
+    meters: &Meters,
+    request: &Request<'_>,
+    heading: Heading,
+) -> Reply {
     let mut requests = Vec::new();
-    Heading::new(false, 1).write(request, &mut requests);
+    heading.write(request, &mut requests);
     let reply = route(member, meters, requests.into(), 1, false).await.pop();
     reply.unwrap_or_else(|| Reply::Error(batch::no_reply()))
 }
@@ -167,13 +189,8 @@ fn read_requests(requests: &Bytes) -> Vec<Routed> {
     let (mut routed, mut unread, mut decoder) = (Vec::new(), &requests[..], Default::default());
     while let Ok((heading, request, body)) = Heading::read(&mut decoder, &mut unread) {
         let (body, rebuild) = (requests.slice_ref(body), rebuild_slots(&request));
-        routed.push(Routed {
-            heading,
-            body,
-            rebuild,
-            unsent: vec![Piece::Whole],
-            replies: Vec::new(),
-        });
+        let unsent = vec![heading.scope.clone().map_or(Piece::Whole, Piece::Slots)];
+        routed.push(Routed { heading, body, rebuild, unsent, replies: Vec::new() });
     }
     routed
 }

@@ -205,7 +205,8 @@ impl Subscription<'_> {
         let Some(id) = self.id else { return 0 };
         let (checks, client) = (self.checks(), client.with_timeout(CLOSE_TIMEOUT).failing_fast());
         // If this fails, the lease runs out.
-        let _ = self.runtime.block_on(client.query(self.words("close", &[id, checks], None)));
+        let _ =
+            self.runtime.block_on(client.query_filter(&self.words("close", &[id, checks], None)));
         checks
     }
 
@@ -221,7 +222,7 @@ impl Subscription<'_> {
         option: Option<&str>,
     ) -> Result<Reply> {
         self.follower
-            .unless_stopped(self.runtime, client.query(self.words(verb, numbers, option)))?
+            .unless_stopped(self.runtime, client.query_filter(&self.words(verb, numbers, option)))?
     }
 
     fn words(&self, verb: &str, numbers: &[u64], option: Option<&str>) -> Vec<Vec<u8>> {

@@ -194,8 +194,13 @@ impl Member {
     fn own_entry(&self) -> Option<Group> {
         let mut rows = self.members();
         rows.retain(|row| row.role != MemberRole::Learner);
-        rows.sort_by_key(|row| row.role != MemberRole::Leader);
-        let nodes = rows.into_iter().map(|row| GroupNode { id: row.id, address: row.address });
+        // Without a leader, this node is the one that is known to run.
+        rows.sort_by_key(|row| (row.role != MemberRole::Leader, row.id != self.id()));
+        let nodes = rows.into_iter().map(|row| GroupNode {
+            announced: self.announced_by(&row),
+            id: row.id,
+            address: row.address,
+        });
         let id = self.replica.store.group()?;
         Some(Group { id, version: 0, nodes: nodes.collect(), has_left: false })
             .filter(Group::is_plausible)
