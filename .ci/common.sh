@@ -26,6 +26,13 @@ need_python_packages() {
   pip install --quiet --disable-pip-version-check --requirement "$1"
 }
 
+# Puts a package of conda-forge first on the path. It needs micromamba.
+need_conda_package() {
+  local prefix=$PWD/.conda/${1%%=*}
+  [[ -d $prefix/bin ]] || micromamba create --yes --quiet --prefix "$prefix" --channel conda-forge "$1"
+  PATH=$prefix/bin:$PATH
+}
+
 # Builds the binary that outside clients are tested against, and names it in MAYBED.
 need_maybed() {
   cargo build --locked --workspace
