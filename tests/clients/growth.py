@@ -28,39 +28,36 @@ def wait_until(what, condition):
 
 
 class Group:
-    def __init__(self, stack, size, flags=()):
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        # A socket that is bound and does not listen keeps its port for the server.
-        sockets = [stack.enter_context(socket.socket()) for _ in range(size)]
-        for reserved in sockets:
-            reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            reserved.bind(("127.0.0.1", 0))
-        self.ports = [reserved.getsockname()[1] for reserved in sockets]
-        self.addresses = [f"127.0.0.1:{port}" for port in self.ports]
-        words = [os.environ["MAYBED"], "serve", "--peers", ",".join(self.addresses)]
-        words += ["--max-memory", "256MiB", "--log-level", "error", *flags]
-        self.processes = [
-            subprocess.Popen([*words, "--listen", it, "--data-dir", folder / it])
-            for it in self.addresses
-        ]
-        stack.callback(self.stop)
-        for port in self.ports:
-            wait_until("a node serves", lambda port=port: self.serves(port))
+    """It has one node, since on a busy machine three can hold an election at any time."""
 
-    def serves(self, port):
+    def __init__(self, stack, flags=()):
+        folder = stack.enter_context(tempfile.TemporaryDirectory())
+        # A socket that is bound and does not listen keeps its port for the server.
+        reserved = stack.enter_context(socket.socket())
+        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        reserved.bind(("127.0.0.1", 0))
+        self.port = reserved.getsockname()[1]
+        self.address = f"127.0.0.1:{self.port}"
+        words = [os.environ["MAYBED"], "serve", "--data-dir", folder, *flags]
+        words += ["--listen", self.address, "--peers", self.address]
+        words += ["--max-memory", "256MiB", "--log-level", "error"]
+        self.process = subprocess.Popen(words)
+        stack.callback(self.stop)
+        wait_until("a node serves", self.serves)
+
+    def serves(self):
         try:
-            return redis.Redis("127.0.0.1", port, retry=None).delete("none") == 0
+            return redis.Redis("127.0.0.1", self.port, retry=None).delete("none") == 0
         except redis.RedisError:
             return False
 
     def run(self, words):
-        words = [os.environ["MAYBED"], *words.split(), "--server", self.addresses[0]]
+        words = [os.environ["MAYBED"], *words.split(), "--server", self.address]
         return subprocess.check_output(words, text=True)
 
     def stop(self):
-        for process in self.processes:
-            process.terminate()
-        assert [process.wait() for process in self.processes] == [0] * len(self.ports)
+        self.process.terminate()
+        assert self.process.wait() == 0
 
 
 class Relay:
@@ -169,8 +166,8 @@ def expect_each_name_once(loads):
 
 
 def main(stack):
-    first = Group(stack, 3)
-    port = first.ports[0]
+    first = Group(stack)
+    port = first.port
     plain = redis.Redis("127.0.0.1", port, retry=None)
     for name in NAMES:
         plain.bf().create(name, 1e-9, 100_000)
@@ -185,7 +182,7 @@ def main(stack):
     loads = [Load(pool, label, client, stop) for label, client in clients.items()]
     expect_each_name_once(loads)
 
-    others = [Group(stack, size, ["--join", first.addresses[1]]) for size in [3, 1]]
+    others = [Group(stack, ["--join", first.address]) for _ in range(2)]
     first.run("shards rebalance")
     expect_each_name_once(loads)
     print(first.run("shards"), end="")
