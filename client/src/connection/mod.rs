@@ -156,8 +156,7 @@ impl Connection {
     }
 
     /// Never returns `Reply::Error`. The driver keeps the deadline, which spares each call a timer.
-    pub async fn call(&self, request: Request, limits: WaitLimits) -> Result<Reply> {
-        let deadline = Instant::now() + limits.timeout.min(MAX_TIMEOUT);
+    async fn call(&self, request: Request, deadline: Instant, fails_fast: bool) -> Result<Reply> {
         let size =
             (request.frame.len() + CALL_OVERHEAD_BYTES).min(self.queue_bytes as usize) as u32;
         let permit = match self.queue_permits.clone().try_acquire_many_owned(size) {
@@ -173,7 +172,7 @@ impl Connection {
         let effect = request.effect;
         let (caller, outcome) = oneshot::channel();
         self.queue
-            .send(Call::new(request, deadline, limits.fails_fast, caller, permit))
+            .send(Call::new(request, deadline, fails_fast, caller, permit))
             .map_err(|_| runtime_stopped())?;
         outcome.await.unwrap_or_else(|_| Err(effect.after_sending(runtime_stopped())))
     }

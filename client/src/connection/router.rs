@@ -12,7 +12,7 @@ use maybed_protocol::{HostPort, SLOT_COUNT, Slot, Slots};
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 
-use super::{Connection, DialSettings, Effect, Request, Servers, WaitLimits};
+use super::{Connection, DialSettings, Effect, MAX_TIMEOUT, Request, Servers, WaitLimits};
 use crate::fields::{field, value};
 use crate::{Address, Error, ErrorCode, Reply, Result};
 
@@ -21,7 +21,7 @@ const MAP_AGE: Duration = Duration::from_secs(1);
 /// While no connection is up, a call tries one more group at this interval, for at most that long.
 const SEARCH_STEP: Duration = Duration::from_millis(20);
 const MAX_SEARCH: Duration = Duration::from_secs(1);
-const MAP_LIMITS: WaitLimits = WaitLimits { timeout: Duration::from_secs(3), fails_fast: true };
+const MAP_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// All of a client's connections.
 pub(crate) struct Router {
@@ -59,42 +59,33 @@ impl Router {
     }
 
     pub async fn call(self: &Arc<Self>, request: Request, limits: WaitLimits) -> Result<Reply> {
-        match request.slot.and_then(|slot| self.route(slot)) {
-            None => self.first.call(request, limits).await,
-            Some(route) => self.call_over(&route, request, limits).await,
-        }
-    }
-
-    async fn call_over(
-        &self,
-        route: &Route,
-        request: Request,
-        limits: WaitLimits,
-    ) -> Result<Reply> {
-        let mut timeout = limits.timeout;
-        if let Some(connection) = self.open(route).filter(|it| it.is_connected()) {
-            let began = Instant::now();
-            match connection.call(request.clone(), WaitLimits { fails_fast: true, ..limits }).await
-            {
-                Err(error) if changed_nothing_and_may_pass(&error) => {
-                    timeout = timeout.saturating_sub(began.elapsed());
-                    // A write that is sent too late gets an unknown outcome for a known one.
-                    if timeout < limits.timeout / 4 {
-                        return Err(error);
-                    }
-                }
+        let timeout = limits.timeout.min(MAX_TIMEOUT);
+        let deadline = Instant::now() + timeout;
+        let Some(route) = request.slot.and_then(|slot| self.route(slot)) else {
+            return self.first.call(request, deadline, limits.fails_fast).await;
+        };
+        if let Some(connection) = self.open(&route).filter(|it| it.is_connected()) {
+            match connection.call(request.clone(), deadline, true).await {
+                // A write that is sent too late would get an unknown outcome for a known one.
+                Err(error)
+                    if changed_nothing_and_may_pass(&error)
+                        && Instant::now() + timeout / 4 < deadline => {}
                 outcome => return outcome,
             }
         }
-        Box::pin(self.call_any(request, WaitLimits { timeout, ..limits })).await
+        Box::pin(self.call_any(request, deadline, limits.fails_fast)).await
     }
 
-    async fn call_any(&self, request: Request, limits: WaitLimits) -> Result<Reply> {
-        let began = Instant::now();
-        let other = self.stand_in(began + MAX_SEARCH.min(limits.timeout / 2)).await;
-        let limits =
-            WaitLimits { timeout: limits.timeout.saturating_sub(began.elapsed()), ..limits };
-        other.as_ref().and_then(|it| it.opened()).unwrap_or(&self.first).call(request, limits).await
+    async fn call_any(
+        &self,
+        request: Request,
+        deadline: Instant,
+        fails_fast: bool,
+    ) -> Result<Reply> {
+        let now = Instant::now();
+        let other = self.stand_in(now + MAX_SEARCH.min((deadline - now) / 2)).await;
+        let connection = other.as_ref().and_then(|it| it.opened()).unwrap_or(&self.first);
+        connection.call(request, deadline, fails_fast).await
     }
 
     /// A connected route, if the first connection is down. Its group may have been removed.
@@ -149,7 +140,11 @@ impl Router {
     /// After a failure, the old routes stay.
     async fn refresh(&self) -> Option<()> {
         let request = Request::command(["shards", "map"], Effect::Read).ok()?;
-        let Reply::Text(text) = self.call_any(request, MAP_LIMITS).await.ok()? else { return None };
+        let Reply::Text(text) =
+            self.call_any(request, Instant::now() + MAP_TIMEOUT, true).await.ok()?
+        else {
+            return None;
+        };
         // A Unix socket does not tell whether the password may go to the ports without TLS.
         let Address::Tcp { tls, .. } = *self.first.address() else { return None };
         let settings = self.settings.as_ref()?;
