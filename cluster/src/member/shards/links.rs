@@ -92,7 +92,10 @@ impl Member {
         for (node, tries) in nodes.zip(1..) {
             let is_for_move = matches!(call, ShardCall::Records { .. });
             let link = route.links.lock().entry((node.id, is_for_move)).or_default().clone();
-            let dial_by = deadline.min(Instant::now() + SUSPECT_TIME);
+            // However short the wait, one link gets time to open. Otherwise busy callers would keep
+            // each other from ever finding that the group is back.
+            let dial_by = Instant::now() + SUSPECT_TIME;
+            let dial_by = if tries == 1 { dial_by } else { dial_by.min(deadline) };
             match self.ask_node((&link, dial_by), &node.address, Some(group.id), call.clone()).await
             {
                 Ok(Answer::Shard(answer)) => {

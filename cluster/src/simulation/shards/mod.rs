@@ -27,6 +27,12 @@ fn a_cluster_keeps_its_promises_through_a_fault_at_every_step_of_a_move() {
     assert_eq!(failures, [""; 0]);
 }
 
+/// The callers never pause, and opening a link takes longer than one that follows a refusal waits.
+#[test]
+fn busy_callers_find_a_group_again_that_was_down() {
+    run::with_outage(0).unwrap();
+}
+
 #[test]
 fn the_simulation_catches_a_fence_before_the_last_round() {
     require_caught(Sabotage::FenceWithoutLastRound, &["gets No", "is lost", "new twice"]);

@@ -41,6 +41,23 @@ pub fn run(seed: u64) -> Result<(), String> {
     })
 }
 
+/// Stops the first group for longer than a request is held, while another keeps asking it.
+pub fn with_outage(seed: u64) -> Result<(), String> {
+    with_group(seed, |all| {
+        let cluster = &mut Cluster::new(all);
+        create_filters(cluster.all)?;
+        wait_until(cluster, "all groups join", is_settled)?;
+        for machine in &mut cluster.all.machines[..NODES] {
+            machine.kill(false);
+            machine.stopped_until_ms = cluster.all.now_ms + QUIET_MS;
+        }
+        cluster
+            .all
+            .insist(NODES, async |member| super::requests::check(&member, BLOOM, 5).await)?;
+        Ok(())
+    })
+}
+
 /// Moves the slot of a busy filter with many others, as an operator who asks until it is done.
 fn move_through(cluster: &mut Cluster, step: MoveStep, fault: Fault) -> Result<(), String> {
     let rng = &mut cluster.all.rng;
@@ -121,7 +138,7 @@ fn wait_until(
     while !condition(cluster) {
         cluster.tick()?;
         if cluster.all.now_ms > deadline_ms {
-            return Err(format!("gave up waiting until {what}: {:#?}", cluster.committed));
+            return Err(format!("gave up waiting until {what}: {:?}", cluster.committed));
         }
     }
     Ok(())
