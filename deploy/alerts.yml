@@ -16,6 +16,14 @@ groups:
         annotations:
           summary: A filter may have lost keys and answers with errors. Rebuild it.
 
+      - alert: MaybedFeedLapsed
+        expr: maybed_filters_lapsed > 0
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: A filter answers Yes, since its change feed is down or behind. Commits may be waiting for it.
+
       - alert: MaybedWritesRefused
         expr: maybed_writes_refused == 1
         labels:

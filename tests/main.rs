@@ -27,6 +27,7 @@ mod paging;
 mod pipelines;
 mod questions;
 mod readme;
+mod ready_for;
 mod rebuild;
 mod redis_clients;
 mod settings;

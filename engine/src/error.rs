@@ -46,6 +46,8 @@ pub enum Error {
     RebuildLacksKeys { live: ShownName, given: u64, held: u64 },
     #[error("filter {0} is still loading, so a copy would deny the keys that it lacks")]
     StillLoading(ShownName),
+    #[error("filter {0} does not have that tag, so it may lack keys")]
+    OtherTag(ShownName),
     #[error("this node follows another's log, and takes no writes")]
     NotLeader,
     #[error("writes are refused until the disk works: {0}")]

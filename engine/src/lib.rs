@@ -51,8 +51,8 @@ pub use namespace::{
 };
 pub use paging::{LongReservation, Next, Pager, Retry};
 pub use record::{
-    Attributes, Coverage, Definition, Durability, FilterId, Name, Rebuild, RebuildProgress,
-    Snapshot, Status,
+    Attributes, Coverage, Definition, Durability, FilterId, Name, ReadyTime, Rebuild,
+    RebuildProgress, Snapshot, Status,
 };
 pub use recovery::{Backup, Report, repair, restore, verify, verify_disk};
 pub use signal::Signal;

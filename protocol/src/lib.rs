@@ -41,7 +41,7 @@ pub use reach::Reach;
 pub use reply::{Answer, Answers, FilterInfo, ListRow, Reply, Ttl};
 pub use reply_format::ReplyFormat;
 pub use request::{
-    AfterRefusal, Expiry, FilterOp, IfMissing, KeyOp, KeyRequest, MirrorOp, NodesOp, Request, Scan,
+    AfterRefusal, Expiry, FilterOp, IfMissing, KeyOp, KeyRequest, MirrorOp, NodesOp, ReadyLimit, Request, Scan,
     Secret, ShardsOp,
 };
 pub use topology::{Topology, TopologyShard};

@@ -1,5 +1,7 @@
 //! What a caller can ask, whichever protocol it speaks.
 
+use std::num::NonZeroU64;
+
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::{ExpiryConditions, Family, GroupNumber, Keys, Options};
@@ -70,8 +72,8 @@ pub enum Request<'a> {
     Persist { name: &'a [u8] },
     /// Answers when a filter is dropped.
     Ttl { name: &'a [u8] },
-    /// Ends a filter's loading state.
-    Ready { name: &'a [u8] },
+    /// Ends a filter's loading state, for good or for a time.
+    Ready { name: &'a [u8], limit: Option<ReadyLimit> },
     /// Puts a filter back into the loading state.
     Unready { name: &'a [u8] },
     /// Creates `next` in the loading state and gives it every later add to `live`.
@@ -140,6 +142,17 @@ pub enum NodesOp<'a> {
     Remove { address: &'a str },
     /// Hands leadership to the member at `address`, or to any other that is up to date.
     Transfer { address: Option<&'a str> },
+}
+
+/// How long a filter stays ready unless that is renewed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReadyLimit {
+    /// The length of that time.
+    pub for_ms: u64,
+    /// When it begins on the server's clock, if before the request's arrival.
+    pub since_ms: Option<u64>,
+    /// The tag that the filter must have.
+    pub tag: Option<NonZeroU64>,
 }
 
 /// What a mirror asks of the leader. docs/binary-protocol.md describes the exchange.

@@ -17,7 +17,7 @@ impl<'a> Request<'a> {
             | Self::Expire { name, .. }
             | Self::Persist { name }
             | Self::Ttl { name }
-            | Self::Ready { name }
+            | Self::Ready { name, .. }
             | Self::Unready { name }
             | Self::SetLease { name, .. }
             | Self::Mirror { name, .. }

@@ -20,6 +20,7 @@ pub fn from_engine(error: EngineError) -> Error {
         | NotARebuild(_)
         | RebuildLacksKeys { .. }
         | StillLoading(_)
+        | OtherTag(_)
         | NotLeader
         | NoMirrors(_)
         | NoSuchMirror

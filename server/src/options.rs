@@ -33,6 +33,7 @@ pub fn new_filter(options: &Options, config: &Config, now_ms: u64) -> Result<New
         definition: Definition { settings: settings_from_options(options, config)?, durability },
         expires_at_ms,
         status: if options.loading == Some(true) { Status::Loading } else { Status::Ready },
+        tag: options.tag,
         lease_ms: options.mirror.map(lease_ms).transpose()?,
     })
 }

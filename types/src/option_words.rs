@@ -11,7 +11,7 @@ use crate::{OptionError, Options, Seed, SettingsError, excerpt, format_duration,
 
 /// The options that an error lists. The two that only Redis clients set are left out.
 pub(crate) const OPTION_NAMES: &str = "capacity, prob, kind, grow, in_memory, sync, hash, seed, \
-    ttl, loading, mirror, layout, bits, hashes, scheme, window";
+    ttl, loading, mirror, tag, layout, bits, hashes, scheme, window";
 
 impl Options {
     /// Applies one `name=value` word. Names and values may be in any letter case.
@@ -31,6 +31,7 @@ impl Options {
             "ttl" => self.ttl = Some(duration("ttl", value)?),
             "loading" => self.loading = Some(flag("loading", value)?),
             "mirror" => self.mirror = Some(parse_lease(value)?),
+            "tag" => self.tag = Some(number("tag", value, "a whole number from 1 and below 2^64")?),
             "layout" => self.layout = Some(value.parse()?),
             "bits" => self.bits = Some(number("bits", value, "a whole number from 1")?),
             "hashes" => self.hashes = Some(number("hashes", value, "a whole number from 1")?),
@@ -66,6 +67,7 @@ impl Options {
             word("ttl", self.ttl.map(format_duration)),
             word("loading", self.loading.map(u8::from)),
             word("mirror", self.mirror.map(format_duration)),
+            word("tag", self.tag),
             word("layout", self.layout),
             word("bits", self.bits),
             word("hashes", self.hashes),

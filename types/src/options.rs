@@ -1,5 +1,6 @@
 //! The options of `create` and `rebuild`.
 
+use std::num::NonZeroU64;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,8 @@ pub struct Options {
     pub loading: Option<bool>,
     /// Allows mirrors, and gives them a lease of this length.
     pub mirror: Option<Duration>,
+    /// A mark by which a change feed knows the filter that it has filled.
+    pub tag: Option<NonZeroU64>,
     /// A Bloom filter's layout.
     pub layout: Option<Layout>,
     /// A fixed Bloom filter's exact size.

@@ -27,6 +27,7 @@ impl Filter {
         fn info() -> FilterInfo;
         fn ttl() -> Option<Ttl>;
         fn ready() -> ();
+        fn ready_for(time: Duration) -> ();
         fn unready() -> ();
         fn promote() -> ();
         fn force_promote() -> ();

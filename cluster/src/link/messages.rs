@@ -105,7 +105,8 @@ pub enum Answer {
     Heartbeat(StreamAppendResult<Types>),
     Vote(VoteResponse<Types>),
     TakeLead(TransferLeaderResponse<Types>),
-    ReadIndex(u64),
+    /// With the time on the leader's engine.
+    ReadIndex(u64, u64),
     Witness(Witness),
     HasMember(bool),
     Replies(Bytes),

@@ -38,7 +38,8 @@ impl Member {
             Call::ReadIndex(asker) => {
                 self.reach.was_called.store(true, Relaxed);
                 let index = self.confirm_lead_with(Some(asker)).await;
-                index.map_or(Answer::NotServed, Answer::ReadIndex)
+                let now_ms = self.slot().get().namespace.clock.now_ms();
+                index.map_or(Answer::NotServed, |index| Answer::ReadIndex(index, now_ms))
             }
             other => Box::pin(self.answer_other(other)).await,
         }

@@ -19,6 +19,8 @@ use crate::link::{Answer, Call, Witness};
 #[derive(Default)]
 pub struct Barriers {
     asked: AtomicU64,
+    /// The leader's time in its last answer to this node.
+    leader_ms: AtomicU64,
     /// The last question that was answered, and the index that it gave. Whoever asks holds it.
     answered: Mutex<(u64, u64)>,
 }
@@ -30,7 +32,9 @@ impl Member {
         let barrier = async {
             let index = self.shared_read_index().await;
             let _ = self.replica.applied_count.subscribe().wait_for(|count| *count > index).await;
-            self.replica.engine().await
+            let engine = self.replica.engine().await;
+            engine.namespace.note_leader_time(self.barriers.leader_ms.load(SeqCst));
+            engine
         };
         tokio::select! {
             biased;
@@ -70,7 +74,7 @@ impl Member {
     }
 
     async fn shared_read_index(&self) -> u64 {
-        let Barriers { asked, answered } = &self.barriers;
+        let Barriers { asked, answered, .. } = &self.barriers;
         let asked_before = asked.load(SeqCst);
         let mut answered = answered.lock().await;
         while answered.0 <= asked_before {
@@ -86,7 +90,10 @@ impl Member {
     async fn read_index(&self) -> Option<u64> {
         let Leader::Other(peer) = self.leader()? else { return self.confirm_lead().await };
         match self.peers.call(&peer, Call::ReadIndex(self.witness())).await {
-            Ok(Answer::ReadIndex(index)) => Some(index),
+            Ok(Answer::ReadIndex(index, leader_ms)) => {
+                self.barriers.leader_ms.store(leader_ms, SeqCst);
+                Some(index)
+            }
             _ => None,
         }
     }

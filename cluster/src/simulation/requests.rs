@@ -237,5 +237,5 @@ fn new_filter(is_cuckoo: bool) -> NewFilter {
         Ok::<_, OptionError>(())
     });
     let definition = Definition { settings: settings.unwrap(), durability: Durability::Disk };
-    NewFilter { definition, expires_at_ms: None, status: Status::Ready, lease_ms: None }
+    NewFilter { definition, expires_at_ms: None, status: Status::Ready, lease_ms: None, tag: None }
 }

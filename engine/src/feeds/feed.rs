@@ -8,7 +8,7 @@ use maybed_types::MAX_PIECE_BYTES;
 use super::MirrorId;
 use super::holder::Holder;
 use crate::journal::Ticket;
-use crate::record::{Attributes, FilterId, Name, Status};
+use crate::record::{Attributes, FilterId, Name};
 use crate::signal::Signal;
 
 /// What a change takes besides its records.
@@ -52,8 +52,7 @@ impl Terms {
     pub fn of(attributes: &Attributes) -> Option<Self> {
         let lease_ms = attributes.lease_ms.filter(|_| !attributes.cleared)?;
         let expires_at_ms = attributes.expires_at_ms.unwrap_or(u64::MAX);
-        let answers_end_ms = if attributes.status == Status::Ready { expires_at_ms } else { 0 };
-        Some(Self { lease_ms, answers_end_ms })
+        Some(Self { lease_ms, answers_end_ms: attributes.ready_until_ms().min(expires_at_ms) })
     }
 }
 

@@ -117,7 +117,7 @@ impl KeyChange<'_, '_> {
         let attributes = &locked.state.logged.attributes;
         match (self.change, &attributes.rebuild) {
             // The key may not be in yet, and removing it could then take out another's.
-            (Change::Remove, _) if attributes.status != Status::Ready => {
+            (Change::Remove, _) if !self.namespace.is_ready(attributes) => {
                 scratch.answers.resize(run.len(), false);
                 Ok(())
             }

@@ -11,7 +11,7 @@ use super::registry::cursor_of;
 use super::state::{Body, State};
 use super::{Blocked, Claim, Entry, Namespace, Role};
 use crate::feeds::MirrorCounts;
-use crate::record::{Attributes, Definition, Name, Snapshot, Status};
+use crate::record::{Attributes, Definition, Name, Snapshot};
 
 /// Filters with their names.
 pub type Page = Vec<(Name, Arc<Entry>)>;
@@ -83,12 +83,10 @@ impl Namespace {
             definition: entry.definition,
             attributes: logged.attributes.clone(),
             summary: local.summary(self.time_for(entry)),
-            state: match (&local.body, logged.attributes.status) {
-                (Body::Damaged(_), _) => maybed_types::State::Damaged,
-                (_, Status::Loading | Status::Restoring | Status::FromBackup) => {
-                    maybed_types::State::Loading
-                }
-                (_, Status::Ready) => maybed_types::State::Ready,
+            state: match &local.body {
+                Body::Damaged(_) => maybed_types::State::Damaged,
+                _ if self.is_ready(&logged.attributes) => maybed_types::State::Ready,
+                _ => maybed_types::State::Loading,
             },
             in_memory: local.filter().is_some(),
             sync: entry.sync,

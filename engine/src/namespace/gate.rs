@@ -14,7 +14,6 @@ use super::entry::Entry;
 use super::state::{Body, ClaimId, State};
 use super::{Claim, Namespace};
 use crate::error::Error;
-use crate::record::Status;
 
 /// Lets one caller's requests through.
 #[derive(Clone, Copy)]
@@ -105,12 +104,12 @@ impl<'a> Gate<'a> {
         state: &'s State,
     ) -> Result<Verdict<'s>, Blocked> {
         self.admit_read(lookup, entry, state)?;
-        match (&state.local.body, state.logged.attributes.status) {
-            (Body::InMemory(memory), Status::Ready) => Ok(Verdict::Ready(&memory.filter)),
-            (Body::PagedOut(_), Status::Ready) | (Body::Damaged(_), _) => {
+        match (&state.local.body, self.namespace.is_ready(&state.logged.attributes)) {
+            (Body::InMemory(memory), true) => Ok(Verdict::Ready(&memory.filter)),
+            (Body::PagedOut(_), true) | (Body::Damaged(_), _) => {
                 Err(Blocked::not_in_memory(entry, state))
             }
-            (_, Status::Loading | Status::Restoring | Status::FromBackup) => Ok(Verdict::Loading),
+            (_, false) => Ok(Verdict::Loading),
         }
     }
 

@@ -3,6 +3,7 @@
 //! These only decide which records to log. Each does whatever can fail before its first record,
 //! since a claim has no way back.
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use maybed_filter::{Filter, ReplayError, Reservation};
@@ -25,6 +26,8 @@ pub struct NewFilter {
     pub status: Status,
     /// The length of its mirrors' leases, if it may have mirrors.
     pub lease_ms: Option<u16>,
+    /// A change feed's mark.
+    pub tag: Option<NonZeroU64>,
 }
 
 /// A filter that has its memory and its id, and only lacks its record.
@@ -43,6 +46,7 @@ impl NewFilter {
             expires_at_ms: self.expires_at_ms,
             status: self.status,
             lease_ms: self.lease_ms,
+            tag: self.tag,
             ..Attributes::new(name)
         }
     }
@@ -69,7 +73,7 @@ impl Claim {
             self.set_attributes(&entry, |attributes| {
                 attributes.cleared = false;
                 if attributes.status.is_complete() && new.status == Status::Loading {
-                    attributes.status = Status::Loading;
+                    (attributes.status, attributes.tag) = (Status::Loading, None);
                 }
             });
             return Ok(());
@@ -142,7 +146,7 @@ impl Claim {
             let replaced_lease_ms = self.lease_of(to);
             self.remove(to);
             self.set_attributes(&entry, |attributes| {
-                attributes.name = to.into();
+                (attributes.name, attributes.tag) = (to.into(), None);
                 attributes.lease_ms = attributes.lease_ms.or(replaced_lease_ms);
             });
         }
@@ -175,32 +179,6 @@ impl Claim {
         Ok(true)
     }
 
-    /// Ends the loading state.
-    pub fn ready(&mut self, name: &[u8]) -> Result<(), Error> {
-        let entry = self.visible(name)?;
-        let status = entry.state.read().logged.attributes.status;
-        match status {
-            Status::Ready => {}
-            Status::Restoring => return Err(Error::Restoring(name.into())),
-            Status::Loading | Status::FromBackup => {
-                self.namespace.require_writable()?;
-                self.set_attributes(&entry, |attributes| attributes.status = Status::Ready);
-            }
-        }
-        Ok(())
-    }
-
-    /// Puts a filter back into the loading state. That prevents wrong answers, so it works on a
-    /// full disk too.
-    pub fn unready(&mut self, name: &[u8]) -> Result<(), Error> {
-        let entry = self.visible(name)?;
-        if entry.state.read().logged.attributes.status.is_complete() {
-            self.namespace.require_writable_with_reserve()?;
-            self.set_attributes(&entry, |attributes| attributes.status = Status::Loading);
-        }
-        Ok(())
-    }
-
     /// Puts a new, empty filter in the old one's place.
     pub fn reset(&mut self, name: &[u8]) -> Result<(), Blocked> {
         let old = self.visible(name)?;
@@ -211,6 +189,7 @@ impl Claim {
         if attributes.status == Status::FromBackup {
             attributes.status = Status::Loading;
         }
+        attributes.tag = None;
         let prepared = self.prepare_empty(name, old.definition)?;
         self.install(prepared, attributes);
         Ok(())

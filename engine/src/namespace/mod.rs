@@ -12,6 +12,7 @@ mod gate;
 mod leases;
 mod lifecycle;
 mod ownership;
+mod readiness;
 mod rebuild;
 mod registry;
 mod state;
@@ -57,6 +58,8 @@ pub struct Namespace {
     /// The position of the last orphaned leases, and when this leader first saw it.
     orphans_seen: Mutex<(u64, u64)>,
     is_leader: AtomicBool,
+    /// On a follower, the leader's time at the last read barrier.
+    leader_ms: AtomicU64,
     /// Held by a follower while frames that count as committed are yet to be applied.
     pub(crate) applying: Mutex<()>,
     /// Held from reading the map of shards until its change is logged.
@@ -90,6 +93,7 @@ impl Namespace {
             orphans_seen: Mutex::default(),
             registry,
             is_leader: false.into(),
+            leader_ms: 0.into(),
             applying: Mutex::default(),
             changing_map: Mutex::default(),
             log_kept_from: u64::MAX.into(),
@@ -172,7 +176,8 @@ impl Namespace {
 
     /// Lets a follower make records. Its time goes on from the last that a record gave.
     pub(crate) fn become_leader(&self) {
-        self.clock.reach(self.registry.logged_time_ms.load(Relaxed));
+        self.clock
+            .reach(self.registry.logged_time_ms.load(Relaxed).max(self.leader_ms.load(Relaxed)));
         self.inherit_leases();
         self.is_leader.store(true, Relaxed);
     }

@@ -65,12 +65,15 @@ impl Claim {
             self.require_coverage(&live_entry, progress.as_deref(), next_size)?;
         }
         self.namespace.require_writable()?;
-        let live_expiry = live_entry.state.read().logged.attributes.expires_at_ms;
+        let old = live_entry.state.read().logged.attributes.clone();
         let live_lease_ms = self.lease_of(&live);
         self.remove(&live);
         self.set_attributes(&entry, |attributes| {
-            (attributes.name, attributes.status) = (live, Status::Ready);
-            attributes.expires_at_ms = attributes.expires_at_ms.or(live_expiry);
+            // Where a change feed vouches for the keys, a promotion vouches for no more than that.
+            let awaits_feed = attributes.tag.is_some() && old.ready_time.is_none();
+            attributes.status = if awaits_feed { Status::Loading } else { Status::Ready };
+            (attributes.name, attributes.ready_time) = (live, old.ready_time);
+            attributes.expires_at_ms = attributes.expires_at_ms.or(old.expires_at_ms);
             attributes.lease_ms = attributes.lease_ms.or(live_lease_ms);
         });
         Ok(())

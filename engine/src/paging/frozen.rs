@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::RwLockWriteGuard;
 
 use crate::namespace::{Body, Entry, Freeze, Namespace, State};
-use crate::record::Status;
 use crate::storage::snapshot_file::SnapshotHeader;
 
 /// Dropping it thaws the filter.
@@ -40,7 +39,7 @@ impl FrozenFile {
             log_end: namespace.journal.end(),
             name: state.logged.attributes.name.clone(),
             durability: entry.definition.durability,
-            loading: state.logged.attributes.status != Status::Ready,
+            loading: state.logged.attributes.ready_until_ms() < u64::MAX,
         };
         let Body::InMemory(memory) = &mut state.local.body else { return None };
         if memory.freeze.is_some() {

@@ -113,6 +113,8 @@ impl Listing {
             status: if self.loading { Status::Loading } else { Status::Ready },
             cleared: false,
             lease_ms: None,
+            tag: None,
+            ready_time: None,
             rebuild: self.rebuild.map(|rebuild| match rebuild {
                 Rebuild::Into(next) => super::Rebuild::Into(next),
                 Rebuild::Of(live) => super::Rebuild::Of(live, None),

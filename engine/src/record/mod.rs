@@ -11,8 +11,8 @@ use maybed_types::{GroupNumber, ShardMap};
 use serde::{Deserialize, Serialize};
 
 pub use self::row::{
-    Attributes, Base, Coverage, Definition, Durability, FilterId, MAX_NUMBER, Name, Rebuild,
-    RebuildProgress, Row, Snapshot, Status,
+    Attributes, Base, Coverage, Definition, Durability, FilterId, MAX_NUMBER, Name, ReadyTime,
+    Rebuild, RebuildProgress, Row, Snapshot, Status,
 };
 
 /// The first byte of every record. Those of format 1 start with a lower one, and one log file may

@@ -1,5 +1,6 @@
 //! Everything about a filter but its keys.
 
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -67,6 +68,19 @@ pub struct Attributes {
     pub rebuild: Option<Rebuild>,
     /// The length of its mirrors' leases, if it may have mirrors.
     pub lease_ms: Option<u16>,
+    /// A change feed's mark. Whatever may leave the filter without that feed's keys removes it.
+    pub tag: Option<NonZeroU64>,
+    /// Set if it is ready only for a time.
+    pub ready_time: Option<Box<ReadyTime>>,
+}
+
+/// The time for which a change feed vouches for a filter, on the engine's clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ReadyTime {
+    /// When the filter was last known to have all its keys.
+    pub since_ms: u64,
+    /// From then on it is loading.
+    pub until_ms: u64,
 }
 
 /// Whether a filter has all its keys.
@@ -160,6 +174,8 @@ impl Attributes {
             cleared: false,
             rebuild: None,
             lease_ms: None,
+            tag: None,
+            ready_time: None,
         }
     }
 
@@ -173,8 +189,19 @@ impl Attributes {
         if let Some(Rebuild::Of(_, Some(progress))) = &mut self.rebuild {
             times.extend(progress.prior_add_ms.iter_mut().chain([&mut progress.began_ms]));
         }
+        if let Some(time) = &mut self.ready_time {
+            times.extend([&mut time.since_ms, &mut time.until_ms]);
+        }
         times.into_iter().for_each(|at_ms| *at_ms = at_ms.saturating_add_signed(by_ms));
         self
+    }
+
+    /// From when on it must not say No.
+    pub(crate) fn ready_until_ms(&self) -> u64 {
+        match self.status {
+            Status::Ready => self.ready_time.as_ref().map_or(u64::MAX, |time| time.until_ms),
+            Status::Loading | Status::Restoring | Status::FromBackup => 0,
+        }
     }
 
     /// The progress of the rebuild of which it is the new filter.

@@ -86,6 +86,7 @@ fn mark_from_backup(disk: &Arc<dyn Disk>, is_backup: bool) -> Result<(), Storage
     let whole = if is_backup { Status::Loading } else { Status::Ready };
     for row in &mut rows {
         let Row { attributes, base, .. } = row;
+        (attributes.tag, attributes.ready_time) = (None, None);
         if [Status::Ready, whole].contains(&attributes.status) && *base != Base::Lost {
             attributes.status = Status::FromBackup;
         }

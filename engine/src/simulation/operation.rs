@@ -119,7 +119,7 @@ pub fn filter(options: &str) -> NewFilter {
         Ok::<_, OptionError>(())
     });
     let definition = Definition { settings: settings.unwrap(), durability: Durability::Disk };
-    NewFilter { definition, expires_at_ms: None, status: Status::Ready, lease_ms: None }
+    NewFilter { definition, expires_at_ms: None, status: Status::Ready, lease_ms: None, tag: None }
 }
 
 /// Small, so that it grows. Each prob is its own, which tells filters apart after a restart.

@@ -16,7 +16,7 @@ use crate::namespace::{
     Blocked, Body, Claim, Entry, Gate, Namespace, Prepared, State, overhead_bytes,
 };
 use crate::paging::{FrozenFile, Pager, Retry, file_bytes};
-use crate::record::{Attributes, Base, Definition, Durability, FilterId, Record, Snapshot, Status};
+use crate::record::{Attributes, Base, Definition, Durability, FilterId, Record, Snapshot};
 use crate::storage::disk::{self, File};
 use crate::storage::snapshot_file::{self, FOLDER, SnapshotHeader};
 
@@ -51,7 +51,7 @@ impl Copies {
     /// The filter that has the name, unless it is loading: a copy would deny the keys that it lacks.
     pub fn find_ready(&self, name: &[u8], claim: Option<&Claim>) -> Result<Arc<Entry>, Blocked> {
         match self.pager.namespace.find(name, claim.filter(|claim| claim.has_name(name)))? {
-            (entry, attributes) if attributes.status == Status::Ready => Ok(entry),
+            (entry, attributes) if self.pager.namespace.is_ready(&attributes) => Ok(entry),
             _ => Err(Error::StillLoading(name.into()).into()),
         }
     }
@@ -248,7 +248,7 @@ pub fn first_header(
         log_end: namespace.journal.end(),
         name: attributes.name.clone(),
         durability: definition.durability,
-        loading: attributes.status != Status::Ready,
+        loading: attributes.ready_until_ms() < u64::MAX,
     }
 }
 

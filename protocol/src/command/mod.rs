@@ -6,6 +6,7 @@ mod filter_ops;
 mod mirrors;
 mod nodes;
 mod shards;
+mod ready;
 mod table;
 mod which;
 

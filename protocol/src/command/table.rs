@@ -66,6 +66,7 @@ pub(super) static COMMANDS: &[Command] = &[
             ttl=DURATION: drop it after this long\n\
             loading=0|1: 1 answers Yes to every check until the command ready\n\
             mirror=DURATION: allow mirrors, with leases of this length, such as 250ms\n\
+            tag=N: a mark for ready to test, which reset, rename and unready remove\n\
             layout=lines|standard|partitioned: where a Bloom filter puts a key's bits\n\
             bits=N hashes=N: the exact shape of a fixed Bloom filter\n\
             scheme=variable|plain|bh: the counters of a counting filter\n\
@@ -181,9 +182,12 @@ pub(super) static COMMANDS: &[Command] = &[
     Command {
         name: "ready",
         alias: None,
-        usage: "NAME",
-        help: "Ends a filter's loading state.",
-        grammar: Grammar::Words(|words| whole(Request::Ready { name: words.name()? })),
+        usage: "NAME [for=DURATION]",
+        help: "Ends a filter's loading state.\n\
+            for=DURATION: only for that long, unless this is sent again\n\
+            since=N: counted from when info gave that clock_ms\n\
+            tag=N: only if the filter still has that tag",
+        grammar: Grammar::Words(super::ready::parse),
     },
     Command {
         name: "unready",

@@ -44,7 +44,7 @@ fn is_valid(request: &Request) -> bool {
         | Request::Expire { name, .. }
         | Request::Persist { name }
         | Request::Ttl { name }
-        | Request::Ready { name }
+        | Request::Ready { name, .. }
         | Request::Unready { name }
         | Request::Mirror { name, .. }
         | Request::Promote { next: name, .. }

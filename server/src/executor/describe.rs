@@ -70,6 +70,12 @@ impl Executor<'_> {
         details.extend(loading_checks.map(|count| field("loading_checks", count)));
         let is_from_backup = found.attributes.status == Status::FromBackup;
         details.extend(is_from_backup.then(|| field("from_backup", 1)));
+        let now_ms = self.engine.namespace.leader_time_ms();
+        details.extend(found.attributes.tag.map(|tag| field("tag", tag)));
+        details.extend(found.attributes.ready_time.iter().flat_map(|time| {
+            let left = field("ready_ms", time.until_ms.saturating_sub(now_ms));
+            [left, field("lag_ms", now_ms.saturating_sub(time.since_ms)), field("clock_ms", now_ms)]
+        }));
         let lease = found.attributes.lease_ms.map(|ms| Duration::from_millis(ms.into()));
         details.extend(lease.map(|lease| field("mirror", format_duration(lease))));
         details.extend(found.mirrors.iter().flat_map(|counts| {

@@ -228,9 +228,7 @@ impl<'a> Executor<'a> {
             Request::Persist { name } => {
                 self.expire(name, None, ExpiryConditions { set: true, ..Default::default() }).await
             }
-            Request::Ready { name } => {
-                self.with_claim(&[name], |claim| claim.ready(name)).await.map(done)
-            }
+            Request::Ready { name, limit } => self.ready(name, limit).await.map(done),
             Request::Unready { name } => {
                 self.with_claim(&[name], |claim| claim.unready(name)).await.map(done)
             }

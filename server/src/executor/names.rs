@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use maybed_engine::{Blocked, Claim, Namespace, Ticket};
 use maybed_protocol::{
-    Error, ErrorCode, Expiry, ExpiryConditions, Family, Keys, Options, Reply, Request, Slots,
+    Error, ErrorCode, Expiry, ExpiryConditions, Family, Keys, Options, ReadyLimit, Reply, Request, Slots,
 };
 
 use super::Executor;
@@ -58,6 +58,20 @@ impl Executor<'_> {
         replace: bool,
     ) -> Result<(), Error> {
         self.with_claim(&[from, to], |claim| claim.rename(from, to, replace)).await
+    }
+
+    pub(super) async fn ready(
+        &mut self,
+        name: &[u8],
+        limit: Option<ReadyLimit>,
+    ) -> Result<(), Error> {
+        let ready = |claim: &mut Claim| match limit {
+            Some(ReadyLimit { for_ms, since_ms, tag }) => {
+                claim.ready_for(name, for_ms, since_ms, tag)
+            }
+            None => claim.ready(name),
+        };
+        self.with_claim(&[name], ready).await
     }
 
     pub(super) async fn rebuild(

@@ -23,6 +23,8 @@ pub struct FilterRow {
     pub prob: f64,
     pub grown_from: Option<u64>,
     pub summary: Summary,
+    /// If it is ready only for a time: how long ago it was known to have all its keys.
+    pub lag_ms: Option<u64>,
     /// If it allows mirrors: how many it has, and the keys that they have answered for.
     pub mirrors: Option<(u64, u64)>,
 }
@@ -43,6 +45,8 @@ impl FilterList {
                     prob: found.definition.settings.prob,
                     grown_from: found.summary.grown_from(&found.definition.settings),
                     summary: found.summary,
+                    lag_ms: (found.attributes.ready_time)
+                        .map(|time| namespace.clock.now_ms().saturating_sub(time.since_ms)),
                     mirrors: found.mirrors.map(|counts| (counts.mirrors, found.mirror_checks)),
                 }
             }));

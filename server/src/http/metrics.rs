@@ -143,7 +143,13 @@ fn filters(list: FilterList, registry: &mut Registry) {
     let loaded = list.rows.iter().filter(|row| row.loaded).count() as u64;
     registry.register("maybed_filters_in_memory", "Filters that are paged in", gauge(loaded));
 
-    let weight = |row: &FilterRow| (row.state == State::Damaged, row.summary.bytes);
+    let has_lapsed = |row: &FilterRow| row.lag_ms.is_some() && row.state != State::Ready;
+    let lapsed = list.rows.iter().filter(|row| has_lapsed(row)).count() as u64;
+    let help = "Filters whose change feed has not renewed their readiness";
+    registry.register("maybed_filters_lapsed", help, gauge(lapsed));
+
+    let weight =
+        |row: &FilterRow| (row.state == State::Damaged, row.lag_ms.is_some(), row.summary.bytes);
     let rows = list.first(MAX_NAMED_FILTERS, |a, b| weight(b).cmp(&weight(a)));
     // Doubling a name's own backslashes keeps it apart from another name's escapes.
     let label = |row: &FilterRow| {
@@ -165,6 +171,12 @@ fn filters(list: FilterList, registry: &mut Registry) {
     each("maybed_filter_damaged", "1 if it is damaged.", |row| {
         (row.state == State::Damaged).into()
     });
+    each("maybed_filter_ready", "1 if it may say No.", |row| (row.state == State::Ready).into());
+    let lags = rows
+        .iter()
+        .filter_map(|(label, row)| Some((label, ConstGauge::new(row.lag_ms? as f64 / 1e3))));
+    let help = "Time since its change feed last vouched for it.";
+    family(registry, "maybed_filter_lag_seconds", help, "filter", lags);
 }
 
 fn counter(value: u64) -> ConstCounter {

@@ -104,6 +104,11 @@ pub struct ReadyArgs {
     #[arg(long, conflicts_with = "name")]
     all: bool,
 
+    /// Only for this long, unless the command is run again
+    #[arg(long = "for", value_name = "DURATION", conflicts_with = "all")]
+    #[arg(value_parser = maybed_protocol::parse_duration)]
+    time: Option<Duration>,
+
     #[command(flatten)]
     server: connect::Args,
 }
@@ -131,7 +136,8 @@ pub fn create(args: &CreateArgs) -> anyhow::Result<()> {
 pub fn ready(args: &ReadyArgs) -> anyhow::Result<()> {
     let client = args.server.connect()?;
     if let Some(name) = &args.name {
-        return Ok(client.filter(name).ready()?);
+        let filter = client.filter(name);
+        return Ok(args.time.map_or_else(|| filter.ready(), |time| filter.ready_for(time))?);
     }
     let mut filters = describe::describe_all(&client, b"")?;
     filters.retain(|(_, info)| info.state == State::Loading && info.detail("rebuild_of").is_none());

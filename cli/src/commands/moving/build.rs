@@ -88,8 +88,8 @@ fn add(filter: &mut Filter, batches: Batches) -> anyhow::Result<u64> {
 
 fn options(args: &Args) -> anyhow::Result<Options> {
     let options = option_words::combine(args.options.to_options(), &args.words)?;
-    let Options { in_memory, sync, ttl, loading, mirror, .. } = options;
-    let for_servers = Options { in_memory, sync, ttl, loading, mirror, ..Options::default() };
+    let Options { in_memory, sync, ttl, loading, mirror, tag, .. } = options;
+    let for_servers = Options { in_memory, sync, ttl, loading, mirror, tag, ..Options::default() };
     if let Some(word) = for_servers.to_words().first() {
         bail!("a file does not keep {word}: give that option to `maybed import`");
     }

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use maybed_engine::{Attributes, Engine, Entry, Error as EngineError, Status};
+use maybed_engine::{Attributes, Engine, Entry, Error as EngineError};
 use maybed_protocol::{Error, ErrorCode, Family, MAX_PIECE_BYTES};
 
 use crate::errors::from_engine;
@@ -64,11 +64,9 @@ pub fn find_bloom(engine: &Engine, name: &[u8]) -> Result<(Arc<Entry>, Attribute
 }
 
 fn require_ready(engine: &Engine, name: &[u8]) -> Result<(), Error> {
-    match find_bloom(engine, name)?.1.status {
-        Status::Ready => Ok(()),
-        Status::Loading | Status::Restoring | Status::FromBackup => {
-            Err(from_engine(EngineError::StillLoading(name.into())))
-        }
+    match engine.namespace.is_ready(&find_bloom(engine, name)?.1) {
+        true => Ok(()),
+        false => Err(from_engine(EngineError::StillLoading(name.into()))),
     }
 }
 

@@ -200,8 +200,13 @@ fn create_placeholder(
         Options { capacity: Some(1), prob: Some(0.5), grow: Some(0), ..Options::default() };
     let settings = settings_from_options(&smallest, &Config::default())?;
     let definition = Definition { settings, durability };
-    let new =
-        NewFilter { definition, expires_at_ms: None, status: Status::Restoring, lease_ms: None };
+    let new = NewFilter {
+        definition,
+        expires_at_ms: None,
+        status: Status::Restoring,
+        lease_ms: None,
+        tag: None,
+    };
     engine.pager.reserve(PLACEHOLDER_BYTES, Some(claim)).map_err(from_engine)?;
     engine.pager.retry_blocking(None, || claim.create(name, new, None)).map_err(from_engine)
 }
