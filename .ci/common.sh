@@ -33,6 +33,13 @@ need_conda_package() {
   PATH=$prefix/bin:$PATH
 }
 
+# Makes every build of the Python package quick, and share its compiled dependencies with the others.
+share_python_builds() {
+  CARGO_TARGET_DIR=$(realpath "${CARGO_TARGET_DIR:-target}")/python
+  export CARGO_TARGET_DIR MATURIN_PEP517_ARGS="--profile dev" MATURIN_PEP517_USE_BASE_PYTHON=1
+  export PIP_QUIET=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_CACHE_DIR=1 PYTHONDONTWRITEBYTECODE=1
+}
+
 # Builds the binary that outside clients are tested against, and names it in MAYBED.
 need_maybed() {
   cargo build --locked --workspace

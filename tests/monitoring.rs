@@ -122,6 +122,7 @@ fn few_filters_get_series_and_a_damaged_one_is_among_them() {
 fn the_manual_lists_exactly_the_metrics() {
     let (server, _port) = group_of_one();
     server.connect().done("create f");
+    server.connect().done("ready f for=1h");
     let body = server.get("/metrics").body;
     let types = body.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
     let mut served: Vec<_> = types

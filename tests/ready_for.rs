@@ -72,15 +72,28 @@ fn whatever_may_lose_the_feeds_keys_removes_its_tag() {
 }
 
 #[test]
+fn a_reset_ends_what_the_feed_has_vouched_for() {
+    let server = Server::start();
+    let mut client = server.connect();
+    for command in ["create users", "ready users for=1h", "set users a", "reset users"] {
+        client.ask(command);
+    }
+    assert_eq!(client.info("users", "state"), "loading");
+}
+
+#[test]
 fn a_promotion_vouches_for_no_more_than_the_feed_has() {
     let server = Server::start();
     let mut client = server.connect();
     for (before, option, state) in [
         ("ready users for=1h", "tag=7", "ready"),
-        ("ready users for=1ms since=0", "", "loading"),
+        ("ready users for=1h", "tag=8", "loading"),
+        ("ready users for=1h", "", "loading"),
+        ("ready users for=1ms since=0", "tag=7", "loading"),
+        ("ready users", "", "ready"),
         ("ready users", "tag=7", "loading"),
     ] {
-        client.done("create users");
+        client.done("create users tag=7");
         client.done(before);
         client.done(&format!("rebuild users next {option}"));
         client.done("promote next");

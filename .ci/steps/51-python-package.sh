@@ -9,11 +9,7 @@ root=$PWD
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 
-# With one target folder, profile and interpreter, both builds share their compiled dependencies.
-CARGO_TARGET_DIR=$(realpath "${CARGO_TARGET_DIR:-target}")/python
-export CARGO_TARGET_DIR MATURIN_PEP517_ARGS="--profile dev" MATURIN_PEP517_USE_BASE_PYTHON=1
-export PIP_QUIET=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_CACHE_DIR=1 PYTHONDONTWRITEBYTECODE=1
-
+share_python_builds
 cargo fmt --manifest-path python/Cargo.toml --check
 cargo clippy --locked --manifest-path python/Cargo.toml -- -D warnings
 ruff check --no-cache python

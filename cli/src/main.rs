@@ -47,7 +47,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let arguments = command_first(serve::implied(std::env::args_os().collect()));
-    let result = match parse(arguments).unwrap_or_else(|error| error.exit()).command {
+    let result = match parse(arguments).unwrap_or_else(|error| exit_with(&error)).command {
         Command::Keys(command) => keys::run(command),
         Command::Filters(command) => filters::run(&command),
         Command::Server(command) => server::run(command),
@@ -58,10 +58,28 @@ fn main() -> ExitCode {
     match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            output::remark(format_args!("{error:#}"));
+            output::remark(without_database_urls(format!("{error:#}")));
             ExitCode::FAILURE
         }
     }
+}
+
+fn exit_with(error: &clap::Error) -> ! {
+    let shown = without_database_urls(error.to_string());
+    if shown == error.to_string() {
+        error.exit();
+    }
+    clap::Error::raw(error.kind(), shown.trim_start_matches("error: ")).exit()
+}
+
+/// An error may quote a misplaced argument, and such a URL may hold a password.
+fn without_database_urls(text: String) -> String {
+    let arguments = std::env::args_os().map(|word| word.to_string_lossy().into_owned());
+    let urls = arguments.filter_map(|word| {
+        let start = word.find("postgres://").or(word.find("postgresql://"))?;
+        Some(word[start..].to_owned())
+    });
+    urls.fold(text, |text, url| text.replace(&url, "postgres://…"))
 }
 
 fn parse(arguments: Vec<OsString>) -> Result<Cli, clap::Error> {

@@ -41,8 +41,8 @@ pub use reach::Reach;
 pub use reply::{Answer, Answers, FilterInfo, ListRow, Reply, Ttl};
 pub use reply_format::ReplyFormat;
 pub use request::{
-    AfterRefusal, Expiry, FilterOp, IfMissing, KeyOp, KeyRequest, MirrorOp, NodesOp, ReadyLimit, Request, Scan,
-    Secret, ShardsOp,
+    AfterRefusal, Expiry, FilterOp, IfMissing, KeyOp, KeyRequest, MirrorOp, NodesOp, ReadyLimit,
+    Request, Scan, Secret, ShardsOp,
 };
 pub use topology::{Topology, TopologyShard};
 pub use which::{MAX_WHICH_ANSWERS, MAX_WHICH_KEYS, WhichRow};

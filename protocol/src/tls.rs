@@ -8,13 +8,17 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
+};
 
 /// Whose certificates are accepted.
 #[derive(Clone, Copy, Debug)]
 pub enum Trusted<'a> {
     /// Those in this PEM file, and those that they sign.
     File(&'a Path),
+    /// The same, whichever host they are for.
+    FileUnderAnyName(&'a Path),
     /// Those that the system trusts.
     System,
     /// Those of both sorts.
@@ -28,12 +32,15 @@ pub fn client_config(trusted: Trusted) -> Result<Arc<ClientConfig>, String> {
     #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is a light build")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let authorities = match trusted {
-        Trusted::File(path) => Some(Authorities::read(Some(path), false, &provider)?),
+        Trusted::File(path) | Trusted::FileUnderAnyName(path) => {
+            Some(Authorities::read(Some(path), false, &provider)?)
+        }
         Trusted::System => Some(Authorities::read(None, true, &provider)?),
         Trusted::FileAndSystem(path) => Some(Authorities::read(Some(path), true, &provider)?),
         Trusted::Anyone => None,
     };
-    let verifier = Verifier { authorities, provider: provider.clone() };
+    let checks_name = !matches!(trusted, Trusted::FileUnderAnyName(_));
+    let verifier = Verifier { authorities, checks_name, provider: provider.clone() };
     let config = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(|error| error.to_string())?
@@ -55,6 +62,7 @@ fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, String
 struct Verifier {
     /// `None` accepts any certificate.
     authorities: Option<Authorities>,
+    checks_name: bool,
     provider: Arc<CryptoProvider>,
 }
 
@@ -98,7 +106,14 @@ impl ServerCertVerifier for Verifier {
     ) -> Result<ServerCertVerified, rustls::Error> {
         match &self.authorities {
             Some(Authorities { pinned, chains }) if !pinned.contains(certificate) => {
-                chains.verify_server_cert(certificate, intermediates, name, ocsp, now)
+                match chains.verify_server_cert(certificate, intermediates, name, ocsp, now) {
+                    // The name is checked last, so the chain is sound.
+                    Err(rustls::Error::InvalidCertificate(
+                        CertificateError::NotValidForName
+                        | CertificateError::NotValidForNameContext { .. },
+                    )) if !self.checks_name => Ok(ServerCertVerified::assertion()),
+                    other => other,
+                }
             }
             _ => Ok(ServerCertVerified::assertion()),
         }

@@ -186,7 +186,8 @@ impl Claim {
         if matches!(attributes.rebuild, Some(Rebuild::Of(..))) {
             return Err(Error::InRebuild(name.into()).into());
         }
-        if attributes.status == Status::FromBackup {
+        // A change feed has vouched only for the keys that go.
+        if attributes.status == Status::FromBackup || attributes.ready_time.is_some() {
             attributes.status = Status::Loading;
         }
         attributes.tag = None;

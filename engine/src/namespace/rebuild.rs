@@ -70,7 +70,7 @@ impl Claim {
         self.remove(&live);
         self.set_attributes(&entry, |attributes| {
             // Where a change feed vouches for the keys, a promotion vouches for no more than that.
-            let awaits_feed = attributes.tag.is_some() && old.ready_time.is_none();
+            let awaits_feed = attributes.tag != old.ready_time.as_ref().and(old.tag);
             attributes.status = if awaits_feed { Status::Loading } else { Status::Ready };
             (attributes.name, attributes.ready_time) = (live, old.ready_time);
             attributes.expires_at_ms = attributes.expires_at_ms.or(old.expires_at_ms);

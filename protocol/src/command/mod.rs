@@ -5,8 +5,8 @@ mod arguments;
 mod filter_ops;
 mod mirrors;
 mod nodes;
-mod shards;
 mod ready;
+mod shards;
 mod table;
 mod which;
 

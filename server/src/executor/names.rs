@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use maybed_engine::{Blocked, Claim, Namespace, Ticket};
 use maybed_protocol::{
-    Error, ErrorCode, Expiry, ExpiryConditions, Family, Keys, Options, ReadyLimit, Reply, Request, Slots,
+    Error, ErrorCode, Expiry, ExpiryConditions, Family, Keys, Options, ReadyLimit, Reply, Request,
+    Slots,
 };
 
 use super::Executor;

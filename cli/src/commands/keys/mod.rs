@@ -3,12 +3,15 @@
 pub mod change;
 mod check;
 mod dedupe;
+mod follow;
 pub mod load;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Load keys into a new or an existing filter, or replace its keys
     Load(Box<load::Args>),
+    /// Keep a filter in step with a column of a PostgreSQL table
+    Follow(Box<follow::Args>),
     /// Tell whether keys may be present
     Check(check::Args),
     /// Add keys
@@ -22,6 +25,7 @@ pub enum Command {
 pub fn run(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Load(args) => load::run(&args),
+        Command::Follow(args) => follow::run(&args),
         Command::Check(args) => check::run(args),
         Command::Add(args) => change::add(args),
         Command::Remove(args) => change::remove(args),

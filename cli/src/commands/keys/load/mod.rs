@@ -167,7 +167,7 @@ fn send(
 }
 
 /// The bar is drawn only on a terminal.
-fn progress_bar(expected: Option<u64>) -> anyhow::Result<ProgressBar> {
+pub(super) fn progress_bar(expected: Option<u64>) -> anyhow::Result<ProgressBar> {
     let (bar, template) = match expected {
         Some(keys) => {
             (ProgressBar::new(keys), "{wide_bar} {human_pos} of {human_len} keys, {eta} left")

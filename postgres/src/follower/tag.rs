@@ -1,0 +1,37 @@
+//! What a filter's tag says: whose keys it has, and from which copy of them.
+
+use std::num::NonZeroU64;
+
+use maybed_client::FilterInfo;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::target::number;
+
+pub const OTHER_KEYS: &str = "has the keys of another column or database";
+/// The rest of a tag's bits name the origin.
+const COPY_BITS: u32 = 40;
+
+/// A column of one database, whatever becomes of its definition.
+#[derive(Clone, Copy)]
+pub struct Origin(u64);
+
+impl Origin {
+    pub fn new(description: &str) -> Self {
+        Self((xxh3_64(description.as_bytes()) >> COPY_BITS).max(1))
+    }
+
+    /// The tag of a filter that only holds the name. That of a whole copy is never this.
+    pub fn empty_tag(self) -> NonZeroU64 {
+        NonZeroU64::MIN | self.0 << COPY_BITS
+    }
+
+    /// The tag of a filter that was filled from what `signature` describes.
+    pub fn tag(self, signature: &str) -> NonZeroU64 {
+        self.empty_tag() | (xxh3_64(signature.as_bytes()) >> (u64::BITS - COPY_BITS)).max(2)
+    }
+
+    /// Whether another column, or another change feed, has filled the filter.
+    pub fn is_foreign(self, info: &FilterInfo) -> bool {
+        number(info, "tag").is_some_and(|tag| tag >> COPY_BITS != self.0)
+    }
+}

@@ -1,0 +1,113 @@
+//! What a follower makes in the database: a publication, a slot and an event trigger.
+
+use super::table::Table;
+use super::{Source, standby};
+use crate::error::{Result, refused};
+use crate::wire::Connection;
+
+/// What has become of the slot.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Slot {
+    Missing,
+    /// PostgreSQL has removed log that it needs.
+    Lost,
+    Usable,
+}
+
+impl Source {
+    /// Takes the lock that one follower of a filter holds at a time, for as long as its session
+    /// lives. PostgreSQL ends that session if the follower stalls or goes.
+    pub async fn try_lock(&self, session: &mut Connection) -> Result<bool> {
+        let key = xxhash_rust::xxh3::xxh3_64(self.name.as_bytes()) >> 1;
+        let statements = format!(
+            "SET idle_session_timeout = '5s'; SET client_connection_check_interval = '1s';
+             SELECT pg_catalog.pg_try_advisory_lock({key}::bigint) AS locked"
+        );
+        Ok(session.query(&statements).await?.is("locked"))
+    }
+
+    pub async fn slot(&self, session: &mut Connection) -> Result<Slot> {
+        let name = &self.name;
+        let query = format!(
+            "SET LOCAL search_path = pg_catalog;
+             SELECT database IS DISTINCT FROM current_database() AS is_foreign,
+               wal_status IS NOT DISTINCT FROM 'lost' AS is_lost
+             FROM pg_replication_slots WHERE slot_name = '{name}'"
+        );
+        match session.query(&query).await? {
+            row if row.is("is_foreign") => refused(format!(
+                "the slot {name} is another database's: name that database, or another filter"
+            )),
+            row if row.is("is_lost") => Ok(Slot::Lost),
+            row => Ok(row.text("is_lost").map_or(Slot::Missing, |_| Slot::Usable)),
+        }
+    }
+
+    /// Makes the publication, and then the slot, which cannot decode from before that. It waits
+    /// for the transactions under way.
+    pub async fn create_objects(&self, session: &mut Connection, table: &Table) -> Result<()> {
+        let (name, table) = (&self.name, &table.name);
+        let publication = format!(
+            "CREATE PUBLICATION {name} FOR TABLE {table}
+             WITH (publish = 'insert, update', publish_via_partition_root = true)"
+        );
+        session.query(&publication).await?;
+        let slot =
+            format!("SELECT pg_catalog.pg_create_logical_replication_slot('{name}', 'pgoutput')");
+        session.query(&slot).await.map(drop)
+    }
+
+    /// Makes a transaction that may change the table's definition say so in the log, with its id.
+    /// Returns false if this user may not.
+    pub async fn create_trigger(&self, session: &mut Connection, table: &Table) -> Result<bool> {
+        if session.query("SHOW is_superuser").await?.text("is_superuser") != Some("on") {
+            return Ok(false);
+        }
+        let (name, oid) = (&self.name, table.oid);
+        // In the table's own schema, it would go with that.
+        let statements = format!(
+            "SET LOCAL search_path = pg_catalog;
+             CREATE SCHEMA IF NOT EXISTS {name};
+             DROP FUNCTION IF EXISTS {name}.announce();
+             CREATE FUNCTION {name}.announce() RETURNS event_trigger LANGUAGE plpgsql
+             SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$ BEGIN
+               IF tg_tag IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER SCHEMA', 'ALTER PUBLICATION')
+                 OR NOT EXISTS (SELECT FROM pg_class WHERE oid = {oid})
+                 OR EXISTS (SELECT FROM pg_event_trigger_ddl_commands(), pg_inherits
+                   WHERE inhrelid = objid AND object_type IN ('table', 'foreign table'))
+               THEN
+                 PERFORM pg_logical_emit_message(true, '{name}', pg_current_xact_id()::text);
+               END IF;
+             END $$;
+             CREATE EVENT TRIGGER {name} ON ddl_command_end EXECUTE FUNCTION {name}.announce();
+             ALTER EVENT TRIGGER {name} ENABLE ALWAYS"
+        );
+        session.query(&statements).await.map(|_| true)
+    }
+
+    /// Whether `synchronous_standby_names` has this name.
+    pub async fn is_listed(&self, session: &mut Connection) -> Result<bool> {
+        let row = session.query("SHOW synchronous_standby_names").await?;
+        Ok(standby::mentions(row.text("synchronous_standby_names").unwrap_or_default(), &self.name))
+    }
+
+    /// The slot goes first, since that is what can fill a disk.
+    pub async fn drop_objects(&self, session: &mut Connection) -> Result<()> {
+        let name = &self.name;
+        if self.slot(session).await? != Slot::Missing {
+            session.query(&format!("SELECT pg_catalog.pg_drop_replication_slot('{name}')")).await?;
+        }
+        session.query(&format!("DROP PUBLICATION IF EXISTS {name}")).await?;
+        let find = format!(
+            "SET LOCAL search_path = pg_catalog;
+             SELECT pg_has_role(evtowner, 'USAGE') AS is_ours FROM pg_event_trigger WHERE evtname = '{name}'"
+        );
+        if session.query(&find).await?.is("is_ours") {
+            let drop = format!("DROP EVENT TRIGGER {name}; DROP FUNCTION {name}.announce()");
+            session.query(&drop).await?;
+            // It stays if someone has put more in it.
+            let _ = session.query(&format!("DROP SCHEMA {name}")).await;
+        }
+        Ok(())
+    }
+}
