@@ -1,7 +1,7 @@
 //! Groups that are down, and groups that must not join.
 
 use super::harness::Cluster;
-use crate::group::harness::{Group, despite_elections, last_words, pipeline};
+use crate::group::harness::{Group, despite_elections, last_words, pipeline, resp_pipeline};
 use crate::harness::{Server, Stop, assert_mentions, key, maybed, wait_until};
 
 #[test]
@@ -38,6 +38,30 @@ fn the_others_go_on_without_the_first_group_and_never_leave_it_out() {
         assert_eq!(maybed(&["restore", from, to]).code, Some(0));
         restored.launch();
         assert_mentions(&restored.connect().refused(&checks[0]), &["may have lost"]);
+    });
+}
+
+/// A Redis client that hears nothing for a few seconds would send the removal again.
+#[test]
+fn a_write_over_resp_is_not_held_again_once_its_slot_has_moved() {
+    despite_elections(|| {
+        let mut cluster = Cluster::start(&[1, 1, 2], &[]);
+        let mut client = cluster.groups[2].nodes[0].connect();
+        client.done("create moved kind=cuckoo");
+        assert_mentions(&cluster.move_slot_of("own", 0, 2), &["moving 0"]);
+        client.done("create own");
+        // Without a majority, the node hears of no more moves.
+        cluster.groups[2].nodes[1].stop(Stop::Kill);
+        wait_until("it has no majority", || client.ask("set own k").contains("cannot reach"));
+        assert_mentions(&cluster.move_slot_of("moved", 0, 1), &["moving 0"]);
+        cluster.groups[1].nodes[0].stop(Stop::Kill);
+        // A request that follows a refusal at once would not be held.
+        std::thread::sleep(std::time::Duration::from_millis(150));
+
+        // The wait for its own group leaves no time to find that the new owner is down too.
+        let replies =
+            resp_pipeline(&mut cluster.node(2).connect(), &["BF.ADD own k", "CF.DEL moved k"]);
+        assert!(replies[1].starts_with('-') && !replies[1].contains("group 1"), "{replies:?}");
     });
 }
 

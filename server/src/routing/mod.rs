@@ -14,22 +14,24 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
-use maybed_cluster::{ForwardError, Member, ShardError};
+use maybed_cluster::{ForwardError, Member, ShardError, Unavailable};
 use maybed_protocol::{
     Error, ErrorCode, GroupNumber, Reply, Request, ShardMap, Slot, Slots, forward,
 };
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout_at};
 
 pub use self::batch::{Heading, is_wrong_group, wrong_group};
 use self::split::Piece;
 pub use self::split::rebuild_slots;
-use crate::access::needs_leader;
+use crate::access::{is_write, needs_leader};
 use crate::errors::{from_forwarding, from_shards};
 use crate::metrics::Meters;
 
 /// A request is held this long for a slot that is moving.
 const HOLD_TIME: Duration = Duration::from_millis(1800);
-/// It looks again after a quarter of the time that it has waited, within these bounds.
+/// A write that its caller would send again is answered by then, however many groups it has met.
+const RESEND_LIMIT: Duration = Duration::from_millis(1900);
+/// A held request looks again after a quarter of the time that it has waited, within these bounds.
 const PAUSES: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(20)];
 
 /// One of a caller's requests.
@@ -110,24 +112,28 @@ pub async fn route(
 }
 
 async fn send_in_rounds(member: &Arc<Member>, meters: &Meters, routed: &mut [Routed]) {
+    let (began, mut held_since, mut deadline) = (Instant::now(), None, None);
     for (next, live) in routed.iter().filter_map(|request| request.rebuild) {
         member.bring_together(next, live).await;
     }
-    let mut held_since = None;
     let error = loop {
         let Some(map) = member.shard_map() else { break from_shards(ShardError::NotJoined) };
-        let refusing = send_round(member, meters, &map, routed).await;
+        let refusing = send_round(member, meters, &map, routed, deadline).await;
         let waited = match refusing.is_empty() {
             true => return,
             false => held_since.get_or_insert_with(Instant::now).elapsed(),
         };
-        if waited >= HOLD_TIME {
+        // The first round has the groups' own limits, which let a long request run to its end.
+        let is_resent = || routed.iter().any(Routed::is_resent_write);
+        deadline = deadline.or_else(|| is_resent().then_some(began + RESEND_LIMIT));
+        sleep((waited / 4).clamp(PAUSES[0], PAUSES[1])).await;
+        let refreshes = refusing.into_iter().map(|number| member.refresh_map(&map, number));
+        by(deadline, join_all(refreshes)).await;
+        if waited >= HOLD_TIME || deadline.is_some_and(|at| Instant::now() >= at) {
             let message =
                 "this node cannot reach a majority of both groups that its slot moves between";
             break Error::new(ErrorCode::Unavailable, message);
         }
-        sleep((waited / 4).clamp(PAUSES[0], PAUSES[1])).await;
-        join_all(refusing.into_iter().map(|number| member.refresh_map(&map, number))).await;
     };
     for request in routed {
         for piece in std::mem::take(&mut request.unsent) {
@@ -143,6 +149,7 @@ async fn send_round(
     meters: &Meters,
     map: &ShardMap,
     routed: &mut [Routed],
+    deadline: Option<Instant>,
 ) -> Vec<GroupNumber> {
     let (mut batches, mut decoder) = (BTreeMap::<_, Batch>::new(), forward::Decoder::default());
     let own = member.group_number(map).unwrap_or_default();
@@ -163,7 +170,11 @@ async fn send_round(
         }
     }
     let send = async |(number, Batch { requests, has_writes, pieces })| {
-        let answer = member.send_to_group(map, number, (requests.into(), has_writes)).await;
+        let answer = member.send_to_group(map, number, (requests.into(), has_writes));
+        let answer = by(deadline, answer).await.unwrap_or(Err(match has_writes {
+            true => ForwardError::OutcomeUnknown,
+            false => ForwardError::Unavailable(Unavailable),
+        }));
         let answer = answer.map_err(|error| match error {
             ForwardError::Unavailable(_) => from_shards(ShardError::Unavailable(number)),
             ForwardError::OutcomeUnknown => from_forwarding(error),
@@ -183,6 +194,14 @@ async fn send_round(
     }
     refusing.dedup();
     refusing
+}
+
+/// `None` if the deadline comes first.
+async fn by<T>(deadline: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
+    match deadline {
+        Some(at) => timeout_at(at, work).await.ok(),
+        None => Some(work.await),
+    }
 }
 
 fn read_requests(requests: &Bytes) -> Vec<Routed> {
@@ -208,6 +227,11 @@ fn read_replies<'a>(
 }
 
 impl Routed {
+    fn is_resent_write(&self) -> bool {
+        self.heading.caller_resends
+            && forward::Decoder::default().decode(&self.body).is_ok_and(|(it, _)| is_write(&it))
+    }
+
     fn into_reply(mut self) -> Reply {
         if let Some((_, reply)) = self.replies.pop_if(|(piece, _)| matches!(piece, Piece::Whole)) {
             return reply;
