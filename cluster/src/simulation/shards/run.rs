@@ -25,6 +25,7 @@ pub fn run(seed: u64) -> Result<(), String> {
         let cluster = &mut Cluster::new(all);
         create_filters(cluster.all)?;
         cluster.has_callers = true;
+        cluster.all.history.lock().copies_filters = true;
         wait_until(cluster, "all groups join", is_settled)?;
         let faults = [Fault::Crash, Fault::Partition];
         let mut trials: Vec<_> =
