@@ -19,8 +19,19 @@ pub type Runtime = openraft_rt::deterministic_rng::DeterministicRng<openraft::To
 
 /// Random, and never used again by a node that has lost its disk.
 pub type NodeId = u64;
-/// Random, and chosen when a group forms.
+/// Chosen when a group forms. All but one bit are random.
 pub type GroupId = [u8; 16];
+
+/// The id tells every later member whether the group began without filters.
+pub fn new_group_id(is_empty: bool) -> std::io::Result<GroupId> {
+    let mut id: GroupId = random()?;
+    id[0] = id[0] & !1 | u8::from(is_empty);
+    Ok(id)
+}
+
+pub fn was_founded_empty(id: GroupId) -> bool {
+    id[0] & 1 == 1
+}
 pub type LogId = alias::LogIdOf<Types>;
 /// A term, with the node that leads in it.
 pub type LeaderId = alias::LeaderIdOf<Types>;

@@ -26,6 +26,8 @@ const RECORD_GROWTH: usize = 8;
 const MIN_MESSAGE_BYTES: usize = 256 << 20;
 /// After a handover, the time for requests that were on their way to the old leader.
 const HANDOVER_GRACE: Duration = Duration::from_millis(200);
+/// Other groups call the first at least once a second. Callers are held for longer than this.
+const FOUNDING_HOLD: Duration = Duration::from_millis(1300);
 
 /// The task that takes part in the group, if the server has one.
 pub struct Membership {
@@ -50,6 +52,7 @@ pub fn options(
         announced: redis_cluster_port.and_then(|address| config.announced(address.port())),
         peers: config.peers.clone(),
         join: config.join.clone(),
+        founding_hold: config.cluster_password.as_ref().map_or(Duration::ZERO, |_| FOUNDING_HOLD),
         password: config.read_cluster_password()?.map_or(Vec::new(), |word| word.reveal().to_vec()),
         dialer,
         max_message_bytes: MIN_MESSAGE_BYTES.max(RECORD_GROWTH * config.max_request_bytes),

@@ -56,7 +56,7 @@ pub enum ServerError {
     Thread(io::Error),
     /// It cannot be a member of its group.
     #[error("this node cannot go on in its group: {0}")]
-    Group(#[from] GroupError),
+    Group(GroupError),
     /// The last snapshot failed.
     #[error("at shutdown, {0}; acknowledged writes are still in the log")]
     LastSnapshot(Error),
@@ -213,7 +213,7 @@ impl Server {
             maintenance_threads.into_iter().chain(watch_thread).for_each(join);
             shared.engine.get().checkpoints.write()
         });
-        let left = membership.end().await;
+        let left = membership.end().await.map_err(ServerError::Group);
         shared.engine.get().log.stop();
         tokio::task::block_in_place(|| join(log_thread));
         left?;

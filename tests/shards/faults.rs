@@ -1,5 +1,8 @@
 //! Groups that are down, and groups that must not join.
 
+use maybed_client::ErrorCode;
+use maybed_client::blocking::Client;
+
 use super::harness::Cluster;
 use crate::group::harness::{Group, despite_elections, last_words, pipeline, resp_pipeline};
 use crate::harness::{Server, Stop, assert_mentions, key, maybed, wait_until};
@@ -84,4 +87,72 @@ fn a_group_serves_nothing_before_it_has_joined_and_joins_only_empty() {
     for command in ["check f k", "create f", "list"] {
         assert_mentions(&node.connect().refused(command), &["not joined"]);
     }
+}
+
+#[test]
+fn a_wiped_first_group_stops_before_it_denies_a_key() {
+    let password = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&password, "the password of nodes").unwrap();
+    let flags = ["--cluster-password-file", password.path().to_str().unwrap()];
+    let mut cluster = Cluster::start(&[1, 1], &flags);
+    cluster.node(0).run("shards rebalance");
+    let name = &cluster.names("f")[1];
+    cluster.node(0).connect().done(&format!("create {name}"));
+    cluster.groups[0].wipe(0);
+    let node = &mut cluster.groups[0].nodes[0];
+    node.spawn();
+    wait_until("it stops", || {
+        let info = || Client::connect(&node.listen)?.filter(name).info();
+        assert_ne!(info().err().and_then(|error| error.code()), Some(ErrorCode::NoSuchFilter));
+        node.has_exited()
+    });
+    assert_eq!(last_words(node).matches("a cluster still counts").count(), 1);
+    cluster.groups[1].nodes[0].stop(Stop::Kill);
+    assert_mentions(&cluster.groups[0].nodes[0].fail_to_launch(), &["a cluster still counts"]);
+}
+
+#[test]
+fn a_dead_group_is_removed_only_if_it_has_no_slots() {
+    let mut cluster = Cluster::start(&[1; 4], &[]);
+    assert_mentions(&cluster.move_slot_of("f", 0, 1), &["moving 0"]);
+    (1..4).for_each(|group| cluster.groups[group].nodes[0].stop(Stop::Kill));
+    let mut client = cluster.node(0).connect();
+    assert_mentions(&client.refused("shards leave 1"), &["group 1"]);
+    // The silent group could have given its slot to this one.
+    assert_mentions(&client.refused("shards leave 2"), &["group 1"]);
+    cluster.groups[1].launch();
+    cluster.node(1).run("shards remove 2");
+    cluster.node(1).run("shards remove 3");
+    cluster.node(0).run("shards rebalance");
+    assert_eq!(cluster.shards().len(), 2);
+
+    cluster.groups[2].nodes[0].launch();
+    let lines = || cluster.node(2).connect().ask("shards map").matches("group=").count();
+    wait_until("it learns that it has left", || lines() == 2);
+}
+
+#[test]
+fn a_wiped_group_does_not_join_at_the_address_of_another() {
+    let mut cluster = Cluster::start(&[1, 1], &[]);
+    let join = ("MAYBED_JOIN", cluster.node(1).listen.clone());
+    cluster.node(0).connect().done("create f");
+    cluster.groups[0].nodes[0].variables.push(join);
+    cluster.groups[0].nodes[0].restart(Stop::Terminate);
+    cluster.groups[0].wait_until_served();
+    cluster.node(0).connect().add("f", [0]);
+
+    let wipe = |cluster: &mut Cluster, number: usize| {
+        cluster.groups[number].wipe(0);
+        cluster.groups[number].nodes[0].launch();
+        let (node, cause) = (cluster.node(number), format!("is a node of group {number}"));
+        wait_until("it is refused", || {
+            assert!(!node.log().contains("this is group"));
+            node.log().contains(&cause)
+        });
+        assert_mentions(&node.connect().refused("check f k"), &["not joined"]);
+    };
+    wipe(&mut cluster, 1);
+    cluster.node(0).run("shards remove 1");
+    wait_until("it joins", || cluster.node(1).log().contains("this is group 2"));
+    wipe(&mut cluster, 0);
 }

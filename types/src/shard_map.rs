@@ -3,6 +3,7 @@
 //! Each part has one author, who raises its number with every change: a slot is changed only by
 //! its owner, and a group's entry only by that group. So any two maps merge into one that is at
 //! least as new as both, and a group's own copy is always right about what that group has given up.
+//! The one exception is that a silent group can be marked as having left, which no merge undoes.
 
 use std::ops::RangeInclusive;
 
@@ -45,7 +46,7 @@ pub struct Group {
     pub version: u64,
     /// Its members. The first is the one that was last known to lead.
     pub nodes: Vec<GroupNode>,
-    /// It owns nothing, and never will again.
+    /// It takes no more slots, and is out of the cluster unless it has any.
     pub has_left: bool,
 }
 
@@ -114,8 +115,20 @@ impl ShardMap {
         self.groups
             .iter()
             .zip(0..)
-            .filter(|(group, _)| !group.has_left)
+            .filter(|(_, at)| self.has_group(*at))
             .map(|(group, at)| (at, group))
+    }
+
+    /// Whether it is one of [`ShardMap::groups`]. One that was taken out while it was silent may
+    /// have got slots at that moment, and then stays until it has given them away.
+    pub fn has_group(&self, number: GroupNumber) -> bool {
+        let owns_any = || self.ranges.iter().any(|(_, whose)| whose.owner == number);
+        self.group(number).is_some_and(|group| !group.has_left || owns_any())
+    }
+
+    /// Whether a group owns a slot, or one is moving to it.
+    pub fn involves(&self, number: GroupNumber) -> bool {
+        self.ranges.iter().any(|(_, it)| it.owner == number || it.destination() == Some(number))
     }
 
     /// The number of the group with this id.
@@ -192,7 +205,9 @@ impl ShardMap {
         }
         for (index, theirs) in other.groups.iter().enumerate() {
             match self.groups.get_mut(index) {
-                Some(own) if own.version < theirs.version => own.clone_from(theirs),
+                Some(own) if (own.has_left, own.version) < (theirs.has_left, theirs.version) => {
+                    own.clone_from(theirs)
+                }
                 Some(_) => {}
                 None => self.groups.push(theirs.clone()),
             }
@@ -279,6 +294,19 @@ mod tests {
         let mut stranger = ShardMap::new(group(9));
         stranger.merge(&map);
         assert_eq!(stranger, ShardMap::new(group(9)));
+    }
+
+    #[test]
+    fn a_group_that_was_taken_out_stays_out_unless_it_owns_slots() {
+        let mut map = ShardMap::new(group(0));
+        map.add_group(group(1));
+        let mut unheard = map.clone();
+        (7..9).for_each(|id| unheard.change_group(1, |group| group.nodes[0].id = id));
+        map.change_group(1, |group| group.has_left = true);
+        map.merge(&unheard);
+        assert_eq!(map.groups().count(), 1);
+        map.assign(&"5".parse().unwrap(), 1, Phase::Settled);
+        assert_eq!(map.groups().count(), 2);
     }
 
     #[test]

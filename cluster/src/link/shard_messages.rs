@@ -42,6 +42,8 @@ pub enum ShardCall {
     },
     /// Takes a group that owns nothing out of the cluster.
     Leave,
+    /// Has the group that gives out numbers do that for one that does not answer.
+    Evict(GroupNumber),
 }
 
 #[derive(Serialize, Deserialize)]

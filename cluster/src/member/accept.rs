@@ -80,7 +80,12 @@ impl Member {
         };
         match store.group() {
             None => return Err(IS_JOINING.to_owned()),
-            Some(own) if own != *group => return Err("it belongs to another cluster".to_owned()),
+            Some(own) if own != *group => {
+                if matches!(hello, Hello::Shard { .. }) {
+                    self.note_foreign_call();
+                }
+                return Err("it belongs to another cluster".to_owned());
+            }
             Some(_) if *to != store.node => return Err(IS_JOINING.to_owned()),
             Some(_) => {}
         }

@@ -12,7 +12,7 @@ use openraft::BasicNode;
 
 use super::Member;
 use crate::link::{Standing, Status};
-use crate::types::{GroupId, Membership, random};
+use crate::types::{GroupId, Membership, new_group_id};
 
 const ASK_INTERVAL: Duration = Duration::from_millis(200);
 /// Founding another group unasked would deny the keys that the founder had.
@@ -56,7 +56,8 @@ impl Member {
                 }
                 Step::Found(membership) => {
                     tracing::info!("founding a group of {}", self.peer_list.join(", "));
-                    return store.threads.run(move || store.found(random()?, membership)).await;
+                    let group = new_group_id(!self.has_filters)?;
+                    return store.threads.run(move || store.found(group, membership)).await;
                 }
             }
             tokio::time::sleep(ASK_INTERVAL).await;

@@ -44,7 +44,7 @@ use self::network::Network;
 use self::peers::Peers;
 use self::reach::Reach;
 use self::reads::Barriers;
-use self::shards::Shards;
+use self::shards::{DISPLACED, Shards};
 pub use self::shards::{ReadHandler, Served, ShardError, Survey};
 pub use self::status::{GroupStatus, MemberRole, MemberRow};
 use self::witnesses::LastRace;
@@ -112,6 +112,9 @@ pub struct MemberOptions {
     pub peers: Vec<String>,
     /// Any node of the cluster that its group is to be part of, unless that is the first.
     pub join: Option<String>,
+    /// How long a group that is founded empty, without `join`, waits for a cluster to claim its
+    /// addresses before it serves.
+    pub founding_hold: Duration,
     /// What nodes prove themselves with.
     pub password: Vec<u8>,
     /// How it reaches the others.
@@ -151,6 +154,9 @@ impl Member {
         prepare: impl FnOnce(&Engine) -> io::Result<()>,
     ) -> Result<Arc<Self>, StorageError> {
         let MemberOptions { address, mut peers, budget, time, .. } = options;
+        if State::is_displaced(&*disk)? {
+            return Err(StorageError::Io(io::Error::other(DISPLACED)));
+        }
         let state = match State::read(&*disk)? {
             Some(state) => state,
             None => {
@@ -192,7 +198,7 @@ impl Member {
             last_election: LastElection::default(),
             gave_up_at: None.into(),
             reach: Reach::default(),
-            shards: Shards::new(options.join),
+            shards: Shards::new(options.join, options.founding_hold),
             changing: Mutex::default(),
             receiving_copy: Arc::default(),
             mending: Arc::default(),
@@ -215,6 +221,7 @@ impl Member {
             biased;
             () = self.stopped.cancelled() => Ok(()),
             Ok(cause) = failure.wait_for(Option::is_some) => Err(cause.clone().unwrap_or_default()),
+            cause = self.wait_for_displacement() => Err(cause),
             Err(error) = self.take_part() => Err(error.to_string()),
         };
         self.stopped.cancel();
@@ -244,6 +251,7 @@ impl Member {
         if store.group().is_none() {
             self.find_group().await?;
         }
+        self.hold_if_new().await;
         let network = Network { peers: self.peers.clone(), store: store.clone() };
         let (log, machine) = (RaftLog(store.clone()), StateMachine(self.replica.clone()));
         let raft =

@@ -98,6 +98,7 @@ impl Machine {
             address: self.number.to_string(),
             peers: self.peers.clone().map(|peer| peer.to_string()).collect(),
             join: self.join.map(|node| node.to_string()),
+            founding_hold: std::time::Duration::ZERO,
             password: PASSWORD.to_vec(),
             dialer: Arc::new(Port(self.number, around.network.clone())),
             max_message_bytes: MAX_MESSAGE_BYTES,

@@ -166,6 +166,11 @@ impl Store {
         self.join(group)
     }
 
+    /// Refuses every later start. It blocks.
+    pub fn note_displaced(&self) -> io::Result<()> {
+        state_file::note_displaced(&*self.disk)
+    }
+
     /// Notes that an entry is committed, and is about to be applied.
     pub fn set_applied(&self, entry: &Entry) {
         let applied = &mut self.inner.lock().state.applied;

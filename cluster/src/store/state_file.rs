@@ -12,6 +12,8 @@ use crate::types::{Applied, Entry, GroupId, LogId, NodeId, Vote, random};
 
 /// Holds the id of a node that is waiting to join a group.
 const APPLICANT_FILE: &str = "applicant";
+/// Keeps a node from starting once it has learnt that its group took another's place.
+const DISPLACED_FILE: &str = "displaced";
 const VERSION: u32 = 1;
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
@@ -39,6 +41,10 @@ impl State {
     /// `None` if the directory is not a member's.
     pub fn read(disk: &dyn Disk) -> Result<Option<Self>, StorageError> {
         read(disk, MEMBER_FILE)
+    }
+
+    pub fn is_displaced(disk: &dyn Disk) -> io::Result<bool> {
+        Ok(disk::if_present(disk.open(DISPLACED_FILE))?.is_some())
     }
 
     /// That of a node in no group, whose log ends at `position`.
@@ -72,6 +78,10 @@ impl State {
 pub fn forget_applicant(disk: &dyn Disk) -> io::Result<()> {
     disk::if_present(disk.remove(APPLICANT_FILE))?;
     disk.sync_folder(disk::ROOT)
+}
+
+pub fn note_displaced(disk: &dyn Disk) -> io::Result<()> {
+    write(disk, DISPLACED_FILE, &())
 }
 
 fn write(disk: &dyn Disk, path: &str, value: &impl Serialize) -> io::Result<()> {

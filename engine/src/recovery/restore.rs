@@ -62,9 +62,9 @@ pub fn restore(backup: &Path, directory: &Path) -> Result<Report, StorageError> 
     for folder in [segment::FOLDER, snapshot_file::FOLDER, disk::ROOT] {
         disk.sync_folder(folder)?;
     }
-    let report = verify_disk(&*disk)?;
+    let mut report = verify_disk(&*disk)?;
     if report.faults.is_empty() {
-        mark_from_backup(&disk, holder == BACKUP_HOLDER.as_bytes())?;
+        mark_from_backup(&disk, holder == BACKUP_HOLDER.as_bytes(), &mut report)?;
         disk.remove(RESTORE_MARKER)?;
         disk.sync_folder(disk::ROOT)?;
     }
@@ -74,7 +74,11 @@ pub fn restore(backup: &Path, directory: &Path) -> Result<Report, StorageError> 
 /// Marks the filters that were ready when they were copied, since they lack the later keys. A
 /// backup of format 1 holds those as loading. In a copy of a data directory, a loading filter lacks
 /// earlier keys too, so it gets no mark.
-fn mark_from_backup(disk: &Arc<dyn Disk>, is_backup: bool) -> Result<(), StorageError> {
+fn mark_from_backup(
+    disk: &Arc<dyn Disk>,
+    is_backup: bool,
+    report: &mut Report,
+) -> Result<(), StorageError> {
     let Some(directory) = Directory::read(&**disk)? else { return Ok(()) };
     let recovered = directory.recover_offline(&**disk)?;
     let (mut rows, mut globals) = recovered.rows_and_globals();
@@ -82,6 +86,13 @@ fn mark_from_backup(disk: &Arc<dyn Disk>, is_backup: bool) -> Result<(), Storage
     if let Some(ownership) = recovered.registry.ownership() {
         rows.retain(|row| ownership.served.contains_name(&row.attributes.name));
         (globals.shard, globals.lost_names) = (None, globals.lost_names || !ownership.is_alone);
+        if !ownership.is_alone {
+            report.remarks.push(
+                "this is one group of a cluster, so unknown names and `create` are errors until \
+                 you have imported the other groups' filters and run `maybed accept-loss`"
+                    .to_owned(),
+            );
+        }
     }
     let whole = if is_backup { Status::Loading } else { Status::Ready };
     for row in &mut rows {

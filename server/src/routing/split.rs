@@ -44,7 +44,7 @@ impl Piece {
                 }
                 Reach::Everywhere => return split_slots(&Slots::all(), map),
                 Reach::Transfer(id) => group_of_transfer(id)
-                    .filter(|number| map.group(*number).is_some_and(|group| !group.has_left))
+                    .filter(|number| map.has_group(*number))
                     .ok_or_else(|| Reply::Error(from_engine(EngineError::NoSuchTransfer(id)))),
                 Reach::CrossSlot => only_owner(request, map).ok_or_else(|| cross_slot(request)),
             },

@@ -3,10 +3,11 @@
 //! The first group that has not left gives out the numbers. Whoever learns that it has left learns
 //! of all the groups that it took in, so no number is given twice.
 
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use maybed_types::{Group, MAX_GROUPS, ShardMap};
+use maybed_types::{Group, GroupNumber, MAX_GROUPS, ShardMap};
 use tokio::time::Instant;
 
 use crate::link::{Answer, CallError, ShardAnswer, ShardCall};
@@ -14,6 +15,8 @@ use crate::member::Member;
 use crate::member::leading::Epoch;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
+const SILENT: &str = "it does not answer as a node of a group; if it is a single node, restart it \
+                      with `peers` naming itself";
 
 impl Member {
     /// Asks the node at `address` for a place, unless the cluster has told of one meanwhile.
@@ -31,6 +34,10 @@ impl Member {
             match self.ask_node(link, address, None, call).await {
                 Ok(Answer::Shard(ShardAnswer::Map(map))) => self.learn(&map),
                 Ok(Answer::Shard(ShardAnswer::Failed(cause))) => return Err(cause),
+                // A single node takes the greeting for the start of a caller's request.
+                Err(CallError::NotSent(error)) if error.kind() == ErrorKind::TimedOut => {
+                    return Err(SILENT.to_owned());
+                }
                 Err(CallError::NotSent(error)) => return Err(error.to_string()),
                 _ => {}
             }
@@ -70,6 +77,9 @@ impl Member {
         }
         let first = epoch.change_map(|map, own| {
             let first = map.groups().next().map_or(own, |(number, _)| number);
+            if map.number_of(group.id).is_none() {
+                require_free_addresses(map, &group)?;
+            }
             if first == own && map.number_of(group.id).is_none() {
                 let is_full = || format!("a cluster takes {MAX_GROUPS} groups in its life");
                 map.add_group(group.clone()).ok_or_else(is_full)?;
@@ -102,4 +112,47 @@ impl Member {
             false => Err("no other group has heard yet that it has left".to_owned()),
         }
     }
+
+    /// Takes out a group that cannot say so itself. Only a slot's owner can have given it to that
+    /// group, so all owners must answer. If a move ends meanwhile, its slots keep the group in.
+    pub(super) async fn evict(
+        self: &Arc<Self>,
+        epoch: &Epoch,
+        number: GroupNumber,
+    ) -> Result<ShardAnswer, String> {
+        let survey = self.survey().await.map_err(|error| error.to_string())?;
+        epoch.change_map(|map, own| {
+            map.merge(&survey.map);
+            if map.groups().next().is_none_or(|(first, _)| first != own) || number == own {
+                return Err(format!("group {own} cannot take out group {number}"));
+            }
+            let is_silent = |it: &GroupNumber| survey.reports.get(it).is_none_or(Option::is_none);
+            let needed = map.groups().map(|(it, _)| it).filter(|it| map.involves(*it));
+            if let Some(it) = needed.filter(|it| *it == number || is_silent(it)).min() {
+                return Err(format!("group {it} has slots, or is getting some, and must answer"));
+            }
+            map.change_group(number, |group| group.has_left = true);
+            Ok(())
+        })?;
+        epoch.commit().await?;
+        let member = self.clone();
+        tokio::spawn(async move { member.announce().await });
+        let map = self.known_map().ok_or("this node has lost the lead")?;
+        Ok(ShardAnswer::Map(ShardMap::clone(&map)))
+    }
+}
+
+/// A new group at another's address is that group without its disks.
+fn require_free_addresses(map: &ShardMap, new: &Group) -> Result<(), String> {
+    for (number, group) in map.groups() {
+        let mut addresses = group.nodes.iter().map(|node| &node.address);
+        if let Some(address) = addresses.find(|it| new.nodes.iter().any(|new| new.address == **it))
+        {
+            return Err(format!(
+                "{address} is a node of group {number}, whose data this group lacks; bring back \
+                 its directories, or run `maybed shards remove {number}` if it has no slots"
+            ));
+        }
+    }
+    Ok(())
 }

@@ -5,6 +5,7 @@
 //! reads in it that a slot has become theirs begins to serve that slot.
 
 mod admission;
+mod amnesia;
 mod arrivals;
 mod joining;
 mod links;
@@ -13,6 +14,7 @@ mod operations;
 mod upkeep;
 
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -20,9 +22,11 @@ use maybed_engine::{Engine, Error, Journal, Ownership, Ticket};
 use maybed_types::{Group, GroupNode, GroupNumber, ShardMap};
 use parking_lot::Mutex;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use self::admission::Admissions;
 pub use self::admission::Served;
+pub use self::amnesia::DISPLACED;
 use self::arrivals::Arrivals;
 use self::links::Links;
 use self::moving::Outgoing;
@@ -39,6 +43,9 @@ pub type ReadHandler = Box<dyn Fn(Bytes) -> BoxFuture<'static, Bytes> + Send + S
 pub struct Shards {
     /// The node that it is to ask for a place, unless its group has one.
     pub join: Option<String>,
+    founding_hold: Duration,
+    /// Its group has taken the place of one that a cluster still needs.
+    displaced: CancellationToken,
     /// All committed maps that it has seen, merged.
     known: watch::Sender<Option<Arc<ShardMap>>>,
     /// The last of its own group's among them.
@@ -56,8 +63,8 @@ pub struct Leading {
 }
 
 impl Shards {
-    pub fn new(join: Option<String>) -> Self {
-        Self { join, ..Self::default() }
+    pub fn new(join: Option<String>, founding_hold: Duration) -> Self {
+        Self { join, founding_hold, ..Self::default() }
     }
 }
 
@@ -152,6 +159,7 @@ impl Member {
             ShardCall::Records { copying, records } => {
                 self.take_records(&*epoch?, copying, records).await
             }
+            ShardCall::Evict(number) => self.evict(&*epoch?, number).await,
             ShardCall::Leave => self.leave(&*epoch?).await,
         })
     }

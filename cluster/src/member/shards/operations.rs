@@ -45,7 +45,7 @@ impl Member {
             let unasked = map.groups().filter(|(number, _)| !reports.contains_key(number));
             let unasked: Vec<_> = unasked.map(|(number, _)| number).collect();
             if unasked.is_empty() {
-                reports.retain(|number, _| map.group(*number).is_some_and(|it| !it.has_left));
+                reports.retain(|number, _| map.has_group(*number));
                 return Ok(Survey { map, reports });
             }
             let answers = unasked.iter().map(|number| self.ask_of(*number, ShardCall::Report));
@@ -66,6 +66,10 @@ impl Member {
         drained: Option<GroupNumber>,
     ) -> Result<Vec<PlannedMove>, ShardError> {
         let Survey { map, reports } = self.survey().await?;
+        // No report is needed to move nothing, so a group that is down can be removed.
+        if drained.is_some_and(|number| map.group(number).is_some() && !map.involves(number)) {
+            return Ok(Vec::new());
+        }
         let mut usage = BTreeMap::new();
         for (number, report) in reports {
             usage.extend(report.ok_or(ShardError::Unavailable(number))?.usage);
@@ -103,10 +107,22 @@ impl Member {
     /// Takes a group that owns no slot out of the cluster, for good.
     pub async fn remove_group(self: &Arc<Self>, number: GroupNumber) -> Result<(), ShardError> {
         let map = self.shard_map().ok_or(ShardError::NotJoined)?;
-        if map.group(number).is_some_and(|it| it.has_left) && !self.is_own_group(&map, number) {
+        let has_left = map.group(number).is_some() && !map.has_group(number);
+        if has_left && !self.is_own_group(&map, number) {
             return Ok(());
         }
-        self.ask_of(number, ShardCall::Leave).await.map(drop)
+        let first = map.groups().next().map_or(number, |(first, _)| first);
+        let answer = match self.ask_of(number, ShardCall::Leave).await {
+            // The first may have given out a number that no other group has heard of.
+            Err(ShardError::Unavailable(_)) if number != first => {
+                self.ask_of(first, ShardCall::Evict(number)).await
+            }
+            answer => answer,
+        };
+        if let ShardAnswer::Map(map) = answer? {
+            self.learn(&map);
+        }
+        Ok(())
     }
 
     pub(super) async fn report(&self, epoch: &Epoch) -> Result<ShardAnswer, String> {

@@ -111,7 +111,10 @@ impl Member {
             let mut others: Vec<_> = map.groups().map(|(number, _)| number).collect();
             others.retain(|number| !self.is_own_group(&map, *number));
             if let Some(index) = turn.checked_rem(others.len()) {
-                let _ = timeout(TRADE_INTERVAL, self.trade_maps(others[index])).await;
+                // Group 0 may have no `join`, so only a call tells it that it has lost its disks.
+                let first = (index > 0 && others[0] == 0).then_some(0);
+                let trades = first.into_iter().chain([others[index]]).map(|it| self.trade_maps(it));
+                let _ = timeout(TRADE_INTERVAL, join_all(trades)).await;
             }
         }
     }
