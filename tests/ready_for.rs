@@ -41,7 +41,7 @@ fn a_renewal_counts_from_the_time_that_it_names() {
     client.done("create users");
     client.done("ready users for=1h");
     let now_ms: u64 = client.info("users", "clock_ms").parse().unwrap();
-    for (since_ms, answer) in [(now_ms - 3_600_000, "Yes"), (now_ms, "No"), (u64::MAX, "No")] {
+    for (since_ms, answer) in [(now_ms - 3_600_000, "Yes"), (now_ms, "No"), (u64::MAX, "Yes")] {
         client.done(&format!("ready users for=1h since={since_ms}"));
         assert_eq!(client.ask("check users a"), answer);
         assert!(client.info("users", "ready_ms").parse::<u64>().unwrap() <= 3_600_000);

@@ -49,7 +49,8 @@ impl Claim {
         tag: Option<NonZeroU64>,
     ) -> Result<(), Error> {
         let now_ms = self.namespace.clock.now_ms();
-        let since_ms = now_ms.min(since_ms.unwrap_or(u64::MAX));
+        // A time to come was read from another clock, as before a move, so its age is unknown.
+        let since_ms = since_ms.map_or(now_ms, |ms| if ms <= now_ms { ms } else { 0 });
         let mut time = ReadyTime { since_ms, until_ms: since_ms.saturating_add(for_ms) };
         // A time that is over vouches for nothing, so the lag counts on.
         if time.until_ms <= now_ms {
