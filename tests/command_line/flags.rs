@@ -110,7 +110,7 @@ fn help_has_every_command_in_one_group_and_the_everyday_ones_first() {
             (title, rows.lines().map(|row| row.split_whitespace().next().unwrap()).collect())
         })
         .collect();
-    assert_eq!(groups[0], ("Keys", vec!["load", "check", "add", "remove", "dedupe"]));
+    assert_eq!(groups[0], ("Keys", vec!["load", "follow", "check", "add", "remove", "dedupe"]));
     assert_eq!(groups.last().unwrap(), &("Help", vec!["completions", "help"]));
 
     let script = succeed(&mut command("completions fish"), "");
