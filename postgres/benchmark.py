@@ -1,7 +1,7 @@
 """Times `maybed follow`: its copy, its stream, what it adds to a commit, and guarded lookups.
 
 Give it a PostgreSQL server on this machine that nothing else uses, as a superuser, since it sets
-synchronous_standby_names. maybed, psql and pg_recvlogical must be on the path. Whatever is compared
+synchronous_standby_names. maybed and psql must be on the path. Whatever is compared
 takes turns, and a figure is the median of the rounds.
 """
 
@@ -104,12 +104,10 @@ class Benchmark:
             self.await_standbys("")
             follower.send_signal(signal.SIGTERM)
             follower.wait()
-            self.wait_for_senders()
+            active = "SELECT count(*) FROM pg_replication_slots WHERE active"
+            wait_until(lambda: not self.sql(active))
             subprocess.run([*command, "--stop"], check=True, capture_output=True)
             self.filter.drop()
-
-    def wait_for_senders(self) -> None:
-        wait_until(lambda: not self.sql("SELECT count(*) FROM pg_replication_slots WHERE active"))
 
     def is_ready(self) -> bool:
         return NAME in self.client.names() and self.filter.info().state == "ready"
@@ -132,7 +130,7 @@ class Benchmark:
             self.report_rates({"COPY to /dev/null": to_null, "follow, until ready": follow})
 
     def stream(self) -> None:
-        """One transaction. The followers are timed from its commit, since they get nothing before."""
+        """One transaction. Decoding and following are timed from its commit, when they begin."""
 
         def load() -> None:
             run("psql", self.url, "-c", rf"\copy {NAME} FROM '{file.name}'")
@@ -141,38 +139,29 @@ class Benchmark:
             with self.table(0):
                 return seconds(load)
 
-        def receive() -> float:
-            command = ["pg_recvlogical", "--dbname", self.url, "--slot", NAME]
-            options = ["proto_version=1", f"publication_names={NAME}", "binary=true"]
+        def decode() -> float:
+            options = f"'proto_version', '1', 'publication_names', '{NAME}', 'binary', 'true'"
+            changes = f"pg_logical_slot_get_binary_changes('{NAME}', NULL, NULL, {options})"
             with self.table(0), contextlib.ExitStack() as stack:
                 self.sql(f"CREATE PUBLICATION {NAME} FOR TABLE {NAME}")
                 stack.callback(self.sql, f"DROP PUBLICATION {NAME}")
-                run(*command, "--create-slot", "--plugin", "pgoutput")
-                stack.callback(run, *command, "--drop-slot")
-                start = [*command, "--start", "--file=-", *(f"--option={o}" for o in options)]
-                receiver = subprocess.Popen(
-                    start, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-                )
-                stack.callback(self.wait_for_senders)
-                stack.callback(receiver.wait)
-                stack.callback(receiver.send_signal, signal.SIGINT)
-                return catch_up("sent_lsn")
+                self.sql(f"SELECT pg_create_logical_replication_slot('{NAME}', 'pgoutput')")
+                stack.callback(self.sql, f"SELECT pg_drop_replication_slot('{NAME}')")
+                load()
+                return seconds(lambda: self.sql(f"SELECT lsn FROM {changes} LIMIT 1"))
 
         def follow() -> float:
             with self.table(0), self.following(*LAGGING, "--capacity", str(self.rows)):
-                return catch_up("flush_lsn")
-
-        def catch_up(position: str) -> float:
-            load()
-            end = self.sql("SELECT pg_current_wal_flush_lsn()")
-            has_all = f"SELECT {position} >= %s FROM pg_stat_replication"
-            return seconds(lambda: wait_until(lambda: bool(self.sql(has_all, end))))
+                load()
+                end = self.sql("SELECT pg_current_wal_flush_lsn()")
+                has_all = "SELECT flush_lsn >= %s FROM pg_stat_replication"
+                return seconds(lambda: wait_until(lambda: bool(self.sql(has_all, end))))
 
         with tempfile.NamedTemporaryFile("w") as file:
             file.writelines(f"{email(number)}\n" for number in range(self.rows))
             file.flush()
             self.report_rates(
-                {"COPY from a file": insert, "pg_recvlogical": receive, "follow": follow}
+                {"COPY from a file": insert, "decoding, with no socket": decode, "follow": follow}
             )
 
     def commits(self) -> None:
@@ -243,8 +232,8 @@ def main() -> None:
     parser.add_argument("url", metavar="postgres://…")
     parser.add_argument("--maybed", required=True, metavar="HOST:PORT")
     parser.add_argument("--only", action="append", choices=parts)
-    parser.add_argument("--rows", type=int, default=5_000_000)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rows", type=int, default=2_000_000)
+    parser.add_argument("--rounds", type=int, default=3)
     settings = parser.parse_args()
     benchmark = Benchmark(settings)
     if benchmark.sql("SHOW synchronous_standby_names"):
