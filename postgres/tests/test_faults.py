@@ -43,18 +43,17 @@ class Traffic:
 
     def write(self, session):
         number = next(self.numbers)
-        row = session.execute(
-            "INSERT INTO users (email) VALUES (%s) RETURNING id", [f"new{number}"]
-        )
+        key = f"{'brief' if number % 2 else 'new'}{number}"
+        row = session.execute("INSERT INTO users (email) VALUES (%s) RETURNING id", [key])
         if number % 2:
             session.execute(
                 "UPDATE users SET email = %s WHERE id = %s", [f"set{number}", *row.fetchone()]
             )
 
     def read(self, session):
-        keys = [
-            key for (key,) in session.execute("SELECT email FROM users ORDER BY id DESC LIMIT 6")
-        ]
+        # A key that is replaced before its check may rightly get No.
+        newest = "SELECT email FROM users WHERE email !~ '^brief' ORDER BY id DESC LIMIT 6"
+        keys = [key for (key,) in session.execute(newest)]
         time.sleep(self.lag)
         users = self.server.client.filter("users")
         self.mirror = self.mirror or users.mirror()

@@ -93,7 +93,9 @@ impl Voucher<'_> {
         }
         // A plain `ready` has taken the limit away.
         let Some(now_ms) = target::number(&info, "clock_ms") else { return target.lapse().await };
-        if self.dead_keys.are_too_many(copies, info.size, &table, follow.max_dead) {
+        // The size is outdated if a copy has been promoted meanwhile.
+        let is_current = copies == *self.shared.copies.borrow();
+        if is_current && self.dead_keys.are_too_many(copies, info.size, &table, follow.max_dead) {
             self.shared.rebuild_wanted.notify_waiters();
         }
         match self.whole_at_ms(now_ms, &status, round_end).await? {
