@@ -18,7 +18,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::config::{Config, ConfigError, Reads};
 use crate::executor::{Shared, carry_out_forwarded};
-use crate::routing::{Heading, route};
+use crate::routing::{Heading, Patience, route};
 
 /// A transaction's records can be this many times as large as its request...
 const RECORD_GROWTH: usize = 8;
@@ -79,7 +79,8 @@ pub async fn unready(shared: &Shared, member: &Arc<Member>, names: &[&[u8]]) -> 
     for name in names {
         Heading::new(false, 1).write(&Request::Unready { name }, &mut requests);
     }
-    let replies = route(member, &shared.meters, requests.into(), names.len(), false).await;
+    let replies =
+        route(member, &shared.meters, requests.into(), names.len(), Patience::Short).await;
     replies.into_iter().try_for_each(|reply| match reply {
         Reply::Error(error) if error.code != ErrorCode::NoSuchFilter => {
             Err(io::Error::other(error))

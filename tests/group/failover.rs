@@ -1,6 +1,8 @@
 //! Losing nodes, as callers see it.
 
 use std::io::Write;
+use std::thread::sleep;
+use std::time::Duration;
 
 use maybed_client::Options;
 use maybed_client::blocking::Client;
@@ -31,6 +33,29 @@ fn no_acknowledged_key_is_lost_with_a_killed_leader() {
             group.launch();
             group.assert_holds("f", acknowledged.clone());
         }
+    });
+}
+
+/// A new leader waits out its filter's lease, so the commit is as slow as the election before it.
+#[test]
+fn a_write_over_resp_has_one_deadline_for_an_election_and_its_commit() {
+    despite_elections(|| {
+        let mut group = Group::start();
+        let [mut leader, mut follower, _] = group.connect();
+        leader.done("create f kind=cuckoo mirror=1s");
+        let [leader, _, third] = group.roles();
+        group.nodes[leader].stop(Stop::Kill);
+        // The election cannot end until the third node goes on.
+        group.nodes[third].signal(Signal::STOP);
+        sleep(Duration::from_millis(500));
+        let replies = std::thread::scope(|scope| {
+            scope.spawn(|| {
+                sleep(Duration::from_secs(1));
+                group.nodes[third].signal(Signal::CONT);
+            });
+            resp_pipeline(&mut follower, &["CF.ADD f k"])
+        });
+        assert!(replies[0].starts_with('-'), "{replies:?}");
     });
 }
 

@@ -9,34 +9,59 @@ use super::before_waits;
 use super::earlier_replies::send_earlier_replies;
 use super::outbox::Outbox;
 use super::stream::Stream;
+use crate::access::is_write;
 use crate::executor::{Executed, Shared};
-use crate::routing::{Heading, route};
+use crate::routing::{Heading, Patience, route};
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_REQUESTS: usize = 4096;
 
 #[derive(Default)]
 pub struct Forwarded {
+    batch: Batch,
+    /// A last request that may outlast the batch's deadline, and so follows by itself.
+    slow: Batch,
+}
+
+#[derive(Default)]
+struct Batch {
     requests: Vec<u8>,
     formats: Vec<ReplyFormat>,
+    patience: Patience,
 }
 
 impl Forwarded {
     /// Returns whether it must be sent before any more is added.
     pub fn push(&mut self, request: &Request, format: ReplyFormat) -> bool {
-        Heading::new(format.caller_resends(), format.commands()).write(request, &mut self.requests);
-        self.formats.push(format);
-        // These may take long, or have large replies.
-        matches!(request, Request::FilterOp(_) | Request::Mirror { .. })
-            || !matches!(request, Request::Keys(_) | Request::Checks { .. })
-                && request.reach() == Reach::Everywhere
-            || self.requests.len() >= MAX_BYTES
-            || self.formats.len() >= MAX_REQUESTS
+        let is_slow = matches!(
+            request,
+            Request::FilterOp(_)
+                | Request::Mirror { .. }
+                | Request::Flush { .. }
+                | Request::Close { .. }
+        );
+        let has_deadline = self.batch.patience == Patience::Deadline;
+        let batch = if is_slow && has_deadline { &mut self.slow } else { &mut self.batch };
+        batch.patience = batch.patience.max(match format.caller_resends() {
+            false => Patience::Long,
+            true if is_slow || !is_write(request) => Patience::Short,
+            true => Patience::Deadline,
+        });
+        Heading::new(format.caller_resends(), format.commands())
+            .write(request, &mut batch.requests);
+        batch.formats.push(format);
+        let may_have_large_reply = !matches!(request, Request::Keys(_) | Request::Checks { .. })
+            && request.reach() == Reach::Everywhere;
+        is_slow
+            || may_have_large_reply
+            || batch.requests.len() >= MAX_BYTES
+            || batch.formats.len() >= MAX_REQUESTS
     }
 
     /// With the copies that sending it takes.
     pub fn held_bytes(&self) -> usize {
-        3 * self.requests.capacity() + self.formats.capacity() * size_of::<ReplyFormat>()
+        3 * (self.batch.requests.capacity() + self.slow.requests.capacity())
+            + self.batch.formats.capacity() * size_of::<ReplyFormat>()
     }
 
     /// Puts the replies into the outbox, and meanwhile sends those before them.
@@ -48,20 +73,19 @@ impl Forwarded {
         namespace: &Namespace,
     ) {
         let Some(group) = &shared.group else { return };
-        let is_patient = !self.formats.iter().any(ReplyFormat::caller_resends);
-        let routing = pin!(route(
-            group,
-            &shared.meters,
-            self.requests.into(),
-            self.formats.len(),
-            is_patient
-        ));
-        let replies = before_waits(routing, |context| {
-            send_earlier_replies(outbox, stream, namespace, context)
-        });
-        for (reply, format) in replies.await.into_iter().zip(self.formats) {
-            let executed = Executed { reply, ticket: Ticket::default(), deadline: None };
-            outbox.push(format, &executed, namespace);
+        for Batch { requests, formats, patience } in [self.batch, self.slow] {
+            if formats.is_empty() {
+                break;
+            }
+            let routing =
+                pin!(route(group, &shared.meters, requests.into(), formats.len(), patience));
+            let replies = before_waits(routing, |context| {
+                send_earlier_replies(outbox, stream, namespace, context)
+            });
+            for (reply, format) in replies.await.into_iter().zip(formats) {
+                let executed = Executed { reply, ticket: Ticket::default(), deadline: None };
+                outbox.push(format, &executed, namespace);
+            }
         }
     }
 }

@@ -23,16 +23,28 @@ use tokio::time::{Instant, sleep, timeout_at};
 pub use self::batch::{Heading, is_wrong_group, wrong_group};
 use self::split::Piece;
 pub use self::split::rebuild_slots;
-use crate::access::{is_write, needs_leader};
+use crate::access::needs_leader;
 use crate::errors::{from_forwarding, from_shards};
 use crate::metrics::Meters;
 
 /// A request is held this long for a slot that is moving.
 const HOLD_TIME: Duration = Duration::from_millis(1800);
-/// A write that its caller would send again is answered by then, however many groups it has met.
+/// A write that its caller would send again is answered by then, whatever it has waited for.
 const RESEND_LIMIT: Duration = Duration::from_millis(1900);
 /// A held request looks again after a quarter of the time that it has waited, within these bounds.
 const PAUSES: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(20)];
+
+/// How long a caller's requests may take.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Patience {
+    /// They outwait a slow election, and then run to their end.
+    #[default]
+    Long,
+    /// They soon give up on finding a leader, but then run to their end.
+    Short,
+    /// Their caller would soon send them again, so one deadline covers all their waits.
+    Deadline,
+}
 
 /// One of a caller's requests.
 struct Routed {
@@ -78,43 +90,48 @@ async fn route_alone(
 ) -> Reply {
     let mut requests = Vec::new();
     heading.write(request, &mut requests);
-    let reply = route(member, meters, requests.into(), 1, false).await.pop();
+    let reply = route(member, meters, requests.into(), 1, Patience::Short).await.pop();
     reply.unwrap_or_else(|| Reply::Error(batch::no_reply()))
 }
 
 /// Carries out `count` requests that [`Heading::write`] has written, and returns a reply for each.
-/// A patient caller does not send them again when their replies are late.
 pub async fn route(
     member: &Arc<Member>,
     meters: &Meters,
     requests: Bytes,
     count: usize,
-    is_patient: bool,
+    patience: Patience,
 ) -> Vec<Reply> {
+    let deadline = (patience == Patience::Deadline).then(|| Instant::now() + RESEND_LIMIT);
     let mut replies = Vec::new();
     // A group that is a cluster by itself needs no look at the requests.
     if member.served_by(&member.slot().get()).is_everything() {
-        let answer = match is_patient {
-            true => member.forward_patiently(requests.clone()).await,
-            false => member.forward(requests.clone()).await,
+        let answer = match patience {
+            Patience::Long => Some(member.forward_patiently(requests.clone()).await),
+            _ => by(deadline, member.forward(requests.clone())).await,
         };
-        let answer = answer.map_err(from_forwarding);
+        let answer = answer.unwrap_or(Err(ForwardError::OutcomeUnknown)).map_err(from_forwarding);
         replies.extend(read_replies(&answer, meters, count).take_while(|it| !is_wrong_group(it)));
     }
     if replies.len() < count {
         let mut routed = read_requests(&requests);
         routed.drain(..replies.len().min(routed.len()));
-        send_in_rounds(member, meters, &mut routed).await;
+        send_in_rounds(member, meters, &mut routed, deadline).await;
         replies.extend(routed.into_iter().map(Routed::into_reply));
         replies.resize_with(count, || Reply::Error(batch::no_reply()));
     }
     replies
 }
 
-async fn send_in_rounds(member: &Arc<Member>, meters: &Meters, routed: &mut [Routed]) {
-    let (began, mut held_since, mut deadline) = (Instant::now(), None, None);
+async fn send_in_rounds(
+    member: &Arc<Member>,
+    meters: &Meters,
+    routed: &mut [Routed],
+    deadline: Option<Instant>,
+) {
+    let mut held_since = None;
     for (next, live) in routed.iter().filter_map(|request| request.rebuild) {
-        member.bring_together(next, live).await;
+        by(deadline, member.bring_together(next, live)).await;
     }
     let error = loop {
         let Some(map) = member.shard_map() else { break from_shards(ShardError::NotJoined) };
@@ -123,9 +140,6 @@ async fn send_in_rounds(member: &Arc<Member>, meters: &Meters, routed: &mut [Rou
             true => return,
             false => held_since.get_or_insert_with(Instant::now).elapsed(),
         };
-        // The first round has the groups' own limits, which let a long request run to its end.
-        let is_resent = || routed.iter().any(Routed::is_resent_write);
-        deadline = deadline.or_else(|| is_resent().then_some(began + RESEND_LIMIT));
         sleep((waited / 4).clamp(PAUSES[0], PAUSES[1])).await;
         let refreshes = refusing.into_iter().map(|number| member.refresh_map(&map, number));
         by(deadline, join_all(refreshes)).await;
@@ -227,11 +241,6 @@ fn read_replies<'a>(
 }
 
 impl Routed {
-    fn is_resent_write(&self) -> bool {
-        self.heading.caller_resends
-            && forward::Decoder::default().decode(&self.body).is_ok_and(|(it, _)| is_write(&it))
-    }
-
     fn into_reply(mut self) -> Reply {
         if let Some((_, reply)) = self.replies.pop_if(|(piece, _)| matches!(piece, Piece::Whole)) {
             return reply;
