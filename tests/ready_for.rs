@@ -55,18 +55,22 @@ fn a_renewal_counts_from_the_time_that_it_names() {
 fn whatever_may_lose_the_feeds_keys_removes_its_tag() {
     let server = Server::start();
     let mut client = server.connect();
-    let ways: [&[&str]; 5] = [
-        &["reset users"],
-        &["unready users"],
-        &["rename users other", "rename other users"],
-        &["create other", "rename other users replace=1"],
-        &["rebuild users other", "promote other"],
+    let ways: [(&[&str], bool); 7] = [
+        (&["reset users"], true),
+        (&["unready users"], true),
+        (&["unready users", "reset users"], true),
+        (&["rename users other", "rename other users"], false),
+        (&["unready users", "rename users other", "rename other users"], false),
+        (&["create other", "rename other users replace=1"], false),
+        (&["rebuild users other", "promote other"], false),
     ];
-    for commands in ways {
+    for (commands, is_remembered) in ways {
         client.done("create users loading=1 tag=7");
         client.done("ready users for=1h tag=7");
         commands.iter().for_each(|command| client.done(command));
         assert_mentions(&client.refused("ready users for=1h tag=7"), &["tag"]);
+        let info = server.run("info users");
+        assert_eq!(info.contains("former_tag"), is_remembered, "{commands:?}");
         client.done("drop users");
     }
 }

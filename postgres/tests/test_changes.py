@@ -2,9 +2,11 @@
 
 import os
 import signal
+import socket
 
+import psycopg
 import pytest
-from harness import Process, wait_until
+from harness import PASSWORD, PATIENCE, Process, wait_until
 
 SLOTS = "SELECT count(*) FROM pg_replication_slots"
 
@@ -173,6 +175,30 @@ def test_another_column_takes_the_filter_only_on_request(postgres, server, users
     with server.follow(*other, "--replace") as follower:
         follower.wait_for("copied")
         assert server.answers("users", ["5000"]) == [True]
+
+
+def test_the_name_stays_taken_while_the_table_is_refused(postgres, server, users):
+    postgres.run("CREATE DATABASE shop")
+    shop = postgres.url().removesuffix("postgres") + "shop"
+    with psycopg.connect(shop, password=PASSWORD, autocommit=True) as session:
+        session.execute("CREATE TABLE users (email text PRIMARY KEY)")
+    other = ["users", shop, *users[2:], "--max-lag", "1s"]
+    postgres.await_standbys("maybed_users")
+    with server.follow(*users) as follower:
+        server.wait_until_ready("users")
+        postgres.run("ALTER TABLE users RENAME TO away")
+        follower.wait_for("until that is changed")
+        assert "another column or database" in server.run("follow", *other).stderr
+
+        assert server.run("drop", "users").returncode == 0
+        with socket.create_connection(server.reserved.getsockname()) as feed:
+            feed.sendall(b"create users tag=7\n")
+            assert feed.recv(16) == b"Done\n"
+        server.client.filter("users").add("theirs")
+        postgres.run("ALTER TABLE away RENAME TO users")
+        assert follower.process.wait(PATIENCE) != 0
+        assert "commits wait for as long as" in follower.log()
+        assert server.answers("users", ["theirs"]) == [True]
 
 
 def test_new_options_take_effect_on_a_filter_that_is_resumed(server, users):

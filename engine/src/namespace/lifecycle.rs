@@ -73,7 +73,8 @@ impl Claim {
             self.set_attributes(&entry, |attributes| {
                 attributes.cleared = false;
                 if attributes.status.is_complete() && new.status == Status::Loading {
-                    (attributes.status, attributes.tag) = (Status::Loading, None);
+                    attributes.status = Status::Loading;
+                    attributes.remove_tag();
                 }
             });
             return Ok(());
@@ -146,7 +147,7 @@ impl Claim {
             let replaced_lease_ms = self.lease_of(to);
             self.remove(to);
             self.set_attributes(&entry, |attributes| {
-                (attributes.name, attributes.tag) = (to.into(), None);
+                (attributes.name, attributes.tag, attributes.former_tag) = (to.into(), None, None);
                 attributes.lease_ms = attributes.lease_ms.or(replaced_lease_ms);
             });
         }
@@ -190,7 +191,7 @@ impl Claim {
         if attributes.status == Status::FromBackup || attributes.ready_time.is_some() {
             attributes.status = Status::Loading;
         }
-        attributes.tag = None;
+        attributes.remove_tag();
         let prepared = self.prepare_empty(name, old.definition)?;
         self.install(prepared, attributes);
         Ok(())

@@ -68,8 +68,8 @@ impl Claim {
         if status.is_complete() || status == Status::Loading && tag.is_some() {
             self.namespace.require_writable_with_reserve()?;
             self.set_attributes(&entry, |attributes| {
-                (attributes.status, attributes.tag) = (Status::Loading, None);
-                attributes.ready_time = None;
+                (attributes.status, attributes.ready_time) = (Status::Loading, None);
+                attributes.remove_tag();
             });
         }
         Ok(())

@@ -114,6 +114,7 @@ impl Listing {
             cleared: false,
             lease_ms: None,
             tag: None,
+            former_tag: None,
             ready_time: None,
             rebuild: self.rebuild.map(|rebuild| match rebuild {
                 Rebuild::Into(next) => super::Rebuild::Into(next),

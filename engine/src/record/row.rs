@@ -70,6 +70,8 @@ pub struct Attributes {
     pub lease_ms: Option<u16>,
     /// A change feed's mark. Whatever may leave the filter without that feed's keys removes it.
     pub tag: Option<NonZeroU64>,
+    /// The tag that was removed, which still says whose the name is.
+    pub former_tag: Option<NonZeroU64>,
     /// Set if it is ready only for a time.
     pub ready_time: Option<Box<ReadyTime>>,
 }
@@ -175,8 +177,13 @@ impl Attributes {
             rebuild: None,
             lease_ms: None,
             tag: None,
+            former_tag: None,
             ready_time: None,
         }
+    }
+
+    pub(crate) fn remove_tag(&mut self) {
+        self.former_tag = self.tag.take().or(self.former_tag);
     }
 
     pub(crate) fn is_plausible(&self) -> bool {

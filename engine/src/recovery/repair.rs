@@ -88,7 +88,7 @@ fn abandon_log(
         {
             row.attributes.status = Status::Loading;
         }
-        row.attributes.tag = None;
+        row.attributes.remove_tag();
         let snapshot = header.map(|header| Snapshot { position: header.position, at_ms: 0 });
         (row.base, row.unsaved) = (snapshot.map_or(Base::Lost, Base::Snapshot), Vec::new());
         start = start.max(keys_position);

@@ -97,7 +97,8 @@ fn mark_from_backup(
     let whole = if is_backup { Status::Loading } else { Status::Ready };
     for row in &mut rows {
         let Row { attributes, base, .. } = row;
-        (attributes.tag, attributes.ready_time) = (None, None);
+        attributes.remove_tag();
+        attributes.ready_time = None;
         if [Status::Ready, whole].contains(&attributes.status) && *base != Base::Lost {
             attributes.status = Status::FromBackup;
         }

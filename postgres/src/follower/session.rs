@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::sleep;
 
 use super::shared::Shared;
-use super::tag::{OTHER_KEYS, Origin};
+use super::tag::Origin;
 use super::target::{self, Target};
 use super::{Follow, copy, stream, vouch};
 use crate::error::{Error, Result, printable};
@@ -59,7 +59,6 @@ impl<'a> Session<'a> {
         };
         let replication = Replication::connect(&self.source).await?;
         let info = self.own_filter(origin, slot).await?;
-        self.has_taken = true;
         let lacks_options =
             info.as_ref().is_some_and(|info| target::lacks(info, &self.follow.options));
         let tag = info
@@ -75,7 +74,7 @@ impl<'a> Session<'a> {
                 Replication::connect(&self.source).await?,
             ),
         };
-        self.has_filter = true;
+        (self.has_taken, self.has_filter) = (true, true);
         replication.start_changes(&self.source).await?;
         (self.has_begun, self.has_streamed) = (true, true);
         let verb = if copies == 0 { "began" } else { "resumed" };
@@ -112,19 +111,15 @@ impl<'a> Session<'a> {
 
     /// The filter as it is. It fails if that has keys which are not this follower's to drop.
     async fn own_filter(&self, origin: Origin, slot: Slot) -> Result<Option<FilterInfo>> {
-        match Target(&self.follow.filter).info().await? {
-            info if self.follow.replace && !self.has_taken => Ok(info),
-            Some(info) if origin.is_foreign(&info) => Err(Error::Foreign(OTHER_KEYS)),
-            Some(info)
-                if info.size > 0
-                    && !target::is_followed(&info)
-                    && slot == Slot::Missing
-                    && !self.has_taken =>
-            {
-                Err(Error::Foreign("has keys from elsewhere"))
-            }
-            info => Ok(info),
+        let Some(info) = Target(&self.follow.filter).info().await? else { return Ok(None) };
+        if self.has_taken || !self.follow.replace {
+            origin.require_own(&info)?;
         }
+        let is_new_here = slot == Slot::Missing && !self.has_taken && !self.follow.replace;
+        if is_new_here && info.size > 0 && !target::is_followed(&info) {
+            return Err(Error::Foreign("has keys from elsewhere"));
+        }
+        Ok(Some(info))
     }
 
     async fn lock(&mut self, sql: &mut Connection, origin: Origin) -> Result<()> {
@@ -151,7 +146,11 @@ impl<'a> Session<'a> {
         origin: Origin,
         mut stand_in: Replication,
     ) -> Result<Table> {
-        Target(&self.follow.filter).hold(&self.follow.options, origin.empty_tag()).await?;
+        let target = Target(&self.follow.filter);
+        match target.info().await? {
+            Some(_) => target.invalidate().await?,
+            None => target.create(&self.follow.options, origin.empty_tag()).await?,
+        }
         stand_in.start_log().await?;
         // It may confirm commits only if this is still the follower that has the lock.
         sql.query("").await?;
@@ -167,6 +166,7 @@ impl<'a> Session<'a> {
         let mut last_cause = String::new();
         loop {
             match self.remake(sql, origin).await {
+                Err(error @ Error::Foreign(_)) => return Err(error),
                 Err(error) if self.has_begun && !error.is_passing() => {
                     if error.to_string() != last_cause {
                         tracing::error!("{error}; the filter answers Yes until that is changed");
@@ -184,7 +184,12 @@ impl<'a> Session<'a> {
     async fn remake(&self, sql: &mut Connection, origin: Origin) -> Result<Table> {
         self.source.drop_objects(sql).await?;
         let table = self.inspect(sql).await?;
-        Target(&self.follow.filter).clear(&self.follow.options, origin.empty_tag()).await?;
+        // A refusal may have lasted long, so the name is looked at again.
+        let (target, options) = (Target(&self.follow.filter), &self.follow.options);
+        match self.own_filter(origin, Slot::Usable).await? {
+            Some(_) => target.clear(options, origin.empty_tag()).await?,
+            None => target.create(options, origin.empty_tag()).await?,
+        }
         let is_covered =
             self.follow.max_lag.is_some() || self.source.create_trigger(sql, &table).await?;
         tracing::info!("making a slot, once the transactions under way have ended");

@@ -6,8 +6,8 @@ use maybed_client::FilterInfo;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::target::number;
+use crate::error::{Error, Result};
 
-pub const OTHER_KEYS: &str = "has the keys of another column or database";
 /// The rest of a tag's bits name the origin.
 const COPY_BITS: u32 = 40;
 
@@ -30,8 +30,13 @@ impl Origin {
         self.empty_tag() | (xxh3_64(signature.as_bytes()) >> (u64::BITS - COPY_BITS)).max(2)
     }
 
-    /// Whether another column, or another change feed, has filled the filter.
-    pub fn is_foreign(self, info: &FilterInfo) -> bool {
-        number(info, "tag").is_some_and(|tag| tag >> COPY_BITS != self.0)
+    /// Fails if the name is another column's, or another change feed's.
+    pub fn require_own(self, info: &FilterInfo) -> Result<()> {
+        match number(info, "tag").or(number(info, "former_tag")) {
+            Some(tag) if tag >> COPY_BITS != self.0 => {
+                Err(Error::Foreign("has the keys of another column or database"))
+            }
+            _ => Ok(()),
+        }
     }
 }

@@ -76,20 +76,16 @@ impl Target<'_> {
         Ok(())
     }
 
-    /// Sees to it that the name has a filter, and that this answers Yes.
-    pub async fn hold(self, options: &Options, tag: NonZeroU64) -> Result<()> {
-        if self.info().await?.is_some() {
-            return self.invalidate().await;
-        }
+    /// Makes an empty filter that answers Yes.
+    pub async fn create(self, options: &Options, tag: NonZeroU64) -> Result<()> {
         let loading = Options { loading: Some(true), ..fit_options(&small(options), tag) };
         self.0.client().create(self.0.name(), &loading).await?;
         self.lapse().await
     }
 
-    /// Puts an empty filter that answers Yes under the name. The old one may be damaged or full,
+    /// Replaces the filter with an empty one that answers Yes. The old one may be damaged or full,
     /// and so refuse the stream's keys.
     pub async fn clear(self, options: &Options, tag: NonZeroU64) -> Result<()> {
-        self.hold(options, tag).await?;
         Ok(self.begin_rebuild(&small(options), tag).await?.force_promote().await?)
     }
 

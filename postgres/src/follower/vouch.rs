@@ -15,7 +15,6 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use super::awaited;
 use super::dead_keys::DeadKeys;
 use super::shared::Shared;
-use super::tag::OTHER_KEYS;
 use super::target::{self, Target};
 use crate::error::{Error, Result};
 use crate::source::table::{Purpose, Table};
@@ -62,9 +61,7 @@ impl Voucher<'_> {
         let Shared { follow, source, tag, .. } = self.shared;
         let (target, copies) = (Target(&follow.filter), *self.shared.copies.borrow());
         let info = target.info().await?.ok_or(Error::NeedsCopy("the filter has been dropped"))?;
-        if self.shared.origin.is_foreign(&info) {
-            return Err(Error::Foreign(OTHER_KEYS));
-        }
+        self.shared.origin.require_own(&info)?;
         let definitions = self.shared.definitions.lock().await.clone();
         let status = self.status(&definitions).await?;
         let table = Table::inspect(

@@ -127,7 +127,10 @@ async fn follow_all(follows: Vec<Follow>) -> anyhow::Result<()> {
     };
     stop.send_replace(());
     tasks.join_all().await;
-    if is_synchronous && !(is_alone && failure.is_some()) {
+    // Only the loss of its filter ends a follower that commits wait for.
+    let never_began = matches!(&failure, Some(Ok(Err(error)))
+        if !matches!(error.downcast_ref(), Some(maybed_postgres::Error::Foreign(_))));
+    if is_synchronous && !(is_alone && never_began) {
         tracing::warn!(
             "stopped; commits wait for as long as synchronous_standby_names lists this follower"
         );
