@@ -30,6 +30,7 @@ mod readme;
 mod ready_for;
 mod rebuild;
 mod redis_clients;
+mod redis_tools;
 mod settings;
 mod shards;
 mod soak;

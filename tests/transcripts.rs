@@ -1,7 +1,7 @@
 //! Replays what bloomd and RedisBloom answered to the cases in `transcripts/`.
 //!
 //! A step's `send` is either text, which earns a reply for each line, or the words of one RESP
-//! command. Its reply must equal `expect`, or wholly match the regular expression `match`.
+//! command. Text that is sent to Redis is inline commands. The reply must equal `expect`, or wholly match the regular expression `match`.
 
 use std::error::Error;
 use std::net::Shutdown;
@@ -13,12 +13,12 @@ use crate::harness::{Connection, Server};
 
 #[test]
 fn answers_as_bloomd_does() {
-    replay(include_str!("transcripts/bloomd.jsonl"));
+    replay(include_str!("transcripts/bloomd.jsonl"), Connection::read_text);
 }
 
 #[test]
 fn answers_as_redisbloom_does() {
-    replay(include_str!("transcripts/resp.jsonl"));
+    replay(include_str!("transcripts/resp.jsonl"), Connection::read_resp);
 }
 
 #[derive(Deserialize)]
@@ -48,25 +48,28 @@ enum Expected {
     Match(String),
 }
 
+/// Reads the reply to a line of text.
+type ReadReply = fn(&mut Connection) -> std::io::Result<String>;
+
 /// The cases share a server, since some list what earlier ones left behind.
-fn replay(transcript: &str) {
+fn replay(transcript: &str, read: ReadReply) {
     let server = Server::start();
     let cases: Vec<Case> = transcript.lines().map(|it| serde_json::from_str(it).unwrap()).collect();
     assert!(!cases.is_empty());
     let failures = cases.iter().filter_map(|case| {
-        play(case, server.connect()).err().map(|error| format!("{}: {error}", case.name))
+        play(case, server.connect(), read).err().map(|error| format!("{}: {error}", case.name))
     });
     let failures: Vec<_> = failures.collect();
     assert!(failures.is_empty(), "{} cases failed:\n{}", failures.len(), failures.join("\n"));
 }
 
-fn play(case: &Case, mut connection: Connection) -> Result<(), Box<dyn Error>> {
+fn play(case: &Case, mut connection: Connection, read: ReadReply) -> Result<(), Box<dyn Error>> {
     let mut has_quit = false;
     for Step { send, reply: expected } in &case.steps {
         let reply = match send {
             Send::Text(text) => {
                 connection.send(text)?;
-                text.matches('\n').map(|_| connection.read_text()).collect::<Result<_, _>>()?
+                text.matches('\n').map(|_| read(&mut connection)).collect::<Result<_, _>>()?
             }
             Send::Resp(words) => {
                 has_quit = words[0].eq_ignore_ascii_case("quit");

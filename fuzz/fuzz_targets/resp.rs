@@ -2,6 +2,7 @@
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     maybed_fuzz::converse(b"*", data);
+    maybed_fuzz::converse(b"PING\r\n", data);
     // Few mutations keep the lengths right, so lines of words are framed to reach the commands.
     let mut framed = Vec::new();
     for line in data.split(|&byte| byte == b'\n') {

@@ -1,7 +1,10 @@
-//! Turns a connection's bytes into requests, in whichever protocol its first byte picks.
+//! Turns a connection's bytes into requests, in whichever protocol its first bytes pick.
 
 use crate::reply_format::Protocol;
-use crate::{Decoded, Error, Fatal, MAX_COALESCED_COMMANDS, ReplyFormat, Span, binary, resp, text};
+use crate::resp::inline;
+use crate::{
+    Decoded, Error, ErrorCode, Fatal, MAX_COALESCED_COMMANDS, ReplyFormat, Span, binary, resp, text,
+};
 
 /// What a key's answer takes, as a value and in the reply.
 const ANSWER_BYTES: usize = 5;
@@ -12,6 +15,8 @@ pub struct Decoder {
     codec: Option<Codec>,
     /// The words of the request being decoded. Its keys borrow them.
     spans: Vec<Span>,
+    /// The latest inline command, as the array that its request borrows.
+    rewritten: Vec<u8>,
     connection_id: u64,
     max_request_bytes: usize,
     starts_unauthenticated: bool,
@@ -28,12 +33,16 @@ enum Codec {
 }
 
 impl Decoder {
+    /// This much of a connection's input is enough to tell its protocol.
+    pub const TELLING_BYTES: usize = inline::MAX_VERB_BYTES;
+
     /// A decoder for a new connection. Limits of 4 GiB or more count as just under that.
     pub fn new(connection_id: u64, max_request_bytes: usize) -> Self {
         let max_request_bytes = max_request_bytes.min(u32::MAX as usize);
         Self {
             codec: None,
             spans: Vec::new(),
+            rewritten: Vec::new(),
             connection_id,
             max_request_bytes,
             starts_unauthenticated: false,
@@ -48,7 +57,7 @@ impl Decoder {
 
     /// Whether a connection that begins with these bytes speaks RESP.
     pub fn is_resp(input: &[u8]) -> bool {
-        input.first().is_some_and(|byte| matches!(Codec::pick(*byte, 0, false), Codec::Resp(_)))
+        matches!(Codec::pick(input, 0, false), Codec::Resp(_))
     }
 
     /// Says what became of the [`Request::Auth`](crate::Request::Auth) just decoded.
@@ -74,8 +83,11 @@ impl Decoder {
         }
         let limit = self.max_request_bytes;
         let within = |limit: usize| &input[..input.len().min(limit)];
+        if self.codec.is_none() && input.len() < limit && Codec::needs_more_than(input) {
+            return Ok(None);
+        }
         match self.codec.get_or_insert_with(|| {
-            Codec::pick(first_byte, self.connection_id, self.starts_unauthenticated)
+            Codec::pick(within(limit), self.connection_id, self.starts_unauthenticated)
         }) {
             Codec::Text(codec) => codec.decode(within(limit), &mut self.spans, limit, |style| {
                 ReplyFormat(Protocol::Text(style))
@@ -84,11 +96,23 @@ impl Decoder {
                 ReplyFormat(Protocol::Binary(format))
             }),
             Codec::Resp(codec) => {
+                let (mut input, mut line_bytes) = (input, None);
+                if inline::begins_with(first_byte) {
+                    let Some(bytes) = inline::rewrite(input, limit, &mut self.rewritten)? else {
+                        return Ok(None);
+                    };
+                    (input, line_bytes) = (&self.rewritten, Some(bytes));
+                }
                 let limit =
                     limit.saturating_add(resp::extra_limit_bytes(input)).min(u32::MAX as usize);
-                codec.decode(within(limit), &mut self.spans, limit, |version, format| {
+                let input = &input[..input.len().min(limit)];
+                let mut frame = codec.decode(input, &mut self.spans, limit, |version, format| {
                     ReplyFormat(Protocol::Resp(version, format))
-                })
+                });
+                if let (Ok(Some(frame)), Some(bytes)) = (&mut frame, line_bytes) {
+                    frame.consumed = bytes;
+                }
+                frame
             }
         }
     }
@@ -97,7 +121,7 @@ impl Decoder {
     #[inline]
     pub fn held_bytes(&self) -> usize {
         let in_codec = match &self.codec {
-            Some(Codec::Resp(codec)) => codec.held_bytes(),
+            Some(Codec::Resp(codec)) => codec.held_bytes() + self.rewritten.capacity(),
             _ => 0,
         };
         in_codec + self.spans.capacity() * size_of::<Span>() + self.spans.len() * ANSWER_BYTES
@@ -117,6 +141,7 @@ impl Decoder {
             Some(Codec::Binary(codec)) => codec.is_within_request(),
             Some(Codec::Resp(codec)) => {
                 codec.forget_executed_transaction();
+                self.rewritten = Vec::new();
                 codec.is_within_request()
             }
         };
@@ -130,30 +155,46 @@ impl Decoder {
     /// Frees the unfinished request and transaction of a connection that is closing. Only
     /// [`Self::fatal`] is of use afterwards.
     pub fn discard(&mut self) {
-        self.spans = Vec::new();
+        (self.spans, self.rewritten) = Default::default();
         if let Some(Codec::Resp(codec)) = &mut self.codec {
             *codec = resp::Decoder::new(self.connection_id, false);
         }
     }
 
-    /// A last error in this connection's protocol. If none is chosen yet, `first_byte` picks it,
-    /// and without that it is text.
-    pub fn fatal(&self, first_byte: Option<u8>, error: &Error) -> Fatal {
-        let picked = Codec::pick(first_byte.unwrap_or(b' '), self.connection_id, false);
-        match self.codec.as_ref().unwrap_or(&picked) {
+    /// A last error in this connection's protocol. If none is chosen yet, it is text.
+    pub fn fatal(&self, error: &Error) -> Fatal {
+        match self.codec.as_ref().unwrap_or(&Codec::Text(text::Decoder::default())) {
             Codec::Text(_) => text::fatal(error),
             Codec::Binary(codec) => codec.fatal(error, self.max_request_bytes),
             Codec::Resp(_) => resp::fatal(error),
         }
     }
+
+    /// What to tell a caller that is not admitted, and has sent `start`. An `Overloaded` error
+    /// means that there are too many connections.
+    pub fn rejection(start: &[u8], error: &Error) -> Fatal {
+        match Codec::pick(start, 0, false) {
+            // Clients match on these words.
+            Codec::Resp(_) if error.code == ErrorCode::Overloaded => {
+                resp::fatal(&Error::new(error.code, "max number of clients reached"))
+            }
+            codec => Self { codec: Some(codec), ..Self::new(0, 1) }.fatal(error),
+        }
+    }
 }
 
 impl Codec {
-    fn pick(first_byte: u8, connection_id: u64, awaits_auth: bool) -> Self {
-        match first_byte {
-            b'*' => Self::Resp(resp::Decoder::new(connection_id, awaits_auth)),
-            binary::MAGIC => Self::Binary(binary::Decoder::default()),
-            _ => Self::Text(text::Decoder::default()),
+    fn needs_more_than(start: &[u8]) -> bool {
+        start.first().is_some_and(u8::is_ascii_alphabetic) && inline::is_chosen_by(start).is_none()
+    }
+
+    fn pick(start: &[u8], connection_id: u64, awaits_auth: bool) -> Self {
+        if start.starts_with(b"*") || inline::is_chosen_by(start) == Some(true) {
+            Self::Resp(resp::Decoder::new(connection_id, awaits_auth))
+        } else if start.starts_with(&[binary::MAGIC]) {
+            Self::Binary(binary::Decoder::default())
+        } else {
+            Self::Text(text::Decoder::default())
         }
     }
 }

@@ -69,7 +69,9 @@ impl<'a> Request<'a> {
             FilterOp::Merge { destination, sources, .. } => {
                 std::iter::once(destination).chain(sources.iter()).for_each(found);
             }
-            FilterOp::Compare { a, b } => [a, b].into_iter().for_each(found),
+            FilterOp::Compare { a, b } | FilterOp::Copy { from: a, to: b, .. } => {
+                [a, b].into_iter().for_each(found)
+            }
             FilterOp::Shrink { name, .. }
             | FilterOp::Export { name }
             | FilterOp::Import { name, .. }

@@ -242,17 +242,21 @@ pub enum FilterOp<'a> {
         #[serde(serialize_with = "as_block")]
         piece: &'a [u8],
     },
-    /// `BF.SCANDUMP`. Answers `Reply::Many`, of the next iterator and a chunk.
-    DumpRead { name: &'a [u8], iterator: u64 },
-    /// `BF.LOADCHUNK`. The last chunk puts the filter in place.
+    /// `SCANDUMP`. Answers `Reply::Many`, of the next iterator and a chunk.
+    DumpRead { name: &'a [u8], iterator: u64, family: Family },
+    /// `LOADCHUNK`. The last chunk puts the filter in place.
     DumpWrite {
         name: &'a [u8],
         iterator: u64,
         #[serde(serialize_with = "as_block")]
         chunk: &'a [u8],
+        family: Family,
     },
     /// `BF.DEBUG`. Answers a line with the filter's size, and one for each layer.
     Layers { name: &'a [u8] },
+    /// Copies a filter with its expiry. A filter that has the new name is dropped with `replace`,
+    /// and is otherwise an `Exists` error.
+    Copy { from: &'a [u8], to: &'a [u8], replace: bool },
 }
 
 /// What to do with a key.

@@ -2,7 +2,7 @@
 
 mod commands;
 mod faults;
-mod harness;
+pub mod harness;
 mod moving;
 mod redis_cluster;
 mod routing;

@@ -133,7 +133,10 @@ impl Batch {
             Record::Drop { id } => {
                 let entry = self.change(registry, id, Changed::Attributes)?;
                 self.unbind(registry, &entry);
-                entry.state.write().logged.dropped = true;
+                let logged = &mut entry.state.write().logged;
+                let was_expiring = !logged.dropped && logged.attributes.expires_at_ms.is_some();
+                registry.expiring.fetch_sub(was_expiring.into(), Relaxed);
+                logged.dropped = true;
             }
             Record::Chunk { id, .. } => {
                 registry.note_id(id);
@@ -253,6 +256,8 @@ impl Batch {
         if attributes.status == Status::Restoring {
             new.status = Status::Restoring;
         }
+        registry.expiring.fetch_add(new.expires_at_ms.is_some().into(), Relaxed);
+        registry.expiring.fetch_sub(attributes.expires_at_ms.is_some().into(), Relaxed);
         *attributes = new;
     }
 

@@ -28,6 +28,8 @@ pub struct Registry {
     pub checkpoint_position: AtomicU64,
     /// How many filters have been renamed over another since it was made.
     pub(super) replacing_renames: AtomicU64,
+    /// How many filters have an expiry.
+    pub(super) expiring: AtomicU64,
     pub(super) next_id: AtomicU64,
     /// For key commands, which take no other shared lock.
     by_name: DashMap<Name, Arc<Entry>, RandomState>,
@@ -86,6 +88,7 @@ impl Registry {
             logged_time_ms: time_ms.into(),
             checkpoint_position: position.into(),
             replacing_renames: 0.into(),
+            expiring: 0.into(),
             next_id: next_id.max(1).into(),
             by_name: DashMap::default(),
             ownership: OnceLock::new(),
@@ -188,6 +191,7 @@ impl Registry {
 
     pub(super) fn new_entry(&self, mut row: Row) -> Arc<Entry> {
         self.note_id(row.id);
+        self.expiring.fetch_add(row.attributes.expires_at_ms.is_some().into(), Relaxed);
         let sync = self.sync_policy.mode(row.definition.durability);
         if sync.is_none() {
             row.summary.size = 0;

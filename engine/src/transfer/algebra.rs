@@ -1,4 +1,4 @@
-//! Merging, shrinking and comparing. These work on copies, so checks go on.
+//! Copying, merging, shrinking and comparing. These work on copies, so checks go on.
 
 use std::sync::Arc;
 
@@ -73,6 +73,22 @@ impl Algebra {
         }
         let durability = existing.map_or(Durability::ServerDefault, |e| e.definition.durability);
         self.copies.replace(claim, filter, durability, attributes)
+    }
+
+    /// Copies a filter with its expiry. A filter called `to` is dropped with `replace`, and is
+    /// otherwise an error.
+    pub fn copy(&self, from: &[u8], to: &[u8], replace: bool) -> Result<Ticket, Error> {
+        let _alone = self.one_at_a_time.lock();
+        let pager = &self.copies.pager;
+        let (mut claim, _) = self.claim_against_writes(to)?;
+        claim.require_not_lost(to)?;
+        let find = |claim: &Claim| self.copies.find_ready(from, Some(claim));
+        let source = pager.retry_blocking(Some(&claim), || find(&claim))?;
+        claim.require_replaceable(to, replace)?;
+        let expires_at_ms = source.state.read().logged.attributes.expires_at_ms;
+        let filter = self.copies.duplicate(Some(&claim), 0, || find(&claim))?;
+        let attributes = Attributes { expires_at_ms, ..Attributes::new(to) };
+        self.copies.replace(claim, filter, source.definition.durability, attributes)
     }
 
     /// Folds a Bloom filter as far as its prob, or the given one, allows.

@@ -89,11 +89,13 @@ fn is_valid_filter_op(op: &FilterOp) -> bool {
                 && prob.is_none_or(f64::is_finite)
         }
         FilterOp::Shrink { name, prob } => is_name(name) && prob.is_none_or(f64::is_finite),
-        FilterOp::Compare { a, b } => is_name(a) && is_name(b),
+        FilterOp::Compare { a, b } | FilterOp::Copy { from: a, to: b, .. } => {
+            is_name(a) && is_name(b)
+        }
         FilterOp::Export { name } | FilterOp::Import { name, .. } | FilterOp::Layers { name } => {
             is_name(name)
         }
-        FilterOp::DumpRead { name, iterator } | FilterOp::DumpWrite { name, iterator, .. } => {
+        FilterOp::DumpRead { name, iterator, .. } | FilterOp::DumpWrite { name, iterator, .. } => {
             is_name(name) && iterator <= MAX_ITERATOR
         }
         FilterOp::ExportRead { .. } | FilterOp::ImportWrite { .. } => true,

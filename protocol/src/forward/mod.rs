@@ -127,6 +127,7 @@ macro_rules! list_in {
             Request::FilterOp(
                 FilterOp::Shrink { .. }
                 | FilterOp::Compare { .. }
+                | FilterOp::Copy { .. }
                 | FilterOp::Export { .. }
                 | FilterOp::ExportRead { .. }
                 | FilterOp::Import { .. }

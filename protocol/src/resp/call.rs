@@ -71,6 +71,11 @@ impl<'a> Call<'a, '_> {
         integer(self.word()?).ok_or(if_not.into())
     }
 
+    /// Takes the number of a database, of which there is one.
+    pub(super) fn database(&mut self) -> Result<(), CommandError> {
+        self.integer_in(0..=0, NOT_AN_INTEGER, "ERR DB index is out of range").map(drop)
+    }
+
     /// The next word as an integer within `range`.
     pub(super) fn integer_in<T: TryFrom<i64> + PartialOrd>(
         &mut self,

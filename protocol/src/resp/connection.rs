@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use super::call::{Call, CommandError, Keyword, NOT_AN_INTEGER, Outcome};
+use super::call::{Call, CommandError, Keyword, Outcome};
 use super::format::Format;
 use super::local_reply;
-use super::server::{MODULE_VERSION, REDIS_VERSION};
+use super::server::{REDIS_VERSION, write_modules};
 use super::writer::{Version, Writer};
 use crate::name::excerpt;
 use crate::{Error, ErrorCode, Reply, Request, Secret};
@@ -75,7 +75,7 @@ pub(super) fn auth<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
 }
 
 pub(super) fn select<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
-    call.integer_in(0..=0, NOT_AN_INTEGER, "ERR DB index is out of range")?;
+    call.database()?;
     local_reply(Format::OK)
 }
 
@@ -139,10 +139,5 @@ fn write_hello(connection_id: u64, out: &mut Writer) {
     out.string("id");
     out.integer(connection_id);
     strings(&["mode", "standalone", "role", "master", "modules"], out);
-    out.array(1);
-    out.map(4);
-    strings(&["name", "bf", "ver"], out);
-    out.integer(MODULE_VERSION);
-    strings(&["path", "", "args"], out);
-    out.array(0);
+    write_modules(out);
 }

@@ -1,8 +1,8 @@
-//! `BF.SCANDUMP`, `BF.LOADCHUNK` and `BF.DEBUG`.
+//! `SCANDUMP` and `LOADCHUNK` of both families, and `BF.DEBUG`.
 
-use super::call::{Call, Outcome};
+use super::call::{Call, CommandError, Outcome};
 use super::format::Format;
-use crate::{FilterOp, MAX_NAME_BYTES, Reply, Request};
+use crate::{Family, FilterOp, MAX_NAME_BYTES, Reply, Request};
 
 const LOAD_CHUNK_START: &[u8] = b"*4\r\n$12\r\nbf.loadchunk\r\n";
 
@@ -16,8 +16,8 @@ pub(crate) fn extra_limit_bytes(input: &[u8]) -> usize {
 }
 
 pub(super) fn scan_dump<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
-    let (name, bad) = (call.name()?, "Second argument must be numeric");
-    let iterator = call.integer_in(0..=u64::MAX, bad, bad)?;
+    let name = call.name()?;
+    let (family, iterator) = iterator(call, "Second argument must be numeric")?;
     let format = Format::custom(|reply, out| match reply {
         Reply::Many(parts) if let [Reply::Number(next), Reply::Bytes(chunk)] = &parts[..] => {
             out.array(2);
@@ -26,13 +26,14 @@ pub(super) fn scan_dump<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
         }
         _ => out.failure(reply),
     });
-    Ok((Request::FilterOp(FilterOp::DumpRead { name, iterator }), format))
+    Ok((Request::FilterOp(FilterOp::DumpRead { name, iterator, family }), format))
 }
 
 pub(super) fn load_chunk<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
-    let (name, bad) = (call.name()?, "ERR Second argument must be numeric");
-    let (iterator, chunk) = (call.integer_in(0..=u64::MAX, bad, bad)?, call.word()?);
-    Ok((Request::FilterOp(FilterOp::DumpWrite { name, iterator, chunk }), Format::OK))
+    let name = call.name()?;
+    let (family, iterator) = iterator(call, "ERR Second argument must be numeric")?;
+    let request = FilterOp::DumpWrite { name, iterator, chunk: call.word()?, family };
+    Ok((Request::FilterOp(request), Format::OK))
 }
 
 pub(super) fn debug<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
@@ -41,4 +42,13 @@ pub(super) fn debug<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
         _ => out.failure(reply),
     });
     Ok((Request::FilterOp(FilterOp::Layers { name: call.name()? }), format))
+}
+
+/// The command's family, and its iterator. `bloom_error` is what `BF.*` says of a bad one.
+fn iterator(call: &mut Call, bloom_error: &'static str) -> Result<(Family, u64), CommandError> {
+    let (family, bad) = match call.command.starts_with("cf.") {
+        true => (Family::Cuckoo, "Invalid position"),
+        false => (Family::Bloom, bloom_error),
+    };
+    Ok((family, call.integer_in(0..=u64::MAX, bad, bad)?))
 }

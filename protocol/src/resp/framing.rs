@@ -63,11 +63,7 @@ impl Framing {
                 [b'\n', ..] => return Ok(1),
                 [b'\r', b'\n', ..] => return Ok(2),
                 [] | [b'\r'] => return Err(ParseError::Incomplete),
-                _ => {
-                    return Err(ParseError::Malformed(
-                        "expected '*'; inline commands are not served",
-                    ));
-                }
+                _ => return Err(ParseError::Malformed("expected '*'")),
             };
         }
         let mut may_be_uniform = left >= MIN_UNIFORM_WORDS;

@@ -45,9 +45,13 @@ fn names_in(words: Keys<'_>) -> Result<Vec<Vec<u8>>, CommandError> {
         return Err(format!("ERR COMMAND GETKEYS gives at most {MAX_NAMES} keys").into());
     }
     let mut names: Vec<_> = rest.iter().take(count).map(<[u8]>::to_vec).collect();
-    if command.access == Access::Varies {
-        let (request, _) = command::parse(rest, NameRule::AnyBytes);
-        request.for_each_routing_name(&mut |name| names.push(name.to_vec()));
+    match command.name {
+        "maybed" => {
+            let (request, _) = command::parse(rest, NameRule::AnyBytes);
+            request.for_each_routing_name(&mut |name| names.push(name.to_vec()));
+        }
+        "memory" => names.extend(rest.get(1).map(<[u8]>::to_vec)),
+        _ => {}
     }
     if names.is_empty() { Err("ERR The command has no key arguments".into()) } else { Ok(names) }
 }
@@ -72,6 +76,7 @@ fn write_command(command: &Command, out: &mut Writer) {
         Access::Write => (&["write"], &["@write"]),
         Access::Grow => (&["write", "denyoom"], &["@write"]),
         Access::Varies => (&["write", "denyoom", "movablekeys"], &["@write"]),
+        Access::ReadVaried => (&["readonly", "movablekeys"], &["@read"]),
         Access::Admin => (&["admin"], &["@admin"]),
         Access::Neither => (&[], &[]),
     };

@@ -1,10 +1,10 @@
 //! Redis's commands on whole keys, which here are filters.
 
-use super::call::{Call, CommandError, NOT_AN_INTEGER, Outcome, SYNTAX_ERROR};
+use super::call::{Call, CommandError, Keyword, NOT_AN_INTEGER, Outcome, SYNTAX_ERROR};
 use super::format::Format;
 use super::local_reply;
 use crate::name::checked_name;
-use crate::{Family, Keys, MAX_PATTERN_BYTES, Reply, Request, Scan};
+use crate::{ErrorCode, Family, FilterOp, Keys, MAX_PATTERN_BYTES, Reply, Request, Scan};
 
 const DEFAULT_SCAN_COUNT: u64 = 10;
 
@@ -27,6 +27,48 @@ pub(super) fn type_of<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
 pub(super) fn rename<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     let format = Format::OK.if_missing(|out| out.error_line("ERR no such key"));
     Ok((Request::Rename { from: call.name()?, to: call.name()?, replace: true }, format))
+}
+
+pub(super) fn rename_if_free<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
+    let (from, to) = (call.name()?, call.name()?);
+    let format = one_unless_taken(from != to).if_missing(|out| out.error_line("ERR no such key"));
+    Ok((Request::Rename { from, to, replace: false }, format))
+}
+
+pub(super) fn copy<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
+    let (from, to, mut replace) = (call.name()?, call.name()?, false);
+    while let Some(keyword) = call.keyword() {
+        match (keyword.get(), call.rest.len()) {
+            (b"replace", _) => replace = true,
+            (b"db", 1..) => call.database()?,
+            _ => return Err(SYNTAX_ERROR.into()),
+        }
+    }
+    if from == to {
+        return Err("ERR source and destination objects are the same".into());
+    }
+    let format = one_unless_taken(true).if_missing(|out| out.integer(0));
+    Ok((Request::FilterOp(FilterOp::Copy { from, to, replace }), format))
+}
+
+pub(super) fn memory<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
+    let subcommand = Keyword::new(call.word()?);
+    if subcommand.get() != b"usage" {
+        return Err(subcommand.unknown_subcommand());
+    }
+    call.command = "memory|usage";
+    let name = call.name()?;
+    while let Some(keyword) = call.keyword() {
+        if keyword.get() != b"samples" || call.rest.is_empty() {
+            return Err(SYNTAX_ERROR.into());
+        }
+        call.integer_in(0..=u64::MAX, NOT_AN_INTEGER, SYNTAX_ERROR)?;
+    }
+    let format = Format::custom(|reply, out| match reply {
+        Reply::Info(info) => out.integer(info.bytes),
+        _ => out.failure(reply),
+    });
+    Ok((Request::Info { name }, format.if_missing(|out| out.null())))
 }
 
 pub(super) fn keys<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
@@ -89,6 +131,15 @@ pub(super) fn checked_pattern(pattern: &[u8]) -> Result<&[u8], CommandError> {
         return Err(format!("ERR a pattern has at most {MAX_PATTERN_BYTES} bytes").into());
     }
     Ok(pattern)
+}
+
+/// Answers 0 if the destination exists already, or is not `another` name.
+fn one_unless_taken(another: bool) -> Format {
+    Format::custom(move |reply, out| match reply {
+        Reply::Done => out.integer(another),
+        Reply::Error(error) if error.code == ErrorCode::Exists => out.integer(0),
+        _ => out.failure(reply),
+    })
 }
 
 fn checked_names(names: Keys<'_>) -> Result<Keys<'_>, CommandError> {

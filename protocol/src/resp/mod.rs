@@ -10,6 +10,7 @@ mod dump;
 mod expiry;
 mod format;
 mod framing;
+pub(crate) mod inline;
 mod introspection;
 mod key_command;
 mod keyspace;

@@ -6,12 +6,13 @@ use super::call::{Call, CommandError, Keyword, Outcome, SYNTAX_ERROR};
 use super::format::Format;
 use super::keyspace::checked_pattern;
 use super::local_reply;
+use super::writer::Writer;
 use crate::{Reply, Request, escape_name, glob_matches};
 
 /// The release of Redis whose commands these are. Clients choose what to send by it.
 pub(super) const REDIS_VERSION: &str = "8.0.0";
 /// The same, as modules write it.
-pub(super) const MODULE_VERSION: u32 = 80_000;
+const MODULE_VERSION: u32 = 80_000;
 
 /// The most sections, commands or patterns that one command may ask about.
 const MAX_TOPICS: usize = 128;
@@ -66,6 +67,34 @@ pub(super) fn config<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     local_reply(Format::fixed(move |out| out.string_map(&settings)))
 }
 
+pub(super) fn module<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
+    let subcommand = Keyword::new(call.word()?);
+    match (subcommand.get(), call.rest.len()) {
+        (b"list", 0) => local_reply(Format::fixed(write_modules)),
+        (b"list", _) => Err(CommandError::arity("module|list")),
+        _ => Err(subcommand.unknown_subcommand()),
+    }
+}
+
+pub(super) fn write_modules(out: &mut Writer) {
+    out.array(1);
+    out.map(4);
+    ["name", "bf", "ver"].iter().for_each(|word| out.string(word));
+    out.integer(MODULE_VERSION);
+    ["path", "", "args"].iter().for_each(|word| out.string(word));
+    out.array(0);
+}
+
+/// Every node takes writes, so to a caller each is a primary.
+pub(super) fn role<'a>(_: &mut Call<'a, '_>) -> Outcome<'a> {
+    local_reply(Format::fixed(|out| {
+        out.array(3);
+        out.string("master");
+        out.integer(0);
+        out.array(0);
+    }))
+}
+
 pub(super) fn save_later<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     if call.keyword().is_some_and(|keyword| keyword.get() != b"schedule") {
         return Err(SYNTAX_ERROR.into());
@@ -79,10 +108,16 @@ pub(super) fn check_topics(call: &Call) -> Result<(), CommandError> {
 
 /// The lines that Redis's clients and tools look for, and then all of `stats`.
 fn info_sections(stats: &[(String, String)]) -> [(&'static str, String); 9] {
-    let stat = |word: &str, before: &str| {
-        let value = stats.iter().find(|(name, _)| name == word).map(|(_, value)| value.as_bytes());
-        value.map_or_else(String::new, |value| format!("{before}{}\r\n", escape_name(value)))
+    let value = |word: &str| {
+        stats.iter().find(|(name, _)| name == word).map(|(_, value)| escape_name(value.as_bytes()))
     };
+    let stat = |word: &str, before: &str| {
+        value(word).map_or_else(String::new, |value| format!("{before}{value}\r\n"))
+    };
+    // Redis too gives an average of 0 where it has no estimate.
+    let keyspace = value("filters")
+        .zip(value("expiring_filters"))
+        .map(|(all, expiring)| format!("db0:keys={all},expires={expiring},avg_ttl=0\r\n"));
     let mut ours = String::new();
     for (word, value) in stats {
         let _ =
@@ -97,14 +132,17 @@ fn info_sections(stats: &[(String, String)]) -> [(&'static str, String); 9] {
     );
     [
         ("Server", server),
-        ("Clients", stat("connections", "connected_clients:")),
-        ("Memory", stat("memory_bytes", "used_memory:")),
+        (
+            "Clients",
+            stat("connections", "connected_clients:") + &stat("max_connections", "maxclients:"),
+        ),
+        ("Memory", stat("memory_bytes", "used_memory:") + &stat("max_memory_bytes", "maxmemory:")),
         ("Persistence", "loading:0\r\n".to_owned()),
         ("Replication", "role:master\r\nconnected_slaves:0\r\n".to_owned()),
         ("Modules", format!("module:name=bf,ver={MODULE_VERSION}\r\n")),
         // redis-py 4 refuses to be a cluster client without it.
         ("Cluster", "cluster_enabled:1\r\n".to_owned()),
-        ("Keyspace", stat("filters", "db0:keys=")),
+        ("Keyspace", keyspace.unwrap_or_default()),
         ("Maybed", ours),
     ]
 }

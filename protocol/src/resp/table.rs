@@ -1,6 +1,6 @@
 //! Every RESP command: its name, how many words follow it, and what reads them.
 
-use self::Access::{Admin, Grow, Neither, Read, Varies, Write};
+use self::Access::{Admin, Grow, Neither, Read, ReadVaried, Varies, Write};
 use super::call::{Call, CommandError, Outcome, Session};
 use super::format::Format;
 use super::key_command::{CHECK, KeyCommand};
@@ -31,6 +31,8 @@ pub(super) enum Access {
     Grow,
     /// Its words decide that, and which of them are names.
     Varies,
+    /// A read whose words decide which of them are names.
+    ReadVaried,
     Admin,
     /// It neither reads nor writes them.
     Neither,
@@ -75,6 +77,8 @@ pub(super) static COMMANDS: &[Command] = &[
     words("cf.reserve", 2, 8, 1, Grow, cuckoo::reserve),
     words("cf.info", 1, 1, 1, Read, cuckoo::info),
     words("cf.compact", 1, 1, 1, Read, cuckoo::compact),
+    words("cf.scandump", 2, 2, 1, Read, dump::scan_dump),
+    words("cf.loadchunk", 3, 3, 1, Grow, dump::load_chunk),
     words("maybed", 1, ANY, 0, Varies, maybed::parse),
     row("multi", 0, 0, 0, Neither, Grammar::Transaction(TransactionCommand::Multi)),
     row("exec", 0, 0, 0, Neither, Grammar::Transaction(TransactionCommand::Exec)),
@@ -84,6 +88,9 @@ pub(super) static COMMANDS: &[Command] = &[
     words("exists", 1, ANY, -1, Read, keyspace::exists),
     words("type", 1, 1, 1, Read, keyspace::type_of),
     words("rename", 2, 2, 2, Write, keyspace::rename),
+    words("renamenx", 2, 2, 2, Write, keyspace::rename_if_free),
+    words("copy", 2, ANY, 2, Grow, keyspace::copy),
+    words("memory", 1, ANY, 0, ReadVaried, keyspace::memory),
     words("keys", 1, 1, 0, Read, keyspace::keys),
     words("scan", 1, ANY, 0, Read, keyspace::scan),
     words("dbsize", 0, 0, 0, Read, |_| Ok((Request::CountFilters, Format::Number))),
@@ -108,6 +115,8 @@ pub(super) static COMMANDS: &[Command] = &[
     words("info", 0, ANY, 0, Neither, server::info),
     words("command", 0, ANY, 0, Neither, introspection::command),
     words("config", 1, ANY, 0, Neither, server::config),
+    words("module", 1, ANY, 0, Neither, server::module),
+    words("role", 0, 0, 0, Neither, server::role),
     words("cluster", 1, ANY, 0, Neither, cluster::cluster),
     words("readonly", 0, 0, 0, Neither, cluster::no_effect),
     words("readwrite", 0, 0, 0, Neither, cluster::no_effect),

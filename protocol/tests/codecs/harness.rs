@@ -167,7 +167,9 @@ fn execute(request: &Request, log: &mut Vec<String>) -> Reply {
         Request::Ttl { .. } => Reply::Ttl(Some(TTL)),
         Request::List { .. } => Reply::List(vec![row(b"users"), row(b"a b\n")]),
         Request::Scan(_) => Reply::Page { cursor: 0, names: vec![b"users".to_vec()] },
-        Request::Stats => Reply::Fields(vec![("filters".into(), "2".into())]),
+        Request::Stats => {
+            Reply::Fields(["filters", "expiring_filters"].map(|it| (it.into(), "2".into())).into())
+        }
         Request::Expire { .. } | Request::Persist { .. } | Request::CountFilters => {
             Reply::Number(1)
         }

@@ -146,7 +146,9 @@ fn bad_framing_gets_one_error_and_ends_the_connection() {
         ("*1\r\n$00", "Protocol error"),
         ("*1\r\n:1\r\n", "Protocol error"),
         ("*1\r\n$1\r\nab\r\n", "Protocol error"),
-        ("*0\r\nPING\r\n", "Protocol error"),
+        ("*0\r\n\rPING\r\n", "Protocol error"),
+        ("ECHO 'a\r\n", "unbalanced quotes"),
+        (&format!("ECHO {}\n", "a".repeat(4096)), "too big inline request"),
         ("* / HTTP/1.1\r\n", "Protocol error"),
     ] {
         let transcript = check_any_input(input.as_bytes(), 4096);
@@ -196,4 +198,23 @@ fn command_tells_what_a_command_does_and_which_words_are_names() {
         assert_eq!(replies(&format!("COMMAND GETKEYS {command}")), names);
     }
     assert_eq!(replies("CLUSTER KEYSLOT {123456789}x"), ":12739|");
+}
+
+#[test]
+fn the_first_word_decides_whether_lines_are_inline_commands() {
+    let output = |input: &str| check_any_input(input.as_bytes(), 4096).output;
+    assert_eq!(output("PING\r\nping\n  \r\nECHO 'a b'\n"), b"+PONG\r\n+PONG\r\n$3\r\na b\r\n");
+    assert_eq!(output("echo a\n*1\r\n$4\r\nPING\r\nPING\n"), b"$1\r\na\r\n+PONG\r\n+PONG\r\n");
+    assert_eq!(output("ping\nPING\n"), b"Pong\nPong\n");
+    for shared in ["INFO", "MULTI", "AUTH", "RENAME", "EXPIRE", "TTL", "PERSIST", "PINGS"] {
+        assert!(output(&format!("{shared}\n")).starts_with(b"Client Error"), "{shared}");
+    }
+}
+
+#[test]
+fn an_http_request_runs_no_inline_command() {
+    for start in ["POST / HTTP/1.1", "COPY /a HTTP/1.1", "*0\r\nPOST", "*0\r\nhost: a"] {
+        let transcript = check_any_input(format!("{start}\r\n\r\nPING\r\n").as_bytes(), 4096);
+        assert!(transcript.closed && transcript.output.is_empty(), "{start}");
+    }
 }

@@ -115,12 +115,14 @@ fn nothing_runs_on_a_connection_that_starts_like_http() {
 }
 
 #[test]
-fn a_last_error_is_in_the_protocol_of_the_first_byte() {
+fn a_last_error_is_in_the_protocol_of_the_first_bytes() {
     let error = Error::new(ErrorCode::Overloaded, "busy");
-    let last_reply = |first_byte| Decoder::new(1, LIMIT).fatal(first_byte, &error).last_reply;
-    assert_eq!(last_reply(None), b"Client Error: busy\n");
-    assert_eq!(last_reply(Some(b'*')), b"-ERR busy\r\n");
-    assert_eq!(last_reply(Some(0xBF)), b"\xbf\x01\0\x10\0\0\x0b\0\0\0\x03\x0f\0\x04\0\0\0busy");
+    let last_reply = |start: &[u8]| Decoder::rejection(start, &error).last_reply;
+    assert_eq!(last_reply(b""), b"Client Error: busy\n");
+    assert_eq!(last_reply(b"ping\r\n"), b"Client Error: busy\n");
+    assert_eq!(last_reply(b"*"), b"-ERR max number of clients reached\r\n");
+    assert_eq!(last_reply(b"PING\r\n"), b"-ERR max number of clients reached\r\n");
+    assert_eq!(last_reply(b"\xbf"), b"\xbf\x01\x01\0\0\0\x0b\0\0\0\x03\x0f\0\x04\0\0\0busy");
 }
 
 #[test]

@@ -152,7 +152,7 @@ impl<S: Stream> Connection<'_, S> {
         let message = "not executed: too many unread replies; use shorter pipelines";
         let error = Error::new(ErrorCode::Overloaded, message);
         self.shared.meters.count_error(error.code);
-        self.outbox.start_refusing(&self.decoder.fatal(None, &error).last_reply);
+        self.outbox.start_refusing(&self.decoder.fatal(&error).last_reply);
     }
 
     fn abandon(&self) -> Poll<io::Result<()>> {

@@ -31,7 +31,10 @@ pub async fn reject(
     if group.is_some() && first_byte == Some(MAGIC) {
         return accept_node(stream, group).await;
     }
-    let last_reply = Decoder::new(0, 1).fatal(first_byte, &error).last_reply;
+    let mut start = Vec::with_capacity(Decoder::TELLING_BYTES);
+    start.extend(first_byte);
+    let _ = timeout(Duration::ZERO, stream.read_buf(&mut start)).await;
+    let last_reply = Decoder::rejection(&start, &error).last_reply;
     if stream.write_all(&last_reply).await.is_ok() && may_wait {
         linger(&mut stream, SHORT_LINGER).await;
     }

@@ -281,7 +281,7 @@ impl<S: Stream> Connection<'_, S> {
 
     fn close_with_error(&mut self, code: ErrorCode, message: &str) {
         self.shared.meters.count_error(code);
-        let fatal = self.decoder.fatal(None, &Error::new(code, message));
+        let fatal = self.decoder.fatal(&Error::new(code, message));
         self.close_with(&fatal.last_reply);
     }
 

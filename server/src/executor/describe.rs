@@ -111,6 +111,7 @@ impl Executor<'_> {
             field("version", env!("CARGO_PKG_VERSION")),
             field("uptime_seconds", self.shared.uptime_seconds()),
             field("filters", namespace.filter_count()),
+            field("expiring_filters", namespace.expiring_filter_count()),
             field("connections", connections.open()),
             field("max_connections", connections.limit()),
             field("max_request_bytes", self.shared.config.max_request_bytes),

@@ -1,4 +1,4 @@
-//! Requests about whole filters: merge, shrink, compare, export, import and Redis's dumps.
+//! Requests about whole filters: copy, merge, shrink, compare, export, import and Redis's dumps.
 
 use std::collections::HashSet;
 
@@ -24,6 +24,10 @@ impl Executor<'_> {
                 let merge =
                     || engine.algebra.merge(destination, &sources, prob).map_err(from_engine);
                 self.write_blocking(algebra, merge).await
+            }
+            FilterOp::Copy { from, to, replace } => {
+                let copy = || engine.algebra.copy(from, to, replace).map_err(from_engine);
+                self.write_blocking(algebra, copy).await
             }
             FilterOp::Shrink { name, prob } => {
                 let shrink = || engine.algebra.shrink(name, prob).map_err(from_engine);
@@ -60,18 +64,19 @@ impl Executor<'_> {
                     || engine.transfers.write_import(transfer, offset, piece).map_err(from_engine);
                 self.write_blocking(transfers, write).await
             }
-            FilterOp::DumpRead { name, iterator } => {
-                let read = || redis_dump::read(engine, name, iterator);
+            FilterOp::DumpRead { name, iterator, family } => {
+                let read = || redis_dump::read(engine, (name, family), iterator);
                 let (next, chunk) = self.blocking(transfers, read).await?;
                 Ok(Reply::Many(vec![Reply::Number(next), Reply::Bytes(chunk)]))
             }
-            FilterOp::DumpWrite { name, iterator, chunk } => {
+            FilterOp::DumpWrite { name, iterator, chunk, family } => {
                 let durability = if shared.config.in_memory {
                     Durability::Memory
                 } else {
                     Durability::ServerDefault
                 };
-                let write = || shared.restores.write(engine, name, (iterator, chunk), durability);
+                let write =
+                    || shared.restores.write(engine, (name, family), (iterator, chunk), durability);
                 self.write_blocking(transfers, write).await
             }
             FilterOp::Layers { name } => {

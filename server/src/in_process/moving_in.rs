@@ -97,7 +97,12 @@ fn an_interrupted_restore_leaves_the_whole_filter_or_one_that_denies_nothing() {
     let acknowledged_chunks = |disk: &SimulatedDisk| {
         let Some(server) = boot(disk) else { return 0 };
         let is_acknowledged = |&(iterator, chunk): &(u64, &Vec<u8>)| {
-            let request = FilterOp::DumpWrite { name: b"f", iterator, chunk };
+            let request = FilterOp::DumpWrite {
+                name: b"f",
+                iterator,
+                chunk,
+                family: maybed_protocol::Family::Bloom,
+            };
             let (reply, ticket) = execute(&server, &Request::FilterOp(request));
             reply == Reply::Done
                 && server.engine.get().namespace.journal.commit_blocking(ticket.committed).is_ok()

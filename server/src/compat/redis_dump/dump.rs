@@ -1,4 +1,4 @@
-//! Our own filters as the chunks of `BF.SCANDUMP`: a header, then the pieces of an export.
+//! Our own filters as the chunks of `SCANDUMP`: a header, then the pieces of an export.
 //! Everything here blocks.
 //!
 //! An iterator says all that the next call needs, so that may come on any connection.
@@ -10,7 +10,7 @@ use maybed_protocol::{Error, ErrorCode, Family, MAX_PIECE_BYTES};
 
 use crate::errors::from_engine;
 
-/// RedisBloom refuses it, since its own headers are longer.
+/// RedisBloom refuses it, since its own headers have other lengths.
 pub const HEADER: &[u8] = b"maybed dump 1";
 /// The iterator that goes with a header, here as in RedisBloom.
 pub const AFTER_HEADER: u64 = 1;
@@ -29,11 +29,15 @@ pub struct Label {
 }
 
 /// Returns the next iterator and a chunk. The dump is of the moment of its second call.
-pub fn read(engine: &Engine, name: &[u8], iterator: u64) -> Result<(u64, Vec<u8>), Error> {
+pub fn read(
+    engine: &Engine,
+    (name, family): (&[u8], Family),
+    iterator: u64,
+) -> Result<(u64, Vec<u8>), Error> {
     let ((transfer, file_bytes), index) = match iterator {
-        0 => return require_ready(engine, name).map(|()| (AFTER_HEADER, HEADER.to_vec())),
+        0 => return require_ready(engine, name, family).map(|()| (AFTER_HEADER, HEADER.to_vec())),
         AFTER_HEADER => {
-            require_ready(engine, name)?;
+            require_ready(engine, name, family)?;
             (engine.transfers.begin_export(name).map_err(from_engine)?, 0)
         }
         AFTER_LAST_PIECE => return Ok((0, Vec::new())),
@@ -52,19 +56,23 @@ pub fn read(engine: &Engine, name: &[u8], iterator: u64) -> Result<(u64, Vec<u8>
     Ok((next, [label.as_flattened(), &piece].concat()))
 }
 
-/// The filter with this name, which `BF.*` must serve.
-pub fn find_bloom(engine: &Engine, name: &[u8]) -> Result<(Arc<Entry>, Attributes), Error> {
+/// The filter with this name, which must be of the family.
+pub fn find(
+    engine: &Engine,
+    name: &[u8],
+    family: Family,
+) -> Result<(Arc<Entry>, Attributes), Error> {
     let found = engine.pager.retry_blocking(None, || engine.namespace.find(name, None));
     match found.map_err(from_engine)? {
-        (entry, _) if entry.family() != Family::Bloom => {
+        (entry, _) if entry.family() != family => {
             Err(from_engine(EngineError::WrongFamily(name.into())))
         }
         found => Ok(found),
     }
 }
 
-fn require_ready(engine: &Engine, name: &[u8]) -> Result<(), Error> {
-    match engine.namespace.is_ready(&find_bloom(engine, name)?.1) {
+fn require_ready(engine: &Engine, name: &[u8], family: Family) -> Result<(), Error> {
+    match engine.namespace.is_ready(&find(engine, name, family)?.1) {
         true => Ok(()),
         false => Err(from_engine(EngineError::StillLoading(name.into()))),
     }

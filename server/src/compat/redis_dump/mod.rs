@@ -1,4 +1,4 @@
-//! RedisBloom's commands for dumping and restoring a filter: `BF.SCANDUMP`, `BF.LOADCHUNK` and
+//! RedisBloom's commands for dumping and restoring a filter: `SCANDUMP`, `LOADCHUNK` and
 //! `BF.DEBUG`.
 
 mod chunks;

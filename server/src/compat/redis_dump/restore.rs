@@ -1,4 +1,4 @@
-//! `BF.LOADCHUNK`: restoring a dump from RedisBloom or from us. Everything here blocks.
+//! `LOADCHUNK`: restoring one of our dumps, or a Bloom filter from RedisBloom. Everything here blocks.
 //!
 //! A dump's header creates a placeholder with the status `Restoring`, which answers Yes and outlives
 //! a restart. Chunks wait in memory. Once all are there, one record puts the filter in its place.
@@ -12,7 +12,7 @@ use maybed_engine::{
     LongReservation, Namespace, NewFilter, Status, Ticket, read_filter,
 };
 use maybed_filter::{FileError, Filter, ForeignFilter};
-use maybed_protocol::{Error, Family, Options};
+use maybed_protocol::{Error, Family, Kind, Options};
 use parking_lot::Mutex;
 
 use super::chunks::{Chunks, refused};
@@ -52,15 +52,15 @@ impl Restores {
     pub fn write(
         &self,
         engine: &Engine,
-        name: &[u8],
+        (name, family): (&[u8], Family),
         (iterator, chunk): (u64, &[u8]),
         durability: Durability,
     ) -> Result<Ticket, Error> {
         if iterator == dump::AFTER_HEADER {
-            return self.begin(engine, name, chunk, durability);
+            return self.begin(engine, (name, family), chunk, durability);
         }
         self.end_idle(engine);
-        let (placeholder, _) = dump::find_bloom(engine, name)?;
+        let (placeholder, _) = dump::find(engine, name, family)?;
         match self.add_chunk(engine, placeholder.id, iterator, chunk) {
             Ok(None) => Ok(Ticket::default()),
             Ok(Some(restore)) => restore.finish(engine, name),
@@ -85,21 +85,31 @@ impl Restores {
     fn begin(
         &self,
         engine: &Engine,
-        name: &[u8],
+        (name, family): (&[u8], Family),
         header: &[u8],
         durability: Durability,
     ) -> Result<Ticket, Error> {
         let mut claim = claim(engine, name)?;
         let earlier = claim.occupant(name).map_err(from_engine)?;
         match &earlier {
-            Some((entry, _)) if entry.family() != Family::Bloom => {
+            Some((entry, _)) if entry.family() != family => {
                 return Err(from_engine(EngineError::WrongFamily(name.into())));
             }
-            Some((_, found)) if found.status != Status::Restoring => return Err(bad_data()),
+            Some((_, found)) if found.status != Status::Restoring => {
+                return Err(match family {
+                    Family::Bloom => bad_data(),
+                    Family::Cuckoo => from_engine(EngineError::Exists(name.into())),
+                });
+            }
             _ => {}
         }
         let origin = match header {
             dump::HEADER => Origin::Maybed(None),
+            _ if family == Family::Cuckoo => {
+                return Err(refused(
+                    "Invalid header: only maybed's own cuckoo dumps can be loaded",
+                ));
+            }
             _ => Origin::Redis(ForeignFilter::from_redis_header(header).map_err(|_| bad_data())?),
         };
         if let Some((earlier, _)) = &earlier {
@@ -110,7 +120,7 @@ impl Restores {
             Origin::Maybed(_) => None,
         };
         if earlier.is_none() {
-            create_placeholder(engine, &mut claim, name, durability)?;
+            create_placeholder(engine, &mut claim, (name, family), durability)?;
         }
         let (placeholder, _) =
             claim.occupant(name).map_err(from_engine)?.ok_or_else(|| missing(name))?;
@@ -166,6 +176,9 @@ impl Restore {
         // The filter takes over the chunks' part of the budget as they are freed.
         let chunks = chunks.map(|(chunks, _reservation)| chunks).ok_or_else(|| missing(name))?;
         let filter = assemble(engine, &origin, chunks)?;
+        if filter.settings().kind.name().family() != placeholder.family() {
+            return Err(refused("received bad data: the dump is of the other family of filters"));
+        }
         let prob = filter.settings().prob;
 
         let mut claim = claim(engine, name)?;
@@ -193,11 +206,12 @@ fn claim(engine: &Engine, name: &[u8]) -> Result<Claim, Error> {
 fn create_placeholder(
     engine: &Engine,
     claim: &mut Claim,
-    name: &[u8],
+    (name, family): (&[u8], Family),
     durability: Durability,
 ) -> Result<(), Error> {
+    let kind = (family == Family::Cuckoo).then_some(Kind::Cuckoo);
     let smallest =
-        Options { capacity: Some(1), prob: Some(0.5), grow: Some(0), ..Options::default() };
+        Options { kind, capacity: Some(1), prob: Some(0.5), grow: Some(0), ..Options::default() };
     let settings = settings_from_options(&smallest, &Config::default())?;
     let definition = Definition { settings, durability };
     let new = NewFilter {

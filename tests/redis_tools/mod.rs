@@ -1,0 +1,3 @@
+//! What Redis's tools and scripts need, beyond what the transcripts show.
+
+mod keyspace;
