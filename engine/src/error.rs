@@ -123,6 +123,13 @@ impl Error {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ShownName(Box<[u8]>);
 
+impl ShownName {
+    /// The name itself.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
 impl<T: AsRef<[u8]> + ?Sized> From<&T> for ShownName {
     fn from(name: &T) -> Self {
         Self(name.as_ref().into())

@@ -100,6 +100,14 @@ impl Mirrors {
         Ok(NewMirror { id, sequence, size_bytes })
     }
 
+    /// Refuses the id of a mirror that was opened for another name.
+    pub fn require_name(&self, id: MirrorId, name: &[u8]) -> Result<(), Error> {
+        match self.namespace().feeds.is_of_another_name(id, name) {
+            true => Err(Error::NoSuchMirror),
+            false => Ok(()),
+        }
+    }
+
     /// The piece of a mirror's snapshot that starts at `offset`. It blocks.
     pub fn read(&self, id: MirrorId, offset: u64) -> Result<Vec<u8>, Error> {
         let Namespace { feeds, clock, .. } = &**self.namespace();

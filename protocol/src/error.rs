@@ -84,7 +84,7 @@ pub enum ErrorCode {
     Overloaded = 15,
     /// The server wants a password, and has not been given the right one.
     Unauthenticated = 16,
-    /// The read-only password does not allow this.
+    /// The caller's rights do not allow this.
     Forbidden = 17,
     /// A fault of the server's own, or a code that this version does not know.
     Internal = 18,

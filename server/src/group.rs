@@ -16,9 +16,10 @@ use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 
+use crate::access::Caller;
 use crate::config::{Config, ConfigError, Reads};
 use crate::executor::{Shared, carry_out_forwarded};
-use crate::routing::{Heading, Patience, route};
+use crate::routing::{Heading, Patience, begin_batch, route};
 
 /// A transaction's records can be this many times as large as its request...
 const RECORD_GROWTH: usize = 8;
@@ -75,7 +76,7 @@ pub async fn hand_over(shared: &Shared) {
 
 /// Has the leader put filters in the loading state. Those that are gone need none.
 pub async fn unready(shared: &Shared, member: &Arc<Member>, names: &[&[u8]]) -> io::Result<()> {
-    let mut requests = Vec::new();
+    let mut requests = begin_batch(&Caller::server());
     for name in names {
         Heading::new(false, 1).write(&Request::Unready { name }, &mut requests);
     }

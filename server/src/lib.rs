@@ -9,6 +9,7 @@
 //! `docs/architecture.md` follows a request through these, and describes the threads.
 
 mod access;
+mod audit;
 mod backup;
 mod compat;
 mod config;
@@ -28,11 +29,12 @@ mod metrics;
 mod options;
 mod routing;
 mod server;
+mod usage;
 
 pub use backup::Backup;
 pub use config::{
-    Config, ConfigError, LogFormat, MissingFilters, Password, PasswordSource, Reads, SETTINGS,
-    Setting, Sources,
+    Config, ConfigError, LogFormat, MissingFilters, Password, PasswordSource, Prefixes, Reads,
+    Right, SETTINGS, Setting, Sources, User,
 };
 pub use maybed_engine::{Fault, Report, StorageError, repair, restore, verify};
 pub use options::settings_from_options;

@@ -13,7 +13,7 @@ use maybed_filter::Budget;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use crate::access::Passwords;
+use crate::access::Accounts;
 use crate::compat::bloomd;
 use crate::config::{Config, ConfigError};
 use crate::executor::Shared;
@@ -71,7 +71,7 @@ pub struct Server {
     dialer: Option<Arc<TcpDialer>>,
 }
 
-/// A running server's certificate and passwords.
+/// A running server's certificate, passwords and users.
 #[derive(Clone)]
 pub struct Credentials {
     shared: Arc<Shared>,
@@ -89,8 +89,7 @@ impl Server {
         let storage = |cause| ServerError::Storage { directory: config.data_dir.clone(), cause };
         config.check()?;
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        let passwords = Passwords::default();
-        passwords.load(&config)?;
+        let accounts = Accounts::read(&config)?;
         let tls = Tls::load(&config)?.map(Arc::new);
         // The directory comes first: a second server with the same settings should hear of that.
         let disk = LocalDisk::lock(&config.data_dir, "maybed serve").map_err(storage)?;
@@ -120,7 +119,8 @@ impl Server {
         let bloomd_watch = bloomd::Watch::new(config.data_dir.clone(), disk);
         let bloomd_watch = bloomd_watch.map_err(|cause| storage(cause.into()))?;
         let mut shared = Shared::new(config, engine, sync_times);
-        (shared.passwords, shared.group, shared.listening) = (passwords, group, port.address);
+        (shared.group, shared.listening) = (group, port.address);
+        shared.access.replace(accounts);
         Ok(Self {
             shared: Arc::new(shared),
             listeners: Listeners { port, redis_cluster_port, tls, unix_socket },
@@ -156,6 +156,7 @@ impl Server {
             let log = shared.engine.get().log.clone();
             log.run()
         })?;
+        let audit_thread = spawn("audit", &shared, |shared| shared.audit.run())?;
         let maintenance_threads = [
             spawn("sweeps", &shared, |shared| {
                 shared.maintenance.run_sweeps(|| shared.restores.end_idle(&shared.engine.get()))
@@ -215,7 +216,8 @@ impl Server {
         });
         let left = membership.end().await.map_err(ServerError::Group);
         shared.engine.get().log.stop();
-        tokio::task::block_in_place(|| join(log_thread));
+        shared.audit.stop();
+        tokio::task::block_in_place(|| [log_thread, audit_thread].map(join));
         left?;
         // A member needs its group for a snapshot, and a whole group must be able to stop cleanly.
         if shared.group.is_some() { Ok(()) } else { saved.map_err(ServerError::LastSnapshot) }
@@ -232,18 +234,21 @@ impl MemoryGauge {
 }
 
 impl Credentials {
-    /// Reads the password files and the certificate again, and logs the outcome. Whichever cannot
+    /// Reads the users, the password files and the certificate again, and logs the outcome. Whichever cannot
     /// be used stays as it was. It blocks.
     pub fn reload(&self) {
         let config = &self.shared.config;
         let source = config.password.as_ref().or(config.cluster_password.as_ref());
-        let passwords = source.map(|_| self.reload_passwords());
+        let passwords =
+            (source.is_some() || config.file.is_some()).then(|| self.reload_passwords());
         let certificate = self.tls.as_deref().map(Tls::reload);
         let dialer = self.dialer.as_ref().filter(|_| self.tls.is_some());
         let roots = dialer.map(|dialer| dialer.load_roots(config));
-        for (what, outcome) in
-            [("passwords", passwords), ("certificate", certificate), ("roots for nodes", roots)]
-        {
+        for (what, outcome) in [
+            ("passwords and users", passwords),
+            ("certificate", certificate),
+            ("roots for nodes", roots),
+        ] {
             match outcome {
                 Some(Ok(())) => tracing::info!("reloaded the {what}"),
                 Some(Err(error)) => tracing::error!("keeping the old {what}: {error}"),
@@ -254,9 +259,13 @@ impl Credentials {
 
     /// All change or none, so that callers never have the password that nodes use.
     fn reload_passwords(&self) -> Result<(), ConfigError> {
-        let Shared { config, passwords, group, .. } = &*self.shared;
+        let Shared { config, access, group, .. } = &*self.shared;
+        let config = config.with_users_read_again()?;
         let cluster_password = config.read_cluster_password()?;
-        passwords.load(config)?;
+        let ended = access.replace(Accounts::read(&config)?);
+        if ended > 0 {
+            tracing::info!("closing {ended} connections whose rights are gone");
+        }
         if let Some((member, password)) = group.as_ref().zip(cluster_password) {
             member.set_password(password.reveal());
         }

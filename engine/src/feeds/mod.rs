@@ -152,6 +152,15 @@ impl Feeds {
         self.table.lock().feed_of.contains_key(&id)
     }
 
+    pub fn is_of_another_name(&self, id: MirrorId, name: &[u8]) -> bool {
+        let table = self.table.lock();
+        table
+            .feed_of
+            .get(&id)
+            .and_then(|key| table.feeds.get(key))
+            .is_some_and(|feed| *feed.name != *name)
+    }
+
     /// Forgets a mirror that answers no more. Returns the checks that it had reported.
     pub fn remove_mirror(&self, id: MirrorId) -> Option<u64> {
         self.remove_from(self.table.lock(), id).map(|holder| holder.checks)

@@ -64,7 +64,19 @@ impl Namespace {
     /// About `count` filters from `cursor` on, and the cursor of the next page if there is one.
     /// Its time grows with `count`.
     pub fn page(&self, cursor: u64, count: usize, claim: Option<&Claim>) -> (Page, Option<u64>) {
-        let (mut page, next) = self.registry.page(cursor, count);
+        self.page_of(|_| true, cursor, count, claim)
+    }
+
+    /// Does the same as if only the wanted names existed, so that its cursor tells of no other. Its
+    /// time also grows with the names that it skips.
+    pub fn page_of(
+        &self,
+        is_wanted: impl Fn(&[u8]) -> bool,
+        cursor: u64,
+        count: usize,
+        claim: Option<&Claim>,
+    ) -> (Page, Option<u64>) {
+        let (mut page, next) = self.registry.page(is_wanted, cursor, count);
         if let Some(claim) = claim {
             let on_page = cursor..next.unwrap_or(u64::MAX);
             page.retain(|(name, _)| !claim.has_name(name));

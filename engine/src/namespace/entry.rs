@@ -79,6 +79,12 @@ impl Entry {
         self.state.read().logged.dropped
     }
 
+    /// What it takes of the memory budget.
+    pub fn charged_bytes(&self) -> u64 {
+        let local = &self.state.read().local;
+        local.overhead_bytes() + local.resident_bytes()
+    }
+
     pub(crate) fn is_durable(&self) -> bool {
         self.sync.is_some()
     }

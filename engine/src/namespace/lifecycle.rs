@@ -99,12 +99,22 @@ impl Claim {
         &mut self,
         names: impl Iterator<Item = &'a [u8]>,
     ) -> Result<u64, Error> {
+        self.drop_existing_with(names, |_| {})
+    }
+
+    /// Does the same, and calls `dropped` with the name of each.
+    pub fn drop_existing_with<'a>(
+        &mut self,
+        names: impl Iterator<Item = &'a [u8]>,
+        dropped: impl Fn(&[u8]),
+    ) -> Result<u64, Error> {
         self.read_names();
         self.namespace.require_writable_with_reserve()?;
         let mut count = 0;
         for name in names {
             if self.get(name).is_some_and(|entry| !self.namespace.is_hidden(&entry.state.read())) {
                 self.remove(name);
+                dropped(name);
                 count += 1;
             }
         }

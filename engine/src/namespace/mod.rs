@@ -107,6 +107,11 @@ impl Namespace {
         &self.registry.budget
     }
 
+    /// The most memory that the filters with some prefixes may use.
+    pub fn limit_for<'a>(&self, _prefixes: impl Iterator<Item = &'a [u8]>) -> u64 {
+        self.budget().limit()
+    }
+
     /// How many filters there are, counting cleared ones and expired ones that are yet to be dropped.
     pub fn filter_count(&self) -> usize {
         self.registry.len()
@@ -164,14 +169,26 @@ impl Namespace {
 
     /// Claims every name that is in use as of one moment, and `more`.
     pub fn claim_all(self: &Arc<Self>, more: &[impl AsRef<[u8]>]) -> Result<Claim, Blocked> {
+        self.claim_all_of(|_| true, more)
+    }
+
+    /// Does the same, but leaves the names that are not wanted to other callers.
+    pub fn claim_all_of(
+        self: &Arc<Self>,
+        is_wanted: impl Fn(&[u8]) -> bool,
+        more: &[impl AsRef<[u8]>],
+    ) -> Result<Claim, Blocked> {
         self.require_no_backlog()?;
         let mut table = self.registry.lock();
         // A name that is claimed may be about to get a filter.
-        if !table.claimed.is_empty() {
+        if table.claimed.iter().any(|name| is_wanted(name)) {
             return Err(Blocked::Busy);
         }
         let used = table.by_id.values().map(|e| e.state.read().logged.attributes.name.clone());
-        let names = used.chain(more.iter().map(|name| name.as_ref().into())).collect();
+        let names = used
+            .filter(|name| is_wanted(name))
+            .chain(more.iter().map(|name| name.as_ref().into()))
+            .collect();
         Claim::take(self, &mut table, names)
     }
 

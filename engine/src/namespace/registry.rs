@@ -146,12 +146,18 @@ impl Registry {
         (table.by_id.values().cloned().collect(), globals)
     }
 
-    /// About `count` names from `cursor` on, and the cursor of the name after them.
-    pub fn page(&self, cursor: u64, count: usize) -> (Vec<(Name, Arc<Entry>)>, Option<u64>) {
+    /// About `count` wanted names from `cursor` on, and the cursor of the name after them.
+    pub fn page(
+        &self,
+        is_wanted: impl Fn(&[u8]) -> bool,
+        cursor: u64,
+        count: usize,
+    ) -> (Vec<(Name, Arc<Entry>)>, Option<u64>) {
         let table = self.lock();
         let mut page = Vec::new();
         let mut last = cursor;
-        for ((place, name), entry) in table.by_cursor.range((cursor, Name::default())..) {
+        let later = table.by_cursor.range((cursor, Name::default())..);
+        for ((place, name), entry) in later.filter(|((_, name), _)| is_wanted(name)) {
             if page.len() >= count && *place != last {
                 return (page, Some(*place));
             }

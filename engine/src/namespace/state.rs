@@ -156,6 +156,11 @@ impl Local {
         self.filter().map_or(0, |filter| filter.summary(0).bytes)
     }
 
+    /// The part of the budget that it takes besides.
+    pub fn overhead_bytes(&self) -> u64 {
+        self.overhead.as_ref().map_or(0, Reservation::bytes)
+    }
+
     /// Where its last key record ends.
     pub fn keys_position(&self) -> u64 {
         self.unsaved.last().map_or(self.base.position(), |range| range.end)

@@ -25,7 +25,7 @@ use crate::error::Error;
 use crate::journal::Ticket;
 use crate::namespace::{Claim, Namespace};
 use crate::paging::file_bytes;
-use crate::record::{Attributes, Durability};
+use crate::record::{Attributes, Durability, Name};
 use crate::storage::disk::{self, File};
 
 /// Each holds a file open.
@@ -52,6 +52,8 @@ struct Table {
 }
 
 struct Transfer {
+    /// The name that it was begun for.
+    name: Name,
     stage: Stage,
     used_at_ms: u64,
 }
@@ -93,7 +95,7 @@ impl Transfers {
     /// Fixes a copy of a filter's file. Returns the transfer and the size of the file.
     pub fn begin_export(&self, name: &[u8]) -> Result<(u64, u64), Error> {
         let mut size_bytes = 0;
-        let id = self.begin(|| {
+        let id = self.begin(name, || {
             let open = || self.copies.open(&self.copies.find_ready(name, None)?, true);
             let export = Export::new(self.copies.pager.retry_blocking(None, open)?)?;
             size_bytes = export.size_bytes;
@@ -115,6 +117,13 @@ impl Transfers {
             self.end(id, &mut transfer);
         }
         piece
+    }
+
+    /// The name that a transfer was begun for, and whether it may replace a filter of that name.
+    pub fn subject(&self, id: u64) -> Option<(Name, bool)> {
+        let transfer = self.table.lock().open.get(&id).cloned()?;
+        let Transfer { name, stage, .. } = &*transfer.lock();
+        Some((name.clone(), matches!(stage, Stage::Import(import) if import.destination.replace)))
     }
 
     /// The open export whose id is wanted, and the size of its file.
@@ -141,7 +150,7 @@ impl Transfers {
         self.namespace().require_writable()?;
         // A refusal now spares the caller sending it all. The name is claimed again at the end.
         self.claim(&destination)?;
-        self.begin(|| {
+        self.begin(&destination.attributes.name.clone(), || {
             let (snapshots, path) = (&self.copies.pager.snapshots, self.copies.scratch_path());
             snapshots.require_room(file_bytes(size_bytes)).map_err(Error::copy_failed)?;
             let file = snapshots.disk.create(&path).map_err(Error::copy_failed)?;
@@ -230,9 +239,17 @@ impl Transfers {
         Ok(claim)
     }
 
-    fn begin(&self, set_up: impl FnOnce() -> Result<Stage, Error>) -> Result<u64, Error> {
+    fn begin(
+        &self,
+        name: &[u8],
+        set_up: impl FnOnce() -> Result<Stage, Error>,
+    ) -> Result<u64, Error> {
         let clock = &self.namespace().clock;
-        let shared = Arc::new(Mutex::new(Transfer { stage: Stage::Closed, used_at_ms: 0 }));
+        let shared = Arc::new(Mutex::new(Transfer {
+            name: name.into(),
+            stage: Stage::Closed,
+            used_at_ms: 0,
+        }));
         let mut transfer = shared.lock();
         let mut table = self.table.lock();
         if table.open.len() >= MAX_TRANSFERS {
@@ -244,7 +261,7 @@ impl Transfers {
         table.open.insert(id, shared.clone());
         drop(table);
         let stage = set_up().inspect_err(|_| self.end(id, &mut transfer))?;
-        *transfer = Transfer { stage, used_at_ms: clock.now_ms() };
+        (transfer.stage, transfer.used_at_ms) = (stage, clock.now_ms());
         Ok(id)
     }
 

@@ -320,8 +320,8 @@ pub(super) static COMMANDS: &[Command] = &[
     Command {
         name: "auth",
         alias: None,
-        usage: "PASSWORD",
-        help: "Gives the server's password, or its read-only password.",
+        usage: "[USER] PASSWORD",
+        help: "Gives a user's password, or the server's own or read-only one.",
         grammar: Grammar::Words(auth),
     },
     Command {
@@ -372,8 +372,9 @@ fn expire<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
 }
 
 fn auth<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
-    let password = words.next().ok_or_else(|| Error::bad_arguments("auth needs a password"))?;
-    whole(Request::Auth { user: Some(b"default"), password: Secret(password) })
+    let first = words.next().ok_or_else(|| Error::bad_arguments("auth needs a password"))?;
+    let (user, password) = words.next().map_or((&b"default"[..], first), |second| (first, second));
+    whole(Request::Auth { user: Some(user), password: Secret(password) })
 }
 
 fn help<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {

@@ -1,56 +1,136 @@
 //! Who a caller is, and what it may do.
 
-mod role;
+mod accounts;
+mod caller;
+mod guesses;
+mod needs;
 
+use std::collections::HashMap;
 use std::time::Duration;
 
-use parking_lot::RwLock;
+use maybed_protocol::{Error, ErrorCode};
+use parking_lot::{Mutex, RwLock};
+use tokio::time::{Instant, sleep};
+use tokio_util::sync::CancellationToken;
 
-pub use self::role::{Role, is_write, needs_leader};
-use crate::config::{Config, ConfigError, Password, PasswordSource};
+pub use self::accounts::{Accounts, Attempt};
+use self::caller::Rights;
+pub use self::caller::{Address, Caller, Identity};
+use self::guesses::{Guesses, Pair};
+pub use self::needs::{is_write, needs_leader};
+use crate::config::Right;
 
-/// Slows guessing, and keeps a guesser from using a core.
-pub const WRONG_PASSWORD_DELAY: Duration = Duration::from_millis(100);
+/// Keeps a guesser from using a core.
+const WRONG_PASSWORD_DELAY: Duration = Duration::from_millis(100);
 
-/// The passwords in force.
+/// The accounts in force, and the connections that rely on them.
 #[derive(Default)]
-pub struct Passwords(RwLock<Accepted>);
-
-#[derive(Default)]
-struct Accepted {
-    full: Option<Password>,
-    read_only: Option<Password>,
+pub struct Access {
+    accounts: RwLock<Accounts>,
+    guesses: Mutex<Guesses>,
+    /// By connection id: its caller, and what ends it.
+    sessions: Mutex<HashMap<u64, (Caller, CancellationToken)>>,
 }
 
-impl Passwords {
-    /// Reads the passwords that `config` names. A failure changes nothing.
-    pub fn load(&self, config: &Config) -> Result<(), ConfigError> {
-        let read = |source: &Option<PasswordSource>| source.as_ref().map(|s| s.read()).transpose();
-        let (full, read_only) = (read(&config.password)?, read(&config.read_only_password)?);
-        let problem = match (&full, &read_only) {
-            (None, Some(_)) => "it needs a password as well, or every caller could write",
-            (Some(full), Some(read_only)) if full == read_only => "it must differ from password",
-            _ => {
-                *self.0.write() = Accepted { full, read_only };
-                return Ok(());
+/// While it lives, a reload that takes rights from a connection's caller ends the connection.
+pub struct Session<'a> {
+    access: &'a Access,
+    id: u64,
+    stop: &'a CancellationToken,
+}
+
+impl Access {
+    /// Puts other accounts in force. Returns how many connections that ends.
+    pub fn replace(&self, mut new: Accounts) -> usize {
+        let mut accounts = self.accounts.write();
+        new.succeed(&accounts);
+        *accounts = new;
+        drop(accounts);
+        let mut sessions = self.sessions.lock();
+        sessions.extract_if(|_, (caller, stop)| end_if_revoked(caller, stop)).count()
+    }
+
+    pub fn needs_password(&self) -> bool {
+        self.accounts.read().initial.right == Right::None
+    }
+
+    pub fn has_user(&self, name: &[u8]) -> bool {
+        self.accounts.read().rights_of(name).is_some()
+    }
+
+    /// A caller that has given no password.
+    pub fn newcomer(&self, address: Address) -> Caller {
+        Caller::new(self.accounts.read().initial.clone(), address)
+    }
+
+    /// The caller that a password makes. Wrong ones are answered slowly.
+    pub async fn log_in(&self, attempt: &Attempt<'_>, address: Address) -> Result<Caller, Error> {
+        let outcome = {
+            let accounts = self.accounts.read();
+            let user = accounts.aim(attempt).and_then(|(rights, _)| rights.user.clone());
+            let guess = (Pair::new(address, user), attempt.password);
+            self.guesses.lock().attempt(guess, Instant::now(), || accounts.verify(attempt))
+        };
+        let (error, wait) = match outcome {
+            Some((Some(rights), wait)) => {
+                if !wait.is_zero() {
+                    sleep(wait).await;
+                }
+                let mut caller = Caller::new(rights, address);
+                caller.refresh();
+                return if caller.is_authenticated() { Ok(caller) } else { Err(wrong_password()) };
+            }
+            Some((None, wait)) => (wrong_password(), wait),
+            None => {
+                let message =
+                    "too many wrong passwords have come from this address: try again later";
+                (Error::new(ErrorCode::Overloaded, message), Duration::ZERO)
             }
         };
-        Err(ConfigError::new("read_only_password", problem))
+        sleep(wait.max(WRONG_PASSWORD_DELAY)).await;
+        Err(error)
     }
 
-    /// The role of a caller that has given no password.
-    pub fn initial_role(&self) -> Role {
-        if self.0.read().full.is_some() { Role::Unauthenticated } else { Role::Full }
+    /// The caller that another node speaks for. That node has checked its requests too.
+    pub fn recognise(&self, identity: &Identity) -> Result<Caller, Error> {
+        let Identity { user, address, terms } = *identity;
+        let Some(user) = user else {
+            return Ok(Caller::new(Rights::of_default_user(terms.0), address));
+        };
+        let rights = self.accounts.read().rights_of(user.as_bytes()).cloned();
+        let rights = rights.ok_or_else(|| caller::disputed(user))?;
+        Ok(Caller { is_disputed: rights.terms() != terms, rights, address })
     }
 
-    /// The role that `attempt` grants, if it is one of the passwords.
-    pub fn role_for(&self, attempt: &[u8]) -> Option<Role> {
-        let (attempt, accepted) = (Password::padded(attempt)?, self.0.read());
-        let matches = |password: &Option<Password>| password.as_ref() == Some(&attempt);
-        match (matches(&accepted.full), matches(&accepted.read_only)) {
-            (true, _) => Some(Role::Full),
-            (_, true) => Some(Role::ReadOnly),
-            _ => None,
-        }
+    pub fn session<'a>(&'a self, id: u64, stop: &'a CancellationToken) -> Session<'a> {
+        Session { access: self, id, stop }
     }
+}
+
+impl Session<'_> {
+    /// Says who the connection's caller is from now on.
+    pub fn begin(&self, caller: &Caller) {
+        let (mut sessions, mut caller) = (self.access.sessions.lock(), caller.clone());
+        // A reload may have come since it gave its password.
+        end_if_revoked(&mut caller, self.stop);
+        sessions.insert(self.id, (caller, self.stop.clone()));
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.access.sessions.lock().remove(&self.id);
+    }
+}
+
+fn end_if_revoked(caller: &mut Caller, stop: &CancellationToken) -> bool {
+    caller.refresh();
+    if !caller.is_authenticated() {
+        stop.cancel();
+    }
+    !caller.is_authenticated()
+}
+
+pub fn wrong_password() -> Error {
+    Error::new(ErrorCode::Unauthenticated, "Wrong password")
 }

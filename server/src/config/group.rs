@@ -87,9 +87,9 @@ impl Config {
         let is_local = is_loopback(self.listen)
             && self.redis_cluster_listen.is_none_or(is_loopback)
             && others.all(|address| is_local(address));
-        let danger = match (is_local, &self.password) {
-            (true, None) => return Ok(()),
-            (true, Some(_)) => "a caller without the password could act as a node",
+        let danger = match (is_local, self.needs_password()) {
+            (true, false) => return Ok(()),
+            (true, true) => "a caller without the password could act as a node",
             (false, _) => "anyone who can reach a node could act as one",
         };
         let problem = format!(

@@ -6,6 +6,7 @@ mod no_effect;
 mod password;
 mod settings;
 mod sources;
+mod users;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
@@ -19,6 +20,7 @@ use self::memory_limits::MemoryLimits;
 pub use self::password::{Password, PasswordSource};
 pub use self::settings::{SETTINGS, Setting};
 pub use self::sources::{ConfigError, Sources, read_text};
+pub use self::users::{DEFAULT_USER, Prefixes, Right, User};
 use crate::memory::available_memory_bytes;
 
 const DEFAULT_AUTH_TIMEOUT: Duration = Duration::from_secs(10);
@@ -66,6 +68,10 @@ pub struct Config {
     pub log_level: Level,
     pub log_format: LogFormat,
     pub slow_request: Duration,
+    /// The sections of the file.
+    pub users: Vec<User>,
+    /// Not a setting: the file, from which a reload reads the users again.
+    pub file: Option<PathBuf>,
     /// Not a setting: warnings about how the settings were read, for the log.
     pub warnings: Vec<String>,
 }
@@ -128,6 +134,8 @@ impl Default for Config {
             log_level: Level::INFO,
             log_format: LogFormat::Text,
             slow_request: Duration::from_millis(100),
+            users: Vec::new(),
+            file: None,
             warnings: Vec::new(),
         }
     }
@@ -146,7 +154,8 @@ impl Config {
     /// Refuses settings that are unsafe together.
     pub(crate) fn check(&self) -> Result<(), ConfigError> {
         self.check_group()?;
-        if self.password.is_some() || self.allow_anonymous {
+        self.quotas()?;
+        if self.needs_password() || self.allow_anonymous {
             return Ok(());
         }
         for (name, address) in [

@@ -7,7 +7,7 @@ use super::{Config, DEFAULT_AUTH_TIMEOUT};
 impl Config {
     /// Adds a warning for each such setting.
     pub(crate) fn warn_of_settings_without_effect(&mut self) {
-        let (has_password, has_hosts) = (self.password.is_some(), !self.http_hosts.is_empty());
+        let (has_password, has_hosts) = (self.needs_password(), !self.http_hosts.is_empty());
         let times_nothing = !has_password && self.tls_cert.is_none();
         let rules = [
             ("http_hosts", has_hosts && self.http.is_none(), "http is not set"),

@@ -99,7 +99,7 @@ pub const SETTINGS: &[Setting] = &[
         name: "max_memory",
         value_name: "SIZE",
         help: "Memory for filters [default: what fits the container or machine, up to 72% of it]",
-        apply: |config, text| set(&mut config.max_memory_bytes, size(text, 64 << 10..=1 << 60)),
+        apply: |config, text| set(&mut config.max_memory_bytes, memory(text)),
     },
     Setting {
         name: "max_request",
@@ -325,7 +325,7 @@ fn log_format(text: &str) -> Result<LogFormat, String> {
     }
 }
 
-fn missing_filters(text: &str) -> Result<MissingFilters, String> {
+pub(super) fn missing_filters(text: &str) -> Result<MissingFilters, String> {
     match text.to_ascii_lowercase().as_str() {
         "redis" => Ok(MissingFilters::Redis),
         "error" => Ok(MissingFilters::Error),
@@ -337,11 +337,11 @@ fn path(text: &str) -> Result<PathBuf, String> {
     if text.is_empty() { Err("a path".to_owned()) } else { Ok(text.into()) }
 }
 
-fn password(text: &str) -> Result<Option<PasswordSource>, String> {
+pub(super) fn password(text: &str) -> Result<Option<PasswordSource>, String> {
     Ok(Some(PasswordSource::Given(text.parse()?)))
 }
 
-fn password_file(text: &str) -> Result<Option<PasswordSource>, String> {
+pub(super) fn password_file(text: &str) -> Result<Option<PasswordSource>, String> {
     Ok(Some(PasswordSource::File(path(text)?)))
 }
 
@@ -351,6 +351,10 @@ where
 {
     let number = text.parse().ok().filter(|number| range.contains(number));
     number.ok_or_else(|| format!("a whole number from {} to {}", range.start(), range.end()))
+}
+
+pub(super) fn memory(text: &str) -> Result<u64, String> {
+    size(text, 64 << 10..=1 << 60)
 }
 
 fn size(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {

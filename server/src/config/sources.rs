@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use toml::{Spanned, Value};
 
-use super::{Config, SETTINGS, Setting};
+use super::{Config, SETTINGS, Setting, User, users};
 
 const VARIABLE_PREFIX: &str = "MAYBED_";
 const CONFIG_VARIABLE: &str = "MAYBED_CONFIG";
@@ -52,7 +52,9 @@ impl Config {
     pub(crate) fn apply_sources(&mut self, sources: &Sources) -> Result<(), ConfigError> {
         let named = sources.variables.iter().find(|(variable, _)| variable == CONFIG_VARIABLE);
         if let Some(path) = sources.file.as_deref().or(named.map(|(_, path)| Path::new(path))) {
-            self.apply(&from_file(path)?)?;
+            let (assignments, users) = from_file(path)?;
+            self.apply(&assignments)?;
+            (self.users, self.file) = (users, Some(path.into()));
         }
         for (variable, _) in sources.variables.iter().filter(|pair| is_meant_as_port(pair)) {
             self.warnings.push(format!(
@@ -111,13 +113,13 @@ pub fn is_unusual_space(character: char) -> bool {
     character.is_whitespace() && !character.is_ascii()
 }
 
-fn from_file(path: &Path) -> Result<Vec<Assignment>, ConfigError> {
+fn from_file(path: &Path) -> Result<(Vec<Assignment>, Vec<User>), ConfigError> {
     let text = read_text(path)?;
     let line_index =
         |offset: usize| text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
     let place = |offset: usize| format!("{}, line {}", path.display(), line_index(offset) + 1);
     // Only the parser's message is passed on: the line that it would quote may hold a secret.
-    let table: BTreeMap<Spanned<String>, Value> = toml::from_str(&text).map_err(|error| {
+    let mut table: BTreeMap<Spanned<String>, Value> = toml::from_str(&text).map_err(|error| {
         let offset = error.span().map_or(0, |span| span.start);
         let line = text.lines().nth(line_index(offset)).unwrap_or_default();
         let cause = match line.contains(is_unusual_space) {
@@ -126,6 +128,7 @@ fn from_file(path: &Path) -> Result<Vec<Assignment>, ConfigError> {
         };
         ConfigError::new(place(offset), format!("not valid TOML: {cause}"))
     })?;
+    let users = table.remove("users").map(|users| users::parse(path, &users)).transpose()?;
     // Finding a line takes a pass over the file, and any more than these include an unknown one.
     let assignments = table.iter().take(SETTINGS.len() + 1).map(|(name, value)| {
         let (place, name) = (place(name.span().start), name.get_ref().clone());
@@ -146,14 +149,15 @@ fn from_file(path: &Path) -> Result<Vec<Assignment>, ConfigError> {
             Value::Float(number) => number.to_string(),
             Value::Boolean(switch) => switch.to_string(),
             Value::Datetime(_) | Value::Array(_) | Value::Table(_) => {
-                let problem =
-                    format!("{name:?} is not a setting with one value; there are no sections");
+                let problem = format!(
+                    "{name:?} is not a setting with one value; the only sections are [users.NAME]"
+                );
                 return Err(ConfigError { place, problem });
             }
         };
         Ok(Assignment { name, text, place })
     });
-    assignments.collect()
+    Ok((assignments.collect::<Result<_, _>>()?, users.unwrap_or_default()))
 }
 
 fn from_variable((variable, text): &(String, String)) -> Option<Assignment> {
@@ -185,7 +189,7 @@ fn setting(name: &str) -> Option<&'static Setting> {
 /// The command line's own variables, and those that Kubernetes sets for services whose names start
 /// with `maybed`.
 fn belongs_to_others(name: &str) -> bool {
-    matches!(name, "SERVER" | "TLS_CA")
+    matches!(name, "SERVER" | "TLS_CA" | "USER")
         || name.split('_').any(|word| word == "PORT" || word == "SERVICE")
 }
 

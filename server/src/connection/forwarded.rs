@@ -9,15 +9,15 @@ use super::before_waits;
 use super::earlier_replies::send_earlier_replies;
 use super::outbox::Outbox;
 use super::stream::Stream;
-use crate::access::is_write;
+use crate::access::{Caller, is_write};
 use crate::executor::{Executed, Shared};
-use crate::routing::{Heading, Patience, route};
+use crate::routing::{Heading, Patience, begin_batch, route};
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_REQUESTS: usize = 4096;
 
-#[derive(Default)]
 pub struct Forwarded {
+    caller: Caller,
     batch: Batch,
     /// A last request that may outlast the batch's deadline, and so follows by itself.
     slow: Batch,
@@ -31,6 +31,10 @@ struct Batch {
 }
 
 impl Forwarded {
+    pub fn new(caller: Caller) -> Self {
+        Self { caller, batch: Batch::default(), slow: Batch::default() }
+    }
+
     /// Returns whether it must be sent before any more is added.
     pub fn push(&mut self, request: &Request, format: ReplyFormat) -> bool {
         let is_slow = matches!(
@@ -47,6 +51,9 @@ impl Forwarded {
             true if is_slow || !is_write(request) => Patience::Short,
             true => Patience::Deadline,
         });
+        if batch.requests.is_empty() {
+            batch.requests = begin_batch(&self.caller);
+        }
         Heading::new(format.caller_resends(), format.commands())
             .write(request, &mut batch.requests);
         batch.formats.push(format);

@@ -35,7 +35,7 @@ use self::forwarded::Forwarded;
 use self::outbox::Outbox;
 use self::stall::Stall;
 pub use self::stream::Stream;
-use crate::access::Role;
+use crate::access::{Address, Session};
 use crate::executor::{Executor, Shared};
 use crate::limits::{BufferCharge, ConnectionPermit};
 use crate::metrics::Meter;
@@ -54,6 +54,7 @@ pub enum Entrance {
 }
 
 /// Serves a connection until it closes, or until `stop` is cancelled and its replies are out.
+/// A reload that takes away its rights cancels that too.
 pub async fn serve(
     stream: impl Stream + 'static,
     entrance: Entrance,
@@ -61,6 +62,7 @@ pub async fn serve(
     permit: ConnectionPermit,
     stop: &CancellationToken,
 ) {
+    let caller = shared.access.newcomer(Address(stream.peer()));
     let mut connection = Connection {
         stream,
         shared,
@@ -68,7 +70,8 @@ pub async fn serve(
         may_be_a_node: shared.group.is_some(),
         entrance,
         decoder: Decoder::new(permit.id(), shared.config.max_request_bytes),
-        executor: Executor::new(shared),
+        executor: Executor::new(shared, caller),
+        session: shared.access.session(permit.id(), stop),
         meter: Meter::new(&shared.meters),
         unauthenticated_bytes_left: None,
         input: Buffer::default(),
@@ -83,11 +86,12 @@ pub async fn serve(
         has_unread_requests: false,
         is_paused: false,
     };
-    if connection.executor.role() == Role::Unauthenticated {
+    if !connection.executor.caller().is_authenticated() {
         connection.decoder.require_auth();
         connection.unauthenticated_bytes_left = Some(MAX_UNAUTHENTICATED_BYTES);
     } else {
         connection.permit.mark_authenticated();
+        connection.session.begin(connection.executor.caller());
     }
     let evicted = connection.permit.evicted();
     tokio::select! {
@@ -115,6 +119,7 @@ struct Connection<'a, S> {
     permit: ConnectionPermit,
     decoder: Decoder,
     executor: Executor<'a>,
+    session: Session<'a>,
     meter: Meter<'a>,
     /// `None` once the caller needs no password.
     unauthenticated_bytes_left: Option<usize>,

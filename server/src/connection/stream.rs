@@ -1,5 +1,6 @@
 //! What a connection runs over.
 
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use maybed_protocol::HostPort;
@@ -16,6 +17,11 @@ pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {
     fn reached_at(&self) -> Option<HostPort> {
         None
     }
+
+    /// The address that the caller is connected from.
+    fn peer(&self) -> Option<SocketAddr> {
+        None
+    }
 }
 
 impl Stream for TcpStream {
@@ -26,6 +32,10 @@ impl Stream for TcpStream {
     fn reached_at(&self) -> Option<HostPort> {
         let address = self.local_addr().ok()?;
         Some(HostPort { host: address.ip().to_canonical().to_string(), port: address.port() })
+    }
+
+    fn peer(&self) -> Option<SocketAddr> {
+        self.peer_addr().ok()
     }
 }
 
@@ -46,6 +56,10 @@ impl Stream for TlsStream<TcpStream> {
         let address = socket.reached_at()?;
         Some(HostPort { host: session.server_name().map_or(address.host, Into::into), ..address })
     }
+
+    fn peer(&self) -> Option<SocketAddr> {
+        self.get_ref().0.peer()
+    }
 }
 
 impl Stream for Box<dyn Stream> {
@@ -55,5 +69,9 @@ impl Stream for Box<dyn Stream> {
 
     fn reached_at(&self) -> Option<HostPort> {
         (**self).reached_at()
+    }
+
+    fn peer(&self) -> Option<SocketAddr> {
+        (**self).peer()
     }
 }

@@ -12,6 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::backpressure::decoding_bytes;
 use super::buffer::MAX_READ_BYTES;
 use super::earlier_replies::{answer_earlier_writes, send_earlier_replies};
+use super::forwarded::Forwarded;
 use super::{
     Connection, MAX_UNAUTHENTICATED_BYTES, Stream, TURN_WRITE_BYTES, before_waits, busy_poll,
 };
@@ -58,7 +59,8 @@ impl<S: Stream> Connection<'_, S> {
                     if self.executor.must_forward(&request, self.forwarded.is_some()) =>
                 {
                     let closes = format.closes();
-                    let is_full = self.forwarded.get_or_insert_default().push(&request, format);
+                    let new = || Box::new(Forwarded::new(self.executor.caller().clone()));
+                    let is_full = self.forwarded.get_or_insert_with(new).push(&request, format);
                     self.input.consume(consumed);
                     if closes {
                         self.send_forwarded(engine).await;
@@ -169,6 +171,7 @@ impl<S: Stream> Connection<'_, S> {
         if accepted {
             self.unauthenticated_bytes_left = None;
             self.permit.mark_authenticated();
+            self.session.begin(self.executor.caller());
         }
     }
 }

@@ -15,6 +15,7 @@ use super::Executor;
 use super::shards::group_id;
 use super::waiting::{COMMAND_WORK, run_blocking};
 use crate::options;
+use crate::usage::Usage;
 
 /// Looking at more filters than this takes too long for a runtime thread.
 const MAX_QUICK_FILTERS: usize = 512;
@@ -85,10 +86,13 @@ impl Executor<'_> {
         }));
         let ttl = found.attributes.expires_at_ms.map(|at_ms| self.ttl_until(at_ms));
         details.extend(ttl.map(|ttl| field("ttl", format_duration(ttl.remaining))));
-        details.extend(found.attributes.rebuild.as_ref().map(|link| match link {
-            Rebuild::Into(next) => field("rebuild_into", escape_name(next)),
-            Rebuild::Of(live, _) => field("rebuild_of", escape_name(live)),
-        }));
+        let rebuild = found.attributes.rebuild.as_ref();
+        details.extend(rebuild.filter(|link| self.caller.sees(link.partner())).map(
+            |link| match link {
+                Rebuild::Into(next) => field("rebuild_into", escape_name(next)),
+                Rebuild::Of(live, _) => field("rebuild_of", escape_name(live)),
+            },
+        ));
         let prior_add_ms = found.attributes.rebuild_progress().and_then(|p| p.prior_add_ms);
         details.extend(prior_add_ms.map(|at_ms| {
             let age_ms = self.engine.namespace.clock.now_ms().saturating_sub(at_ms);
@@ -104,21 +108,29 @@ impl Executor<'_> {
         details
     }
 
-    pub(super) fn stats(&self) -> Reply {
+    pub(super) async fn stats(&mut self) -> Reply {
+        let (engine, caller) = (self.engine.clone(), self.caller.clone());
+        let usage = match caller.sees_all() {
+            true => Usage::of_server(&engine),
+            false => {
+                let sum = |page: Page, _| Usage::of_team(&engine.namespace, &caller, &page);
+                self.with_page(0, usize::MAX, true, sum).await
+            }
+        };
         let (namespace, connections) = (&self.engine.namespace, &self.shared.connections);
         let status = self.engine.checkpoints.status();
         let mut fields = vec![
             field("version", env!("CARGO_PKG_VERSION")),
             field("uptime_seconds", self.shared.uptime_seconds()),
-            field("filters", namespace.filter_count()),
-            field("expiring_filters", namespace.expiring_filter_count()),
+            field("filters", usage.filters),
+            field("expiring_filters", usage.expiring_filters),
             field("connections", connections.open()),
             field("max_connections", connections.limit()),
             field("max_request_bytes", self.shared.config.max_request_bytes),
             field("buffer_bytes", self.shared.buffers.used()),
             field("max_buffer_bytes", self.shared.buffers.limit()),
-            field("memory_bytes", namespace.budget().used()),
-            field("max_memory_bytes", namespace.budget().limit()),
+            field("memory_bytes", usage.memory_bytes),
+            field("max_memory_bytes", usage.max_memory_bytes),
             field("sync", namespace.default_sync()),
             field(
                 "writes",
@@ -128,7 +140,7 @@ impl Executor<'_> {
             field("replacing_renames", namespace.replacing_renames()),
             // A member that stops leading opens another engine, whose counts begin anew.
             field("run_id", format_args!("{:016x}", self.shared.run_id ^ namespace.opened_at_ms())),
-            field("mirrors", self.engine.mirrors.counts().mirrors),
+            field("mirrors", usage.mirrors.mirrors),
             field("max_mirrors", self.shared.config.max_mirrors),
             field("snapshot_failures", status.failures),
         ];
@@ -237,10 +249,16 @@ impl Executor<'_> {
         look: impl FnOnce(Page, Option<u64>) -> T,
     ) -> T {
         let namespace = &self.engine.namespace.clone();
-        let filters = count.min(namespace.filter_count());
+        let most = if self.caller.sees_all() { count } else { usize::MAX };
+        let filters = most.min(namespace.filter_count());
         self.pace(filters.min(MAX_QUICK_FILTERS) * 8).await;
         let work = || {
-            let (mut page, next) = namespace.page(cursor, count, self.claim.as_deref());
+            let (mut page, next) = namespace.page_of(
+                |name| self.caller.sees(name),
+                cursor,
+                count,
+                self.claim.as_deref(),
+            );
             if let Some(scope) = &self.scope {
                 page.retain(|(name, _)| scope.contains_name(name));
             }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use maybed_engine::{Destination, Durability, Ticket};
+use maybed_engine::{Destination, Durability, Error as EngineError, Ticket};
 use maybed_protocol::{Error, ErrorCode, FilterOp, Options, Reply};
 use tokio::sync::Semaphore;
 
@@ -17,6 +17,12 @@ impl Executor<'_> {
     pub(super) async fn filter_op(&mut self, request: &FilterOp<'_>) -> Result<Reply, Error> {
         let (shared, engine) = (self.shared, &*self.engine.clone());
         let (algebra, transfers) = (&shared.algebra_requests, &shared.transfer_requests);
+        let caller = &self.caller.clone();
+        // Ids are easy to guess, so another team's transfer must look like none.
+        let own_transfer = |id| {
+            let subject = engine.transfers.subject(id).filter(|(name, _)| caller.sees(name));
+            subject.ok_or_else(|| from_engine(EngineError::NoSuchTransfer(id)))
+        };
         match *request {
             FilterOp::Merge { destination, sources, prob } => {
                 let mut seen = HashSet::new();
@@ -50,7 +56,10 @@ impl Executor<'_> {
                 Ok(Reply::Fields(vec![field("transfer", transfer), field("bytes", bytes)]))
             }
             FilterOp::ExportRead { transfer, offset } => {
-                let read = || engine.transfers.read_export(transfer, offset).map_err(from_engine);
+                let read = || {
+                    own_transfer(transfer)?;
+                    engine.transfers.read_export(transfer, offset).map_err(from_engine)
+                };
                 self.blocking(transfers, read).await.map(Reply::Bytes)
             }
             FilterOp::Import { name, size_bytes, replace, ref options } => {
@@ -60,8 +69,17 @@ impl Executor<'_> {
                 Ok(Reply::Fields(vec![field("transfer", self.blocking(transfers, begin).await?)]))
             }
             FilterOp::ImportWrite { transfer, offset, piece } => {
-                let write =
-                    || engine.transfers.write_import(transfer, offset, piece).map_err(from_engine);
+                let write = || {
+                    let (name, replaces) = own_transfer(transfer)?;
+                    let ticket = engine
+                        .transfers
+                        .write_import(transfer, offset, piece)
+                        .map_err(from_engine)?;
+                    if replaces && ticket != Ticket::default() {
+                        shared.audit.note(caller, "import-over", Some(&name));
+                    }
+                    Ok(ticket)
+                };
                 self.write_blocking(transfers, write).await
             }
             FilterOp::DumpRead { name, iterator, family } => {

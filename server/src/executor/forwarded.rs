@@ -1,4 +1,4 @@
-//! Carrying out the requests that another node has passed on, which has checked the caller's rights.
+//! Carrying out the requests that another node has passed on, once both have checked the caller's rights.
 //!
 //! The result is a reply for each request, up to the first that this group does not serve, or else
 //! one error for them all.
@@ -11,10 +11,10 @@ use maybed_protocol::{Error, ErrorCode, Reply, Request, forward};
 use tokio::time::timeout_at;
 
 use super::{Executor, Shared};
-use crate::access::{Role, is_write};
+use crate::access::is_write;
 use crate::errors::{outcome_unknown, slowness, unavailable};
 use crate::metrics::Meter;
-use crate::routing::{Heading, is_wrong_group, wrong_group};
+use crate::routing::{Heading, is_wrong_group, split_batch, wrong_group};
 
 /// With `writing`, this node leads. Without, the requests change nothing.
 pub async fn carry_out_forwarded(
@@ -45,8 +45,9 @@ async fn write_all(
     replies: &mut Vec<u8>,
 ) -> Result<(), Error> {
     let engine = writing.engine().clone();
-    let mut executor =
-        Executor { engine: engine.clone(), role: Role::Full, ..Executor::new(shared) };
+    let (identity, requests) = split_batch(requests)?;
+    let caller = shared.access.recognise(&identity)?;
+    let mut executor = Executor { engine: engine.clone(), ..Executor::new(shared, caller) };
     let (mut decoder, mut meter) = (forward::Decoder::default(), Meter::new(&shared.meters));
     let (mut rest, mut deadline, mut all_refused) = (requests, None, true);
     let mut writing = Some(writing);
@@ -60,8 +61,11 @@ async fn write_all(
             .take_if(|_| is_first && rest.is_empty() && matches!(request, Request::Mirror { .. }));
         meter.begin_request();
         executor.deadline.applies = heading.caller_resends && is_write(&request);
-        let reply =
-            if is_served { executor.reply_as_leader(&request).await } else { wrong_group() };
+        let reply = match (executor.caller.permits(&request), is_served) {
+            (false, _) => Reply::Error(executor.caller.refusal(&request)),
+            (true, false) => wrong_group(),
+            (true, true) => executor.reply_as_leader(&request).await,
+        };
         forward::encode_reply(&reply, replies);
         if is_wrong_group(&reply) {
             break;
@@ -94,19 +98,23 @@ async fn write_all(
 async fn read_all(
     shared: &Shared,
     group: &Member,
-    mut rest: &[u8],
+    requests: &[u8],
     replies: &mut Vec<u8>,
 ) -> Result<(), Error> {
-    let mut executor = Executor { role: Role::ReadOnly, ..Executor::new(shared) };
+    let (identity, mut rest) = split_batch(requests)?;
+    let mut executor = Executor::new(shared, shared.access.recognise(&identity)?);
     let (mut decoder, mut meter) = (forward::Decoder::default(), Meter::new(&shared.meters));
     while !rest.is_empty() {
         let (heading, request, _) = Heading::read(&mut decoder, &mut rest)?;
-        if !executor.role.permits(&request) {
-            return Err(executor.role.refusal());
+        if is_write(&request) {
+            return Err(Error::new(ErrorCode::Forbidden, "a write came among reads"));
         }
         executor.scope = heading.scope;
         meter.begin_request();
-        let reply = executor.read_fresh(group, &request).await;
+        let reply = match executor.caller.permits(&request) {
+            true => executor.read_fresh(group, &request).await,
+            false => Reply::Error(executor.caller.refusal(&request)),
+        };
         forward::encode_reply(&reply, replies);
         if is_wrong_group(&reply) {
             break;

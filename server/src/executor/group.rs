@@ -20,7 +20,7 @@ impl<'a> Executor<'a> {
         let Some(group) = &self.shared.group else { return false };
         match request {
             Request::Nodes(_) | Request::Shards(_) | Request::Topology { .. } => false,
-            _ if !self.role.permits(request) || self.redirects.takes(request) => false,
+            _ if !self.caller.permits(request) || self.redirects.takes(request) => false,
             _ if needs_leader(request) => {
                 let writing = (!follows_forwarded).then(|| group.begin_write()).flatten();
                 self.writing = writing.filter(|it| self.may_serve(it.served(), request));
@@ -64,7 +64,7 @@ impl<'a> Executor<'a> {
         request: &Request<'_>,
     ) -> Reply {
         if let Some(view) = self.redirects.taken.take() {
-            return Box::pin(view.answer(group, self.shared, request)).await;
+            return Box::pin(view.answer(group, self.shared, &self.caller, request)).await;
         }
         let reply = if let Some(writing) = self.writing.take() {
             self.engine = writing.engine().clone();
@@ -88,7 +88,7 @@ impl<'a> Executor<'a> {
             self.read_fresh(group, request).await
         };
         match is_wrong_group(&reply) {
-            true => Box::pin(route_one(group, &self.shared.meters, request)).await,
+            true => Box::pin(route_one(group, &self.shared.meters, &self.caller, request)).await,
             false => reply,
         }
     }

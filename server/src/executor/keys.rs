@@ -110,7 +110,7 @@ impl Executor<'_> {
         let outcome = match self.unblock(blocked, progress, retry).await {
             Err(error) if error.code == ErrorCode::NoSuchFilter => match &request.if_missing {
                 IfMissing::Fail => Err(error),
-                _ if self.shared.config.missing_filters == MissingFilters::Error => Err(error),
+                _ if self.missing_filters() == MissingFilters::Error => Err(error),
                 IfMissing::AnswerNo => {
                     self.shared.meters.count_missing_checks(key_count - answers.values.len());
                     answers.values.resize(key_count, Answer::No);
@@ -161,7 +161,7 @@ impl Executor<'_> {
             Err(error)
                 if error.code == ErrorCode::NoSuchFilter
                     && request.if_missing == IfMissing::AnswerNo
-                    && self.shared.config.missing_filters == MissingFilters::Redis =>
+                    && self.missing_filters() == MissingFilters::Redis =>
             {
                 self.shared.meters.count_missing_checks(1);
                 Ok(Reply::Number(0))

@@ -11,6 +11,13 @@ impl Executor<'_> {
     pub(super) async fn mirror(&mut self, name: &[u8], op: MirrorOp) -> Result<Reply, Error> {
         self.require_no_transaction()?;
         let (shared, engine) = (self.shared, &self.engine.clone());
+        // The caller's rights were checked against the name.
+        if let MirrorOp::Read { mirror, .. }
+        | MirrorOp::Poll { mirror, .. }
+        | MirrorOp::Close { mirror, .. } = op
+        {
+            engine.mirrors.require_name(mirror, name).map_err(from_engine)?;
+        }
         match op {
             MirrorOp::Open { max_bytes, secret: may_export } => {
                 let max_mirrors = shared.config.max_mirrors;

@@ -1,5 +1,6 @@
 //! Carries out requests. It never learns which protocol they came in.
 
+mod audited;
 mod auth;
 mod describe;
 mod filter_ops;
@@ -27,7 +28,8 @@ pub use self::forwarded::carry_out_forwarded;
 use self::redirects::Redirects;
 use self::waiting::Deadline;
 pub use self::waiting::run_blocking;
-use crate::access::{Passwords, Role, is_write};
+use crate::access::{Access, Caller, is_write};
+use crate::audit::Audit;
 use crate::compat::redis_dump::Restores;
 use crate::config::Config;
 use crate::errors::from_engine;
@@ -49,7 +51,8 @@ pub struct Shared {
     pub restores: Restores,
     pub connections: Connections,
     pub buffers: BufferBudget,
-    pub passwords: Passwords,
+    pub access: Access,
+    pub audit: Audit,
     pub meters: Meters,
     /// How long the syncs of the log took.
     pub sync_times: Arc<Histogram>,
@@ -81,7 +84,8 @@ impl Shared {
             sync_times,
             connections: Connections::new(&config),
             buffers: BufferBudget::new(&config),
-            passwords: Passwords::default(),
+            access: Access::default(),
+            audit: Audit::default(),
             meters: Meters::new(config.slow_request),
             started_at_ms: engine.get().namespace.clock.now_ms(),
             run_id: fastrand::u64(..),
@@ -127,7 +131,7 @@ pub struct Executor<'a> {
     /// In a cluster, the slots that a request about all filters is to cover here.
     scope: Option<Slots>,
     redirects: Redirects,
-    role: Role,
+    caller: Caller,
     /// Held while a transaction runs.
     claim: Option<Box<Claim>>,
     /// What the reply to the present request must wait for.
@@ -140,7 +144,7 @@ pub struct Executor<'a> {
 }
 
 impl<'a> Executor<'a> {
-    pub fn new(shared: &'a Shared) -> Self {
+    pub fn new(shared: &'a Shared, caller: Caller) -> Self {
         Self {
             shared,
             engine: shared.engine.get(),
@@ -148,7 +152,7 @@ impl<'a> Executor<'a> {
             freshness: None,
             scope: None,
             redirects: Redirects::default(),
-            role: shared.passwords.initial_role(),
+            caller,
             claim: None,
             ticket: Ticket::default(),
             deadline: Deadline::default(),
@@ -160,6 +164,7 @@ impl<'a> Executor<'a> {
     /// Precedes the requests that one read delivered.
     #[inline]
     pub fn begin_turn(&mut self) {
+        self.caller.refresh();
         self.deadline.reset();
         self.freshness = None;
         self.redirects.begin_turn(self.shared);
@@ -173,9 +178,8 @@ impl<'a> Executor<'a> {
 
     /// `caller_resends` says that the caller would repeat a write that it hears nothing of.
     pub async fn execute(&mut self, request: &Request<'_>, caller_resends: bool) -> Executed {
-        if !self.role.permits(request) {
-            let reply = Reply::Error(self.role.refusal());
-            return Executed { reply, ticket: Ticket::default(), deadline: None };
+        if !self.caller.permits(request) {
+            return Box::pin(self.refuse(request)).await;
         }
         self.deadline.applies = caller_resends && is_write(request);
         let reply = match &self.shared.group {
@@ -262,7 +266,7 @@ impl<'a> Executor<'a> {
             Request::Scan(ref scan) => Ok(self.scan(scan).await),
             Request::CountFilters => Ok(self.count_filters().await),
             Request::CountExisting { names } => self.count_existing(names).await,
-            Request::Stats => Ok(self.stats()),
+            Request::Stats => Ok(self.stats().await),
             Request::Nodes(op) => self.nodes(op).await,
             Request::Shards(op) => self.shards(op).await,
             Request::Topology { will_route } => self.topology(will_route),
@@ -277,7 +281,14 @@ impl<'a> Executor<'a> {
 
     async fn flush(&mut self, name: Option<&[u8]>) -> Result<(), Error> {
         let Some(name) = name else {
-            return self.snapshot(|engine| engine.checkpoints.write()).await;
+            if self.caller.sees_all() {
+                return self.snapshot(|engine| engine.checkpoints.write()).await;
+            }
+            let own = self.with_page(0, usize::MAX, true, |page, _| page).await;
+            let flush = move |engine: &Engine| {
+                own.iter().try_for_each(|(_, it)| engine.checkpoints.flush(it))
+            };
+            return self.snapshot(flush).await;
         };
         let (entry, _) =
             self.retry(|engine, claim| engine.namespace.find(name, claim.as_deref())).await?;

@@ -10,6 +10,7 @@ use maybed_protocol::{
 };
 
 use super::Executor;
+use super::auth::require_own;
 use super::waiting::COMMAND_WORK;
 use crate::access::is_write;
 use crate::options;
@@ -115,11 +116,17 @@ impl Executor<'_> {
         let take = |namespace: &Arc<Namespace>| namespace.claim_existing(names.iter());
         let is_long = names.len() > MAX_QUICK_DROPS;
         self.pace(names.len().min(MAX_QUICK_DROPS) * COMMAND_WORK).await;
-        self.with_claim_from(take, is_long, |claim| claim.drop_existing(names.iter())).await
+        let (audit, caller) = (&self.shared.audit, self.caller.clone());
+        let drop = |claim: &mut Claim| {
+            claim.drop_existing_with(names.iter(), |name| audit.note(&caller, "drop", Some(name)))
+        };
+        self.with_claim_from(take, is_long, drop).await
     }
 
     pub(super) async fn drop_all(&mut self) -> Result<(), Error> {
-        let take = |namespace: &Arc<Namespace>| namespace.claim_all(&[""; 0]);
+        let caller = self.caller.clone();
+        let take =
+            |namespace: &Arc<Namespace>| namespace.claim_all_of(|name| caller.sees(name), &[""; 0]);
         let is_long = self.engine.namespace.filter_count() > MAX_QUICK_DROPS;
         let slots = self.scope.clone().unwrap_or_else(Slots::all);
         self.with_claim_from(take, is_long, |claim| claim.drop_all_in(&slots)).await
@@ -145,13 +152,16 @@ impl Executor<'_> {
         let names = Vec::from_iter(names);
         let (drops_all, writes) =
             (requests.contains(&Request::DropAll), requests.iter().any(is_write));
+        let caller = self.caller.clone();
         let claim = self.retry(|engine, _| match (drops_all, writes) {
-            (true, _) => engine.namespace.claim_all(&names),
+            (true, _) => engine.namespace.claim_all_of(|name| caller.sees(name), &names),
             (false, true) => engine.namespace.claim(&names),
             // Checks go on however far behind the disk is.
             (false, false) => engine.namespace.claim_now(&names),
         });
-        self.claim = Some(Box::new(claim.await?));
+        let claim = claim.await?;
+        require_own(&caller, &claim)?;
+        self.claim = Some(Box::new(claim));
         let mut replies = Vec::with_capacity(requests.len());
         for request in requests {
             replies.push(self.reply_to(request).await);
@@ -174,13 +184,16 @@ impl Executor<'_> {
             true => Some(self.long_claim_permit().await?),
             false => None,
         };
-        let mut ticket = Ticket::default();
+        let (mut ticket, caller) = (Ticket::default(), self.caller.clone());
         let mut attempt = |namespace: &Arc<Namespace>, claim: Option<&mut Claim>| {
             if let Some(claim) = claim {
-                return operation(claim).map_err(Into::into);
+                return operation(claim).map(Ok).map_err(Into::into);
             }
             let mut claim = take(namespace)?;
-            let outcome = operation(&mut claim).map_err(Into::into);
+            if let Err(refusal) = require_own(&caller, &claim) {
+                return Ok(Err(refusal));
+            }
+            let outcome = operation(&mut claim).map(Ok).map_err(Into::into);
             let released = claim.release();
             match &outcome {
                 Ok(_) => ticket = released,
@@ -196,6 +209,6 @@ impl Executor<'_> {
             })
             .await;
         self.ticket.merge(ticket);
-        outcome
+        outcome?
     }
 }

@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use maybed_cluster::{Member, ShardError};
 use maybed_protocol::{
-    Answers, Error, Group, GroupNumber, HostPort, Keys, Reach, Reply, Request, ShardMap, Slot,
-    Slots, Topology, TopologyShard, slot_of,
+    Error, Group, GroupNumber, HostPort, Keys, Reach, Reply, Request, ShardMap, Slot, Slots,
+    Topology, TopologyShard, slot_of,
 };
 
 use super::{Executor, Shared};
+use crate::access::Caller;
 use crate::errors::from_shards;
 use crate::routing::{route_one, route_within};
 
@@ -70,6 +71,7 @@ impl View {
         &self,
         member: &Arc<Member>,
         shared: &Shared,
+        caller: &Caller,
         request: &Request<'_>,
     ) -> Reply {
         if let Reach::Slot(slot) = request.reach()
@@ -78,11 +80,14 @@ impl View {
             return Reply::Error(moved);
         }
         if let Request::Checks { pairs, .. } = *request {
-            return self.redirect_each(pairs, route_one(member, &shared.meters, request).await);
+            return self
+                .redirect_each(pairs, route_one(member, &shared.meters, caller, request).await);
         }
         let owned = self.map.slots(|whose| whose.owner == self.own);
         match request {
-            _ if !owned.is_empty() => route_within(member, &shared.meters, request, owned).await,
+            _ if !owned.is_empty() => {
+                route_within(member, &shared.meters, caller, request, owned).await
+            }
             Request::Scan(_) => Reply::Page { cursor: 0, names: Vec::new() },
             Request::CountFilters => Reply::Number(0),
             _ => Reply::Done,
@@ -91,15 +96,8 @@ impl View {
 
     /// An earlier add may have been redirected, and a check must not get ahead of it.
     fn redirect_each(&self, pairs: Keys<'_>, reply: Reply) -> Reply {
-        let answer = |index: usize| match &reply {
-            Reply::Answers(Answers { values, refusal: None }) if index < values.len() => {
-                Reply::Answers(Answers { values: vec![values[index]], refusal: None })
-            }
-            Reply::Many(each) if index < each.len() => each[index].clone(),
-            failure => failure.clone(),
-        };
         let each = pairs.iter().step_by(2).enumerate().map(|(index, name)| {
-            self.moved(slot_of(name)).map_or_else(|| answer(index), Reply::Error)
+            self.moved(slot_of(name)).map_or_else(|| reply.of_command(index), Reply::Error)
         });
         Reply::Many(each.collect())
     }

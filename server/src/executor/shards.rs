@@ -37,7 +37,9 @@ impl Executor<'_> {
             ShardsOp::Leave { group } => member.remove_group(group).await.map(|()| Reply::Done),
             ShardsOp::Search { query } => {
                 let query = Query::parse(query).map_err(|problem| bad_arguments(&problem))?;
-                let search = || query.search(&self.engine.namespace, self.scope.as_ref()).encode();
+                let search = || {
+                    query.search(&self.engine.namespace, self.scope.as_ref(), &self.caller).encode()
+                };
                 Ok(Reply::Bytes(run_blocking(&self.shared.slow_requests, search).await))
             }
         };

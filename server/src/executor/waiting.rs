@@ -12,7 +12,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::Executor;
-use crate::errors::from_engine;
+use super::auth::refusal_for;
 
 /// Keys' worth of work, a fraction of a millisecond, after which other connections get a turn.
 const TURN_WORK: usize = 8192;
@@ -126,7 +126,7 @@ impl<'a> Executor<'a> {
     ) -> Result<(), Error> {
         let namespace = &self.engine.namespace;
         match blocked {
-            Blocked::Failed(error) => Err(from_engine(error)),
+            Blocked::Failed(error) => Err(refusal_for(&self.caller, error)),
             Blocked::Busy => {
                 let wait = namespace.progress.fired_since(progress);
                 self.deadline.bound(wait).await.ok_or_else(|| too_late("its filter is busy"))
@@ -172,7 +172,7 @@ impl<'a> Executor<'a> {
         let finished = self.deadline.bound(task).await;
         let next;
         (next, *retry) = finished.ok_or_else(|| too_late("its filter is not in memory yet"))??;
-        if next.map_err(from_engine)? == Next::Soon {
+        if next.map_err(|error| refusal_for(&self.caller, error))? == Next::Soon {
             tokio::time::sleep(POLL_INTERVAL).await;
         }
         Ok(())

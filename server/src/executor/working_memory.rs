@@ -31,7 +31,7 @@ impl Executor<'_> {
     ) -> Result<Reply, Error> {
         let charged_before = self.working_memory.bytes();
         self.charge_for_request(request).await?;
-        let outcome = self.manage(request).await;
+        let outcome = self.manage(request).await.inspect(|reply| self.audit(request, reply));
         // A transaction's commands have been charged one by one, and its writes keep their replies.
         if let Request::Transaction(_) = request {
             return outcome;

@@ -1,4 +1,4 @@
-//! A summary of every filter, made without paging any in.
+//! A summary of each of a caller's filters, made without paging any in.
 
 use std::cmp::Ordering;
 
@@ -6,6 +6,8 @@ use maybed_filter::Summary;
 use maybed_protocol::{Kind, State};
 
 use maybed_engine::{Name, Namespace};
+
+use crate::access::Caller;
 
 /// The registry is locked for this many names at a time.
 const STEP_FILTERS: usize = 1024;
@@ -31,10 +33,11 @@ pub struct FilterRow {
 
 impl FilterList {
     /// Its time grows with the number of filters, so it is not for a runtime thread.
-    pub fn collect(namespace: &Namespace) -> Self {
+    pub fn collect(namespace: &Namespace, caller: &Caller) -> Self {
         let (mut rows, mut cursor) = (Vec::new(), Some(0));
         while let Some(from) = cursor {
-            let (page, next) = namespace.page(from, STEP_FILTERS, None);
+            let (page, next) =
+                namespace.page_of(|name| caller.sees(name), from, STEP_FILTERS, None);
             rows.extend(page.into_iter().map(|(name, entry)| {
                 let found = namespace.describe_entry(&entry);
                 FilterRow {

@@ -9,6 +9,7 @@ use maybed_protocol::{Slots, State, escape_name};
 use serde_json::{Value, json};
 
 pub use self::list::{FilterList, FilterRow};
+use crate::access::Caller;
 
 const PAGE_ROWS: usize = 50;
 
@@ -66,9 +67,9 @@ impl Query {
         Ok(query)
     }
 
-    /// It looks at every filter, or at those in `scope`.
-    pub fn search(&self, namespace: &Namespace, scope: Option<&Slots>) -> Found {
-        let mut list = FilterList::collect(namespace);
+    /// It looks at every filter of the caller, or at those in `scope`.
+    pub fn search(&self, namespace: &Namespace, scope: Option<&Slots>, caller: &Caller) -> Found {
+        let mut list = FilterList::collect(namespace, caller);
         list.rows.retain(|row| scope.is_none_or(|scope| scope.contains_name(&row.name)));
         let (filters, loading, damaged) =
             (list.rows.len(), list.count(State::Loading), list.count(State::Damaged));

@@ -6,30 +6,43 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use hyper::StatusCode;
 use hyper::header::{self, HeaderMap, HeaderValue};
 use hyper::http::uri::Authority;
+use maybed_protocol::ErrorCode;
 
 use super::{Response, plain};
-use crate::access::{Role, WRONG_PASSWORD_DELAY};
+use crate::access::{Address, Attempt, Caller};
+use crate::config::DEFAULT_USER;
 use crate::executor::Shared;
 
-/// The response for a request that may not be served. Either password will do.
-pub async fn refusal(headers: &HeaderMap, shared: &Shared) -> Option<Response> {
-    if shared.passwords.initial_role() != Role::Unauthenticated {
+/// Who asks, or else the response for a request that may not be served.
+pub async fn caller(
+    headers: &HeaderMap,
+    address: Address,
+    shared: &Shared,
+) -> Result<Caller, Response> {
+    let (access, newcomer) = (&shared.access, shared.access.newcomer(address));
+    if newcomer.is_authenticated() {
         let message = "without a password, only IP addresses, localhost and http_hosts are served";
         let is_known = headers
             .get(header::HOST)
             .is_none_or(|host| is_known_host(host, &shared.config.http_hosts));
-        return (!is_known).then(|| plain(StatusCode::FORBIDDEN, message));
+        return if is_known { Ok(newcomer) } else { Err(plain(StatusCode::FORBIDDEN, message)) };
     }
-    if let Some(credentials) = headers.get(header::AUTHORIZATION) {
-        if password(credentials).and_then(|attempt| shared.passwords.role_for(&attempt)).is_some() {
-            return None;
+    if let Some((user, password)) = headers.get(header::AUTHORIZATION).and_then(credentials) {
+        // A browser asks for a name, which the server's own passwords do not have.
+        let user = if access.has_user(&user) { &user } else { DEFAULT_USER.as_bytes() };
+        match access.log_in(&Attempt { user, password: &password }, address).await {
+            Ok(caller) => return Ok(caller),
+            Err(error) if error.code == ErrorCode::Overloaded => {
+                return Err(plain(StatusCode::TOO_MANY_REQUESTS, &error.message));
+            }
+            Err(_) => {}
         }
-        tokio::time::sleep(WRONG_PASSWORD_DELAY).await;
     }
-    let mut response = plain(StatusCode::UNAUTHORIZED, "give the password, with any user name");
+    let message = "give a user and its password, or the server's password with any other name";
+    let mut response = plain(StatusCode::UNAUTHORIZED, message);
     let challenge = HeaderValue::from_static(r#"Basic realm="maybed", charset="UTF-8""#);
     response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
-    Some(response)
+    Err(response)
 }
 
 /// A web site can point a name of its own at this machine, and then read this site through its
@@ -42,13 +55,15 @@ fn is_known_host(host: &HeaderValue, names: &[String]) -> bool {
         || names.iter().any(|name| name.eq_ignore_ascii_case(host))
 }
 
-fn password(credentials: &HeaderValue) -> Option<Vec<u8>> {
-    let (scheme, rest) = str::from_utf8(credentials.as_bytes()).ok()?.split_once(' ')?;
+/// The user, which may be empty, and the password.
+fn credentials(header: &HeaderValue) -> Option<(Vec<u8>, Vec<u8>)> {
+    let (scheme, rest) = str::from_utf8(header.as_bytes()).ok()?.split_once(' ')?;
     match scheme.to_ascii_lowercase().as_str() {
-        "bearer" => Some(rest.trim().into()),
+        "bearer" => Some((Vec::new(), rest.trim().into())),
         "basic" => {
             let pair = BASE64_STANDARD.decode(rest.trim()).ok()?;
-            pair.splitn(2, |byte| *byte == b':').nth(1).map(Vec::from)
+            let mut parts = pair.splitn(2, |byte| *byte == b':').map(Vec::from);
+            parts.next().zip(parts.next())
         }
         _ => None,
     }

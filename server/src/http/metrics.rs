@@ -13,25 +13,31 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
+use crate::access::Caller;
 use crate::executor::Shared;
 use crate::filter_search::{FilterList, FilterRow};
 use crate::memory::resident_bytes;
 use crate::metrics::{Distribution, Op};
+use crate::usage::Usage;
 
 /// How many filters have series of their own.
 const MAX_NAMED_FILTERS: usize = 100;
 
-/// The present values in the OpenMetrics text format. It looks at every filter.
-pub fn render(shared: &Shared, engine: &Engine) -> Result<String, fmt::Error> {
+/// The present values in the OpenMetrics text format. It looks at every filter. A team gets only
+/// the series of its own.
+pub fn render(shared: &Shared, engine: &Engine, caller: &Caller) -> Result<String, fmt::Error> {
     let mut registry = Registry::default();
-    traffic(shared, &mut registry);
-    storage(shared, engine, &mut registry);
-    resources(shared, engine, &mut registry);
-    mirrors(shared, &engine.mirrors, &mut registry);
-    if let Some(member) = &shared.group {
-        group(&member.status(), &mut registry);
+    if caller.sees_all() {
+        traffic(shared, &mut registry);
+        storage(shared, engine, &mut registry);
+        resources(shared, &mut registry);
+        mirrors(shared, &engine.mirrors, &mut registry);
+        if let Some(member) = &shared.group {
+            group(&member.status(), &mut registry);
+        }
     }
-    filters(FilterList::collect(&engine.namespace), &mut registry);
+    memory(&Usage::shown_to(caller, engine), &mut registry);
+    filters(FilterList::collect(&engine.namespace, caller), &mut registry);
     let mut out = String::new();
     text::encode(&mut out, &registry).map(|()| out)
 }
@@ -79,11 +85,15 @@ fn storage(shared: &Shared, engine: &Engine, registry: &mut Registry) {
     }
 }
 
-fn resources(shared: &Shared, engine: &Engine, registry: &mut Registry) {
-    let (budget, connections) = (engine.namespace.budget(), &shared.connections);
+fn memory(usage: &Usage, registry: &mut Registry) {
+    registry.register("maybed_memory_bytes", "Memory that filters take", gauge(usage.memory_bytes));
+    let limit = gauge(usage.max_memory_bytes);
+    registry.register("maybed_max_memory_bytes", "Memory that filters may take", limit);
+}
+
+fn resources(shared: &Shared, registry: &mut Registry) {
+    let connections = &shared.connections;
     for (name, help, value) in [
-        ("maybed_memory_bytes", "Memory that filters take", budget.used()),
-        ("maybed_max_memory_bytes", "Memory that filters may take", budget.limit()),
         ("maybed_buffer_bytes", "Memory of connections' buffers", shared.buffers.used() as u64),
         ("maybed_max_buffer_bytes", "Memory that buffers may take", shared.buffers.limit() as u64),
         ("maybed_connections", "Open connections", connections.open() as u64),

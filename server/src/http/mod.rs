@@ -21,11 +21,13 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use self::status::History;
+use crate::access::{Address, Caller};
 use crate::executor::{Shared, run_blocking};
 use crate::filter_search::{Found, Query};
 use crate::limits::{Connections, MAX_HTTP_CONNECTIONS};
 use crate::listen::{TcpPort, Tls, accept_with_retries};
 use crate::routing::route_one;
+use crate::usage::Usage;
 
 pub const BACKLOG: i32 = 128;
 const MAX_HEADER_BYTES: usize = 16 << 10;
@@ -90,12 +92,14 @@ pub async fn serve(
 
 impl HttpServer {
     async fn serve_connection(&self, stream: TcpStream) -> io::Result<()> {
+        let address = Address(stream.peer_addr().ok());
         let stream = match &self.tls {
             Some(tls) => tls.accept(stream).await?,
             None => Box::new(stream),
         };
-        let service =
-            service_fn(|request| async move { Ok::<_, Infallible>(self.respond(request).await) });
+        let service = service_fn(|request| async move {
+            Ok::<_, Infallible>(self.respond(request, address).await)
+        });
         let connection = http1::Builder::new()
             .keep_alive(false)
             .half_close(true)
@@ -104,7 +108,7 @@ impl HttpServer {
         connection.await.map_err(io::Error::other)
     }
 
-    async fn respond(&self, request: Request) -> Response {
+    async fn respond(&self, request: Request, address: Address) -> Response {
         if ![Method::GET, Method::HEAD].contains(request.method()) {
             let mut response = plain(StatusCode::METHOD_NOT_ALLOWED, "this site is read-only");
             response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
@@ -113,10 +117,15 @@ impl HttpServer {
         match request.uri().path() {
             "/healthz" => plain(StatusCode::OK, "ok"),
             "/readyz" => self.readiness(),
-            path => match auth::refusal(request.headers(), &self.shared).await {
-                Some(refusal) => refusal,
-                None => {
-                    self.respond_authorized(path, request.uri().query().unwrap_or_default()).await
+            path => match auth::caller(request.headers(), address, &self.shared).await {
+                Err(refusal) => refusal,
+                Ok(caller) => {
+                    self.respond_authorized(
+                        &caller,
+                        path,
+                        request.uri().query().unwrap_or_default(),
+                    )
+                    .await
                 }
             },
         }
@@ -137,16 +146,23 @@ impl HttpServer {
         }
     }
 
-    async fn respond_authorized(&self, path: &str, query: &str) -> Response {
+    async fn respond_authorized(&self, caller: &Caller, path: &str, query: &str) -> Response {
         let shared = &*self.shared;
         match path {
-            "/metrics" => match self.survey(|engine| metrics::render(shared, engine)).await {
+            "/metrics" => match self.survey(|engine| metrics::render(shared, engine, caller)).await
+            {
                 Ok(text) => response(StatusCode::OK, OPEN_METRICS, text),
                 Err(error) => plain(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
             },
-            "/status.json" => json(&status::status(shared, &self.history)),
+            "/status.json" => {
+                let usage = match caller.sees_all() {
+                    true => Usage::of_server(&shared.engine.get()),
+                    false => self.survey(|engine| Usage::shown_to(caller, engine)).await,
+                };
+                json(&status::status(shared, &usage, caller.sees_all().then_some(&self.history)))
+            }
             "/filters.json" => match Query::parse(query) {
-                Ok(parsed) => match self.search(&parsed, query).await {
+                Ok(parsed) => match self.search(caller, &parsed, query).await {
                     Ok(groups) => json(&parsed.render(groups)),
                     Err(error) => plain(StatusCode::SERVICE_UNAVAILABLE, &error),
                 },
@@ -160,9 +176,16 @@ impl HttpServer {
     }
 
     /// In a cluster of several groups, each is asked.
-    async fn search(&self, parsed: &Query, query: &str) -> Result<Vec<Found>, String> {
+    async fn search(
+        &self,
+        caller: &Caller,
+        parsed: &Query,
+        query: &str,
+    ) -> Result<Vec<Found>, String> {
         let Some(member) = self.shared.sharded_member() else {
-            return Ok(vec![self.survey(|engine| parsed.search(&engine.namespace, None)).await]);
+            return Ok(vec![
+                self.survey(|engine| parsed.search(&engine.namespace, None, caller)).await,
+            ]);
         };
         let request = maybed_protocol::Request::Shards(ShardsOp::Search { query });
         let _permit = self.listing_permit.acquire().await;
@@ -171,7 +194,7 @@ impl HttpServer {
             Reply::Error(error) => Err(error.message),
             _ => Err("a group's answer makes no sense".to_owned()),
         };
-        match route_one(member, &self.shared.meters, &request).await {
+        match route_one(member, &self.shared.meters, caller, &request).await {
             Reply::Many(replies) => replies.into_iter().map(found).collect(),
             reply => Ok(vec![found(reply)?]),
         }

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use crate::executor::Shared;
 use crate::metrics::{Meters, Op};
+use crate::usage::Usage;
 
 const STEP: Duration = Duration::from_secs(1);
 const MAX_STEPS: usize = 300;
@@ -52,25 +53,25 @@ impl History {
     }
 }
 
-pub fn status(shared: &Shared, history: &History) -> Value {
+/// A team is given no `history`, which is that of all teams.
+pub fn status(shared: &Shared, usage: &Usage, history: Option<&History>) -> Value {
     let (engine, snapshots) = (shared.engine.get(), shared.engine.get().checkpoints.status());
     let age_seconds = |at_ms| engine.namespace.clock.now_ms().saturating_sub(at_ms) / 1000;
-    let mirrors = engine.mirrors.counts();
     let mut status = json!({
         "version": env!("CARGO_PKG_VERSION"),
         "uptime_seconds": shared.uptime_seconds(),
         "connections": shared.connections.open(),
         "max_connections": shared.connections.limit(),
-        "memory_bytes": engine.namespace.budget().used(),
-        "max_memory_bytes": engine.namespace.budget().limit(),
+        "memory_bytes": usage.memory_bytes,
+        "max_memory_bytes": usage.max_memory_bytes,
         "log_bytes": engine.checkpoints.log_bytes(),
         "writes_refused": engine.log.outage().is_some(),
         "snapshot_age_seconds": snapshots.succeeded_at_ms.map(age_seconds),
         "snapshot_failing": snapshots.last_failed,
-        "mirrors": mirrors.mirrors,
-        "mirrors_leased": mirrors.leased,
-        "mirror_checks": engine.mirrors.checks(),
-        "traffic": *history.0.lock(),
+        "mirrors": usage.mirrors.mirrors,
+        "mirrors_leased": usage.mirrors.leased,
+        "mirror_checks": usage.mirror_checks,
+        "traffic": history.map_or(json!([]), |history| json!(*history.0.lock())),
     });
     if let Some(group) = shared.group.as_ref().map(|member| member.status()) {
         status["group"] = json!({

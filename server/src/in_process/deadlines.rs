@@ -181,7 +181,11 @@ fn a_write_does_not_spend_its_time_on_a_backlog_that_is_small() {
             (0..count).fold("bulk f".to_owned(), |line, key| line + &format!(" {batch}-{key}"));
         let (mut decoder, line) = (Decoder::new(0, 1 << 20), line + "\n");
         let request = decoder.decode(line.as_bytes()).ok().flatten().unwrap().request;
-        RUNTIME.block_on(Executor::new(&shared).execute(&request, true)).reply
+        RUNTIME
+            .block_on(
+                Executor::new(&shared, crate::access::Caller::server()).execute(&request, true),
+            )
+            .reply
     };
     while journal.backlog().is_none() {
         add(1000);

@@ -14,6 +14,7 @@ use maybed_protocol::{Decoder, Reply, Request};
 use tokio::io::DuplexStream;
 use tokio::runtime::Runtime;
 
+use crate::access::Caller;
 use crate::config::Config;
 use crate::connection;
 use crate::executor::{Executor, Shared};
@@ -40,7 +41,7 @@ fn boot(disk: impl Disk + 'static) -> Result<Shared, StorageError> {
 
 fn execute(shared: &Shared, request: &Request) -> (Reply, Ticket) {
     RUNTIME.block_on(async {
-        let outcome = Executor::new(shared).execute(request, false).await;
+        let outcome = Executor::new(shared, Caller::server()).execute(request, false).await;
         (outcome.reply, outcome.ticket)
     })
 }

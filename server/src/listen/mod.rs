@@ -20,7 +20,6 @@ use tokio_util::task::TaskTracker;
 pub use self::tcp::TcpPort;
 pub use self::tls::Tls;
 pub use self::unix::UnixSocket;
-use crate::access::Role;
 use crate::connection::{self, Entrance, Stream};
 use crate::executor::Shared;
 use crate::limits::ConnectionPermit;
@@ -52,10 +51,9 @@ impl Listeners {
     /// Serves callers on `tasks`. It never ends; dropping it closes the listeners.
     pub async fn serve(self, shared: &Arc<Shared>, tasks: &TaskTracker, stop: &CancellationToken) {
         let rejections = Arc::new(Semaphore::new(MAX_WAITING_REJECTIONS));
-        let needs_password = shared.passwords.initial_role() == Role::Unauthenticated;
         loop {
             let (caller, entrance) = accept_with_retries(|| self.accept()).await;
-            let needs_auth = needs_password || matches!(caller, Accepted::Tls(..));
+            let needs_auth = shared.access.needs_password() || matches!(caller, Accepted::Tls(..));
             if let Some(permit) = shared.connections.admit(needs_auth).await {
                 // A token of its own, since polling one takes its lock.
                 let (shared, stop) = (shared.clone(), stop.child_token());

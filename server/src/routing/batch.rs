@@ -1,8 +1,11 @@
 //! The requests that one node sends another in one message, and the replies to them.
+//!
+//! A batch is its caller's identity, and then each request behind a heading.
 
 use bytes::Bytes;
 use maybed_protocol::{Error, ErrorCode, Reply, Request, Slots, forward};
 
+use crate::access::{Caller, Identity};
 use crate::errors::outcome_unknown;
 
 /// Goes before each request.
@@ -40,6 +43,16 @@ impl Heading {
         *unread = &rest[length..];
         Ok((heading, request, &rest[..length]))
     }
+}
+
+/// A batch with no requests yet.
+pub fn begin_batch(caller: &Caller) -> Vec<u8> {
+    postcard::to_stdvec(&caller.identity()).expect("plain data always encodes into a vector")
+}
+
+/// A batch's caller, and its requests.
+pub fn split_batch(batch: &[u8]) -> Result<(Identity<'_>, &[u8]), Error> {
+    postcard::take_from_bytes(batch).map_err(outcome_unknown)
 }
 
 /// The replies in an answer, without end: an error that comes last stands for all the rest.

@@ -20,10 +20,10 @@ use maybed_protocol::{
 };
 use tokio::time::{Instant, sleep, timeout_at};
 
-pub use self::batch::{Heading, is_wrong_group, wrong_group};
+pub use self::batch::{Heading, begin_batch, is_wrong_group, split_batch, wrong_group};
 use self::split::Piece;
 pub use self::split::rebuild_slots;
-use crate::access::needs_leader;
+use crate::access::{Caller, needs_leader};
 use crate::errors::{from_forwarding, from_shards};
 use crate::metrics::Meters;
 
@@ -67,34 +67,47 @@ struct Batch {
 }
 
 /// Carries out one request, wherever it belongs.
-pub async fn route_one(member: &Arc<Member>, meters: &Meters, request: &Request<'_>) -> Reply {
-    route_alone(member, meters, request, Heading::new(false, 1)).await
+pub async fn route_one(
+    member: &Arc<Member>,
+    meters: &Meters,
+    caller: &Caller,
+    request: &Request<'_>,
+) -> Reply {
+    route_alone(member, meters, caller, request, Heading::new(false, 1)).await
 }
 
 /// Carries out a request about all filters for those in some slots only. There must be some.
 pub async fn route_within(
     member: &Arc<Member>,
     meters: &Meters,
+    caller: &Caller,
     request: &Request<'_>,
     scope: Slots,
 ) -> Reply {
-    route_alone(member, meters, request, Heading { scope: Some(scope), ..Heading::new(true, 1) })
-        .await
+    route_alone(
+        member,
+        meters,
+        caller,
+        request,
+        Heading { scope: Some(scope), ..Heading::new(true, 1) },
+    )
+    .await
 }
 
 async fn route_alone(
     member: &Arc<Member>,
     meters: &Meters,
+    caller: &Caller,
     request: &Request<'_>,
     heading: Heading,
 ) -> Reply {
-    let mut requests = Vec::new();
+    let mut requests = begin_batch(caller);
     heading.write(request, &mut requests);
     let reply = route(member, meters, requests.into(), 1, Patience::Short).await.pop();
     reply.unwrap_or_else(|| Reply::Error(batch::no_reply()))
 }
 
-/// Carries out `count` requests that [`Heading::write`] has written, and returns a reply for each.
+/// Carries out a batch of `count` requests, and returns a reply for each.
 pub async fn route(
     member: &Arc<Member>,
     meters: &Meters,
@@ -114,9 +127,11 @@ pub async fn route(
         replies.extend(read_replies(&answer, meters, count).take_while(|it| !is_wrong_group(it)));
     }
     if replies.len() < count {
-        let mut routed = read_requests(&requests);
+        let unread = split_batch(&requests).map_or(&[][..], |(_, unread)| unread);
+        let identity = &requests[..requests.len() - unread.len()];
+        let mut routed = read_requests(&requests.slice_ref(unread));
         routed.drain(..replies.len().min(routed.len()));
-        send_in_rounds(member, meters, &mut routed, deadline).await;
+        send_in_rounds(member, meters, identity, &mut routed, deadline).await;
         replies.extend(routed.into_iter().map(Routed::into_reply));
         replies.resize_with(count, || Reply::Error(batch::no_reply()));
     }
@@ -126,6 +141,7 @@ pub async fn route(
 async fn send_in_rounds(
     member: &Arc<Member>,
     meters: &Meters,
+    identity: &[u8],
     routed: &mut [Routed],
     deadline: Option<Instant>,
 ) {
@@ -135,7 +151,7 @@ async fn send_in_rounds(
     }
     let error = loop {
         let Some(map) = member.shard_map() else { break from_shards(ShardError::NotJoined) };
-        let refusing = send_round(member, meters, &map, routed, deadline).await;
+        let refusing = send_round(member, meters, &map, identity, routed, deadline).await;
         let waited = match refusing.is_empty() {
             true => return,
             false => held_since.get_or_insert_with(Instant::now).elapsed(),
@@ -162,6 +178,7 @@ async fn send_round(
     member: &Arc<Member>,
     meters: &Meters,
     map: &ShardMap,
+    identity: &[u8],
     routed: &mut [Routed],
     deadline: Option<Instant>,
 ) -> Vec<GroupNumber> {
@@ -174,7 +191,8 @@ async fn send_round(
         for (piece, group) in unsent.drain(..).flat_map(|piece| piece.split(&request, map, own)) {
             match group {
                 Ok(number) => {
-                    let batch = batches.entry(number).or_default();
+                    let new = || Batch { requests: identity.to_vec(), ..Batch::default() };
+                    let batch = batches.entry(number).or_insert_with(new);
                     piece.write(heading, (&request, body), &mut batch.requests);
                     batch.has_writes |= needs_leader(&request);
                     batch.pieces.push((index, piece));

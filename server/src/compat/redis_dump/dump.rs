@@ -43,7 +43,11 @@ pub fn read(
         AFTER_LAST_PIECE => return Ok((0, Vec::new())),
         _ => {
             let export = engine.transfers.find_export(|id| iterator >> FIELD_BITS == high_bits(id));
-            (export.ok_or_else(no_such_dump)?, iterator & FIELD_MASK)
+            let is_of_name = |id| engine.transfers.subject(id).is_some_and(|(of, _)| *of == *name);
+            (
+                export.filter(|(id, _)| is_of_name(*id)).ok_or_else(no_such_dump)?,
+                iterator & FIELD_MASK,
+            )
         }
     };
     let offset = index * MAX_PIECE_BYTES as u64;

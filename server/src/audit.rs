@@ -1,0 +1,99 @@
+//! Logs who has destroyed what.
+//!
+//! Requests only queue their lines, so a flood of them, or a slow reader of the log, holds up
+//! nobody. Each user has its own share of the queue, so that it cannot hide another's lines.
+
+use std::collections::HashMap;
+
+use maybed_protocol::escape_name;
+use parking_lot::{Condvar, Mutex};
+
+use crate::access::{Address, Caller};
+
+const MAX_BYTES_PER_USER: usize = 2 << 20;
+
+#[derive(Default)]
+pub struct Audit {
+    queue: Mutex<Queue>,
+    wake: Condvar,
+}
+
+#[derive(Default)]
+struct Queue {
+    lines: Vec<Line>,
+    shares: HashMap<String, Share>,
+    is_stopping: bool,
+}
+
+#[derive(Default)]
+struct Share {
+    bytes: usize,
+    lost_lines: u64,
+}
+
+struct Line {
+    action: &'static str,
+    filter: Option<Box<[u8]>>,
+    user: String,
+    address: Address,
+}
+
+impl Audit {
+    /// Notes what a caller has done to a filter, or without one to all that it has.
+    pub fn note(&self, caller: &Caller, action: &'static str, filter: Option<&[u8]>) {
+        let (user, address) = (caller.user().to_owned(), caller.address);
+        let Queue { lines, shares, .. } = &mut *self.queue.lock();
+        let share = shares.entry(user.clone()).or_default();
+        if share.bytes >= MAX_BYTES_PER_USER {
+            share.lost_lines += 1;
+            return;
+        }
+        share.bytes += size_of::<Line>() + user.len() + filter.map_or(0, <[u8]>::len);
+        lines.push(Line { action, filter: filter.map(Box::from), user, address });
+        self.wake.notify_one();
+    }
+
+    /// Writes the lines, until [`Self::stop`] is called and none is left.
+    pub fn run(&self) {
+        loop {
+            let mut queue = self.queue.lock();
+            self.wake.wait_while(&mut queue, |queue| queue.lines.is_empty() && !queue.is_stopping);
+            let (lines, shares) =
+                (std::mem::take(&mut queue.lines), std::mem::take(&mut queue.shares));
+            drop(queue);
+            if lines.is_empty() {
+                return;
+            }
+            for Line { action, filter, user, address } in lines {
+                let filter = filter.as_deref().map(escape_name);
+                tracing::info!(action, filter = filter.as_deref(), user, %address, "audit");
+            }
+            for (user, share) in shares.into_iter().filter(|(_, share)| share.lost_lines > 0) {
+                tracing::warn!(
+                    user,
+                    lines = share.lost_lines,
+                    "audit: the log fell behind, and lacks lines"
+                );
+            }
+        }
+    }
+
+    pub fn stop(&self) {
+        self.queue.lock().is_stopping = true;
+        self.wake.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_that_nobody_reads_is_counted_in_bounded_memory() {
+        let (audit, caller) = (Audit::default(), Caller::server());
+        (0..10_000).for_each(|_| audit.note(&caller, "drop", Some(&[b'x'; 1024])));
+        let queue = audit.queue.lock();
+        assert!((1000..=MAX_BYTES_PER_USER / 1024).contains(&queue.lines.len()));
+        assert_eq!(queue.shares["default"].lost_lines, 10_000 - queue.lines.len() as u64);
+    }
+}
