@@ -57,7 +57,7 @@ fn runs_the_other_workloads() {
     let server = Server::start();
     let (at, pid, disk) = (server.address(), server.pid(), server.folder().display());
     let results = results(bench(&format!(
-        "mirror grown-batch default-batch long-pipeline fairness durable create limits --disk-dir {disk} \
+        "mirror small-batch transaction dedupe-8 grown-add grown-batch default-batch long-pipeline fairness durable create limits --disk-dir {disk} \
          --target resp://{at}?pid={pid}&sync=os"
     )));
     let snapshot = results.iter().find(|row| row["workload"] == "beside-snapshot").unwrap();

@@ -1,12 +1,12 @@
 //! Commands encoded before the clock starts, with what their answers must be.
 //!
-//! Keys are numbered. They are added in order, in blocks of [`BATCH_KEYS`] that go to the
+//! Keys are numbered. They are loaded in order, in blocks of [`BATCH_KEYS`] that go to the
 //! filters round-robin, so a key's number tells which filter holds it.
 
 use std::ops::Range;
 
-use crate::protocol::{Operation, Target};
-use crate::workload::{BATCH_KEYS, DatasetSize};
+use crate::protocol::{Operation, Target, resp};
+use crate::workload::{BATCH_KEYS, DatasetSize, SendPattern, Shape};
 
 /// Keys from this number up are never added.
 const FIRST_ABSENT: u64 = 1 << 43;
@@ -17,6 +17,7 @@ pub struct Requests {
     pub bytes: Vec<u8>,
     pub command_count: usize,
     pub keys_per_command: usize,
+    pub shape: Shape,
     /// For each checked key, whether it was added. Empty if any answer will do.
     pub added: Vec<bool>,
 }
@@ -35,24 +36,31 @@ pub struct RequestGenerator<'a> {
 }
 
 impl RequestGenerator<'_> {
-    /// Adds the keys with the given numbers.
-    pub fn adds(&self, numbers: Range<u64>, keys_per_command: usize) -> Requests {
-        let mut requests = self.no_requests(keys_per_command);
-        let mut keys = self.blank_keys(keys_per_command);
-        for first in numbers.step_by(keys_per_command) {
+    /// Adds the keys with the given numbers, changing filter at every command.
+    pub fn adds(&self, numbers: Range<u64>, pattern: SendPattern) -> Requests {
+        let mut requests = self.no_requests(pattern);
+        let step = if pattern.shape == Shape::CheckThenAdd { 1 } else { pattern.keys_per_command };
+        let mut keys = self.blank_keys(step);
+        for first in numbers.step_by(step) {
             for (key, number) in keys.chunks_exact_mut(self.size.key_bytes).zip(first..) {
                 write_number(number, key);
             }
-            self.push(&mut requests, Operation::Add, first / BATCH_KEYS % self.size.filters, &keys);
+            self.push(
+                &mut requests,
+                Operation::Add,
+                first / step as u64 % self.size.filters,
+                &keys,
+            );
         }
         requests
     }
 
     /// Checks about `key_count` keys, changing filter at every command. Half of them, at random,
     /// are keys that were loaded, and the others never were.
-    pub fn checks(&self, key_count: u64, keys_per_command: usize, seed: u64) -> Requests {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let mut requests = self.no_requests(keys_per_command);
+    pub fn checks(&self, key_count: u64, pattern: SendPattern, seed: u64) -> Requests {
+        let (mut random, keys_per_command) =
+            (fastrand::Rng::with_seed(seed), pattern.keys_per_command);
+        let mut requests = self.no_requests(pattern);
         let mut keys = self.blank_keys(keys_per_command);
         let DatasetSize { filters, key_bytes, .. } = self.size;
         for command in 0..key_count.div_ceil(keys_per_command as u64) {
@@ -103,8 +111,8 @@ impl RequestGenerator<'_> {
         added
     }
 
-    fn no_requests(&self, keys_per_command: usize) -> Requests {
-        Requests { bytes: Vec::new(), command_count: 0, keys_per_command, added: Vec::new() }
+    fn no_requests(&self, SendPattern { keys_per_command, shape, .. }: SendPattern) -> Requests {
+        Requests { bytes: Vec::new(), command_count: 0, keys_per_command, shape, added: Vec::new() }
     }
 
     fn blank_keys(&self, count: usize) -> Vec<u8> {
@@ -113,8 +121,24 @@ impl RequestGenerator<'_> {
     }
 
     fn push(&self, requests: &mut Requests, operation: Operation, filter: u64, keys: &[u8]) {
-        let (name, keys) = (&self.names[filter as usize], keys.chunks_exact(self.size.key_bytes));
-        self.target.protocol.write_keys(self.target, operation, name, keys, &mut requests.bytes);
+        let (name, key_bytes) = (&self.names[filter as usize], self.size.key_bytes);
+        let write = |operation, keys: &[u8], out: &mut _| {
+            let keys = keys.chunks_exact(key_bytes);
+            self.target.protocol.write_keys(self.target, operation, name, keys, out);
+        };
+        let out = &mut requests.bytes;
+        match requests.shape {
+            Shape::Plain => write(operation, keys, out),
+            Shape::CheckThenAdd => {
+                write(Operation::Check, keys, out);
+                write(operation, keys, out);
+            }
+            Shape::Transaction => {
+                resp::write_words(&["MULTI"], out);
+                keys.chunks_exact(key_bytes).for_each(|key| write(operation, key, out));
+                resp::write_words(&["EXEC"], out);
+            }
+        }
         requests.command_count += 1;
     }
 }
@@ -130,6 +154,7 @@ mod tests {
     use std::collections::HashSet;
 
     use super::*;
+    use crate::workload::{BATCH, SINGLE};
 
     fn filters_and_keys(requests: &Requests) -> Vec<(&str, &str)> {
         let commands = str::from_utf8(&requests.bytes).unwrap().lines();
@@ -152,7 +177,7 @@ mod tests {
         };
         let generator =
             RequestGenerator { target: &target, names: &["a", "b", "c"].map(String::from), size };
-        let (adds, checks) = (generator.adds(0..6000, 1000), generator.checks(60_000, 1, 0));
+        let (adds, checks) = (generator.adds(0..6000, BATCH), generator.checks(60_000, SINGLE, 0));
 
         let added: HashSet<_> = filters_and_keys(&adds).into_iter().collect();
         assert_eq!(added.len(), 6000);

@@ -8,19 +8,37 @@ pub const STANDARD_CAPACITY: u64 = 20_000_000;
 pub const STANDARD_PROB: f64 = 0.0001;
 pub const BATCH_KEYS: u64 = 1000;
 
-pub const SINGLE: SendPattern =
-    SendPattern { keys_per_command: 1, connections: 1, in_flight: 1, interval: None };
+pub const SINGLE: SendPattern = SendPattern {
+    keys_per_command: 1,
+    shape: Shape::Plain,
+    connections: 1,
+    in_flight: 1,
+    interval: None,
+};
 pub const PIPELINE: SendPattern = SendPattern { in_flight: 1000, ..SINGLE };
 pub const BATCH: SendPattern = SendPattern { keys_per_command: BATCH_KEYS as usize, ..SINGLE };
 pub const STREAM: SendPattern = SendPattern { in_flight: 256, ..BATCH };
 /// Checks at a fixed rate, so that a stall is not hidden by coordinated omission.
 pub const PROBE: SendPattern =
     SendPattern { interval: Some(Duration::from_micros(250)), ..PIPELINE };
+const DEDUPE: SendPattern =
+    SendPattern { keys_per_command: 2, shape: Shape::CheckThenAdd, in_flight: 500, ..SINGLE };
+
+/// What is sent and counted as one command.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    Plain,
+    /// A check of one key, and then an add of it.
+    CheckThenAdd,
+    /// `MULTI`, a single-key command for each key, and `EXEC`.
+    Transaction,
+}
 
 /// How commands are sent.
 #[derive(Clone, Copy)]
 pub struct SendPattern {
     pub keys_per_command: usize,
+    pub shape: Shape,
     pub connections: usize,
     /// The most unanswered commands on a connection.
     pub in_flight: usize,
@@ -72,6 +90,7 @@ pub enum Dataset {
     LongKeys,
     Huge,
     MostlyEmpty,
+    ManyMostlyEmpty,
 }
 
 /// The sizes of a [`Dataset`].
@@ -97,6 +116,7 @@ impl Dataset {
             // These keys touch every page. Filling it would take the peers many minutes.
             Self::Huge => (1, capacity * 21, capacity),
             Self::MostlyEmpty => (1, capacity, capacity / 20),
+            Self::ManyMostlyEmpty => (1000, (capacity / 1000).max(2 * BATCH_KEYS), BATCH_KEYS),
         };
         let loaded_keys = filters * (keys_each / BATCH_KEYS).max(1) * BATCH_KEYS;
         let key_bytes = if self == Self::LongKeys { 100 } else { 15 };
@@ -119,16 +139,20 @@ static WORKLOADS: &[Workload] = {
         row("single", "standard", On(Standard, Check(SINGLE)), "one check at a time"),
         row("single-50", "group", On(Standard, Check(SendPattern { connections: 50, ..SINGLE })), "single on each of 50 connections"),
         row("stream", "harder", On(Standard, Check(STREAM)), "checks, 1,000 keys a command, streamed"),
+        row("small-batch", "mixed", On(Standard, Check(SendPattern { keys_per_command: 10, in_flight: 100, ..SINGLE })), "checks, 10 keys a command, 100 in flight"),
+        row("transaction", "mixed", On(Standard, Check(SendPattern { shape: Shape::Transaction, ..BATCH })), "1,000 single-key checks in MULTI and EXEC, always in RESP"),
         row("connections", "harder", On(Standard, Check(SendPattern { connections: 1000, ..SINGLE })), "single on each of 1,000 connections"),
         row("beside-batch", "fairness", On(Standard, ProbeBesideLargestBatch), "4,000 checks a second beside batches of 16 MiB"),
         row("mirror-single", "mirror", On(Standard, CheckMirror(SINGLE)), "single in a mirror, against a peer's socket"),
         row("mirror-batch", "mirror", On(Standard, CheckMirror(BATCH)), "batch in a mirror, against a peer's socket"),
         row("grown-batch", "harder", On(Grown, Check(BATCH)), "batch on a filter at 100 times its capacity"),
         row("grown-pipeline", "harder", On(Grown, Check(PIPELINE)), "pipeline on that filter"),
+        row("grown-add", "mixed", On(Grown, Add(SendPattern { in_flight: 10, ..BATCH })), "adds to that filter, 1,000 keys a command, 10 in flight"),
         row("default-batch", "harder", On(Unreserved, Check(BATCH)), "batch on Redis's default filter (capacity 100, prob 0.01) with a tenth of the keys"),
         row("mirror-idle", "mirror", On(Unreserved, IdleMirrors), "how many idle mirrors would fill a core, going by 100; needs ?pid="),
         row("many-pipeline", "harder", On(Many, Check(PIPELINE)), "pipeline that changes among 1,000 filters at every command"),
         row("which", "which", On(Many, Which), "asks all those filters about 1,000 keys a command, always in binary"),
+        row("many-add", "mixed", On(ManyMostlyEmpty, Add(PIPELINE)), "single-key adds that change among 1,000 filters, 1,000 in flight"),
         row("long-batch", "harder", On(LongKeys, Check(BATCH)), "batch with 100-byte keys"),
         row("long-pipeline", "harder", On(LongKeys, Check(PIPELINE)), "pipeline with 100-byte keys"),
         row("huge-batch", "harder", On(Huge, Check(BATCH)), "batch on a 1 GiB filter that holds the standard keys"),
@@ -137,6 +161,9 @@ static WORKLOADS: &[Workload] = {
         row("add-single", "durable", On(MostlyEmpty, Add(SINGLE)), "one add at a time"),
         row("add-single-50", "group", On(MostlyEmpty, Add(SendPattern { connections: 50, ..SINGLE })), "one add at a time on each of 50 connections"),
         row("add-single-64", "durable", On(MostlyEmpty, Add(SendPattern { connections: 64, ..SINGLE })), "one add at a time on each of 64 connections"),
+        row("add-pipeline", "mixed", On(MostlyEmpty, Add(PIPELINE)), "single-key adds, 1,000 in flight"),
+        row("dedupe", "mixed", On(MostlyEmpty, Add(DEDUPE)), "a check and then an add of each new key, 1,000 commands in flight"),
+        row("dedupe-8", "mixed", On(MostlyEmpty, Add(SendPattern { connections: 8, ..DEDUPE })), "the same on each of 8 connections"),
         row("mirror-add-0", "mirror", On(MostlyEmpty, AddBesideMirrors(0)), "one add at a time through the Rust client"),
         row("mirror-add-4", "mirror", On(MostlyEmpty, AddBesideMirrors(4)), "the same with four mirrors"),
         row("beside-load", "fairness", On(MostlyEmpty, ProbeBesideLoad), "4,000 checks a second beside streamed adds"),

@@ -12,8 +12,8 @@ use mio::{Interest, Registry, Token};
 
 use super::control::{ControlConnection, MAX_REPLY_BYTES};
 use super::group::ConnectionGroup;
-use crate::protocol::{Command, Protocol, ReplyState, Target};
-use crate::workload::SendPattern;
+use crate::protocol::{Command, Protocol, ReplyState, Target, resp};
+use crate::workload::{SendPattern, Shape};
 
 /// The most to read or write in one turn, so that a bulk group adds little to another's latency.
 const TURN_BYTES: usize = 64 << 10;
@@ -123,8 +123,12 @@ impl Connection {
         self.readable = self.input_length == self.input.len();
 
         let input = &self.input[..self.input_length];
-        let used =
-            self.protocol.read_answers(input, group.requests.keys_per_command, &mut self.state)?;
+        let (keys, state) = (group.requests.keys_per_command, &mut self.state);
+        let used = match group.requests.shape {
+            Shape::Plain => self.protocol.read_answers(input, keys, state),
+            Shape::CheckThenAdd => self.protocol.read_answers(input, 1, state),
+            Shape::Transaction => resp::read_transactions(input, keys, state),
+        }?;
         self.input.copy_within(used..self.input_length, 0);
         self.input_length -= used;
         self.match_answers(group, start.elapsed())

@@ -74,8 +74,7 @@ fn loopback(args: &Args, report: &mut Report) -> Result<()> {
         let mut measurement = Vec::new();
         for target in args.targets.iter().filter(|target| !target.is_peer) {
             let generator = RequestGenerator { target, names: &names, size };
-            let mut requests =
-                generator.checks(rounds::checked_keys(args), pattern.keys_per_command, 0);
+            let mut requests = generator.checks(rounds::checked_keys(args), pattern, 0);
             requests.added.fill(true);
             let (time, core) = (args.round_time, args.server_core);
             let round = || echo::run_round(target, &requests, pattern, time, core, has_barrier);

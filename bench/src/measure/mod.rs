@@ -15,13 +15,14 @@ use self::filters::{Filters, Refused};
 use self::rounds::{checked_keys, in_turns, run_round, skip_if_peer_refused};
 use crate::args::Args;
 use crate::driver::{ConnectionGroup, ControlConnection, Stats, drive};
-use crate::protocol::{Command, Target};
+use crate::protocol::resp::Resp;
+use crate::protocol::{Command, Protocol, Target};
 use crate::report::{Measurement, Report};
 use crate::requests::RequestGenerator;
 use crate::system::process::MemoryWatch;
 use crate::workload::{
     BATCH, BATCH_KEYS, Dataset, DatasetSize, Job, PROBE, STANDARD_CAPACITY, STANDARD_PROB, STREAM,
-    SendPattern, Task, Workload,
+    SendPattern, Shape, Task, Workload,
 };
 
 const LARGEST_REQUEST_BYTES: usize = 16 << 20;
@@ -85,13 +86,12 @@ impl<'a> Loaded<'a> {
         let first_key = |round| batches * round / rounds * BATCH_KEYS;
         let measurement = loaded.in_turns(rounds, |generator, round| {
             let keys = first_key(round)..first_key(round + 1);
-            let requests = generator.adds(keys, STREAM.keys_per_command);
+            let requests = generator.adds(keys, STREAM);
             run_round(generator.target, [ConnectionGroup::once(&requests, STREAM)], Duration::MAX)
         })?;
         // Adds count only if the keys are there afterwards.
         loaded.in_turns(1, |generator, _| {
-            let requests =
-                generator.checks(checked_keys(args) / 20, STREAM.keys_per_command, u64::MAX);
+            let requests = generator.checks(checked_keys(args) / 20, STREAM, u64::MAX);
             run_round(generator.target, [ConnectionGroup::once(&requests, STREAM)], Duration::MAX)
         })?;
         Ok((loaded, measurement))
@@ -114,12 +114,8 @@ impl<'a> Loaded<'a> {
         self.in_turns(rounds, |generator, round| {
             let target = generator.target;
             let first = first_new + round * new_keys;
-            let adds = |pattern: SendPattern| {
-                generator.adds(first..first + new_keys, pattern.keys_per_command)
-            };
-            let checks = |pattern: SendPattern| {
-                generator.checks(checked_keys, pattern.keys_per_command, round)
-            };
+            let adds = |pattern: SendPattern| generator.adds(first..first + new_keys, pattern);
+            let checks = |pattern: SendPattern| generator.checks(checked_keys, pattern, round);
             match task {
                 Task::CheckMirror(pattern) if !target.is_peer => {
                     let keys = generator.keys_to_check(checked_keys, round);
@@ -129,6 +125,9 @@ impl<'a> Loaded<'a> {
                     mirrors::adds(generator, first..first + new_keys, count, round_time)
                 }
                 Task::IdleMirrors => mirrors::idle(generator, round_time),
+                Task::Check(pattern) if pattern.shape == Shape::Transaction => {
+                    transactions(generator, pattern, (checked_keys, round), round_time)
+                }
                 Task::Check(pattern) | Task::CheckMirror(pattern) => run_round(
                     target,
                     [ConnectionGroup::repeating(&checks(pattern), pattern)],
@@ -182,6 +181,21 @@ impl<'a> Loaded<'a> {
     }
 }
 
+/// Only RESP has transactions, and maybed speaks it on every port.
+fn transactions(
+    generator: &RequestGenerator,
+    pattern: SendPattern,
+    (key_count, seed): (u64, u64),
+    time: Duration,
+) -> Result<Measurement> {
+    let target = &Target { protocol: &Resp, ..generator.target.clone() };
+    if target.is_peer && generator.target.protocol.name() != Resp.name() {
+        return Err(Refused("only RESP has transactions".into()).into());
+    }
+    let checks = RequestGenerator { target, ..*generator }.checks(key_count, pattern, seed);
+    run_round(target, [ConnectionGroup::repeating(&checks, pattern)], time)
+}
+
 fn creation(args: &Args, count: u64) -> Result<Vec<Measurement>> {
     let count = (count * args.capacity).div_ceil(STANDARD_CAPACITY);
     let targets: Vec<_> = args.targets.iter().collect();
@@ -220,7 +234,7 @@ fn run_round_while_flushing(
 
 /// Batches that just fit in a request of the default limit.
 fn largest_batch(generator: &RequestGenerator) -> SendPattern {
-    let batch_bytes = generator.checks(1, BATCH.keys_per_command, 0).command_bytes();
+    let batch_bytes = generator.checks(1, BATCH, 0).command_bytes();
     let keys = LARGEST_REQUEST_BYTES / batch_bytes * BATCH.keys_per_command;
     SendPattern { keys_per_command: keys.min(generator.size.loaded_keys as usize), ..BATCH }
 }

@@ -1,7 +1,7 @@
 //! As much of each protocol's client side as the workloads need.
 
 mod binary;
-mod resp;
+pub mod resp;
 mod target;
 mod text;
 

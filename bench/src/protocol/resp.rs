@@ -28,8 +28,7 @@ impl Protocol for Resp {
                 [vec!["MAYBED".into()], text::words(target, command)].concat()
             }
         };
-        write_length(b'*', words.len(), out);
-        words.iter().for_each(|word| write_bulk(word.as_bytes(), out));
+        write_words(&words, out);
         Ok(())
     }
 
@@ -68,27 +67,49 @@ impl Protocol for Resp {
         key_count: usize,
         state: &mut ReplyState,
     ) -> Result<usize> {
-        let header = reply_header(key_count);
-        let mut rest = input;
-        loop {
-            if state.remaining == 0 {
-                let Some(answers) = rest.strip_prefix(&*header) else { break };
-                (rest, state.remaining) = (answers, key_count);
-            }
-            let Some((&[b':', digit @ (b'0' | b'1'), b'\r', b'\n'], after)) =
-                rest.split_first_chunk()
-            else {
-                break;
-            };
-            state.answers.push(digit == b'1');
-            (rest, state.remaining) = (after, state.remaining - 1);
-        }
-        super::expect_unfinished(rest).map(|()| input.len() - rest.len())
+        read_answers_after(&reply_header(key_count), input, key_count, state)
     }
 
     fn all_yes(&self, key_count: usize) -> Vec<u8> {
         [reply_header(key_count), b":1\r\n".repeat(key_count)].concat()
     }
+}
+
+pub fn write_words(words: &[impl AsRef<str>], out: &mut Vec<u8>) {
+    write_length(b'*', words.len(), out);
+    words.iter().for_each(|word| write_bulk(word.as_ref().as_bytes(), out));
+}
+
+/// [`Protocol::read_answers`] for transactions of single-key commands.
+pub fn read_transactions(input: &[u8], key_count: usize, state: &mut ReplyState) -> Result<usize> {
+    let header = [&b"+OK\r\n"[..], &b"+QUEUED\r\n".repeat(key_count), &reply_header(key_count)];
+    read_answers_after(&header.concat(), input, key_count, state)
+}
+
+/// Every reply must begin with `header`.
+fn read_answers_after(
+    header: &[u8],
+    input: &[u8],
+    key_count: usize,
+    state: &mut ReplyState,
+) -> Result<usize> {
+    let mut rest = input;
+    loop {
+        if state.remaining == 0 {
+            match rest.strip_prefix(header) {
+                Some(answers) => (rest, state.remaining) = (answers, key_count),
+                None if header.starts_with(rest) => return Ok(input.len() - rest.len()),
+                None => break,
+            }
+        }
+        let Some((&[b':', digit @ (b'0' | b'1'), b'\r', b'\n'], after)) = rest.split_first_chunk()
+        else {
+            break;
+        };
+        state.answers.push(digit == b'1');
+        (rest, state.remaining) = (after, state.remaining - 1);
+    }
+    super::expect_unfinished(rest).map(|()| input.len() - rest.len())
 }
 
 fn reply_header(key_count: usize) -> Vec<u8> {
