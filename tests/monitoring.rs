@@ -65,7 +65,10 @@ fn about_one_request_in_64_is_timed_whether_or_not_it_waits_for_the_log() {
     connection.done("create f");
     pipeline(
         &mut connection,
-        (0..12_800).flat_map(|key| [format!("s f {key}"), format!("c f {key}")]),
+        // Without the pings, many commands would be one request.
+        (0..12_800).flat_map(|key| {
+            [format!("s f {key}"), "ping".into(), format!("c f {key}"), "ping".into()]
+        }),
     );
     let metrics = server.get("/metrics");
     for op in ["check", "add"] {

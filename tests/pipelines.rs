@@ -1,4 +1,4 @@
-//! Pipelines whose replies are far larger than the sockets' buffers.
+//! Pipelines: of mixed commands, and with replies far larger than the sockets' buffers.
 
 use std::io::Read;
 use std::thread;
@@ -28,6 +28,67 @@ fn send_adds_and_echoes(client: &mut Connection, count: usize) {
 
 fn buffer_bytes(server: &Server) -> u64 {
     server.run_json("stats")["buffer_bytes"].as_u64().unwrap()
+}
+
+/// Key commands of every sort, on filters that fill up, are paged out, load, or do not exist.
+fn mixed_commands(seed: u64) -> Vec<String> {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let verbs = ["BF.EXISTS", "BF.ADD", "BF.MEXISTS", "BF.MADD", "CF.ADD", "CF.ADDNX", "CF.DEL"];
+    let names = ["plain", "plain", "full", "cuckoo", "cuckoo", "closed", "loading", "missing"];
+    let command = |_| {
+        let (verb, name) = (rng.choice(verbs).unwrap(), rng.choice(names).unwrap());
+        let key_count = if verb.contains(".M") { rng.usize(1..20) } else { 1 };
+        let keys = String::from_iter((0..key_count).map(|_| format!(" {}", rng.u8(..))));
+        resp(&format!("{verb} {name}{keys}"))
+    };
+    (0..400).map(command).collect()
+}
+
+#[test]
+fn mixed_commands_get_the_same_replies_alone_in_a_pipeline_and_in_a_transaction() {
+    let server = Server::start_with(&["--sync", "os"]);
+    for seed in 0..3 {
+        let commands = mixed_commands(seed);
+        let start = || {
+            let (mut client, mut text) = (server.connect(), server.connect());
+            client.send(resp("FLUSHALL")).unwrap();
+            client.read_resp().unwrap();
+            for filter in [
+                "plain",
+                "full capacity=20 grow=0",
+                "cuckoo kind=cuckoo",
+                "closed",
+                "loading loading=1",
+            ] {
+                text.done(&format!("create {filter} seed=1"));
+            }
+            text.done("close closed");
+            client
+        };
+        let mut client = start();
+        let ask = |command: &String| {
+            client.send(command).unwrap();
+            client.read_resp().unwrap()
+        };
+        let alone: Vec<_> = commands.iter().map(ask).collect();
+        assert!(alone.iter().any(|reply| reply.contains("full")), "seed {seed}");
+
+        let mut client = start();
+        client.send(commands.concat()).unwrap();
+        for (command, expected) in commands.iter().zip(&alone) {
+            assert_eq!(client.read_resp().unwrap(), *expected, "seed {seed}: {command:?}");
+        }
+
+        let mut client = start();
+        client.send([resp("MULTI"), commands.concat(), resp("EXEC")].concat()).unwrap();
+        assert_eq!(client.read_resp().unwrap(), "+OK\r\n");
+        commands.iter().for_each(|_| assert_eq!(client.read_resp().unwrap(), "+QUEUED\r\n"));
+        assert_eq!(
+            client.read_resp().unwrap(),
+            format!("*400\r\n{}", alone.concat()),
+            "seed {seed}"
+        );
+    }
 }
 
 #[test]

@@ -41,7 +41,7 @@ pub use engine::{Engine, EngineOptions, EngineSlot};
 pub use error::{Error, ShownName};
 pub use feeds::{MirrorCounts, MirrorId};
 pub use journal::{Journal, MirrorTicket, Outage, Ticket};
-pub use keys::{Asked, GROUP_CHECKS, KeyPath, KeyRun, Target};
+pub use keys::{Asked, KeyPath, KeyRun, Progress, RUN_KEYS, Step, Target};
 pub use maintenance::Maintenance;
 pub use mirrors::{MirrorLimits, Mirrors, NewMirror, Poll};
 pub use moving::{Arrival, Departure, Moves, Round, SlotUsage};

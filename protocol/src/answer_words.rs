@@ -101,16 +101,6 @@ impl AnswerWords {
             Reply::Answers(answers) if answers.values.len() == commands => {
                 self.write_with_refusals(answers, out, refused);
             }
-            Reply::Many(replies) if replies.len() == commands => {
-                for reply in replies {
-                    match reply {
-                        Reply::Answers(one) if one.values.len() == 1 => {
-                            self.write_with_refusals(one, out, &refused);
-                        }
-                        _ => failed(&reply.failure(), out),
-                    }
-                }
-            }
             _ => {
                 let error = reply.failure();
                 (0..commands).for_each(|_| failed(&error, out));

@@ -20,6 +20,7 @@ pub struct Decoder {
     connection_id: u64,
     max_request_bytes: usize,
     starts_unauthenticated: bool,
+    makes_batches: bool,
 }
 
 /// One decoded request, in any protocol.
@@ -46,6 +47,7 @@ impl Decoder {
             connection_id,
             max_request_bytes,
             starts_unauthenticated: false,
+            makes_batches: true,
         }
     }
 
@@ -53,6 +55,13 @@ impl Decoder {
     /// A refused command must not open a transaction or change the protocol's version.
     pub fn require_auth(&mut self) {
         self.starts_unauthenticated = true;
+    }
+
+    /// Says whether commands may be joined into a [`Request::Batch`](crate::Request::Batch). A
+    /// server that cannot treat a batch's commands alike turns this off, and decodes them again.
+    #[inline]
+    pub fn allow_batches(&mut self, allowed: bool) {
+        self.makes_batches = allowed;
     }
 
     /// Whether a connection that begins with these bytes speaks RESP.
@@ -67,7 +76,7 @@ impl Decoder {
         }
     }
 
-    /// Decodes the request at the start of `input`, or the run of single-key commands there.
+    /// Decodes the request at the start of `input`, or the run or batch of key commands there.
     ///
     /// `Ok(None)` asks for the same bytes again with more after them; the work done so far is
     /// kept. It is never the answer to `max_request_bytes` of input or more, except that
@@ -81,7 +90,7 @@ impl Decoder {
             let words = (input.len() / 8).min(MAX_COALESCED_COMMANDS + 2);
             self.spans.reserve(words.next_power_of_two());
         }
-        let limit = self.max_request_bytes;
+        let (limit, batches) = (self.max_request_bytes, self.makes_batches);
         let within = |limit: usize| &input[..input.len().min(limit)];
         if self.codec.is_none() && input.len() < limit && Codec::needs_more_than(input) {
             return Ok(None);
@@ -89,12 +98,16 @@ impl Decoder {
         match self.codec.get_or_insert_with(|| {
             Codec::pick(within(limit), self.connection_id, self.starts_unauthenticated)
         }) {
-            Codec::Text(codec) => codec.decode(within(limit), &mut self.spans, limit, |style| {
-                ReplyFormat(Protocol::Text(style))
-            }),
-            Codec::Binary(codec) => codec.decode(within(limit), &mut self.spans, limit, |format| {
-                ReplyFormat(Protocol::Binary(format))
-            }),
+            Codec::Text(codec) => {
+                codec.decode(within(limit), &mut self.spans, limit, batches, |style| {
+                    ReplyFormat(Protocol::Text(style))
+                })
+            }
+            Codec::Binary(codec) => {
+                codec.decode(within(limit), &mut self.spans, limit, batches, |format| {
+                    ReplyFormat(Protocol::Binary(format))
+                })
+            }
             Codec::Resp(codec) => {
                 let (mut input, mut line_bytes) = (input, None);
                 if inline::begins_with(first_byte) {
@@ -106,9 +119,10 @@ impl Decoder {
                 let limit =
                     limit.saturating_add(resp::extra_limit_bytes(input)).min(u32::MAX as usize);
                 let input = &input[..input.len().min(limit)];
-                let mut frame = codec.decode(input, &mut self.spans, limit, |version, format| {
-                    ReplyFormat(Protocol::Resp(version, format))
-                });
+                let mut frame =
+                    codec.decode(input, &mut self.spans, limit, batches, |version, format| {
+                        ReplyFormat(Protocol::Resp(version, format))
+                    });
                 if let (Ok(Some(frame)), Some(bytes)) = (&mut frame, line_bytes) {
                     frame.consumed = bytes;
                 }

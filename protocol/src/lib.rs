@@ -2,6 +2,8 @@
 //! turn bytes into the first and the second into bytes. Nothing here touches a socket.
 
 mod answer_words;
+mod batch;
+mod batch_replies;
 pub mod binary;
 mod command;
 mod decoder;
@@ -11,7 +13,6 @@ mod frame;
 mod glob;
 mod host_port;
 mod info_fields;
-mod multi_filter;
 mod name;
 mod reach;
 mod reply;
@@ -26,6 +27,7 @@ pub mod tls;
 mod topology;
 mod which;
 
+pub use batch_replies::{Outcome, OutcomeReader, Outcomes};
 pub use decoder::{Decoder, Frame};
 pub use error::{Error, ErrorCode};
 pub use frame::{Decoded, Fatal};
@@ -47,7 +49,7 @@ pub use request::{
 pub use topology::{Topology, TopologyShard};
 pub use which::{MAX_WHICH_ANSWERS, MAX_WHICH_KEYS, WhichRow};
 
-/// The most single-key commands that are decoded into one request.
+/// The most commands that are decoded into one request.
 pub const MAX_COALESCED_COMMANDS: usize = 1024;
 
 /// The replies of a transaction are all in memory at once, and a listing's can be large.

@@ -51,9 +51,7 @@ impl<'a> Request<'a> {
                 self.for_each_routing_name(&mut |name| reach = reach.and(of(name)));
                 match (self, reach) {
                     (
-                        Self::Checks { .. }
-                        | Self::DropExisting { .. }
-                        | Self::CountExisting { .. },
+                        Self::Batch(_) | Self::DropExisting { .. } | Self::CountExisting { .. },
                         Reach::CrossSlot,
                     ) => Reach::Names,
                     _ => reach,

@@ -49,19 +49,6 @@ pub enum Reply {
     Topology(Topology),
 }
 
-impl Reply {
-    /// Its part for one of the commands that were joined into its request.
-    pub fn of_command(&self, index: usize) -> Self {
-        match self {
-            Self::Answers(Answers { values, refusal: None }) if index < values.len() => {
-                Self::Answers(Answers { values: vec![values[index]], refusal: None })
-            }
-            Self::Many(each) if index < each.len() => each[index].clone(),
-            failure => failure.clone(),
-        }
-    }
-}
-
 /// What became of one key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]

@@ -35,22 +35,24 @@ impl ReplyFormat {
     #[inline]
     #[must_use]
     pub fn for_errors(self) -> Self {
-        match self.0 {
-            Protocol::Resp(version, resp::Format::Many(_)) => {
-                Self(Protocol::Resp(version, resp::Format::Many(Vec::new())))
+        Self(match self.0 {
+            Protocol::Resp(version, format) => Protocol::Resp(version, format.for_errors()),
+            Protocol::Text(ReplyStyle::Batch(all)) => Protocol::Text(ReplyStyle::Each(all.len())),
+            Protocol::Binary(binary::Format::Reply(ReplyStyle::Batch(all))) => {
+                Protocol::Binary(binary::Format::Reply(ReplyStyle::Each(all.len())))
             }
-            protocol => Self(protocol),
-        }
+            protocol => protocol,
+        })
     }
 
     /// How many commands are behind the request.
     #[inline]
     pub fn commands(&self) -> usize {
         match &self.0 {
-            Protocol::Text(ReplyStyle::Each(commands))
-            | Protocol::Binary(binary::Format::Reply(ReplyStyle::Each(commands))) => *commands,
+            Protocol::Text(style) | Protocol::Binary(binary::Format::Reply(style)) => {
+                style.commands()
+            }
             Protocol::Binary(binary::Format::Greeting { .. }) => 0,
-            Protocol::Text(_) | Protocol::Binary(_) => 1,
             Protocol::Resp(_, format) => format.commands(),
         }
     }

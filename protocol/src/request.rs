@@ -15,13 +15,9 @@ use crate::{ExpiryConditions, Family, GroupNumber, Keys, Options};
 pub enum Request<'a> {
     /// Checks, adds, removes or counts keys.
     Keys(KeyRequest<'a>),
-    /// Neighbouring single-key checks on different filters: each name is followed by its key.
-    /// Answers `Reply::Answers`, or `Reply::Many` with a reply each if any fails.
-    Checks {
-        #[serde(skip)]
-        pairs: Keys<'a>,
-        if_missing: IfMissing,
-    },
+    /// Neighbouring commands, each a `Keys` that is no count. They run in order, but not in
+    /// isolation. [`Outcomes`](crate::Outcomes) makes the reply.
+    Batch(#[serde(skip)] Vec<Request<'a>>),
     /// Makes a filter. Where the name is taken by a filter outside `family`, the error is
     /// `WrongKind` instead of `Exists`.
     Create { name: &'a [u8], options: Box<Options>, family: Option<Family> },
@@ -198,20 +194,6 @@ pub struct KeyRequest<'a> {
     pub after_refusal: AfterRefusal,
     /// The kinds of filter that the request is meant for; others give `WrongKind`.
     pub family: Option<Family>,
-}
-
-impl<'a> KeyRequest<'a> {
-    /// One of the checks of a [`Request::Checks`], on its own.
-    pub fn check_of(pairs: Keys<'a>, index: usize, if_missing: &IfMissing) -> Self {
-        Self {
-            op: KeyOp::Check,
-            name: pairs.get(2 * index).unwrap_or_default(),
-            keys: pairs.slice(2 * index + 1..2 * index + 2),
-            if_missing: if_missing.clone(),
-            after_refusal: AfterRefusal::Continue,
-            family: None,
-        }
-    }
 }
 
 /// An operation on entire filters.

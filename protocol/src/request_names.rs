@@ -7,7 +7,13 @@ impl<'a> Request<'a> {
     pub fn for_each_name(&self, found: &mut impl FnMut(&'a [u8])) {
         match *self {
             Self::Keys(ref request) => found(request.name),
-            Self::Checks { pairs, .. } => pairs.iter().step_by(2).for_each(found),
+            Self::Batch(ref parts) => {
+                for part in parts {
+                    if let Self::Keys(request) = part {
+                        found(request.name);
+                    }
+                }
+            }
             Self::Create { name, .. }
             | Self::Drop { name }
             | Self::Info { name }

@@ -2,10 +2,12 @@
 //!
 //! Each call takes a filter's lock once, for one bounded run of a request's keys.
 
+mod batch;
 mod change;
 mod coverage;
-mod multi_filter;
+mod locked;
 mod which;
+mod writer;
 
 use std::cell::RefCell;
 use std::ops::Range;
@@ -15,13 +17,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use maybed_filter::{Change, LayerSummary};
 use maybed_types::{Family, Keys};
 
+pub use self::batch::{Progress, Step};
 use self::change::KeyChange;
-pub(crate) use self::change::release_expired;
-pub use self::multi_filter::GROUP_CHECKS;
+use self::locked::count_use;
+pub(crate) use self::locked::release_expired;
 pub use self::which::{Asked, KeyRun};
+use self::writer::Writer;
 use crate::journal::Ticket;
 use crate::namespace::{Blocked, Claim, Entry, Gate, Lookup, Namespace, Verdict};
 use crate::record::FilterId;
+
+/// The most keys that are to be handled under one taking of a filter's lock.
+pub const RUN_KEYS: usize = 1024;
 
 /// Checks and changes the keys of a namespace's filters.
 pub struct KeyPath {
@@ -49,6 +56,11 @@ impl<'a> Target<'a> {
     pub fn new(name: &'a [u8], family: Option<Family>) -> Self {
         let lookup = Lookup::new(name, family);
         Self { lookup, forwarded: None, credit_bytes: 0, ticket: Ticket::default() }
+    }
+
+    /// Ties it to the filter that has had the request's first keys.
+    pub fn bind(&mut self, entry: Arc<Entry>) {
+        self.lookup.bound = Some(entry);
     }
 
     /// Lets it log one more run although the journal is behind.
@@ -84,7 +96,9 @@ impl KeyPath {
         (keys, run): (Keys, Range<usize>),
         out: &mut Vec<A>,
     ) -> Result<(), Blocked> {
-        KeyChange { namespace: &self.namespace, target, claim, change, keys }
+        let Target { lookup, forwarded, credit_bytes, ticket } = target;
+        let writer = Writer { namespace: &self.namespace, claim, credit_bytes, ticket };
+        KeyChange { writer, lookup, forwarded, change, keys }
             .run(run, &mut |answers| out.extend(answers.iter().copied().map(A::from)))
     }
 
@@ -105,11 +119,17 @@ impl KeyPath {
         })
     }
 
-    /// Answers the leading checks of up to [`GROUP_CHECKS`] names, each followed by its key. It
-    /// stops at the first that needs more than a look at a ready filter in memory.
-    pub fn check_multi_filter<A: From<bool>>(&self, pairs: Keys, out: &mut Vec<A>) {
-        let (answers, count) = multi_filter::check(&self.namespace, pairs);
-        out.extend(answers[..count].iter().copied().map(A::from));
+    /// Does some of the leading steps, and appends an answer for each of their keys. If it gets
+    /// nowhere, the first step needs [`Self::check`] or [`Self::change`].
+    pub fn batch<'s, A: From<bool>>(
+        &self,
+        claim: Option<&mut Claim>,
+        steps: impl Iterator<Item = Step<'s>> + Clone,
+        out: &mut Vec<A>,
+    ) -> Progress {
+        batch::run(&self.namespace, claim, steps, |answers| {
+            out.extend(answers.iter().copied().map(A::from));
+        })
     }
 
     /// Replaces `answers` with those of a filter that was listed earlier, or of whatever has
@@ -157,8 +177,7 @@ impl KeyPath {
                         entry.usage.loading_checks.fetch_add(keys.len() as u64, Relaxed);
                     }
                 }
-                self.namespace.touch(entry);
-                entry.usage.checks.count(answers);
+                count_use(&self.namespace, entry, None, answers);
                 report(answers);
             });
             Ok(())

@@ -115,7 +115,8 @@ impl Arrival {
             logged.extend_from_slice(digests);
             drop(state);
             self.namespace().touch(&entry);
-            claim.log_keys(&logged, std::iter::once((id, entry.sync)));
+            claim.log_keys(&logged);
+            claim.note_keys(&entry);
             Ok(())
         })
     }

@@ -130,17 +130,15 @@ impl Claim {
         debug_assert_eq!(applied, Ok(()), "a claim only logs records about filters that exist");
     }
 
-    /// Adds records to the frame that the key path has applied to these filters.
-    pub(crate) fn log_keys(
-        &mut self,
-        records: &[u8],
-        changed: impl Iterator<Item = (FilterId, Option<SyncMode>)>,
-    ) {
+    /// Adds records to the frame that the key path has applied.
+    pub(crate) fn log_keys(&mut self, records: &[u8]) {
         self.records.extend_from_slice(records);
-        for (id, sync) in changed {
-            self.batch.note_keys(id);
-            self.keys_need_commit |= sync == Some(SyncMode::Disk);
-        }
+    }
+
+    /// Says that some of those records are of this filter.
+    pub(crate) fn note_keys(&mut self, entry: &Entry) {
+        self.batch.note_keys(entry.id);
+        self.keys_need_commit |= entry.sync == Some(SyncMode::Disk);
     }
 
     fn publish(&mut self) -> Ticket {

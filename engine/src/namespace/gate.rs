@@ -74,6 +74,15 @@ impl<'a> Gate<'a> {
         })
     }
 
+    /// The filter that has a name now. This may be called with other filters locked.
+    #[inline]
+    pub fn get(self, name: &[u8]) -> Option<Arc<Entry>> {
+        match self.claim {
+            Some(claim) => claim.get(name),
+            None => self.namespace.registry.get(name),
+        }
+    }
+
     /// The filter that a lookup means, as far as can be told without its lock.
     #[inline]
     pub fn find(self, lookup: &mut Lookup) -> Result<Arc<Entry>, Blocked> {
@@ -83,11 +92,11 @@ impl<'a> Gate<'a> {
             return Ok(entry.clone());
         }
         let (name, registry) = (lookup.name, &self.namespace.registry);
-        if let Some(claim) = self.claim {
-            return Ok(claim.get(name).ok_or_else(|| self.namespace.unknown(name))?);
-        }
-        if let Some(entry) = registry.get(name) {
+        if let Some(entry) = self.get(name) {
             return Ok(entry);
+        }
+        if self.claim.is_some() {
+            return Err(self.namespace.unknown(name).into());
         }
         let table = registry.lock();
         if table.claimed.contains(name) {

@@ -4,6 +4,7 @@
 //! anything it acknowledged. So no acknowledged key gets No, no dropped filter returns, and a
 //! transaction is there whole or not at all. `SIMULATION_SCALE=100` runs a hundred times the seeds.
 
+mod batches;
 mod clock_steps;
 mod damage;
 mod follower;

@@ -12,8 +12,8 @@ use super::operation::Operation;
 use crate::engine::JournalFactory;
 use crate::{
     Attributes, Blocked, Claim, Destination, Durability, Engine, EngineOptions, Entry, Error,
-    Maintenance, Name, Page, Retry, Role, SimulatedDisk, Status, StorageError, Target, Ticket,
-    TimeSource,
+    Maintenance, Name, Page, Retry, Role, SimulatedDisk, Status, Step, StorageError, Target,
+    Ticket, TimeSource,
 };
 
 pub const AMPLE_BYTES: u64 = 1 << 30;
@@ -124,6 +124,16 @@ impl Process {
             }
         };
         let (mut target, mut answers) = (Target::new(name.as_bytes(), None), Vec::new());
+        // A server tries small requests as part of a batch first.
+        if keys.len() % 2 == 1 {
+            let step = Step { name: name.as_bytes(), family: None, change: Some(change), keys };
+            let progress = self.keys.batch(claim.as_deref_mut(), [step].into_iter(), &mut answers);
+            if progress.steps == 1 {
+                return (Reply::Answers(answers), progress.ticket);
+            }
+            target.ticket = progress.ticket;
+            progress.begun.into_iter().for_each(|(_, entry)| target.bind(entry));
+        }
         let outcome = self.retry(|| {
             let run = answers.len()..keys.len();
             self.keys.change(&mut target, claim.as_deref_mut(), change, (keys, run), &mut answers)

@@ -139,14 +139,22 @@ impl Filter {
             return self.add_to_adopted(&mut keys.fuse(), answers, effects);
         }
         let digests = Digests { keys: keys.fuse(), hasher: self.settings.hasher };
-        self.apply_each(
-            change,
-            digests,
-            now_ms,
-            Mode::Live,
-            #[inline(always)]
-            |event| effects.record(event, answers),
-        )
+        self.change_each(change, digests, now_ms, answers, effects)
+    }
+
+    /// [`Self::change`] for keys already hashed with this filter's hasher.
+    pub fn change_digests(
+        &mut self,
+        change: Change,
+        digests: &[Digest],
+        now_ms: u64,
+        answers: &mut Vec<bool>,
+        effects: &mut Effects,
+    ) -> Result<Result<(), Refusal>, NeedsKeys> {
+        if self.has_foreign_layers() {
+            return Err(NeedsKeys);
+        }
+        Ok(self.change_each(change, digests.iter().copied(), now_ms, answers, effects))
     }
 
     /// Faults in 2 MiB more of a new layer's memory. Returns false once all of it is resident.
@@ -186,6 +194,25 @@ impl Filter {
             #[inline(always)]
             |cpu| structure.check(cpu, digests, now_ms, answers)
         ));
+    }
+
+    #[inline(always)]
+    fn change_each(
+        &mut self,
+        change: Change,
+        digests: impl Iterator<Item = Digest>,
+        now_ms: u64,
+        answers: &mut Vec<bool>,
+        effects: &mut Effects,
+    ) -> Result<(), Refusal> {
+        self.apply_each(
+            change,
+            digests,
+            now_ms,
+            Mode::Live,
+            #[inline(always)]
+            |event| effects.record(event, answers),
+        )
     }
 
     fn apply_each(

@@ -4,11 +4,10 @@ use super::{
     COMMAND_OPCODE, Format, GREETING, LENGTH_BYTES, VERSION, greet, key_op, length_at, render,
 };
 use crate::command::{self, NameRule, Parsed, ReplyStyle};
-use crate::multi_filter::{self, SingleCheck};
 use crate::same_length::extend_same_length;
 use crate::{
     Decoded, Error, ErrorCode, Fatal, KeyOp, Keys, MAX_COALESCED_COMMANDS, MAX_NAME_BYTES, Reply,
-    Request, Span,
+    Request, Span, batch,
 };
 
 /// A frame's length and opcode.
@@ -32,6 +31,7 @@ impl Decoder {
         input: &'a [u8],
         spans: &'a mut Vec<Span>,
         limit: usize,
+        batches: bool,
         wrap: impl Fn(Format) -> F,
     ) -> Result<Option<Decoded<'a, F>>, Fatal> {
         let as_reply = |style| wrap(Format::Reply(style));
@@ -47,21 +47,23 @@ impl Decoder {
             return Ok(Some(Decoded { consumed, request: Request::Nothing, format }));
         }
         let opcode = input[LENGTH_BYTES];
-        if let Some(op) = key_op(opcode).filter(|&op| op != KeyOp::Count)
-            && let [name, _] = spans[..]
-            && name.len() <= MAX_NAME_BYTES
-        {
-            let consumed =
-                split_run(input, &input[LENGTH_BYTES..name.end as usize], consumed, spans);
-            let check_at = |start| single_check(input, start, opcode);
-            if let Some(end) = multi_filter::gather(op, input, (spans, 0), consumed, check_at) {
-                return Ok(Some(command::multi_filter_frame(
-                    Keys::new(input, spans),
-                    end,
-                    as_reply,
-                )));
+        if let Some(op) = key_op(opcode).filter(|&op| op != KeyOp::Count) {
+            let run_end = match spans[..] {
+                [name, _] if name.len() <= MAX_NAME_BYTES => {
+                    Some(split_run(input, &input[LENGTH_BYTES..name.end as usize], consumed, spans))
+                }
+                _ => None,
+            };
+            let parse = |start, spans: &mut _| key_command(input, start, spans);
+            if batches
+                && let Some(gathered) =
+                    batch::gather(input, run_end.unwrap_or(consumed), spans, parse)
+            {
+                return Ok(Some(command::batch_frame(gathered, (input, spans), as_reply)));
             }
-            return Ok(Some(command::run_frame(op, Keys::new(input, spans), consumed, as_reply)));
+            if let Some(end) = run_end {
+                return Ok(Some(command::run_frame(op, Keys::new(input, spans), end, as_reply)));
+            }
         }
         let (request, style) =
             parse(opcode, Keys::new(input, spans)).unwrap_or_else(command::refuse);
@@ -166,14 +168,22 @@ fn single_key(input: &[u8], offset: usize, head: &[u8]) -> Option<Span> {
     (u32::from_le_bytes(*length) as usize == key.len()).then(|| Span::new(end - key.len(), end))
 }
 
-/// The frame at `start`, if it holds just `opcode`, a name and one key.
+/// A [`batch::Parse`] for frames.
 #[inline]
-fn single_check(input: &[u8], start: usize, opcode: u8) -> Option<SingleCheck> {
-    let name_start = start + HEADER_BYTES + LENGTH_BYTES;
-    let name_end = name_start.checked_add(length_at(input, start + HEADER_BYTES)?)?;
-    let head = input.get(start + LENGTH_BYTES..name_end).filter(|head| head[0] == opcode)?;
-    let key = single_key(input, start, head)?;
-    Some(SingleCheck { name: Span::new(name_start, name_end), key, end: key.end as usize })
+fn key_command(input: &[u8], start: usize, spans: &mut Vec<Span>) -> Option<(KeyOp, bool, usize)> {
+    let end = (start + LENGTH_BYTES).checked_add(length_at(input, start)?)?;
+    let frame = input.get(..end)?;
+    let op = key_op(*frame.get(start + LENGTH_BYTES)?).filter(|&op| op != KeyOp::Count)?;
+    let mut next = start + HEADER_BYTES;
+    for key_count in 0..=batch::MAX_KEYS {
+        let word_start = next + LENGTH_BYTES;
+        next = word_start.checked_add(length_at(frame, next)?).filter(|next| *next <= end)?;
+        spans.push(Span::new(word_start, next));
+        if next == end {
+            return Some((op, key_count > 1, end));
+        }
+    }
+    None
 }
 
 #[cold]

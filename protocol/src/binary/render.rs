@@ -3,7 +3,7 @@
 use super::{GREETING, LENGTH_BYTES, tag};
 use crate::answer_words::{AnswerWords, yes_bits};
 use crate::command::ReplyStyle;
-use crate::{Answer, Answers, Error, ErrorCode, Reply};
+use crate::{Answer, Answers, Error, ErrorCode, Reply, batch};
 
 static SINGLE_ANSWERS: AnswerWords = AnswerWords::new(
     &[6, 0, 0, 0, tag::ANSWERS, 1, 0, 0, 0, 0],
@@ -31,6 +31,16 @@ pub(crate) fn render(style: &ReplyStyle, reply: &Reply, out: &mut Vec<u8>) {
             out,
             |error, out| write_frame(out, |out| write_refused(&[], error, out)),
             |error, out| write_frame(out, |out| write_error(tag::ERROR, error, out)),
+        ),
+        ReplyStyle::Batch(commands) => batch::render(
+            commands,
+            reply,
+            out,
+            |_, answers, out| match answers {
+                [_] => SINGLE_ANSWERS.write(answers, out),
+                _ => write_frame(out, |out| write_answered(answers, out)),
+            },
+            |command, reply, out| render(&ReplyStyle::of(command), reply, out),
         ),
         _ => write_frame(out, |out| write_body(style.shown(reply), out)),
     }
@@ -100,12 +110,14 @@ fn write_body(reply: &Reply, out: &mut Vec<u8>) {
 }
 
 fn write_answers(answers: &Answers, out: &mut Vec<u8>) {
-    let Some(error) = answers.first_refusal() else {
-        out.push(tag::ANSWERS);
-        return write_bitmap(&answers.values, out);
-    };
+    let Some(error) = answers.first_refusal() else { return write_answered(&answers.values, out) };
     let before = answers.values.split(|&value| value == Answer::Refused).next();
     write_refused(before.unwrap_or_default(), &error, out);
+}
+
+fn write_answered(answers: &[Answer], out: &mut Vec<u8>) {
+    out.push(tag::ANSWERS);
+    write_bitmap(answers, out);
 }
 
 fn write_refused(before: &[Answer], error: &Error, out: &mut Vec<u8>) {

@@ -12,9 +12,11 @@ mod which;
 
 use self::arguments::Arguments;
 pub(crate) use self::arguments::{NameRule, is_bloomd_message};
+use crate::batch::{self, Gathered};
 use crate::name::{excerpt, is_word};
 use crate::{
     AfterRefusal, Decoded, Error, ErrorCode, IfMissing, KeyOp, KeyRequest, Keys, Reply, Request,
+    Span,
 };
 
 /// One row of the table.
@@ -47,6 +49,8 @@ pub(crate) enum ReplyStyle {
     Full,
     /// A reply of its own for each of this many single-key commands.
     Each(usize),
+    /// A reply of its own for each command of a batch.
+    Batch(Vec<batch::Command<KeyOp>>),
     /// Only that it worked.
     Done,
     /// The codec's own reply.
@@ -56,12 +60,27 @@ pub(crate) enum ReplyStyle {
 }
 
 impl ReplyStyle {
+    /// The style that a command of a batch has by itself.
+    pub(crate) fn of(command: &batch::Command<KeyOp>) -> Self {
+        if command.is_list { Self::Full } else { Self::Each(1) }
+    }
+
+    /// How many commands it renders a reply for.
+    #[inline]
+    pub(crate) fn commands(&self) -> usize {
+        match self {
+            Self::Each(commands) => *commands,
+            Self::Batch(commands) => commands.len(),
+            _ => 1,
+        }
+    }
+
     /// The reply to show. An error is always shown, but quitting cannot fail.
     #[inline]
     pub(crate) fn shown<'r>(&'r self, reply: &'r Reply) -> &'r Reply {
         match (self, reply) {
             (Self::Quit, _) => &Reply::Done,
-            (_, Reply::Error(_)) | (Self::Full | Self::Each(_), _) => reply,
+            (_, Reply::Error(_)) | (Self::Full | Self::Each(_) | Self::Batch(_), _) => reply,
             (Self::Done, _) => &Reply::Done,
             (Self::Fixed(fixed_reply), _) => fixed_reply,
         }
@@ -117,14 +136,18 @@ pub(crate) fn run_frame<F>(
     Decoded { consumed, request, format: wrap(ReplyStyle::Each(keys.len())) }
 }
 
-/// The frame for single-key checks on different filters.
-pub(crate) fn multi_filter_frame<F>(
-    pairs: Keys<'_>,
-    consumed: usize,
+/// The frame for a batch.
+pub(crate) fn batch_frame<'a, F>(
+    gathered: Gathered<KeyOp>,
+    (input, spans): (&'a [u8], &'a [Span]),
     wrap: impl Fn(ReplyStyle) -> F,
-) -> Decoded<'_, F> {
-    let (request, commands) = crate::multi_filter::request(pairs, IfMissing::Fail);
-    Decoded { consumed, request, format: wrap(ReplyStyle::Each(commands)) }
+) -> Decoded<'a, F> {
+    let (consumed, request, commands) = gathered.finish(input, spans, |command, name, keys| {
+        let after_refusal =
+            if command.is_list { AfterRefusal::Stop } else { AfterRefusal::Continue };
+        key_request(command.verb, name, keys, after_refusal)
+    });
+    Decoded { consumed, request, format: wrap(ReplyStyle::Batch(commands)) }
 }
 
 #[inline(always)]

@@ -20,10 +20,10 @@ fn is_valid(request: &Request) -> bool {
             let most = if request.op == KeyOp::Count { 1 } else { usize::MAX };
             is_name(request.name) && has_up_to(most, request.keys)
         }
-        Request::Checks { pairs, .. } => {
-            has_up_to(2 * MAX_COALESCED_COMMANDS, pairs)
-                && pairs.len().is_multiple_of(2)
-                && pairs.iter().step_by(2).all(is_name)
+        Request::Batch(ref parts) => {
+            let fits = |part: &Request| matches!(part, Request::Keys(it) if it.op != KeyOp::Count);
+            (1..=MAX_COALESCED_COMMANDS).contains(&parts.len())
+                && parts.iter().all(|part| fits(part) && is_valid(part))
         }
         Request::DropExisting { names } | Request::CountExisting { names } => {
             !names.is_empty() && names.iter().all(is_name)
@@ -57,9 +57,9 @@ fn is_valid(request: &Request) -> bool {
         Request::FilterOp(ref op) => is_valid_filter_op(op),
         Request::Transaction(ref parts) => {
             parts.iter().filter(|part| is_listing(part)).count() <= MAX_TRANSACTION_LISTINGS
-                && parts
-                    .iter()
-                    .all(|part| !matches!(part, Request::Transaction(_)) && is_valid(part))
+                && parts.iter().all(|part| {
+                    !matches!(part, Request::Transaction(_) | Request::Batch(_)) && is_valid(part)
+                })
         }
         Request::Nodes(
             NodesOp::Add { address }

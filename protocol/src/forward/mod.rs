@@ -5,7 +5,7 @@
 //! Keys go around postcard, so that they are copied as one block and borrowed on decoding.
 //!
 //! ```text
-//! request = record, followed by a record for each part if it is a transaction
+//! request = record, followed by a record for each part if it is a transaction or a batch
 //! record  = parts: u32, keys: u32, where each key ends: u32..., the keys' bytes,
 //!           the length of the fields: u32, the fields
 //! ```
@@ -24,7 +24,10 @@ const NUMBER_BYTES: usize = size_of::<u32>();
 
 /// Appends one request.
 pub fn encode(request: &Request, out: &mut Vec<u8>) {
-    let parts = if let Request::Transaction(parts) = request { &parts[..] } else { &[] };
+    let parts = match request {
+        Request::Transaction(parts) | Request::Batch(parts) => &parts[..],
+        _ => &[],
+    };
     write_number(parts.len(), out);
     write_keys(keys_of(request), out);
     let start = out.len() + NUMBER_BYTES;
@@ -69,7 +72,7 @@ impl Decoder {
 
         let mut spans = &self.spans[..];
         let mut request = first.read(&mut spans)?;
-        if let Request::Transaction(parts) = &mut request {
+        if let Request::Transaction(parts) | Request::Batch(parts) = &mut request {
             parts.reserve_exact(first.parts);
             for _ in 0..first.parts {
                 parts.push(Record::take(&mut part_bytes)?.read(&mut spans)?);
@@ -109,7 +112,7 @@ impl<'a> Record<'a> {
         let takes_keys = keys_mut(&mut request).map(|keys| *keys = Keys::new(self.key_bytes, own));
         let has_surplus = !surplus.is_empty()
             || (takes_keys.is_none() && !own.is_empty())
-            || (self.parts > 0 && !matches!(request, Request::Transaction(_)));
+            || (self.parts > 0 && !matches!(request, Request::Transaction(_) | Request::Batch(_)));
         if has_surplus { Err(malformed("it has surplus parts")) } else { Ok(request) }
     }
 }
@@ -119,7 +122,6 @@ macro_rules! list_in {
     ($request:expr) => {
         match $request {
             Request::Keys(KeyRequest { keys, .. })
-            | Request::Checks { pairs: keys, .. }
             | Request::DropExisting { names: keys }
             | Request::CountExisting { names: keys }
             | Request::Which { keys, .. }
@@ -163,6 +165,7 @@ macro_rules! list_in {
             | Request::Topology { .. }
             | Request::Auth { .. }
             | Request::Transaction(_)
+            | Request::Batch(_)
             | Request::Nothing
             | Request::Shards(_)
             | Request::Nodes(_) => None,

@@ -3,9 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
+use super::key_command::KeyCommand;
 use super::writer::{Version, Writer};
 use crate::answer_words::AnswerWords;
-use crate::{Error, ErrorCode, Reply};
+use crate::{Error, ErrorCode, Reply, batch};
 
 static INTEGERS: AnswerWords = AnswerWords::new(b":0\r\n", b":1\r\n");
 static BOOLEANS: AnswerWords = AnswerWords::new(b"#f\r\n", b"#t\r\n");
@@ -24,6 +25,10 @@ pub(crate) enum Format {
     Each(usize, KeyStyle),
     /// An array of answers.
     Array(KeyStyle),
+    /// A reply for each command of a batch.
+    Batch(Vec<batch::Command<KeyCommand>>),
+    /// `QUEUED` for each of this many commands.
+    Queued(usize),
     /// A count.
     Number,
     /// Whatever the function writes, which must be exactly one value.
@@ -87,6 +92,28 @@ impl Format {
                 style.words(version).write_with_refusals(answers, out, refused);
             }
             (Self::Array(style), _) => style.write_error(version, &reply.failure(), out),
+            (Self::Batch(commands), _) => batch::render(
+                commands,
+                reply,
+                out,
+                |command, answers, out| {
+                    if command.is_list {
+                        Writer::new(version, out).array(answers.len());
+                    }
+                    command.verb.style.words(version).write(answers, out);
+                },
+                |&batch::Command { verb, is_list, .. }, reply, out| {
+                    let format =
+                        if is_list { Self::Array(verb.style) } else { Self::Each(1, verb.style) };
+                    format.render(version, reply, out);
+                },
+            ),
+            (Self::Queued(commands), Reply::Error(error)) => {
+                (0..*commands).for_each(|_| writer.error(error));
+            }
+            (Self::Queued(commands), _) => {
+                (0..*commands).for_each(|_| out.extend_from_slice(b"+QUEUED\r\n"));
+            }
             (Self::NoReply, _) => {}
             (Self::Custom(Custom(write)), _) => write(reply, &mut writer),
             (Self::Quit, _) => writer.status("OK"),
@@ -113,7 +140,20 @@ impl Format {
 
     #[inline]
     pub(crate) fn commands(&self) -> usize {
-        if let Self::Each(commands, _) = self { *commands } else { 1 }
+        match self {
+            Self::Each(commands, _) | Self::Queued(commands) => *commands,
+            Self::Batch(commands) => commands.len(),
+            _ => 1,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn for_errors(self) -> Self {
+        match self {
+            Self::Many(_) => Self::Many(Vec::new()),
+            Self::Batch(commands) => Self::Each(commands.len(), KeyStyle::Plain),
+            format => format,
+        }
     }
 }
 

@@ -1,6 +1,5 @@
 //! Finds the words of a command: an array of bulk strings.
 
-use crate::multi_filter::SingleCheck;
 use crate::same_length::extend_same_length;
 use crate::{Error, ErrorCode, MAX_COALESCED_COMMANDS, Span};
 
@@ -106,21 +105,27 @@ pub(super) fn split_run(input: &[u8], mut next: usize, spans: &mut Vec<Span>) ->
     next
 }
 
-/// The command at `start`, if it is `verb`, a name and a key.
-#[inline]
-pub(super) fn single_check(input: &[u8], verb: &[u8], start: usize) -> Option<SingleCheck> {
-    let name = input[start..]
-        .starts_with(verb)
-        .then(|| word(input, start + verb.len(), input.len()))?
-        .ok()?;
-    let key = word(input, name.end as usize + CRLF.len(), input.len()).ok()?;
-    Some(SingleCheck { name, key, end: key.end as usize + CRLF.len() })
-}
-
-/// The bytes of the command at the start of `input`, up to its first argument.
-#[inline]
-pub(super) fn verb<'a>(input: &'a [u8], spans: &[Span]) -> &'a [u8] {
-    &input[..spans[0].end as usize + CRLF.len()]
+/// Reads the first word of the command at `start`. If `accept` takes that and the number of words
+/// after it, those are marked. Returns where the command ends, unless it is incomplete or faulty.
+#[inline(always)]
+pub(super) fn split_if<T>(
+    input: &[u8],
+    start: usize,
+    spans: &mut Vec<Span>,
+    accept: impl Fn(&[u8], usize) -> Option<T>,
+) -> Option<(T, usize)> {
+    let (words, next) = match input[start..] {
+        [b'*', ones @ b'1'..=b'9', b'\r', b'\n', ..] => (usize::from(ones - b'0'), start + 4),
+        [b'*', ..] => length(input, start + 1, input.len()).ok()?,
+        _ => return None,
+    };
+    let mut span = word(input, next, input.len()).ok()?;
+    let accepted = accept(&input[span.start as usize..span.end as usize], words.checked_sub(1)?)?;
+    for _ in 1..words {
+        span = word(input, span.end as usize + CRLF.len(), input.len()).ok()?;
+        spans.push(span);
+    }
+    Some((accepted, span.end as usize + CRLF.len()))
 }
 
 /// The bulk string at `offset`, which must end within `limit`.

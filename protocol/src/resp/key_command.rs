@@ -5,6 +5,7 @@ use super::format::{Format, KeyStyle};
 use super::writer::{WRONG_TYPE, Writer};
 use crate::{
     AfterRefusal, Family, FilterInfo, IfMissing, KeyOp, KeyRequest, Keys, Options, Reply, Request,
+    batch,
 };
 
 pub(super) const MAX_CAPACITY: u64 = 1 << 30;
@@ -13,8 +14,8 @@ pub(super) const CHECK: KeyCommand =
     KeyCommand { op: KeyOp::Check, family: None, style: KeyStyle::Plain };
 
 /// What a command does with its keys.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct KeyCommand {
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct KeyCommand {
     pub(super) op: KeyOp,
     /// Checks have none: they answer truthfully on every kind.
     pub(super) family: Option<Family>,
@@ -44,6 +45,19 @@ impl KeyCommand {
         let mut request = self.request(name, keys);
         request.after_refusal = AfterRefusal::Continue;
         (Request::Keys(request), Format::Each(keys.len(), self.style))
+    }
+
+    /// The request of one command of a batch.
+    #[inline]
+    pub(super) fn in_batch<'a>(
+        command: &batch::Command<Self>,
+        name: &'a [u8],
+        keys: Keys<'a>,
+    ) -> Request<'a> {
+        match command.is_list {
+            true => Request::Keys(command.verb.request(name, keys)),
+            false => command.verb.run(name, keys).0,
+        }
     }
 
     /// Reads `BF.INSERT` and its like. `read_option` is given each word before `ITEMS` but

@@ -24,11 +24,12 @@ use self::call::{CommandError, Outcome, Session};
 pub(crate) use self::dump::extra_limit_bytes;
 pub(crate) use self::format::Format;
 use self::framing::Framing;
+use self::key_command::KeyCommand;
 use self::table::Grammar;
 use self::transaction::Transaction;
 pub(crate) use self::writer::Version;
 use self::writer::Writer;
-use crate::{Decoded, Error, Fatal, IfMissing, Keys, Request, Span, multi_filter};
+use crate::{Decoded, Error, Fatal, Keys, Request, Span, batch};
 
 /// The state of a RESP connection.
 #[derive(Debug)]
@@ -60,6 +61,7 @@ impl Decoder {
         input: &'a [u8],
         spans: &'a mut Vec<Span>,
         limit: usize,
+        batches: bool,
         wrap: impl Fn(Version, Format) -> F,
     ) -> Result<Option<Decoded<'a, F>>, Fatal> {
         self.forget_executed_transaction();
@@ -70,25 +72,36 @@ impl Decoder {
             Err(error) => return Err(fatal(&error)),
         };
         let command = Keys::new(input, spans).get(0).and_then(table::named);
-        if self.open.is_none()
-            && let Some(command) = command.and_then(|command| command.single_key(spans))
-        {
-            let consumed = framing::split_run(input, consumed, spans);
-            let verb = framing::verb(input, spans);
-            let check_at = |start| framing::single_check(input, verb, start);
-            if let Some(consumed) =
-                multi_filter::gather(command.op, input, (spans, 1), consumed, check_at)
-            {
-                let (request, commands) =
-                    multi_filter::request(Keys::new(input, &spans[1..]), IfMissing::AnswerNo);
-                let format = wrap(self.session.version, Format::Each(commands, command.style));
-                return Ok(Some(Decoded { consumed, request, format }));
+        let version = self.session.version;
+        match (command.filter(|command| command.key_command().is_some()), &mut self.open) {
+            (Some(command), None) => {
+                let single = command.single_key(&spans[1..]);
+                let consumed =
+                    single.map_or(consumed, |_| framing::split_run(input, consumed, spans));
+                let parse = |start, spans: &mut _| {
+                    let (command, end) = table::split_key_command(input, start, spans)?;
+                    command.key_command().map(|(command, is_list)| (command, is_list, end))
+                };
+                if batches && let Some(gathered) = batch::gather(input, consumed, spans, parse) {
+                    let (consumed, request, commands) =
+                        gathered.finish(input, spans, KeyCommand::in_batch);
+                    let format = wrap(version, Format::Batch(commands));
+                    return Ok(Some(Decoded { consumed, request, format }));
+                }
+                if let Some(command) = single {
+                    let words = Keys::new(input, spans);
+                    let (request, format) =
+                        command.run(words.get(1).unwrap_or_default(), words.slice(2..words.len()));
+                    return Ok(Some(Decoded { consumed, request, format: wrap(version, format) }));
+                }
             }
-            let words = Keys::new(input, spans);
-            let (request, format) =
-                command.run(words.get(1).unwrap_or_default(), words.slice(2..words.len()));
-            let format = wrap(self.session.version, format);
-            return Ok(Some(Decoded { consumed, request, format }));
+            (Some(_), Some(open)) => {
+                if let (consumed, commands @ 1..) = open.queue_key_commands(input, spans, limit) {
+                    let format = wrap(version, Format::Queued(commands));
+                    return Ok(Some(Decoded { consumed, request: Request::Nothing, format }));
+                }
+            }
+            (None, _) => {}
         }
         Ok(Some(self.other_frame(&input[..consumed], spans, limit, wrap)))
     }

@@ -6,10 +6,11 @@ use super::format::Format;
 use super::key_command::{CHECK, KeyCommand};
 use super::transaction::TransactionCommand;
 use super::{
-    bloom, cluster, connection, cuckoo, dump, expiry, introspection, keyspace, maybed, server,
+    bloom, cluster, connection, cuckoo, dump, expiry, framing, introspection, keyspace, maybed,
+    server,
 };
 use crate::name::{excerpt, is_word};
-use crate::{Keys, MAX_NAME_BYTES, Request, Span};
+use crate::{Keys, MAX_NAME_BYTES, Request, Span, batch};
 
 #[derive(Debug)]
 pub(super) struct Command {
@@ -152,6 +153,22 @@ pub(super) fn named(word: &[u8]) -> Option<&'static Command> {
     COMMANDS.iter().find(|command| is_word(word, command.name))
 }
 
+/// Marks the name and keys of the command at `start`, if it is a key command that has few.
+/// Returns it, and where it ends.
+#[inline(always)]
+pub(super) fn split_key_command(
+    input: &[u8],
+    start: usize,
+    spans: &mut Vec<Span>,
+) -> Option<(&'static Command, usize)> {
+    framing::split_if(input, start, spans, |word, words| {
+        named(word).filter(|command| {
+            command.key_command().is_some()
+                && (command.min_words..=command.max_words.min(batch::MAX_KEYS + 1)).contains(&words)
+        })
+    })
+}
+
 /// The command that `words` begins with, if there are any. The errors are those that Redis finds
 /// before it queues a command, which do not include surplus words after a module's.
 #[inline]
@@ -166,12 +183,22 @@ pub(super) fn find(words: Keys<'_>) -> Result<Option<&'static Command>, CommandE
 }
 
 impl Command {
-    /// What the command does, if `spans` marks a valid single-key one, which can share a request
-    /// with its neighbours.
+    /// What it does if it takes just a name and keys, and whether that may be a list of them.
     #[inline]
-    pub(super) fn single_key(&self, spans: &[Span]) -> Option<KeyCommand> {
-        match (&self.grammar, spans) {
-            (Grammar::Key(command), [_, name, _]) if name.len() <= MAX_NAME_BYTES => Some(*command),
+    pub(super) fn key_command(&self) -> Option<(KeyCommand, bool)> {
+        match self.grammar {
+            Grammar::Key(command) => Some((command, false)),
+            Grammar::Keys(command) => Some((command, true)),
+            _ => None,
+        }
+    }
+
+    /// What the command does, if it is a valid single-key one with the `arguments` marked, which
+    /// can share a request with its neighbours.
+    #[inline]
+    pub(super) fn single_key(&self, arguments: &[Span]) -> Option<KeyCommand> {
+        match (&self.grammar, arguments) {
+            (Grammar::Key(command), [name, _]) if name.len() <= MAX_NAME_BYTES => Some(*command),
             _ => None,
         }
     }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::call::{CommandError, Outcome, Session};
 use super::format::Format;
 use super::local_reply;
-use super::table::Command;
+use super::table::{self, Command};
 use crate::{
     Keys, MAX_COALESCED_COMMANDS, MAX_TRANSACTION_COMMANDS, MAX_TRANSACTION_LISTINGS, Request, Span,
 };
@@ -74,9 +74,35 @@ impl Transaction {
             let words = Keys::new(bytes, spans);
             self.check_limits(is_listing(command, words), bytes.len(), limit)
                 .inspect_err(|_| self.abort())?;
-            self.push(command, bytes, spans);
+            self.push(command, bytes, &spans[1..]);
+            self.bytes.extend_from_slice(bytes);
         }
-        local_reply(Format::Status("QUEUED"))
+        local_reply(Format::Queued(1))
+    }
+
+    /// Keeps the small key commands at the start of `input`, as far as the limits surely allow.
+    /// Returns the bytes that they take and their number. `spans` is left as it was.
+    pub(super) fn queue_key_commands(
+        &mut self,
+        input: &[u8],
+        spans: &mut Vec<Span>,
+        limit: usize,
+    ) -> (usize, usize) {
+        let input = &input[..input.len().min(limit.saturating_sub(self.bytes.len()))];
+        let most = MAX_COALESCED_COMMANDS.min(MAX_TRANSACTION_COMMANDS - self.commands);
+        let (marked, mut end, mut count) = (spans.len(), 0, 0);
+        while count < most
+            && !self.is_aborted
+            && let Some((command, next)) = table::split_key_command(input, end, spans)
+        {
+            self.push(command, input, &spans[marked..]);
+            spans.truncate(marked);
+            (end, count) = (next, count + 1);
+        }
+        spans.truncate(marked);
+        self.bytes.extend_from_slice(&input[..end]);
+        self.commands += count;
+        (end, count)
     }
 
     pub(super) fn abort(&mut self) {
@@ -113,29 +139,33 @@ impl Transaction {
         Err(format!("ERR a transaction holds at most {most} {what}").into())
     }
 
-    fn push(&mut self, command: &'static Command, bytes: &[u8], spans: &[Span]) {
-        let can_join = command.single_key(spans).is_some();
+    /// Notes a command whose `arguments` lie in `input`, which is to be appended to the bytes.
+    #[inline]
+    fn push(&mut self, command: &'static Command, input: &[u8], arguments: &[Span]) {
+        let (can_join, offset) = (command.single_key(arguments).is_some(), self.bytes.len());
         let joined = self.entries.last_mut().filter(|last| {
+            let name = |Span { start, end }| match (start as usize).checked_sub(offset) {
+                Some(start) => &input[start..end as usize - offset],
+                None => &self.bytes[start as usize..end as usize],
+            };
             can_join
                 && last.can_join
                 && last.commands < MAX_COALESCED_COMMANDS
                 && std::ptr::eq(last.command, command)
-                && Keys::new(&self.bytes, &self.spans).get(last.words.start)
-                    == Keys::new(bytes, spans).get(1)
+                && Some(name(self.spans[last.words.start])) == Keys::new(input, arguments).get(0)
         });
         let kept = if let Some(last) = joined {
             last.commands += 1;
             last.words.end += 1;
-            &spans[2..]
+            &arguments[1..]
         } else {
-            let words = self.spans.len()..self.spans.len() + spans.len() - 1;
+            let words = self.spans.len()..self.spans.len() + arguments.len();
             self.entries.push(Entry { command, words, commands: 1, can_join });
-            &spans[1..]
+            arguments
         };
-        let offset = self.bytes.len() as u32;
-        let moved = |span: &Span| Span { start: offset + span.start, end: offset + span.end };
+        let moved =
+            |span: &Span| Span::new(offset + span.start as usize, offset + span.end as usize);
         self.spans.extend(kept.iter().map(moved));
-        self.bytes.extend_from_slice(bytes);
     }
 
     fn parse(&self, session: &mut Session) -> Outcome<'_> {

@@ -5,9 +5,13 @@ mod scan;
 
 pub(crate) use self::render::{fatal, render};
 use crate::command::{self, Grammar, NameRule, ReplyStyle};
-use crate::multi_filter::{self, SingleCheck};
 use crate::name::is_word;
-use crate::{Decoded, Error, Fatal, Keys, MAX_COALESCED_COMMANDS, MAX_NAME_BYTES, Span};
+use crate::{
+    Decoded, Error, Fatal, KeyOp, Keys, MAX_COALESCED_COMMANDS, MAX_NAME_BYTES, Span, batch,
+};
+
+/// A longer list of keys is not searched for its end twice.
+const MAX_BATCHED_LINE_BYTES: usize = 8 << 10;
 
 /// How far into a line decoding has come.
 #[derive(Debug, Default)]
@@ -28,6 +32,7 @@ impl Decoder {
         input: &'a [u8],
         spans: &'a mut Vec<Span>,
         limit: usize,
+        batches: bool,
         wrap: impl Fn(ReplyStyle) -> F,
     ) -> Result<Option<Decoded<'a, F>>, Fatal> {
         if self.scanned == 0 {
@@ -56,7 +61,17 @@ impl Decoder {
 
         let consumed = scanned + 1;
         let command = Keys::new(input, spans).get(0).and_then(command::find);
-        if let Some(Grammar::Key(op)) = command.map(|command| command.grammar)
+        let grammar = command.map(|command| command.grammar);
+        let gather = |consumed, spans: &mut _| {
+            let parse = |start, spans: &mut _| key_command(input, start, spans);
+            batches.then(|| batch::gather(input, consumed, spans, parse))?
+        };
+        if let Some(Grammar::Keys(_)) = grammar
+            && let Some(gathered) = gather(consumed, spans)
+        {
+            return Ok(Some(command::batch_frame(gathered, (input, spans), wrap)));
+        }
+        if let Some(Grammar::Key(op)) = grammar
             && let Some(name) = spans.get(1).copied()
         {
             spans.truncate(2);
@@ -67,13 +82,8 @@ impl Decoder {
                 spans.push(Span::new(key_start, line.len()));
                 if name.len() <= MAX_NAME_BYTES {
                     let consumed = split_run(input, &input[..key_start], consumed, spans);
-                    let verb = &input[..name.start as usize];
-                    let check_at = |start| single_check(input, verb, start);
-                    if let Some(end) =
-                        multi_filter::gather(op, input, (spans, 1), consumed, check_at)
-                    {
-                        let pairs = Keys::new(input, &spans[1..]);
-                        return Ok(Some(command::multi_filter_frame(pairs, end, wrap)));
+                    if let Some(gathered) = gather(consumed, spans) {
+                        return Ok(Some(command::batch_frame(gathered, (input, spans), wrap)));
                     }
                     let words = Keys::new(input, &spans[1..]);
                     return Ok(Some(command::run_frame(op, words, consumed, wrap)));
@@ -136,17 +146,29 @@ fn split_run(input: &[u8], head: &[u8], mut next: usize, spans: &mut Vec<Span>) 
     next
 }
 
-/// The line at `start`, if it is `verb`, a name, a space and a key.
+/// A [`batch::Parse`] for lines with single spaces around the name.
 #[inline]
-fn single_check(input: &[u8], verb: &[u8], start: usize) -> Option<SingleCheck> {
-    let name_start = start + verb.len();
-    let line_feed =
-        input[start..].starts_with(verb).then(|| scan::find_line_feed(input, name_start))??;
-    let rest = without_carriage_return(&input[name_start..line_feed]);
-    let name_bytes = scan::find_space(&input[name_start..], rest.len())?;
-    let key = Span::new(name_start + name_bytes + 1, name_start + rest.len());
-    let name = Span::new(name_start, name_start + name_bytes);
-    (name_bytes > 0 && key.start < key.end).then_some(SingleCheck { name, key, end: line_feed + 1 })
+fn key_command(input: &[u8], start: usize, spans: &mut Vec<Span>) -> Option<(KeyOp, bool, usize)> {
+    let input = &input[..input.len().min(start + MAX_BATCHED_LINE_BYTES)];
+    let line_feed = scan::find_line_feed(input, start)?;
+    let end = start + without_carriage_return(&input[start..line_feed]).len();
+    let word_end = |from: usize| Some(from + scan::find_space(&input[from..], end - from)?);
+    let verb_end = word_end(start)?;
+    let name_end = word_end(verb_end + 1).filter(|name_end| *name_end > verb_end + 1)?;
+    let (op, is_list) = match command::find(&input[start..verb_end])?.grammar {
+        Grammar::Key(op) => (op, false),
+        Grammar::Keys(op) => (op, true),
+        Grammar::Words(_) => return None,
+    };
+    spans.push(Span::new(verb_end + 1, name_end));
+    let mut key_start = name_end + 1;
+    if is_list {
+        key_start = scan::split_words(&input[..end], key_start, key_start, spans);
+    }
+    if key_start < end {
+        spans.push(Span::new(key_start, end));
+    }
+    Some((op, is_list, line_feed + 1))
 }
 
 #[inline]

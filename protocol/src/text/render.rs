@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 use crate::answer_words::AnswerWords;
 use crate::command::{ReplyStyle, is_bloomd_message};
-use crate::{Answers, Error, ErrorCode, Fatal, ListRow, Reply, WhichRow, escape_name};
+use crate::{
+    Answer, Answers, Error, ErrorCode, Fatal, ListRow, Reply, WhichRow, batch, escape_name,
+};
 
 static ON_LINES: AnswerWords = AnswerWords::new(b"No\n", b"Yes\n");
 static ON_ONE_LINE: AnswerWords = AnswerWords::new(b"No ", b"Yes ");
@@ -15,6 +17,13 @@ pub(crate) fn render(style: &ReplyStyle, reply: &Reply, out: &mut Vec<u8>) {
         ReplyStyle::Each(commands) => {
             ON_LINES.write_each(*commands, reply, out, write_error, write_error)
         }
+        ReplyStyle::Batch(commands) => batch::render(
+            commands,
+            reply,
+            out,
+            |_, answers, out| write_on_one_line(answers, out),
+            |command, reply, out| render(&ReplyStyle::of(command), reply, out),
+        ),
         _ => write_reply(style.shown(reply), out),
     }
 }
@@ -57,8 +66,13 @@ fn write_answers(answers: &Answers, out: &mut Vec<u8>) {
     if let Some(error) = answers.first_refusal() {
         return write_error(&error, out);
     }
-    ON_ONE_LINE.write(&answers.values, out);
-    if !answers.values.is_empty() {
+    write_on_one_line(&answers.values, out);
+}
+
+#[inline]
+fn write_on_one_line(answers: &[Answer], out: &mut Vec<u8>) {
+    ON_ONE_LINE.write(answers, out);
+    if !answers.is_empty() {
         out.pop();
     }
     out.push(b'\n');

@@ -118,7 +118,7 @@ fn the_bytes_stay_as_they_are() {
     replies().iter().for_each(|reply| forward::encode_reply(reply, &mut bytes));
     let digest =
         bytes.iter().fold(0_u64, |sum, &byte| sum.wrapping_mul(257).wrapping_add(byte.into()));
-    assert_eq!((bytes.len(), digest), (1607, 2823321894235075181));
+    assert_eq!((bytes.len(), digest), (1634, 15874931451163252087));
 }
 
 #[test]
@@ -129,7 +129,7 @@ fn requests_that_no_caller_can_make_are_refused() {
         (vec![Span::new(0, 1); MAX_WHICH_KEYS + 1], [Span::new(0, name.len()); 2]);
     let (keys, long_names) =
         (|count| Keys::new(&long, &short_spans[..count]), Keys::new(&long, &long_spans));
-    let checks = |pairs| Request::Checks { pairs, if_missing: IfMissing::Fail };
+    let batch = |count, request| Request::Batch(vec![Request::Keys(request); count]);
     let create = |options| Request::Create { name: b"f", options: Box::new(options), family: None };
     let merge =
         |sources, prob| Request::FilterOp(FilterOp::Merge { destination: b"f", sources, prob });
@@ -138,9 +138,12 @@ fn requests_that_no_caller_can_make_are_refused() {
         Request::Keys(check(name, keys(1))),
         Request::Keys(check(b"f", keys(0))),
         Request::Keys(KeyRequest { op: KeyOp::Count, ..check(b"f", keys(2)) }),
-        checks(keys(3)),
-        checks(keys(2050)),
-        checks(long_names),
+        batch(0, check(b"f", keys(1))),
+        batch(1025, check(b"f", keys(1))),
+        batch(2, check(name, keys(1))),
+        batch(2, KeyRequest { op: KeyOp::Count, ..check(b"f", keys(1)) }),
+        Request::Batch(vec![Request::DropAll]),
+        Request::Transaction(vec![batch(2, check(b"f", keys(1)))]),
         Request::DropExisting { names: long_names },
         Request::Which { prefix: b"", keys: keys(2), names_only: true },
         Request::Which { prefix: b"", keys: keys(MAX_WHICH_KEYS + 1), names_only: false },

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use maybed_protocol::{
     AfterRefusal, Answer, Answers, Counters, Decoder, Error, ErrorCode, FilterInfo, IfMissing,
-    KeyOp, KeyRequest, Kind, ListRow, MAX_NAME_BYTES, Reply, ReplyFormat, Request, State, SyncMode,
-    Ttl, forward,
+    KeyOp, KeyRequest, Kind, ListRow, MAX_NAME_BYTES, Outcome, Outcomes, Reply, ReplyFormat,
+    Request, State, SyncMode, Ttl, forward,
 };
 
 /// All that can be observed of a connection, apart from how its commands were coalesced.
@@ -145,9 +145,17 @@ fn execute(request: &Request, log: &mut Vec<String>) -> Reply {
     match request {
         Request::Nothing => return Reply::Done,
         Request::Keys(request) => return execute_keys(request, log),
-        Request::Checks { pairs, if_missing } => {
-            let check = |index| execute_keys(&KeyRequest::check_of(*pairs, index, if_missing), log);
-            return Reply::Many((0..pairs.len() / 2).map(check).collect());
+        Request::Batch(all) => {
+            let mut outcomes = Outcomes::default();
+            for (index, request) in all.iter().enumerate() {
+                match &execute(request, log) {
+                    Reply::Answers(Answers { values, refusal: None }) => {
+                        outcomes.push(index, Outcome::Answered(values));
+                    }
+                    other => outcomes.push(index, Outcome::Other(other)),
+                }
+            }
+            return outcomes.into_reply(all);
         }
         Request::Transaction(all) => {
             return Reply::Many(all.iter().map(|request| execute(request, log)).collect());

@@ -3,7 +3,9 @@
 use bytes::BytesMut;
 use fastrand::Rng;
 use maybed_protocol::binary::{CommandCall, GREETING, KeyCall};
-use maybed_protocol::{Decoder, Error, ErrorCode, KeyOp, MAX_COALESCED_COMMANDS, Reply, Request};
+use maybed_protocol::{
+    Decoder, Error, ErrorCode, Frame, KeyOp, MAX_COALESCED_COMMANDS, Reply, Request,
+};
 
 use crate::harness::{check_any_input, converse, every_kind_of_reply};
 use crate::{binary, resp};
@@ -25,18 +27,23 @@ impl Protocol {
     }
 
     fn check(self, name: &str, keys: &[Vec<u8>]) -> Vec<u8> {
+        self.key_command(KeyOp::Check, name, keys)
+    }
+
+    /// A check or an add.
+    fn key_command(self, op: KeyOp, name: &str, keys: &[Vec<u8>]) -> Vec<u8> {
         let words = |one: &str, many: &str| {
             let command = if keys.len() == 1 { one } else { many };
             [&[command.into(), name.into()], keys].concat()
         };
         match self {
+            Self::Text if op == KeyOp::Add => self.command(&words("set", "b")),
+            Self::Resp if op == KeyOp::Add => resp::encode(&words("bf.add", "BF.MADD")),
             Self::Text => self.command(&words("c", "m")),
             Self::Resp => resp::encode(&words("BF.EXISTS", "BF.MEXISTS")),
             Self::Binary => {
                 let mut out = BytesMut::new();
-                KeyCall { op: KeyOp::Check, name: name.as_bytes(), keys }
-                    .write(LIMIT, &mut out)
-                    .unwrap();
+                KeyCall { op, name: name.as_bytes(), keys }.write(LIMIT, &mut out).unwrap();
                 out.to_vec()
             }
         }
@@ -65,17 +72,22 @@ impl Protocol {
         key
     }
 
-    /// Checks that often share a filter with the one before, and the keys that they carry.
-    fn random_checks(self, random: &mut Rng) -> (Vec<u8>, Vec<String>) {
+    /// Checks and adds that often share a filter with the one before, and the keys that they carry.
+    fn random_key_commands(self, random: &mut Rng) -> (Vec<u8>, Vec<String>) {
         let (mut input, mut expected) = (self.greeting(), Vec::new());
         for _ in 0..12 {
-            let name = ["f", "f", "f", "ff", "g"][random.usize(..5)];
-            let count = [1, 1, 1, 2, 9][random.usize(..5)];
+            let op = [KeyOp::Check, KeyOp::Check, KeyOp::Add][random.usize(..3)];
+            let name = ["f", "f", "f", "ff", "missing"][random.usize(..5)];
+            let count = [1, 1, 1, 1, 2, 9][random.usize(..6)];
             let keys: Vec<_> = (0..count).map(|_| self.random_key(random)).collect();
-            input.extend(self.check(name, &keys));
-            let if_missing = if self == Self::Resp { "AnswerNo" } else { "Fail" };
+            input.extend(self.key_command(op, name, &keys));
+            let if_missing = match (self, op) {
+                (Self::Resp, KeyOp::Check) => "AnswerNo",
+                (Self::Resp, _) => "CreateDefault(Bloom)",
+                _ => "Fail",
+            };
             let entry =
-                |key: &Vec<u8>| format!("Check {name} [{}] {if_missing}", key.escape_ascii());
+                |key: &Vec<u8>| format!("{op:?} {name} [{}] {if_missing}", key.escape_ascii());
             expected.extend(keys.iter().map(entry));
         }
         (input, expected)
@@ -90,8 +102,48 @@ fn words(line: &str) -> Vec<Vec<u8>> {
 fn keys_arrive_as_sent_whether_coalesced_or_not() {
     for (protocol, seed) in PROTOCOLS.into_iter().flat_map(|p| (0..100).map(move |seed| (p, seed)))
     {
-        let (input, expected) = protocol.random_checks(&mut Rng::with_seed(seed));
+        let (input, expected) = protocol.random_key_commands(&mut Rng::with_seed(seed));
         assert_eq!(check_any_input(&input, LIMIT).requests, expected, "{protocol:?}, seed {seed}");
+    }
+}
+
+#[test]
+fn commands_in_a_transaction_arrive_as_sent_however_they_are_queued() {
+    for seed in 0..100 {
+        let (commands, expected) = Protocol::Resp.random_key_commands(&mut Rng::with_seed(seed));
+        let input =
+            [resp::encode(&words("MULTI")), commands, resp::encode(&words("EXEC"))].concat();
+        assert_eq!(check_any_input(&input, LIMIT).requests, expected, "seed {seed}");
+        // At this limit the transaction is refused, at the same command each time.
+        let output = check_any_input(&input, input.len() / 2).output;
+        assert!(
+            output.ends_with(b"previous errors.\r\n") || output.ends_with(b"bytes\r\n"),
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn mixed_key_commands_are_one_batch_unless_that_is_turned_off() {
+    for protocol in PROTOCOLS {
+        let commands =
+            [(KeyOp::Check, "f", "a"), (KeyOp::Add, "f", "a"), (KeyOp::Check, "g", "a b")]
+                .map(|(op, name, keys)| protocol.key_command(op, name, &words(keys)));
+        let (mut decoder, input) = (Decoder::new(1, LIMIT), commands.concat());
+        decoder.decode(&protocol.greeting()).unwrap();
+        let Frame { request, consumed, format } = decoder.decode(&input).unwrap().unwrap();
+        assert!(matches!(request, Request::Batch(all) if all.len() == 3), "{protocol:?}");
+        assert_eq!((consumed, format.commands()), (input.len(), 3));
+
+        let unknown = Reply::Error(Error::new(ErrorCode::OutcomeUnknown, "?"));
+        let [mut whole, mut small] = [Vec::new(), Vec::new()];
+        format.render(&unknown, &mut whole);
+        format.for_errors().render(&unknown, &mut small);
+        assert_eq!(whole.iter().filter(|byte| **byte == b'?').count(), 3);
+        assert_eq!(whole, small);
+
+        decoder.allow_batches(false);
+        assert_eq!(decoder.decode(&input).unwrap().unwrap().consumed, commands[0].len());
     }
 }
 
@@ -133,7 +185,7 @@ fn no_damaged_byte_among_keys_of_one_length_is_passed_over() {
 #[test]
 fn input_may_be_split_at_any_byte() {
     for protocol in PROTOCOLS {
-        let (mut input, _) = protocol.random_checks(&mut Rng::with_seed(1));
+        let (mut input, _) = protocol.random_key_commands(&mut Rng::with_seed(1));
         input.extend(protocol.command(&words("create f capacity=10")));
         let whole = check_any_input(&input, LIMIT);
         for split in 1..input.len() {
@@ -149,7 +201,7 @@ fn damaged_input_is_read_alike_however_it_arrives() {
     for (protocol, seed) in PROTOCOLS.into_iter().flat_map(|p| (0..400).map(move |seed| (p, seed)))
     {
         let mut random = Rng::with_seed(seed);
-        let (mut input, _) = protocol.random_checks(&mut random);
+        let (mut input, _) = protocol.random_key_commands(&mut random);
         for _ in 0..random.usize(1..8) {
             let at = random.usize(1..input.len());
             match random.u8(..3) {

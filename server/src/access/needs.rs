@@ -40,11 +40,9 @@ pub fn needs<'a>(request: &Request<'a>, reaches: &mut impl FnMut(Target<'a>)) ->
     };
     let (right, unnamed) = match *request {
         Request::Keys(ref request) => return named(right_for_keys(request), &[request.name]),
-        Request::Checks { pairs, ref if_missing } => {
-            pairs.iter().step_by(2).for_each(|name| reaches(Target::Filter(name)));
-            return right_if_missing(if_missing);
+        Request::Transaction(ref parts) | Request::Batch(ref parts) => {
+            return needs_of_all(parts, reaches);
         }
-        Request::Transaction(ref parts) => return needs_of_all(parts, reaches),
         Request::Auth { .. } => return Right::None,
         // Clients route by the map, which says nothing of filters.
         Request::Nothing | Request::Topology { .. } | Request::Shards(ShardsOp::Map) => {

@@ -57,7 +57,7 @@ impl Forwarded {
         Heading::new(format.caller_resends(), format.commands())
             .write(request, &mut batch.requests);
         batch.formats.push(format);
-        let may_have_large_reply = !matches!(request, Request::Keys(_) | Request::Checks { .. })
+        let may_have_large_reply = !matches!(request, Request::Keys(_) | Request::Batch(_))
             && request.reach() == Reach::Everywhere;
         is_slow
             || may_have_large_reply

@@ -37,6 +37,7 @@ impl<S: Stream> Connection<'_, S> {
         self.meter.begin_turn();
         self.executor.begin_turn();
         self.outbox.begin_turn();
+        self.decoder.allow_batches(true);
         if buffers.pressure() >= Pressure::High {
             // A request that waits would keep all of the thread's large buffer.
             self.input.shrink();
@@ -54,6 +55,9 @@ impl<S: Stream> Connection<'_, S> {
                     self.outbox.refuse(format.commands());
                     self.input.consume(consumed);
                     self.pace(REFUSAL_WORK_BYTES).await;
+                }
+                Ok(Some(Frame { request, .. })) if self.executor.must_take_apart(&request) => {
+                    self.decoder.allow_batches(false);
                 }
                 Ok(Some(Frame { consumed, request, format }))
                     if self.executor.must_forward(&request, self.forwarded.is_some()) =>
@@ -180,6 +184,10 @@ impl<S: Stream> Connection<'_, S> {
 fn decoded_bytes(request: &Request, consumed: usize) -> usize {
     match request {
         Request::Keys(request) => request.keys.len().min(MAX_READ_BYTES / 2) * DECODED_KEY_BYTES,
+        Request::Batch(requests) => {
+            let keys: usize = requests.iter().map(Request::key_count).sum();
+            requests.len() * (size_of::<Request>() + DECODED_KEY_BYTES) + keys * DECODED_KEY_BYTES
+        }
         _ => 2 * decoding_bytes(consumed),
     }
 }

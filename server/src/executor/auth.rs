@@ -1,13 +1,12 @@
 //! `auth`, and the requests that a caller may not make.
 
-use maybed_engine::{Claim, Error as EngineError, Ticket};
-use maybed_protocol::{Error, ErrorCode, IfMissing, KeyRequest, Keys, Reply, Request, Span};
+use maybed_engine::{Claim, Error as EngineError};
+use maybed_protocol::{Error, ErrorCode};
 
-use super::{Executed, Executor};
+use super::Executor;
 use crate::access::{Attempt, Caller, wrong_password};
 use crate::config::{DEFAULT_USER, MissingFilters};
 use crate::errors::from_engine;
-use crate::routing::route_one;
 
 impl Executor<'_> {
     pub fn caller(&self) -> &Caller {
@@ -32,46 +31,8 @@ impl Executor<'_> {
         }
     }
 
-    /// Answers a request that the caller may not make.
-    pub(super) async fn refuse(&mut self, request: &Request<'_>) -> Executed {
-        if let Request::Checks { pairs, ref if_missing } = *request
-            && self.caller.is_authenticated()
-        {
-            return self.check_own(pairs, if_missing).await;
-        }
-        answered(Reply::Error(self.caller.refusal(request)))
-    }
-
     pub(super) fn missing_filters(&self) -> MissingFilters {
         self.caller.missing_filters(self.shared.config.missing_filters)
-    }
-
-    /// Each check is a command of its own, so one that is refused leaves its neighbours alone.
-    async fn check_own(&mut self, pairs: Keys<'_>, if_missing: &IfMissing) -> Executed {
-        let (mut bytes, mut spans, mut refusals) = (Vec::new(), Vec::new(), Vec::new());
-        for index in 0..pairs.len() / 2 {
-            let check = Request::Keys(KeyRequest::check_of(pairs, index, if_missing));
-            let refusal = (!self.caller.permits(&check)).then(|| self.caller.refusal(&check));
-            for word in pairs.slice(2 * index..2 * index + 2).iter().filter(|_| refusal.is_none()) {
-                spans.push(Span::new(bytes.len(), bytes.len() + word.len()));
-                bytes.extend_from_slice(word);
-            }
-            refusals.push(refusal);
-        }
-        let own =
-            Request::Checks { pairs: Keys::new(&bytes, &spans), if_missing: if_missing.clone() };
-        let shared = self.shared;
-        let executed = match &shared.group {
-            _ if spans.is_empty() => answered(Reply::Done),
-            Some(group) if self.must_forward(&own, false) => {
-                answered(route_one(group, &shared.meters, &self.caller, &own).await)
-            }
-            _ => Box::pin(self.execute(&own, false)).await,
-        };
-        let mut answers = (0..).map(|index| executed.reply.of_command(index));
-        let each =
-            refusals.into_iter().filter_map(|it| it.map(Reply::Error).or_else(|| answers.next()));
-        Executed { reply: Reply::Many(each.collect()), ..executed }
     }
 }
 
@@ -97,8 +58,4 @@ pub(super) fn refusal_for(caller: &Caller, error: EngineError) -> Error {
         }
         _ => from_engine(error),
     }
-}
-
-fn answered(reply: Reply) -> Executed {
-    Executed { reply, ticket: Ticket::default(), deadline: None }
 }

@@ -26,10 +26,7 @@ impl<'a> Executor<'a> {
                 self.writing = writing.filter(|it| self.may_serve(it.served(), request));
                 self.writing.is_none()
             }
-            Request::Keys(_)
-            | Request::Checks { .. }
-            | Request::Transaction(_)
-            | Request::Nothing
+            Request::Keys(_) | Request::Batch(_) | Request::Transaction(_) | Request::Nothing
                 if follows_forwarded =>
             {
                 true
@@ -145,8 +142,10 @@ impl<'a> Executor<'a> {
 
     /// Such a reply acknowledges nothing, and an entry for each would use up the log's reserve.
     pub(super) fn is_refused_by_disk(&self, reply: &Reply) -> bool {
-        self.ticket == Ticket::default()
-            && matches!(reply, Reply::Error(error) if error.code == ErrorCode::Storage)
+        let replies = if let Reply::Many(all) = reply { all } else { std::slice::from_ref(reply) };
+        let is_refusal =
+            |it: &Reply| matches!(it, Reply::Error(it) if it.code == ErrorCode::Storage);
+        self.ticket == Ticket::default() && !replies.is_empty() && replies.iter().all(is_refusal)
     }
 
     pub(super) async fn nodes(&mut self, op: NodesOp<'_>) -> Result<Reply, Error> {

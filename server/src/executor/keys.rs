@@ -1,36 +1,39 @@
 //! Key requests, cut into runs so that no lock is held and no thread is kept for long.
 
-use maybed_engine::{Blocked, GROUP_CHECKS, Retry, Target};
+use maybed_engine::{Blocked, RUN_KEYS, Retry, Target};
 use maybed_filter::Change;
 use maybed_protocol::{
-    AfterRefusal, Answer, Answers, Error, ErrorCode, IfMissing, KeyOp, KeyRequest, Keys, Options,
-    Reply,
+    AfterRefusal, Answer, Answers, Error, ErrorCode, IfMissing, KeyOp, KeyRequest, Options, Reply,
 };
 
 use super::Executor;
 use crate::config::MissingFilters;
 
-/// The most keys that are handled under one taking of a filter's lock.
-pub(super) const RUN_KEYS: usize = 1024;
 /// What a run costs besides its keys, in keys.
 pub(super) const RUN_WORK: usize = 8;
 /// What changing a key costs, in checks. During a snapshot it is more still.
-const CHANGE_WORK: usize = 8;
+pub(super) const CHANGE_WORK: usize = 8;
 /// A reply repeats its error for each refused key. Past this size it names only the error's code.
 const MAX_REFUSAL_BYTES: usize = 1 << 20;
 
 impl Executor<'_> {
     pub(super) async fn keys(&mut self, request: &KeyRequest<'_>) -> Result<Reply, Error> {
-        let change = match request.op {
-            KeyOp::Check => None,
-            KeyOp::Add => Some(Change::Add),
-            KeyOp::AddNew => Some(Change::AddNew),
-            KeyOp::Remove => Some(Change::Remove),
-            KeyOp::Count => return Box::pin(self.count(request)).await,
-        };
-        let keys = request.keys;
-        let mut target = Target::new(request.name, request.family);
-        let mut answers = Answers { values: Vec::with_capacity(keys.len()), refusal: None };
+        if request.op == KeyOp::Count {
+            return Box::pin(self.count(request)).await;
+        }
+        let target = Target::new(request.name, request.family);
+        self.keys_after(request, target, Vec::with_capacity(request.keys.len())).await
+    }
+
+    /// Goes on with a request whose first keys have got `values`.
+    pub(super) async fn keys_after(
+        &mut self,
+        request: &KeyRequest<'_>,
+        mut target: Target<'_>,
+        values: Vec<Answer>,
+    ) -> Result<Reply, Error> {
+        let (keys, change) = (request.keys, change_of(request.op));
+        let mut answers = Answers { values, refusal: None };
         let mut retry = Retry::default();
         loop {
             let start = answers.values.len();
@@ -63,38 +66,6 @@ impl Executor<'_> {
                 return Ok(Reply::Answers(answers));
             }
         }
-    }
-
-    /// Checks on different filters. Any that the engine cannot answer in a group is done singly.
-    pub(super) async fn checks(&mut self, pairs: Keys<'_>, if_missing: &IfMissing) -> Reply {
-        let count = pairs.len() / 2;
-        let (mut values, mut failures) = (Vec::with_capacity(count), Vec::new());
-        while values.len() < count {
-            let group = values.len()..count.min(values.len() + GROUP_CHECKS);
-            self.engine
-                .keys
-                .check_multi_filter(pairs.slice(2 * group.start..2 * group.end), &mut values);
-            self.pace((values.len() - group.start) * RUN_WORK / 2).await;
-            if values.len() < group.end {
-                match self.keys(&KeyRequest::check_of(pairs, values.len(), if_missing)).await {
-                    Ok(Reply::Answers(answers)) => values.extend(answers.values),
-                    failure => {
-                        failures.push(failure.unwrap_or_else(Reply::Error));
-                        values.push(Answer::Refused);
-                    }
-                }
-            }
-        }
-        let answered = |values| Reply::Answers(Answers { values, refusal: None });
-        if failures.is_empty() {
-            return answered(values);
-        }
-        let mut failures = failures.into_iter();
-        let reply = |answer| {
-            let failure = (answer == Answer::Refused).then(|| failures.next()).flatten();
-            failure.unwrap_or_else(|| answered(vec![answer]))
-        };
-        Reply::Many(values.into_iter().map(reply).collect())
     }
 
     /// Returns whether to go on with the keys that have no answer yet.
@@ -168,5 +139,15 @@ impl Executor<'_> {
             }
             other => other.map(Reply::Number),
         }
+    }
+}
+
+#[inline]
+pub(super) fn change_of(op: KeyOp) -> Option<Change> {
+    match op {
+        KeyOp::Check | KeyOp::Count => None,
+        KeyOp::Add => Some(Change::Add),
+        KeyOp::AddNew => Some(Change::AddNew),
+        KeyOp::Remove => Some(Change::Remove),
     }
 }

@@ -2,6 +2,7 @@
 
 mod audited;
 mod auth;
+mod batch;
 mod describe;
 mod filter_ops;
 mod forwarded;
@@ -176,10 +177,21 @@ impl<'a> Executor<'a> {
         &self.engine
     }
 
+    /// Whether a request is a batch whose commands must be decoded again one by one, because some
+    /// may be refused or redirected.
+    #[inline]
+    pub fn must_take_apart(&self, request: &Request) -> bool {
+        matches!(request, Request::Batch(_))
+            && (!self.caller.permits(request)
+                || self.redirects.concern(request)
+                || self.engine.namespace.journal.outage().is_some() && is_write(request))
+    }
+
     /// `caller_resends` says that the caller would repeat a write that it hears nothing of.
     pub async fn execute(&mut self, request: &Request<'_>, caller_resends: bool) -> Executed {
         if !self.caller.permits(request) {
-            return Box::pin(self.refuse(request)).await;
+            let reply = Reply::Error(self.caller.refusal(request));
+            return Executed { reply, ticket: Ticket::default(), deadline: None };
         }
         self.deadline.applies = caller_resends && is_write(request);
         let reply = match &self.shared.group {
@@ -209,7 +221,7 @@ impl<'a> Executor<'a> {
         let done = |()| Reply::Done;
         match *request {
             Request::Keys(ref request) => self.keys(request).await,
-            Request::Checks { pairs, ref if_missing } => Ok(self.checks(pairs, if_missing).await),
+            Request::Batch(ref requests) => Ok(self.each(requests).await.into_reply(requests)),
             Request::Nothing => Ok(Reply::Done),
             Request::Auth { user, password } => self.auth(user, password.0).await.map(done),
             Request::Transaction(ref requests) => self.transaction(requests).await,

@@ -162,10 +162,7 @@ impl Executor<'_> {
         let claim = claim.await?;
         require_own(&caller, &claim)?;
         self.claim = Some(Box::new(claim));
-        let mut replies = Vec::with_capacity(requests.len());
-        for request in requests {
-            replies.push(self.reply_to(request).await);
-        }
+        let replies = self.each(requests).await.into_each(requests);
         if let Some(claim) = self.claim.take() {
             self.ticket.merge(claim.release());
         }

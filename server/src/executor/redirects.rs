@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use maybed_cluster::{Member, ShardError};
 use maybed_protocol::{
-    Error, Group, GroupNumber, HostPort, Keys, Reach, Reply, Request, ShardMap, Slot, Slots,
-    Topology, TopologyShard, slot_of,
+    Error, Group, GroupNumber, HostPort, Reach, Reply, Request, ShardMap, Slot, Slots, Topology,
+    TopologyShard,
 };
 
 use super::{Executor, Shared};
 use crate::access::Caller;
 use crate::errors::from_shards;
-use crate::routing::{route_one, route_within};
+use crate::routing::route_within;
 
 /// What an executor knows of whether its caller routes by slot.
 #[derive(Default)]
@@ -48,6 +48,11 @@ impl Redirects {
         }
     }
 
+    /// Whether the request, or any of a batch, is not to be carried out as usual.
+    pub fn concern(&self, request: &Request) -> bool {
+        self.view.as_ref().is_some_and(|view| view.concerns(request))
+    }
+
     /// Whether the request is to be answered by [`View::answer`]. If so, that must come next.
     #[inline]
     pub fn takes(&mut self, request: &Request) -> bool {
@@ -60,9 +65,7 @@ impl View {
     fn concerns(&self, request: &Request) -> bool {
         match request {
             Request::Scan(_) | Request::CountFilters | Request::DropAll => true,
-            Request::Checks { pairs, .. } => {
-                pairs.iter().step_by(2).any(|name| self.elsewhere(slot_of(name)).is_some())
-            }
+            Request::Batch(requests) => requests.iter().any(|request| self.concerns(request)),
             _ => matches!(request.reach(), Reach::Slot(slot) if self.elsewhere(slot).is_some()),
         }
     }
@@ -79,10 +82,6 @@ impl View {
         {
             return Reply::Error(moved);
         }
-        if let Request::Checks { pairs, .. } = *request {
-            return self
-                .redirect_each(pairs, route_one(member, &shared.meters, caller, request).await);
-        }
         let owned = self.map.slots(|whose| whose.owner == self.own);
         match request {
             _ if !owned.is_empty() => {
@@ -92,14 +91,6 @@ impl View {
             Request::CountFilters => Reply::Number(0),
             _ => Reply::Done,
         }
-    }
-
-    /// An earlier add may have been redirected, and a check must not get ahead of it.
-    fn redirect_each(&self, pairs: Keys<'_>, reply: Reply) -> Reply {
-        let each = pairs.iter().step_by(2).enumerate().map(|(index, name)| {
-            self.moved(slot_of(name)).map_or_else(|| reply.of_command(index), Reply::Error)
-        });
-        Reply::Many(each.collect())
     }
 
     /// A slot on its way here does not count, since its owner may already be sending callers here.

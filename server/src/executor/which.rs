@@ -6,13 +6,13 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use maybed_engine::{Entry, Error as EngineError, KeyRun, Name};
+use maybed_engine::{Entry, Error as EngineError, KeyRun, Name, RUN_KEYS};
 use maybed_protocol::{
     Error, ErrorCode, Keys, MAX_WHICH_ANSWERS, Reply, State, WhichRow, escape_name,
 };
 
 use super::Executor;
-use super::keys::{RUN_KEYS, RUN_WORK};
+use super::keys::RUN_WORK;
 use crate::errors::{from_engine, too_many_answers};
 
 /// Hashing this much takes about as long as checking a key.

@@ -32,8 +32,8 @@ impl Executor<'_> {
         let charged_before = self.working_memory.bytes();
         self.charge_for_request(request).await?;
         let outcome = self.manage(request).await.inspect(|reply| self.audit(request, reply));
-        // A transaction's commands have been charged one by one, and its writes keep their replies.
-        if let Request::Transaction(_) = request {
+        // Their commands have been charged one by one, and their writes keep their replies.
+        if let Request::Transaction(_) | Request::Batch(_) = request {
             return outcome;
         }
         self.working_memory.set(charged_before);

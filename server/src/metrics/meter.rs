@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use maybed_engine::{Namespace, Ticket};
-use maybed_protocol::{MirrorOp, Reply, Request};
+use maybed_protocol::{MirrorOp, Outcome, OutcomeReader, Reply, Request};
 
 use super::slow_log::CoarseInstant;
 use super::{Meters, Op};
@@ -69,12 +69,16 @@ impl<'a> Meter<'a> {
         held: Option<Ticket>,
     ) {
         let (op, now) = (Op::of(request), CoarseInstant::now());
-        self.commands[op as usize] += commands as u64;
-        match reply {
-            Reply::Answers(answers) if answers.refusal.is_none() => {
-                self.keys[op as usize] += answers.values.len() as u64;
+        if let Request::Batch(requests) = request {
+            self.count_batch(requests, reply);
+        } else {
+            self.commands[op as usize] += commands as u64;
+            match reply {
+                Reply::Answers(answers) if answers.refusal.is_none() => {
+                    self.keys[op as usize] += answers.values.len() as u64;
+                }
+                _ => self.count_outcome(request, reply),
             }
-            _ => self.count_outcome(request, reply),
         }
         // A poll is held on purpose.
         if let Request::Mirror { op: MirrorOp::Poll { .. }, .. } = request {
@@ -127,6 +131,18 @@ impl<'a> Meter<'a> {
         }
     }
 
+    fn count_batch(&mut self, requests: &[Request], reply: &Reply) {
+        let mut outcomes = OutcomeReader::new(reply, requests.iter().map(Request::key_count));
+        for request in requests {
+            let op = Op::of(request) as usize;
+            self.commands[op] += 1;
+            match outcomes.next(request.key_count()) {
+                Outcome::Answered(answers) => self.keys[op] += answers.len() as u64,
+                Outcome::Other(reply) => self.count_outcome(request, reply),
+            }
+        }
+    }
+
     fn count_outcome(&mut self, request: &Request, reply: &Reply) {
         match (request, reply) {
             (_, Reply::Error(error)) => self.meters.count_error(error.code),
@@ -135,9 +151,6 @@ impl<'a> Meter<'a> {
                 answers.refusal.iter().for_each(|error| self.meters.count_error(error.code));
             }
             (Request::Keys(_), _) => self.keys[Op::of(request) as usize] += 1,
-            (Request::Checks { .. }, Reply::Many(replies)) => {
-                replies.iter().for_each(|reply| self.count_outcome(request, reply));
-            }
             (Request::Transaction(requests), Reply::Many(replies)) => {
                 for (request, reply) in requests.iter().zip(replies) {
                     self.count_outcome(request, reply);

@@ -54,7 +54,14 @@ impl Op {
     fn of(request: &Request) -> Self {
         let request = match request {
             Request::Keys(request) => request,
-            Request::Checks { .. } => return Self::Check,
+            // A batch is timed as its first change, for which all its replies wait.
+            Request::Batch(all) => {
+                return all
+                    .iter()
+                    .map(Self::of)
+                    .find(|op| *op != Self::Check)
+                    .unwrap_or(Self::Check);
+            }
             _ => return Self::Other,
         };
         match request.op {

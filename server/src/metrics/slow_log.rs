@@ -4,7 +4,7 @@ use std::fmt::{self, Write};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use maybed_protocol::{KeyOp, Request, escape_name};
+use maybed_protocol::{Request, escape_name};
 use parking_lot::Mutex;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -62,7 +62,9 @@ impl SlowLog {
         }
         let (command, keys) = match request {
             Request::Keys(request) => (variant_name(&request.op), Some(request.keys.len())),
-            Request::Checks { pairs, .. } => (variant_name(&KeyOp::Check), Some(pairs.len() / 2)),
+            Request::Batch(all) => {
+                (variant_name(request), Some(all.iter().map(Request::key_count).sum()))
+            }
             other => (variant_name(other), None),
         };
         let mut name = None;

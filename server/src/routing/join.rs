@@ -2,7 +2,9 @@
 //! has failed, so has the request.
 
 use maybed_engine::cursor_of;
-use maybed_protocol::{Answer, Answers, Error, ErrorCode, MAX_WHICH_ANSWERS, Reply, Request};
+use maybed_protocol::{
+    Error, ErrorCode, MAX_WHICH_ANSWERS, Outcome, OutcomeReader, Outcomes, Reply, Request,
+};
 
 use super::batch::no_reply;
 use super::split::Piece;
@@ -10,8 +12,8 @@ use crate::access::is_write;
 use crate::errors::too_many_answers;
 
 pub fn join(request: &Request, replies: Vec<(Piece, Reply)>) -> Reply {
-    if let Request::Checks { pairs, .. } = request {
-        return join_checks(pairs.len() / 2, replies);
+    if let Request::Batch(requests) = request {
+        return join_batch(requests, &replies);
     }
     let mut errors = replies.iter().filter_map(|(_, reply)| match reply {
         Reply::Error(error) => Some(error),
@@ -66,29 +68,19 @@ fn join_two(mut first: Reply, second: Reply) -> Reply {
     first
 }
 
-/// Each check is a command of its own, so one group's failure leaves the others' answers standing.
-fn join_checks(count: usize, replies: Vec<(Piece, Reply)>) -> Reply {
-    let answered = |values| Reply::Answers(Answers { values, refusal: None });
-    let (mut values, mut others) = (vec![Answer::Refused; count], Vec::new());
+/// Each request is a command of its own, so one group's failure leaves the others' answers standing.
+fn join_batch(requests: &[Request], replies: &[(Piece, Reply)]) -> Reply {
+    let (mut readers, mut reader_of) = (Vec::new(), vec![None; requests.len()]);
     for (piece, reply) in replies {
         let Piece::Names(indexes) = piece else { continue };
-        let indexes = indexes.into_iter().map(|index| index as usize);
-        match reply {
-            Reply::Answers(answers) => {
-                indexes.zip(answers.values).for_each(|(at, it)| values[at] = it)
-            }
-            Reply::Many(each) => others.extend(indexes.zip(each)),
-            failure => others.extend(indexes.map(|at| (at, failure.clone()))),
-        }
+        let indexes = indexes.iter().map(|index| *index as usize);
+        indexes.clone().for_each(|index| reader_of[index] = Some(readers.len()));
+        readers.push(OutcomeReader::new(reply, indexes.map(|index| requests[index].key_count())));
     }
-    if !values.contains(&Answer::Refused) {
-        return answered(values);
+    let (mut outcomes, unanswered) = (Outcomes::default(), Reply::Error(no_reply()));
+    for (index, (request, reader)) in requests.iter().zip(reader_of).enumerate() {
+        let outcome = reader.map(|reader| readers[reader].next(request.key_count()));
+        outcomes.push(index, outcome.unwrap_or(Outcome::Other(&unanswered)));
     }
-    let reply = |answer| match answer {
-        Answer::Refused => Reply::Error(no_reply()),
-        answer => answered(vec![answer]),
-    };
-    let mut each: Vec<_> = values.into_iter().map(reply).collect();
-    others.into_iter().for_each(|(at, reply)| each[at] = reply);
-    Reply::Many(each)
+    outcomes.into_reply(requests)
 }

@@ -39,8 +39,7 @@ impl Piece {
                 Reach::Node => Ok(own),
                 Reach::Slot(slot) => Ok(map.assignment(slot).owner),
                 Reach::Names => {
-                    let (list, step) = names_of(request);
-                    return split_names(0..(list.len() / step) as u32, request, map);
+                    return split_names(0..names_of(request).len() as u32, request, map);
                 }
                 Reach::Everywhere => return split_slots(&Slots::all(), map),
                 Reach::Transfer(id) => group_of_transfer(id)
@@ -82,13 +81,10 @@ fn only_owner(request: &Request, map: &ShardMap) -> Option<GroupNumber> {
     owners.pop().filter(|_| owners.is_empty())
 }
 
-/// A request's list, and how many of its words go with each name.
-fn names_of<'a>(request: &Request<'a>) -> (Keys<'a>, usize) {
-    match *request {
-        Request::Checks { pairs, .. } => (pairs, 2),
-        Request::DropExisting { names } | Request::CountExisting { names } => (names, 1),
-        _ => (Keys::default(), 1),
-    }
+fn names_of<'a>(request: &Request<'a>) -> Vec<&'a [u8]> {
+    let mut names = Vec::new();
+    request.for_each_name(&mut |name| names.push(name));
+    names
 }
 
 fn split_names(
@@ -96,9 +92,9 @@ fn split_names(
     request: &Request,
     map: &ShardMap,
 ) -> Vec<(Piece, Destination)> {
-    let ((list, step), mut groups) = (names_of(request), BTreeMap::<_, Vec<_>>::new());
+    let (names, mut groups) = (names_of(request), BTreeMap::<_, Vec<_>>::new());
     for index in indexes {
-        let name = list.get(index as usize * step).unwrap_or_default();
+        let name = names[index as usize];
         groups.entry(map.assignment(slot_of(name)).owner).or_default().push(index);
     }
     groups.into_iter().map(|(number, indexes)| (Piece::Names(indexes), Ok(number))).collect()
@@ -115,24 +111,25 @@ fn split_slots(slots: &Slots, map: &ShardMap) -> Vec<(Piece, Destination)> {
 }
 
 fn write_names(indexes: &[u32], heading: &Heading, request: &Request, out: &mut Vec<u8>) {
-    let ((list, step), mut bytes) = (names_of(request), Vec::new());
-    let words =
-        indexes.iter().flat_map(|index| (0..step).map(move |at| *index as usize * step + at));
-    let copy = |word| {
-        let start = bytes.len() as u32;
-        bytes.extend_from_slice(list.get(word).unwrap_or_default());
-        Span { start, end: bytes.len() as u32 }
+    let commands = heading.commands.min(indexes.len() as u32);
+    let heading = Heading { commands, scope: None, ..*heading };
+    let indexes = indexes.iter().map(|index| *index as usize);
+    if let Request::Batch(requests) = request {
+        return heading
+            .write(&Request::Batch(indexes.map(|at| requests[at].clone()).collect()), out);
+    }
+    let (all, mut bytes) = (names_of(request), Vec::new());
+    let copy = |index: usize| {
+        bytes.extend_from_slice(all[index]);
+        Span::new(bytes.len() - all[index].len(), bytes.len())
     };
-    let spans: Vec<_> = words.map(copy).collect();
-    let (names, commands) = (Keys::new(&bytes, &spans), heading.commands.min(indexes.len() as u32));
+    let spans: Vec<_> = indexes.map(copy).collect();
+    let names = Keys::new(&bytes, &spans);
     let piece = match request {
-        Request::Checks { if_missing, .. } => {
-            Request::Checks { pairs: names, if_missing: if_missing.clone() }
-        }
         Request::DropExisting { .. } => Request::DropExisting { names },
         _ => Request::CountExisting { names },
     };
-    Heading { commands, scope: None, ..*heading }.write(&piece, out);
+    heading.write(&piece, out);
 }
 
 fn cross_slot(request: &Request) -> Reply {

@@ -1,0 +1,327 @@
+//! Small key requests that follow each other, on any filters, done a group at a time.
+//!
+//! A group's requests take effect in order. It locks each of its filters once, fetches the memory
+//! of all its keys together, and appends one frame. It takes only requests that need nothing else,
+//! and leaves the rest to be done alone.
+
+use std::cell::{OnceCell, RefCell};
+use std::sync::Arc;
+
+use maybed_filter::{Action, Change, Digest, Effects, Filter};
+use maybed_types::{Family, Keys};
+use parking_lot::RwLockReadGuard;
+
+use super::RUN_KEYS;
+use super::locked::{Locked, count_use};
+use super::writer::Writer;
+use crate::journal::Ticket;
+use crate::namespace::{Claim, Entry, Lookup, Namespace, State, Verdict};
+
+/// The most runs in a group: enough that the first key's lines have arrived when the last one's
+/// have been asked for.
+const GROUP_RUNS: usize = 32;
+/// The keys of a longer run are fetched by the filter, which is better at it.
+const SHORT_RUN_KEYS: usize = 16;
+/// A check takes the write lock if one of this many steps after it changes the same filter.
+const LOCK_LOOKAHEAD: usize = 4;
+
+/// One request of a batch.
+#[derive(Clone, Copy)]
+pub struct Step<'a> {
+    /// The filter.
+    pub name: &'a [u8],
+    /// A filter of another family is refused.
+    pub family: Option<Family>,
+    /// `None` for a check.
+    pub change: Option<Change>,
+    /// At least one.
+    pub keys: Keys<'a>,
+}
+
+/// How far a batch has come.
+#[derive(Default)]
+pub struct Progress {
+    /// How many steps have all their answers.
+    pub steps: usize,
+    /// If the next step has only some: how many, and the filter that the rest are for.
+    pub begun: Option<(usize, Arc<Entry>)>,
+    /// What the replies must wait for.
+    pub ticket: Ticket,
+}
+
+/// Neighbouring steps that do the same to one filter.
+#[derive(Clone, Copy)]
+struct Run {
+    /// An index of [`Group::filters`].
+    filter: usize,
+    change: Option<Change>,
+    /// Indexes of the group's digests, and of its answers.
+    start: usize,
+    end: usize,
+}
+
+/// One of a group's filters.
+struct Member<'a> {
+    name: &'a [u8],
+    entry: &'a Arc<Entry>,
+    lock: Lock<'a>,
+    now_ms: u64,
+    /// The sort of check, and the sort of change, that it has last admitted.
+    admitted: [Option<(Option<Change>, Option<Family>)>; 2],
+    /// It has answered a change.
+    acknowledges: bool,
+}
+
+enum Lock<'a> {
+    Read(RwLockReadGuard<'a, State>),
+    Write(Locked<'a>),
+}
+
+struct Group<'a> {
+    writer: Writer<'a>,
+    /// Owns the entries that `filters` borrow.
+    entries: &'a [OnceCell<Arc<Entry>>; GROUP_RUNS],
+    filters: Vec<Member<'a>>,
+    scratch: &'a mut Scratch,
+}
+
+#[derive(Default)]
+struct Scratch {
+    runs: Vec<Run>,
+    digests: Vec<Digest>,
+    answers: Vec<bool>,
+    effects: Effects,
+    frame: Vec<u8>,
+}
+
+thread_local! {
+    /// Bounded by the size of a group.
+    static SCRATCH: RefCell<Scratch> = RefCell::default();
+}
+
+/// Does one group of the leading steps, and reports their answers.
+pub fn run<'s>(
+    namespace: &Namespace,
+    claim: Option<&mut Claim>,
+    steps: impl Iterator<Item = Step<'s>> + Clone,
+    report: impl FnOnce(&[bool]),
+) -> Progress {
+    let (mut progress, entries) = (Progress::default(), Default::default());
+    SCRATCH.with_borrow_mut(|scratch| {
+        let writer =
+            Writer { namespace, claim, credit_bytes: &mut 0, ticket: &mut progress.ticket };
+        let mut group = Group::new(writer, &entries, scratch);
+        let mut rest = steps.clone();
+        while rest.next().and_then(|step| group.push(step, &rest)).is_some() {
+            progress.steps += 1;
+        }
+        if let Some(entry) = group.execute() {
+            let mut left = scratch.answers.len();
+            let is_done =
+                |step: &Step| left.checked_sub(step.keys.len()).map(|it| left = it).is_some();
+            progress.steps = steps.take_while(is_done).count();
+            progress.begun = (left > 0).then_some((left, entry));
+        }
+        report(&scratch.answers);
+    });
+    progress
+}
+
+impl<'a> Group<'a> {
+    fn new(
+        writer: Writer<'a>,
+        entries: &'a [OnceCell<Arc<Entry>>; GROUP_RUNS],
+        scratch: &'a mut Scratch,
+    ) -> Self {
+        scratch.runs.clear();
+        scratch.digests.clear();
+        scratch.answers.clear();
+        scratch.frame.clear();
+        Self { writer, entries, filters: Vec::with_capacity(GROUP_RUNS), scratch }
+    }
+
+    /// Admits a step, and starts fetching its keys' memory. `None` if it cannot join.
+    #[inline]
+    fn push<'s: 'a>(
+        &mut self,
+        step: Step<'s>,
+        later: &(impl Iterator<Item = Step<'s>> + Clone),
+    ) -> Option<()> {
+        let (last, start) = (self.scratch.runs.last().copied(), self.scratch.digests.len());
+        let (end, change) = (start + step.keys.len(), step.change);
+        if end > RUN_KEYS {
+            return None;
+        }
+        let same_filter = last.filter(|last| self.filters[last.filter].name == step.name);
+        let same_run = same_filter.filter(|last| last.change == change);
+        if same_run.is_none() && self.scratch.runs.len() == GROUP_RUNS {
+            return None;
+        }
+        let writes = || {
+            let changes_it = |later: Step| later.change.is_some() && later.name == step.name;
+            change.is_some() || later.clone().take(LOCK_LOOKAHEAD).any(changes_it)
+        };
+        let index = same_filter.map(|last| last.filter).or_else(|| self.join(step.name, writes))?;
+        let member = &mut self.filters[index];
+        let filter = member.admit(&mut self.writer, step)?;
+
+        let Scratch { runs, digests, .. } = self.scratch;
+        let run = Run { filter: index, change, start: same_run.map_or(start, |it| it.start), end };
+        runs.truncate(runs.len() - usize::from(same_run.is_some()));
+        runs.push(run);
+        let hasher = filter.settings().hasher;
+        digests.extend(step.keys.iter().map(|key| hasher.digest(key)));
+        if end - run.start <= SHORT_RUN_KEYS {
+            digests[start..].iter().for_each(|digest| filter.prefetch(*digest));
+        }
+        Some(())
+    }
+
+    /// Finds a filter among the group's, or locks it and adds it to them.
+    fn join(&mut self, name: &'a [u8], writes: impl FnOnce() -> bool) -> Option<usize> {
+        let entry = self.writer.gate().get(name)?;
+        if let Some(index) = self.filters.iter().position(|it| Arc::ptr_eq(it.entry, &entry)) {
+            // It may have been renamed between the two lookups.
+            return (self.filters[index].name == name).then_some(index);
+        }
+        let index = self.filters.len();
+        let entry = self.entries[index].get_or_init(|| entry);
+        // Only the first lock is waited for, so holding several in any order cannot deadlock.
+        let lock = match (writes(), index) {
+            (false, 0) => Lock::Read(entry.state.read()),
+            (false, _) => Lock::Read(entry.state.try_read()?),
+            (true, 0) => Lock::Write(Locked::new(entry)),
+            (true, _) => Lock::Write(Locked::try_new(entry)?),
+        };
+        let now_ms = self.writer.namespace.time_for(entry);
+        let admitted = [None; 2];
+        self.filters.push(Member { name, entry, lock, now_ms, admitted, acknowledges: false });
+        Some(index)
+    }
+
+    /// Answers the runs in order. Returns the filter at which it had to stop, if it had to.
+    fn execute(mut self) -> Option<Arc<Entry>> {
+        let Scratch { runs, digests, answers, effects, frame } = self.scratch;
+        let (mut stopped_at, mut unrecorded) = (None, None);
+        for &Run { filter: index, change, start, end } in runs.iter() {
+            // Checks do not end a record, so a check before each add costs the log nothing.
+            if let Some(change) = change
+                && let Some(last) = unrecorded.replace((index, change))
+                && last != (index, change)
+            {
+                self.filters[last.0].record(last.1, effects, frame);
+            }
+            let member = &mut self.filters[index];
+            member.answer(change, &digests[start..end], answers, effects);
+            if answers.len() < end {
+                stopped_at = Some(member.entry.clone());
+                break;
+            }
+        }
+        if let Some((index, change)) = unrecorded {
+            self.filters[index].record(change, effects, frame);
+        }
+        let locked = self.filters.iter_mut().filter_map(|member| match &mut member.lock {
+            Lock::Write(locked) => Some(locked.changed()),
+            Lock::Read(_) => None,
+        });
+        self.writer.append(frame, locked);
+        // These are counted afterwards, since an atomic addition waits for every read before it.
+        for run in runs.iter().take_while(|run| run.start < answers.len()) {
+            let (entry, answers) =
+                (self.filters[run.filter].entry, &answers[..run.end.min(answers.len())]);
+            count_use(self.writer.namespace, entry, run.change, &answers[run.start..]);
+        }
+        for member in self.filters {
+            if let Lock::Write(locked) = member.lock {
+                if member.acknowledges {
+                    self.writer.acknowledge(&locked);
+                }
+                locked.unlock_after(answers.len());
+            }
+        }
+        stopped_at
+    }
+}
+
+impl Member<'_> {
+    /// The filter, if the step needs no more than its bits.
+    #[inline]
+    fn admit(&mut self, writer: &mut Writer, step: Step) -> Option<&Filter> {
+        let (admitted, sort) =
+            (&mut self.admitted[usize::from(step.change.is_some())], (step.change, step.family));
+        let state = self.lock.state();
+        if *admitted != Some(sort) {
+            let lookup = &Lookup::new(step.name, step.family);
+            let is_plain = match (step.change, &self.lock) {
+                (None, _) => {
+                    let verdict = writer.gate().admit_check(lookup, self.entry, state);
+                    matches!(verdict, Ok(Verdict::Ready(_)))
+                }
+                (Some(change), Lock::Write(locked)) => {
+                    let attributes = &state.logged.attributes;
+                    attributes.rebuild.is_none()
+                        && (change != Change::Remove || writer.namespace.is_ready(attributes))
+                        && writer.admit(lookup, change, locked).is_ok()
+                }
+                (Some(_), Lock::Read(_)) => false,
+            };
+            if !is_plain || state.local.filter()?.has_foreign_layers() {
+                return None;
+            }
+            *admitted = Some(sort);
+        }
+        state.local.filter()
+    }
+
+    /// Appends an answer for each key up to the first that is refused. The refusal's cause shows
+    /// again when that key is tried alone.
+    #[inline]
+    fn answer(
+        &mut self,
+        change: Option<Change>,
+        digests: &[Digest],
+        answers: &mut Vec<bool>,
+        effects: &mut Effects,
+    ) -> Option<()> {
+        let (start, now_ms) = (answers.len(), self.now_ms);
+        match (change, &mut self.lock) {
+            (None, lock) if digests.len() > SHORT_RUN_KEYS => {
+                lock.state().local.filter()?.check_digests(digests, now_ms, answers).ok()
+            }
+            (None, lock) => {
+                let filter = lock.state().local.filter()?;
+                digests.iter().try_for_each(|digest| {
+                    filter.contains(*digest, now_ms).map(|answer| answers.push(answer)).ok()
+                })
+            }
+            (Some(change), Lock::Write(locked)) => {
+                let filter = locked.state.local.filter_mut()?;
+                let outcome = filter.change_digests(change, digests, now_ms, answers, effects);
+                self.acknowledges |= answers.len() > start;
+                outcome.ok()?.ok()
+            }
+            (Some(_), Lock::Read(_)) => None,
+        }
+    }
+
+    /// Takes `effects`, which must be this filter's latest.
+    fn record(&mut self, change: Change, effects: &mut Effects, frame: &mut Vec<u8>) {
+        if let Lock::Write(locked) = &mut self.lock
+            && !effects.is_empty()
+        {
+            locked.record(Action::Change(change), self.now_ms, effects, frame);
+        }
+        effects.clear();
+    }
+}
+
+impl Lock<'_> {
+    #[inline]
+    fn state(&self) -> &State {
+        match self {
+            Self::Read(state) => state,
+            Self::Write(locked) => &locked.state,
+        }
+    }
+}
