@@ -35,5 +35,6 @@ mod settings;
 mod shards;
 mod soak;
 mod stress;
+mod teams;
 mod transcripts;
 mod which;

@@ -16,10 +16,10 @@ pub struct Args {
     #[arg(value_name = "WORKLOAD", default_value = "standard")]
     pub(crate) workloads: Vec<Selection>,
 
-    /// A server to measure: [LABEL=]text|resp|binary://HOST:PORT[?OPTION=VALUE&...]
+    /// A server to measure: [LABEL=]text|resp|binary://[USER:PASSWORD@]HOST:PORT[?OPTION=VALUE&...]
     ///
     /// The options are those of `create`, such as `sync=os` or `kind=cuckoo`. With `pid=N`, the
-    /// memory of that local process is reported too.
+    /// memory of that local process is reported too. A user needs the prefix `bench-`.
     #[arg(long = "target", value_name = "SERVER", default_value = "text://127.0.0.1:8673")]
     pub(crate) targets: Vec<Target>,
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use maybed_protocol::HostPort;
+use percent_encoding::percent_decode_str;
 
 use crate::Error;
 
@@ -22,6 +23,47 @@ pub enum Address {
     },
     /// A Unix socket.
     Unix(PathBuf),
+}
+
+/// The `USER:PASSWORD@` that may come before a host, with `%XX` escapes as in any URL.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct Login {
+    /// `None` for the server's own passwords.
+    pub user: Option<Vec<u8>>,
+    /// `None` if it is to be given in another way.
+    pub password: Option<Vec<u8>>,
+}
+
+impl Login {
+    /// Takes it out of an address, or out of a list of them, and returns the rest. One login serves
+    /// the whole list. A path may hold `@`, so `unix:` has none. Where the login is in doubt, the
+    /// rest is empty, which no client accepts.
+    pub fn split(addresses: &str) -> (Self, String) {
+        let (mut login, mut rest, mut hosts) =
+            (Self::default(), addresses.trim_start(), String::new());
+        while !rest.starts_with("unix:")
+            && let Some((head, tail)) = rest.split_once('@')
+            && !head.contains(",unix:")
+        {
+            let scheme = if head.starts_with("tls://") { "tls://" } else { "" };
+            let words = &head[scheme.len()..];
+            let (user, password) = words.split_once(':').unwrap_or((words, ""));
+            // Another scheme must be refused, and not be sent in the clear as a password.
+            if password.starts_with("//") {
+                return (Self::default(), String::new());
+            }
+            let decode =
+                |text: &str| (!text.is_empty()).then(|| percent_decode_str(text).collect());
+            let found = Self { user: decode(user), password: decode(password) };
+            let (host, others) = tail.split_once(',').unwrap_or((tail, ""));
+            if !hosts.is_empty() && found != login || host.contains('@') || words.contains(',') {
+                return (Self::default(), String::new());
+            }
+            hosts += &format!("{scheme}{host}{}", if others.is_empty() { "" } else { "," });
+            (login, rest) = (found, others.trim_start());
+        }
+        (login, hosts + rest)
+    }
 }
 
 impl Address {
@@ -54,7 +96,10 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         // The text is not quoted, since a URL copied from elsewhere may hold a password.
-        let bad = || Error::Setup("an address is HOST:PORT, tls://HOST:PORT or unix:PATH".into());
+        let bad = || {
+            let forms = "an address is HOST:PORT, tls://HOST:PORT or unix:PATH, and USER:PASSWORD@ may come before the first host";
+            Error::Setup(forms.into())
+        };
         if let Some(path) = text.strip_prefix("unix:") {
             let path = path.strip_prefix("//").unwrap_or(path);
             return if path.is_empty() { Err(bad()) } else { Ok(Self::Unix(path.into())) };
@@ -79,7 +124,7 @@ impl fmt::Display for Address {
 
 #[cfg(test)]
 mod tests {
-    use super::Address;
+    use super::{Address, Login};
 
     #[test]
     fn every_form_is_read() {
@@ -105,6 +150,25 @@ mod tests {
         assert_eq!(read(" a:1 , [::1],").unwrap(), "a:1 [::1]:8673");
         assert_eq!(read("tls://a:1,unix:b,c").unwrap(), "tls://a:1 unix:b,c");
         assert_eq!(["", ",", "a,,b", "a,b c", "tls://a,b"].map(read), [const { None }; 5]);
+    }
+
+    #[test]
+    fn a_login_is_taken_out_or_else_the_address_is_refused() {
+        let read = |text| {
+            let (Login { user, password }, rest) = Login::split(text);
+            let show =
+                |word: Option<_>| word.map_or("-".into(), |it| String::from_utf8(it).unwrap());
+            format!("{} {} {rest}", show(user), show(password))
+        };
+        assert_eq!(read("tls://u:p%40:w@a:1,tls://b"), "u p@:w tls://a:1,tls://b");
+        assert_eq!(read("u:p@a, u:p@b"), "u p a,b");
+        assert_eq!(
+            [":p@a", "u@a", "a:1,unix:b@c"].map(read),
+            ["- p a", "u - a", "- - a:1,unix:b@c"]
+        );
+        for text in ["rediss://u:p@a", "u:p@a,v:q@b", "u:p@w@a", "a:1,u:p@b", "a,u:p@b"] {
+            assert_eq!(read(text), "- - ", "{text}");
+        }
     }
 
     #[test]

@@ -26,7 +26,7 @@ pub use maybed_protocol::{
     WhichRow,
 };
 
-pub use self::address::Address;
+pub use self::address::{Address, Login};
 pub use self::asynchronous::algebra::Comparison;
 pub use self::asynchronous::batch::Batch;
 pub use self::asynchronous::builder::Builder;

@@ -13,7 +13,7 @@ use crate::journal::Journal;
 use crate::keys::KeyPath;
 use crate::mirrors::Mirrors;
 use crate::moving::Moves;
-use crate::namespace::{Namespace, Role, SyncPolicy};
+use crate::namespace::{Namespace, Quotas, Role, SyncPolicy};
 use crate::paging::{Pager, Reader, Snapshots};
 use crate::record::Record;
 use crate::recovery::{self, Directory, Recovered};
@@ -165,7 +165,14 @@ impl EngineSlot {
 
     /// Puts another in its place.
     pub fn set(&self, engine: Arc<Engine>) {
-        *self.0.write() = engine;
+        let mut present = self.0.write();
+        engine.namespace.set_quotas(present.namespace.quotas());
+        *present = engine;
+    }
+
+    /// Puts quotas in force, for later engines too. They must be parts of the engine's budget.
+    pub fn set_quotas(&self, quotas: Quotas) {
+        self.0.read().namespace.set_quotas(Arc::new(quotas));
     }
 }
 

@@ -62,7 +62,9 @@ pub enum Error {
     BadFile(String),
     #[error("out of memory: {needed} more is needed, and {used} of {limit} is in use")]
     OutOfMemory { needed: ByteSize, used: ByteSize, limit: ByteSize },
-    #[error("the file has {size}, and the server's memory budget is {limit}")]
+    #[error("out of memory: {needed} more is needed, and {used} of the quota of {limit} is in use")]
+    OverQuota { needed: ByteSize, used: ByteSize, limit: ByteSize },
+    #[error("the file has {size}, and the memory budget is {limit}")]
     ImportTooLarge { size: ByteSize, limit: ByteSize },
     #[error("{0}")]
     Incompatible(String),
@@ -96,7 +98,10 @@ impl Error {
     /// The refusal of `needed_bytes` more from a budget.
     pub fn out_of_memory(needed_bytes: u64, budget: &Budget) -> Self {
         let [needed, used, limit] = [needed_bytes, budget.used(), budget.limit()].map(ByteSize);
-        Self::OutOfMemory { needed, used, limit }
+        match budget.is_part() {
+            true => Self::OverQuota { needed, used, limit },
+            false => Self::OutOfMemory { needed, used, limit },
+        }
     }
 
     /// Whether it tells a caller that what it wanted is already so. Such a reply is an

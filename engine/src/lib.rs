@@ -47,7 +47,7 @@ pub use mirrors::{MirrorLimits, Mirrors, NewMirror, Poll};
 pub use moving::{Arrival, Departure, Moves, Round, SlotUsage};
 pub use namespace::{
     ApplyError, Blocked, Claim, Description, Entry, Namespace, NewFilter, Ownership, Page, Pin,
-    Role, Work, cursor_of,
+    Quotas, Role, Work, cursor_of,
 };
 pub use paging::{LongReservation, Next, Pager, Retry};
 pub use record::{

@@ -98,8 +98,12 @@ impl Maintenance {
     pub fn run_checkpoints(&self) {
         self.look_for_damage();
         let (mut last_checkpoint, mut paging_resumes) = (Instant::now(), Instant::now());
+        let mut quotas_due = Instant::now();
         while self.tick() {
             let engine = self.engine.get();
+            if Instant::now() >= quotas_due && !engine.pager.enforce_quotas() {
+                quotas_due = Instant::now() + RETRY_INTERVAL;
+            }
             engine.checkpoints.remove_dropped();
             engine.transfers.end_idle_imports();
             if self.checkpoint_requested.swap(false, Relaxed) || self.is_due(last_checkpoint) {
@@ -165,8 +169,15 @@ impl Maintenance {
         let (budget, written) =
             (engine.namespace.budget(), std::mem::take(&mut self.last_sweep.lock().written));
         for entry in written {
-            let bytes = entry.state.read().local.summary(0).bytes;
-            if budget.used().saturating_add(bytes) <= budget.limit() - budget.limit() / SPARE_SHARE
+            let state = entry.state.read();
+            let (bytes, quota) = (
+                state.local.summary(0).bytes,
+                engine.namespace.budget_for(&state.logged.attributes.name),
+            );
+            drop(state);
+            if bytes <= quota.free()
+                && budget.used().saturating_add(bytes)
+                    <= budget.limit() - budget.limit() / SPARE_SHARE
                 && !*self.stopping.lock()
             {
                 // Whoever needs the filter will meet a failure again.

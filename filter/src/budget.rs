@@ -1,9 +1,9 @@
 //! The memory that a set of filters may use together.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-/// A limit on bytes in use. Clones share one count.
+/// A limit on bytes in use. Clones share one count, and are equal.
 #[derive(Clone, Debug)]
 pub struct Budget(Arc<Account>);
 
@@ -13,6 +13,9 @@ struct Account {
     pauses: bool,
     /// It orders no other memory, so every access is relaxed.
     used_bytes: AtomicU64,
+    /// The budget that this is a part of. It is held while the count changes, and a part is locked
+    /// before its whole.
+    whole: Mutex<Option<Budget>>,
 }
 
 /// Bytes taken from a [`Budget`], given back on drop.
@@ -33,14 +36,32 @@ pub struct NoMemory {
 impl Budget {
     /// A budget of `limit_bytes`.
     pub fn new(limit_bytes: u64) -> Self {
-        Self(Arc::new(Account { limit_bytes, pauses: false, used_bytes: AtomicU64::new(0) }))
+        Self::open(limit_bytes, false, None)
     }
 
     /// A budget for filters that are changed under a lock. Scattered writes to a large new layer
     /// would page-fault all of it while the lock is held, so these filters stop with
     /// [`Refusal::Prefault`](crate::Refusal::Prefault) first.
     pub fn with_pauses(limit_bytes: u64) -> Self {
-        Self(Arc::new(Account { limit_bytes, pauses: true, used_bytes: AtomicU64::new(0) }))
+        Self::open(limit_bytes, true, None)
+    }
+
+    /// A budget whose bytes also count against this one.
+    pub fn part(&self, limit_bytes: u64) -> Self {
+        Self::open(limit_bytes, self.pauses(), Some(self.clone()))
+    }
+
+    /// Whether it was made by [`Self::part`].
+    pub fn is_part(&self) -> bool {
+        self.whole().is_some()
+    }
+
+    /// Makes a part count against another budget, even past that one's limit.
+    pub fn move_to(&self, new: &Budget) {
+        if let Some(old) = self.whole().as_mut().filter(|old| *old != new) {
+            new.overdraw(self.used());
+            std::mem::replace(old, new.clone()).release(self.used());
+        }
     }
 
     #[inline(always)]
@@ -63,13 +84,51 @@ impl Budget {
         self.0.used_bytes.load(Relaxed)
     }
 
-    /// Takes `bytes`, unless that would pass the limit.
+    /// The most that could be reserved now.
+    pub fn free(&self) -> u64 {
+        let in_whole = self.whole().as_ref().map_or(u64::MAX, Self::free);
+        self.limit().saturating_sub(self.used()).min(in_whole)
+    }
+
+    /// Takes `bytes`, unless that would pass a limit.
     pub fn reserve(&self, bytes: u64) -> Result<Reservation, NoMemory> {
-        let take = |used: u64| used.checked_add(bytes).filter(|&total| total <= self.limit());
-        match self.0.used_bytes.fetch_update(Relaxed, Relaxed, take) {
-            Ok(_) => Ok(Reservation { budget: self.clone(), bytes }),
-            Err(_) => Err(NoMemory { needed_bytes: bytes }),
+        match self.take(bytes) {
+            true => Ok(Reservation { budget: self.clone(), bytes }),
+            false => Err(NoMemory { needed_bytes: bytes }),
         }
+    }
+
+    fn open(limit_bytes: u64, pauses: bool, whole: Option<Budget>) -> Self {
+        Self(Arc::new(Account { limit_bytes, pauses, used_bytes: 0.into(), whole: whole.into() }))
+    }
+
+    fn take(&self, bytes: u64) -> bool {
+        let whole = self.whole();
+        let total = self.used().checked_add(bytes).filter(|total| *total <= self.limit());
+        let total = total.filter(|_| whole.as_ref().is_none_or(|whole| whole.take(bytes)));
+        total.inspect(|total| self.0.used_bytes.store(*total, Relaxed)).is_some()
+    }
+
+    fn overdraw(&self, bytes: u64) {
+        let whole = self.whole();
+        self.0.used_bytes.fetch_add(bytes, Relaxed);
+        whole.iter().for_each(|whole| whole.overdraw(bytes));
+    }
+
+    fn release(&self, bytes: u64) {
+        let whole = self.whole();
+        self.0.used_bytes.fetch_sub(bytes, Relaxed);
+        whole.iter().for_each(|whole| whole.release(bytes));
+    }
+
+    fn whole(&self) -> MutexGuard<'_, Option<Budget>> {
+        self.0.whole.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl PartialEq for Budget {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }
 
@@ -78,10 +137,44 @@ impl Reservation {
     pub fn bytes(&self) -> u64 {
         self.bytes
     }
+
+    /// What they are taken from.
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    /// Takes them from another budget instead, even past its limit.
+    pub fn move_to(&mut self, new: &Budget) {
+        if self.budget != *new {
+            new.overdraw(self.bytes);
+            std::mem::replace(&mut self.budget, new.clone()).release(self.bytes);
+        }
+    }
 }
 
 impl Drop for Reservation {
     fn drop(&mut self) {
-        self.budget.0.used_bytes.fetch_sub(self.bytes, Relaxed);
+        self.budget.release(self.bytes);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_part_keeps_within_every_limit_above_it_and_takes_its_bytes_along() {
+        let whole = Budget::new(100);
+        let (small, large) = (whole.part(30), whole.part(90));
+        let filter = large.part(u64::MAX);
+        let held = filter.reserve(80).unwrap();
+        assert!(filter.reserve(11).is_err() && small.reserve(21).is_err());
+        assert_eq!([filter.free(), small.free()], [10, 20]);
+
+        filter.move_to(&small);
+        assert_eq!([&whole, &small, &large].map(Budget::used), [80, 80, 0]);
+        assert!(filter.reserve(1).is_err());
+        drop(held);
+        assert_eq!([&whole, &small, &filter].map(Budget::used), [0; 3]);
     }
 }

@@ -38,12 +38,14 @@ macro_rules! client_methods {
         #[pymethods]
         impl $class {
             #[new]
+            #[expect(clippy::too_many_arguments, reason = "they are keywords in Python")]
             #[pyo3(signature = (
-                address, *, password = None, tls_ca = None, timeout = None, connect_timeout = None,
+                address, *, user = None, password = None, tls_ca = None, timeout = None, connect_timeout = None,
                 fail_fast = false, lazy = false
             ))]
             fn new(
                 address: &Bound<'_, PyAny>,
+                user: Option<&str>,
                 password: Option<&Bound<'_, PyAny>>,
                 tls_ca: Option<PathBuf>,
                 timeout: Option<Seconds>,
@@ -53,7 +55,7 @@ macro_rules! client_methods {
             ) -> PyResult<PyClassInitializer<Self>> {
                 let password = password.map(arguments::key).transpose()?;
                 let settings =
-                    Settings { password, tls_ca, timeout, connect_timeout, fail_fast, lazy };
+                    Settings { user, password, tls_ca, timeout, connect_timeout, fail_fast, lazy };
                 let base = BaseClient::open($mode, address, settings)?;
                 Ok(PyClassInitializer::from(base).add_subclass(Self))
             }
@@ -91,6 +93,7 @@ client_methods!(AsyncClient, Mode::Asyncio, {
 });
 
 struct Settings<'a> {
+    user: Option<&'a str>,
     password: Option<&'a [u8]>,
     tls_ca: Option<PathBuf>,
     timeout: Option<Seconds>,
@@ -107,6 +110,10 @@ impl BaseClient {
             false => PyString::new(py, ",").call_method1("join", (addresses,))?.extract()?,
         };
         let mut builder = maybed_client::Client::builder(&address);
+        let address = builder.address().to_owned();
+        if let Some(user) = settings.user {
+            builder = builder.user(user);
+        }
         if let Some(password) = settings.password {
             builder = builder.password(password);
         }

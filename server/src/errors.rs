@@ -28,7 +28,7 @@ pub fn from_engine(error: EngineError) -> Error {
         | Moved(_)
         | NoSuchTransfer(_) => ErrorCode::Conflict,
         WritesRefused(_) | SnapshotFailed(_) | ReadFailed(_) | CopyFailed(_) => ErrorCode::Storage,
-        OutOfMemory { .. } | ImportTooLarge { .. } => ErrorCode::OutOfMemory,
+        OutOfMemory { .. } | OverQuota { .. } | ImportTooLarge { .. } => ErrorCode::OutOfMemory,
         Incompatible(_) => ErrorCode::Incompatible,
         SecretSeed(_) => ErrorCode::Forbidden,
         MirrorTooLarge { .. } => ErrorCode::TooLarge,

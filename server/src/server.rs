@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use maybed_cluster::{GroupError, Member};
-use maybed_engine::{Engine, EngineOptions, Error, LocalDisk, StorageError};
+use maybed_engine::{Engine, EngineOptions, EngineSlot, Error, LocalDisk, Quotas, StorageError};
 use maybed_filter::Budget;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -121,6 +121,7 @@ impl Server {
         let mut shared = Shared::new(config, engine, sync_times);
         (shared.group, shared.listening) = (group, port.address);
         shared.access.replace(accounts);
+        shared.engine.set_quotas(quotas(&shared.config, &shared.engine)?);
         Ok(Self {
             shared: Arc::new(shared),
             listeners: Listeners { port, redis_cluster_port, tls, unix_socket },
@@ -259,10 +260,12 @@ impl Credentials {
 
     /// All change or none, so that callers never have the password that nodes use.
     fn reload_passwords(&self) -> Result<(), ConfigError> {
-        let Shared { config, access, group, .. } = &*self.shared;
+        let Shared { config, access, engine, group, .. } = &*self.shared;
         let config = config.with_users_read_again()?;
         let cluster_password = config.read_cluster_password()?;
-        let ended = access.replace(Accounts::read(&config)?);
+        let (accounts, quotas) = (Accounts::read(&config)?, quotas(&config, engine)?);
+        engine.set_quotas(quotas);
+        let ended = access.replace(accounts);
         if ended > 0 {
             tracing::info!("closing {ended} connections whose rights are gone");
         }
@@ -271,6 +274,14 @@ impl Credentials {
         }
         Ok(())
     }
+}
+
+fn quotas(config: &Config, engine: &EngineSlot) -> Result<Quotas, ConfigError> {
+    let (mut quotas, engine) = (Quotas::default(), engine.get());
+    for (prefixes, bytes) in config.quotas()? {
+        quotas.add(engine.namespace.budget(), prefixes.iter(), bytes);
+    }
+    Ok(quotas)
 }
 
 fn bind(address: SocketAddr, backlog: i32) -> Result<TcpPort, ServerError> {

@@ -19,7 +19,9 @@ fn load(text: &str) -> Result<String, String> {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, text).unwrap();
     let config = Config::load(&Sources { file: Some(file.path().into()), ..Sources::default() });
-    config.map(|config| format!("{config:?}")).map_err(|error| error.to_string())
+    config
+        .map(|config| format!("{:?}", Config { file: None, ..config }))
+        .map_err(|error| error.to_string())
 }
 
 #[test]

@@ -29,7 +29,13 @@ impl Cluster {
 
     /// Starts a group that joins through the last one, and waits until every node knows of it.
     pub fn grow(&mut self, size: usize, flags: &[&str]) {
+        self.grow_with(size, flags, |_| {});
+    }
+
+    /// Does the same with a group that `prepare` has seen first.
+    pub fn grow_with(&mut self, size: usize, flags: &[&str], prepare: impl Fn(&mut Group)) {
         let mut group = Group::of_size(size, flags);
+        prepare(&mut group);
         if let Some(last) = self.groups.last() {
             let join = ("MAYBED_JOIN", last.nodes[0].listen.clone());
             group.nodes.iter_mut().for_each(|node| node.variables.push(join.clone()));

@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
 use crate::protocol::{Command, Outcome, Target};
 
@@ -35,7 +35,13 @@ impl<'a> ControlConnection<'a> {
         socket.write_all(greeting)?;
         socket.read_exact(&mut reply).context("the server did not return the greeting")?;
         ensure!(reply.starts_with(greeting), "the server does not speak this protocol");
-        Ok(Self { target, socket })
+        let mut connection = Self { target, socket };
+        if target.login.password.is_some()
+            && let Some(Err(refusal)) = connection.run(&[Command::Auth])?.pop()
+        {
+            bail!("cannot log in to {}: {refusal}", target.address);
+        }
+        Ok(connection)
     }
 
     /// Sends the commands in one write and returns their outcomes.

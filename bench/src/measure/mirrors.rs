@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use maybed_client::blocking::{Client, Filter, Mirror};
+use maybed_client::blocking::{Filter, Mirror};
 
 use super::filters::Refused;
 use crate::driver::{REPLY_TIMEOUT, Stats};
@@ -93,7 +93,7 @@ fn with_mirrors(
     if target.is_peer {
         return Err(Refused("only maybed has mirrors".into()).into());
     }
-    let client = Client::connect(&target.address)?.with_timeout(REPLY_TIMEOUT);
+    let client = target.client()?.with_timeout(REPLY_TIMEOUT);
     let filter = client.filter(&generator.names[0]);
     filter.set_lease((count > 0).then_some(LEASE))?;
     let mirrors = (0..count).map(|_| filter.mirror()).collect::<Result<Vec<_>, _>>()?;

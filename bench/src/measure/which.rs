@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use maybed_client::blocking::Client;
 
 use super::filters::Refused;
 use crate::driver::{REPLY_TIMEOUT, Stats};
@@ -17,7 +16,7 @@ pub fn round(generator: &RequestGenerator, time: Duration, seed: u64) -> Result<
     if generator.target.is_peer {
         return Err(Refused("only maybed has which".into()).into());
     }
-    let client = Client::connect(&generator.target.address)?.with_timeout(REPLY_TIMEOUT);
+    let client = generator.target.client()?.with_timeout(REPLY_TIMEOUT);
     let (first, last) = (&generator.names[0], &generator.names[generator.names.len() - 1]);
     let prefix: Vec<u8> =
         first.bytes().zip(last.bytes()).map_while(|(a, b)| (a == b).then_some(a)).collect();

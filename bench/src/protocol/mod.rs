@@ -27,9 +27,19 @@ pub enum Operation {
 /// A command without keys.
 #[derive(Clone, Copy)]
 pub enum Command<'a> {
-    Create { name: &'a str, capacity: u64, prob: f64 },
-    Drop { name: &'a str },
-    Flush { name: &'a str },
+    Create {
+        name: &'a str,
+        capacity: u64,
+        prob: f64,
+    },
+    Drop {
+        name: &'a str,
+    },
+    Flush {
+        name: &'a str,
+    },
+    /// Gives the user and password of the target.
+    Auth,
     Ping,
 }
 

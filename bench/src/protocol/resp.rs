@@ -22,6 +22,7 @@ impl Protocol for Resp {
                 vec!["CF.RESERVE".into(), name.into(), capacity.to_string()]
             }
             Command::Drop { name } => vec!["DEL".into(), name.into()],
+            Command::Auth => text::words(target, command),
             Command::Ping => vec!["PING".into()],
             // Redis has no name for these. Its SAVE would write other people's filters too.
             Command::Create { .. } | Command::Flush { .. } => {

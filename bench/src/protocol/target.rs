@@ -3,6 +3,8 @@
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, bail};
+use maybed_client::Login;
+use maybed_client::blocking::Client;
 
 use super::Protocol;
 
@@ -12,6 +14,7 @@ pub struct Target {
     pub label: String,
     pub protocol: &'static dyn Protocol,
     pub address: String,
+    pub login: Login,
     /// Options of `create`, each as `name=value`.
     pub options: Vec<String>,
     /// The server's process, if its memory is to be watched.
@@ -20,6 +23,15 @@ pub struct Target {
 }
 
 impl Target {
+    /// For the workloads that go through the client library.
+    pub fn client(&self) -> Result<Client> {
+        let mut builder = maybed_client::Client::builder(&self.address);
+        if let Login { user, password: Some(password) } = &self.login {
+            builder = builder.user(user.as_deref().unwrap_or(b"default")).password(&password[..]);
+        }
+        Ok(builder.connect_blocking()?)
+    }
+
     /// The value that the options give to `name`.
     pub fn option(&self, name: &str) -> Option<&str> {
         self.options.iter().find_map(|option| option.strip_prefix(name)?.strip_prefix('='))
@@ -33,6 +45,7 @@ impl FromStr for Target {
         let (head, tail) = text.split_once("://").context("expected PROTOCOL://HOST:PORT")?;
         let (label, scheme) = head.split_once('=').unwrap_or((head, head));
         let (address, query) = tail.split_once('?').unwrap_or((tail, ""));
+        let (login, address) = Login::split(address);
         let protocol = super::named(scheme).context("the protocol must be text, resp or binary")?;
 
         let mut options = Vec::new();
@@ -45,14 +58,7 @@ impl FromStr for Target {
                 _ => bail!("expected OPTION=VALUE, not {option:?}"),
             }
         }
-        Ok(Self {
-            label: label.into(),
-            protocol,
-            address: address.into(),
-            options,
-            pid,
-            is_peer: false,
-        })
+        Ok(Self { label: label.into(), protocol, address, login, options, pid, is_peer: false })
     }
 }
 

@@ -88,6 +88,11 @@ pub fn words(target: &Target, command: Command) -> Vec<String> {
         }
         Command::Drop { name } => vec!["drop".into(), name.into()],
         Command::Flush { name } => vec!["flush".into(), name.into()],
+        Command::Auth => {
+            let words = [&target.login.user, &target.login.password].into_iter().flatten();
+            let words = words.map(|word| String::from_utf8_lossy(word).into_owned());
+            std::iter::once("auth".into()).chain(words).collect()
+        }
         Command::Ping => vec!["ping".into()],
     }
 }

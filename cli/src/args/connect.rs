@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use maybed_client::blocking::Client;
-use maybed_client::{Builder, ErrorCode};
+use maybed_client::{Builder, ErrorCode, Login};
 use maybed_server::{Config, PasswordSource, Sources};
 
 /// The flags of [`Args`], each of which takes a value.
-pub const FLAGS: [&str; 4] = ["--server", "--password-file", "--tls-ca", "--timeout"];
+pub const FLAGS: [&str; 5] = ["--server", "--user", "--password-file", "--tls-ca", "--timeout"];
 
 const MAX_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -28,6 +28,10 @@ pub struct Args {
         value_name = "ADDR"
     )]
     server: Option<String>,
+
+    /// The named user to log in as
+    #[arg(help_heading = "Server", long, env = "MAYBED_USER", value_name = "NAME")]
+    user: Option<String>,
 
     /// A file that holds the password [env: MAYBED_PASSWORD_FILE, or MAYBED_PASSWORD]
     #[arg(help_heading = "Server", long, value_name = "FILE")]
@@ -54,12 +58,17 @@ impl Args {
         if let Some(source) = &password {
             builder = builder.password(source.read()?.reveal());
         }
+        if let Some(user) = &self.user {
+            builder = builder.user(user.as_str());
+        }
         if let Some(file) = &self.tls_ca {
             builder = builder.tls_ca(file);
         }
+        let has_password = password.is_some()
+            || self.server.as_ref().is_some_and(|it| Login::split(it).0.password.is_some());
         let outcome = self.with_timeouts(builder).connect_blocking();
         outcome.map(|client| client.failing_fast()).map_err(|error| match error.code() {
-            Some(ErrorCode::Unauthenticated) if password.is_none() => {
+            Some(ErrorCode::Unauthenticated) if !has_password => {
                 anyhow!("the server wants a password: set MAYBED_PASSWORD, or give --password-file")
             }
             _ => error.into(),

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::connection::{Connection, DialSettings, Router, Servers};
-use crate::{Client, Result};
+use crate::{Client, Login, Result};
 
 /// Settings for a [`Client`]. Start with [`Client::builder`].
 #[derive(Clone)]
@@ -21,9 +21,11 @@ pub struct Builder {
 
 impl Builder {
     pub(crate) fn new(address: String) -> Self {
+        let (Login { user, password }, address) = Login::split(&address);
         let dial = DialSettings {
             address,
-            password: None,
+            user,
+            password,
             #[cfg(feature = "tls")]
             tls_ca: None,
             connect_timeout: Duration::from_secs(5),
@@ -38,7 +40,17 @@ impl Builder {
         }
     }
 
-    /// The password, or the read-only password, to give on every connection.
+    /// The address, without the user and password that it may have come with.
+    pub fn address(&self) -> &str {
+        &self.dial.address
+    }
+
+    /// The named user to log in as, in place of the address's. It needs a password.
+    pub fn user(self, user: impl Into<Vec<u8>>) -> Self {
+        Self { dial: DialSettings { user: Some(user.into()), ..self.dial }, ..self }
+    }
+
+    /// The password to give on every connection, in place of the address's.
     pub fn password(self, password: impl Into<Vec<u8>>) -> Self {
         Self { dial: DialSettings { password: Some(password.into()), ..self.dial }, ..self }
     }

@@ -30,6 +30,7 @@ pub(crate) struct Link {
 pub(super) struct Dialer {
     pub address: Address,
     timeout: Duration,
+    user: Option<Vec<u8>>,
     password: Option<Vec<u8>>,
     group_id: Option<String>,
     #[cfg(feature = "tls")]
@@ -43,11 +44,15 @@ impl Dialer {
         if matches!(address, Address::Tcp { tls: true, .. }) {
             return Err(Error::Setup("tls:// needs the tls feature of maybed-client".to_owned()));
         }
+        if settings.user.is_some() && settings.password.is_none() {
+            return Err(Error::Setup("a user needs a password".to_owned()));
+        }
         Ok(Self {
             #[cfg(feature = "tls")]
             tls: super::tls::Tls::new(&address, settings.tls_ca.as_deref(), trust)?,
             address,
             timeout: settings.connect_timeout,
+            user: settings.user.clone(),
             password: settings.password.clone(),
             group_id: settings.group_id.clone(),
         })
@@ -90,7 +95,8 @@ impl Dialer {
         let (codec, input, limit_bytes, is_in_group) = Default::default();
         let mut link = Link { stream, codec, input, limit_bytes, is_in_group };
         if let Some(password) = &self.password {
-            self.ask(&mut link, &[b"auth", password]).await?;
+            let words = [Some(&b"auth"[..]), self.user.as_deref(), Some(password)];
+            self.ask(&mut link, &Vec::from_iter(words.into_iter().flatten())).await?;
         }
         let Reply::Fields(fields) = self.ask(&mut link, &[b"stats"]).await? else {
             return Err(self.failure(CodecError::Malformed));

@@ -52,7 +52,7 @@ impl Servers {
     /// Succeeds if a maybed server answers at an address. No password is sent, so the server's
     /// certificate need not be trusted.
     pub async fn probe(settings: &DialSettings) -> Result<()> {
-        let settings = DialSettings { password: None, ..settings.clone() };
+        let settings = DialSettings { user: None, password: None, ..settings.clone() };
         match Self::with_trust(&settings, Trust::Anyone)?.dial(0).await {
             Err(error) if error.code() != Some(ErrorCode::Unauthenticated) => Err(error),
             _ => Ok(()),

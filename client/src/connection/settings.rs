@@ -9,6 +9,7 @@ use std::time::Duration;
 pub(crate) struct DialSettings {
     /// One address, or several with commas between.
     pub address: String,
+    pub user: Option<Vec<u8>>,
     pub password: Option<Vec<u8>>,
     #[cfg(feature = "tls")]
     pub tls_ca: Option<PathBuf>,

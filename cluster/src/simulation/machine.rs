@@ -158,7 +158,7 @@ impl Process {
         self.squeeze = None;
         let engine = self.member.slot().get();
         let bytes = BUDGET_BYTES - engine.namespace.budget().used() - spare_bytes;
-        let taken = engine.pager.reserve_long(bytes, None).unwrap();
+        let taken = engine.pager.reserve_long(b"", bytes, None).unwrap();
         self.squeeze = Some(Squeeze { engine, until_ms, _taken: taken });
     }
 

@@ -201,6 +201,7 @@ impl KeyChange<'_, '_> {
             Refusal::Prefault => Blocked::Needs(Work::Prefault(entry.clone())),
             Refusal::NoMemory(short) => Blocked::Needs(Work::MakeRoom {
                 bytes: short.needed_bytes,
+                budget: self.writer.namespace.budget_for(&locked.state.logged.attributes.name),
                 growing: Some(Pin::new(entry)),
             }),
         })

@@ -104,7 +104,8 @@ impl Arrival {
                 drop(state.local.page_out(0));
                 return Err(match error {
                     ReplayError::NoMemory(short) => {
-                        Blocked::no_memory(held_bytes + short.needed_bytes)
+                        let budget = self.namespace().budget_for(&state.logged.attributes.name);
+                        Blocked::no_memory(held_bytes + short.needed_bytes, &budget)
                     }
                     error => Error::move_failed(error).into(),
                 });

@@ -251,14 +251,17 @@ impl Batch {
         // Putting the name in anew leaves one copy of it, shared with the attributes.
         self.names.remove(&new.name);
         self.names.insert(new.name.clone(), Some(entry.clone()));
-        let attributes = &mut entry.state.write().logged.attributes;
+        let state = &mut *entry.state.write();
         // The records of format 1 call this status loading.
-        if attributes.status == Status::Restoring {
+        if state.logged.attributes.status == Status::Restoring {
             new.status = Status::Restoring;
         }
         registry.expiring.fetch_add(new.expires_at_ms.is_some().into(), Relaxed);
-        registry.expiring.fetch_sub(attributes.expires_at_ms.is_some().into(), Relaxed);
-        *attributes = new;
+        registry
+            .expiring
+            .fetch_sub(state.logged.attributes.expires_at_ms.is_some().into(), Relaxed);
+        state.logged.attributes = new;
+        registry.charge(state);
     }
 
     /// Frees a filter's name. In recovery, a row that is newer than the record may have given the

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use maybed_filter::Budget;
+
 use super::entry::{Entry, Pin};
 use super::state::{Body, State};
 use crate::error::Error;
@@ -38,6 +40,8 @@ pub enum Work {
     MakeRoom {
         /// The memory that must be free.
         bytes: u64,
+        /// The quota that it must be free in, or else the whole budget.
+        budget: Budget,
         /// The filter that is to grow, which must stay.
         growing: Option<Pin>,
     },
@@ -45,8 +49,8 @@ pub enum Work {
 
 impl Blocked {
     /// What an allocation that the budget refused needs.
-    pub fn no_memory(bytes: u64) -> Self {
-        Self::Needs(Work::MakeRoom { bytes, growing: None })
+    pub fn no_memory(bytes: u64, budget: &Budget) -> Self {
+        Self::Needs(Work::MakeRoom { bytes, budget: budget.clone(), growing: None })
     }
 
     /// What a call that needs a filter's bits must do if they are not in memory.

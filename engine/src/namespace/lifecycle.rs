@@ -153,6 +153,14 @@ impl Claim {
         if from != to {
             self.require_no_rebuild(from)?;
             self.require_replaceable(to, replace)?;
+            let budget = self.namespace.budget_for(to);
+            if budget != self.namespace.budget_for(from) {
+                let bytes = entry.state.read().local.summary(0).bytes + overhead_bytes(to);
+                // Only a filter that can be paged out may take a quota past its limit for a moment.
+                if bytes > if entry.is_durable() { budget.limit() } else { budget.free() } {
+                    return Err(Error::out_of_memory(bytes, &budget));
+                }
+            }
             self.namespace.require_writable()?;
             let replaced_lease_ms = self.lease_of(to);
             self.remove(to);
@@ -277,8 +285,9 @@ impl Claim {
         if let Some(entry) = self.get(&name) {
             self.namespace.touch(&entry);
             entry.usage.added_at.set(self.namespace.coarse_now_ms());
-            let local = &mut entry.state.write().local;
-            (local.body, local.overhead) = (Body::from(filter), Some(overhead));
+            let state = &mut *entry.state.write();
+            (state.local.body, state.local.overhead) = (Body::from(filter), Some(overhead));
+            self.namespace.registry.charge(state);
         }
     }
 
@@ -303,11 +312,16 @@ impl Claim {
         definition: Definition,
     ) -> Result<Prepared, Blocked> {
         self.namespace.require_writable()?;
-        let (budget, overhead_bytes) = (self.namespace.budget(), overhead_bytes(name));
-        let no_memory = |bytes: u64| Blocked::no_memory(bytes.saturating_add(overhead_bytes));
+        let (budget, overhead_bytes) = (&self.namespace.budget_for(name), overhead_bytes(name));
+        let no_memory =
+            |bytes: u64| Blocked::no_memory(bytes.saturating_add(overhead_bytes), budget);
         let overhead = budget.reserve(overhead_bytes).map_err(|_| no_memory(0))?;
         let layer = Filter::first_layer(&definition.settings);
-        let filter = Filter::with_first_layer(&definition.settings, &layer, budget);
+        let filter = Filter::with_first_layer(
+            &definition.settings,
+            &layer,
+            &self.namespace.filter_budget(name),
+        );
         let filter = filter.map_err(|error| match error {
             ReplayError::NoMemory(short) => no_memory(short.needed_bytes),
             // A layer that was sized just now is refused only if no memory could hold it.

@@ -12,6 +12,7 @@ mod gate;
 mod leases;
 mod lifecycle;
 mod ownership;
+mod quotas;
 mod readiness;
 mod rebuild;
 mod registry;
@@ -35,6 +36,7 @@ pub(crate) use self::gate::{Gate, Lookup, Verdict};
 pub use self::lifecycle::NewFilter;
 pub(crate) use self::lifecycle::Prepared;
 pub use self::ownership::Ownership;
+pub use self::quotas::Quotas;
 pub use self::registry::cursor_of;
 pub(crate) use self::registry::{Registry, SyncPolicy};
 pub(crate) use self::state::{Body, ClaimId, Freeze, LOST_RECORDS, State};
@@ -105,11 +107,6 @@ impl Namespace {
     /// The memory that its filters may use.
     pub fn budget(&self) -> &Budget {
         &self.registry.budget
-    }
-
-    /// The most memory that the filters with some prefixes may use.
-    pub fn limit_for<'a>(&self, _prefixes: impl Iterator<Item = &'a [u8]>) -> u64 {
-        self.budget().limit()
     }
 
     /// How many filters there are, counting cleared ones and expired ones that are yet to be dropped.

@@ -16,11 +16,13 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::entry::{Entry, overhead_bytes};
 use super::ownership::Ownership;
+use super::quotas::Quotas;
 use crate::record::{Durability, FilterId, Name, Row, Shard};
 use crate::storage::catalogue::Globals;
 
 pub struct Registry {
     pub budget: Budget,
+    pub(super) quotas: RwLock<Arc<Quotas>>,
     pub sync_policy: SyncPolicy,
     /// The latest time that a record has given.
     pub logged_time_ms: AtomicU64,
@@ -84,6 +86,7 @@ impl Registry {
         } = globals;
         let registry = Self {
             budget,
+            quotas: RwLock::default(),
             sync_policy,
             logged_time_ms: time_ms.into(),
             checkpoint_position: position.into(),

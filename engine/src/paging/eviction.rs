@@ -1,13 +1,15 @@
 //! Paging out the filters that have been idle longest, when the memory budget is spent.
+//!
+//! Room in a quota is made among its own filters. Room in the whole budget is made among those
+//! that have no quota, if they suffice.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use maybed_filter::Reservation;
+use maybed_filter::Budget;
 
 use super::Pager;
 use crate::error::Error;
-use crate::namespace::{ClaimId, Entry, Pin, State};
+use crate::namespace::{ClaimId, Entry, Pin};
 
 /// Making room frees at least this share of the budget, so that a stream of small requests does
 /// not search all filters for each one.
@@ -36,17 +38,23 @@ struct Candidate {
     entry: Arc<Entry>,
     bytes: u64,
     needs_snapshot: bool,
+    has_quota: bool,
 }
 
-/// Pages out filters until `bytes` of the budget are free.
-pub fn make_room(pager: &Pager, bytes: u64, holdings: Holdings) -> Result<Room, Error> {
+/// Pages out filters until `bytes` of a quota, or of the whole budget, are free.
+pub fn make_room(
+    pager: &Pager,
+    bytes: u64,
+    budget: &Budget,
+    holdings: Holdings,
+) -> Result<Room, Error> {
     pager.free_dropped();
-    let (budget, journal) = (pager.namespace.budget(), &pager.namespace.journal);
+    let journal = &pager.namespace.journal;
     let lacking = || budget.used().saturating_add(bytes).saturating_sub(budget.limit());
     if lacking() == 0 {
         return Ok(Room::Made);
     }
-    let (mut idle, fixed_bytes) = find_candidates(pager, holdings);
+    let (mut idle, fixed_bytes) = find_candidates(pager, budget, holdings);
     // Memory that is neither idle nor fixed comes free once other callers are done with it.
     if fixed_bytes.saturating_add(bytes) > budget.limit() {
         return Ok(Room::Never);
@@ -54,7 +62,10 @@ pub fn make_room(pager: &Pager, bytes: u64, holdings: Holdings) -> Result<Room, 
     if idle.iter().map(|candidate| candidate.bytes).sum::<u64>() < lacking() {
         return Ok(Room::Later);
     }
-    idle.sort_by_cached_key(|candidate| (candidate.entry.usage.used_at.ms(), candidate.entry.id));
+    idle.sort_by_cached_key(|it| (it.has_quota, it.entry.usage.used_at.ms(), it.entry.id));
+    // No more than is lacking is taken from the quotas of others.
+    let spare = idle.iter().filter(|candidate| budget.is_part() || !candidate.has_quota);
+    let ample_bytes = spare.map(|it| it.bytes).sum::<u64>().min(budget.limit() / ROOM_SHARE);
 
     // Checks must go on when the disk is full or stalled, and a clean filter needs no writing.
     let clean = || idle.iter().filter(|candidate| !candidate.needs_snapshot);
@@ -67,7 +78,7 @@ pub fn make_room(pager: &Pager, bytes: u64, holdings: Holdings) -> Result<Room, 
     }
     let outcome = match lacking() {
         0 => Ok(()),
-        bytes => evict(pager, oldest(&idle, bytes.max(budget.limit() / ROOM_SHARE))),
+        bytes => evict(pager, oldest(&idle, bytes.max(ample_bytes))),
     };
     if outcome.is_err() {
         evict_clean();
@@ -83,14 +94,9 @@ pub fn make_room(pager: &Pager, bytes: u64, holdings: Holdings) -> Result<Room, 
 }
 
 /// Whether `bytes` would be free if every filter that can be paged out were.
-pub fn could_fit(pager: &Pager, bytes: u64) -> bool {
-    let (_, fixed_bytes) = find_candidates(pager, Holdings::default());
-    fixed_bytes.saturating_add(bytes) <= pager.namespace.budget().limit()
-}
-
-/// What a filter takes of the budget.
-pub fn charged_bytes(state: &State) -> u64 {
-    overhead_bytes(state) + state.local.resident_bytes()
+pub fn could_fit(pager: &Pager, bytes: u64, budget: &Budget) -> bool {
+    let (_, fixed_bytes) = find_candidates(pager, budget, Holdings::default());
+    fixed_bytes.saturating_add(bytes) <= budget.limit()
 }
 
 /// The first candidates that together have `bytes`.
@@ -114,11 +120,16 @@ fn evict<'a>(pager: &Pager, victims: impl Iterator<Item = &'a Arc<Entry>>) -> Re
 }
 
 /// The filters that could be paged out now, and the memory that no waiting would free.
-fn find_candidates(pager: &Pager, holdings: Holdings) -> (Vec<Candidate>, u64) {
-    let mut fixed_bytes = holdings.own_bytes + pager.long_reserved_bytes.load(Relaxed);
+fn find_candidates(pager: &Pager, budget: &Budget, holdings: Holdings) -> (Vec<Candidate>, u64) {
+    let mut fixed_bytes = holdings.own_bytes + pager.long_reserved_bytes(budget);
+    let (quotas, is_quota) = (pager.namespace.quotas(), budget.is_part());
     let mut idle = Vec::new();
     for entry in pager.namespace.registry.entries() {
         let state = entry.state.read();
+        let quota = quotas.of(&state.logged.attributes.name);
+        if is_quota && quota != Some(budget) {
+            continue;
+        }
         let (local, bytes) = (&state.local, state.local.resident_bytes());
         let is_busy = entry.is_pinned()
             || local.claim.is_some()
@@ -127,13 +138,13 @@ fn find_candidates(pager: &Pager, holdings: Holdings) -> (Vec<Candidate>, u64) {
         let is_own = is_busy
             && (local.claim.is_some_and(|hold| Some(hold.claim) == holdings.claim)
                 || holdings.pins.iter().any(|pin| pin.id == entry.id));
-        fixed_bytes += overhead_bytes(&state);
+        fixed_bytes += local.overhead_bytes();
         let needs_snapshot = state.needs_snapshot();
         drop(state);
         if !entry.is_durable() || is_own {
             fixed_bytes += bytes;
         } else if !is_busy && bytes > 0 {
-            idle.push(Candidate { entry, bytes, needs_snapshot });
+            idle.push(Candidate { entry, bytes, needs_snapshot, has_quota: quota.is_some() });
         }
     }
     (idle, fixed_bytes)
@@ -141,8 +152,4 @@ fn find_candidates(pager: &Pager, holdings: Holdings) -> (Vec<Candidate>, u64) {
 
 fn dirty_bytes(idle: &[Candidate]) -> u64 {
     idle.iter().filter(|candidate| candidate.needs_snapshot).map(|dirty| dirty.bytes).sum()
-}
-
-fn overhead_bytes(state: &State) -> u64 {
-    state.local.overhead.as_ref().map_or(0, Reservation::bytes)
 }

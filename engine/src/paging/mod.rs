@@ -7,10 +7,11 @@ mod replay;
 mod retry;
 mod snapshots;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
-use maybed_filter::Reservation;
+use maybed_filter::{Budget, Reservation};
+use parking_lot::Mutex;
 
 #[cfg(test)]
 pub(crate) use self::eviction::Room;
@@ -34,20 +35,18 @@ pub struct Pager {
     pub(crate) namespace: Arc<Namespace>,
     pub(crate) reader: Reader,
     pub(crate) snapshots: Snapshots,
-    /// The sum of the [`LongReservation`]s.
-    long_reserved_bytes: Arc<AtomicU64>,
+    long_reservations: Mutex<Vec<Weak<Reservation>>>,
 }
 
 /// A part of the memory budget that is held for too long to be worth waiting for.
 pub struct LongReservation {
-    reservation: Reservation,
-    total_bytes: Arc<AtomicU64>,
+    _held: Arc<Reservation>,
 }
 
 impl Pager {
     pub(crate) fn new(namespace: Arc<Namespace>, reader: Reader, snapshots: Snapshots) -> Self {
-        let (page_ins, page_outs, long_reserved_bytes) = Default::default();
-        Self { page_ins, page_outs, namespace, reader, snapshots, long_reserved_bytes }
+        let (page_ins, page_outs, long_reservations) = Default::default();
+        Self { page_ins, page_outs, namespace, reader, snapshots, long_reservations }
     }
 
     /// Does the work that a call was blocked on, and whatever that work needs in turn.
@@ -69,9 +68,9 @@ impl Pager {
                     page_in::prefault(&entry);
                     Ok(())
                 }
-                Work::MakeRoom { bytes, growing } => {
+                Work::MakeRoom { bytes, budget, growing } => {
                     retry.pins.extend(growing);
-                    return retry.make_room(self, bytes);
+                    return retry.make_room(self, bytes, &budget);
                 }
             };
             work = match outcome {
@@ -92,21 +91,45 @@ impl Pager {
         Retry::holding(claim, 0).run(self, attempt)
     }
 
-    /// Takes a part of the budget, and pages filters out if need be.
-    pub fn reserve(&self, bytes: u64, claim: Option<&Claim>) -> Result<Reservation, Error> {
-        let budget = self.namespace.budget();
-        self.retry_blocking(claim, || budget.reserve(bytes).map_err(|_| Blocked::no_memory(bytes)))
+    /// Takes memory for a filter of this name, and pages filters out if need be.
+    pub fn reserve(
+        &self,
+        name: &[u8],
+        bytes: u64,
+        claim: Option<&Claim>,
+    ) -> Result<Reservation, Error> {
+        let budget = &self.namespace.budget_for(name);
+        self.retry_blocking(claim, || {
+            budget.reserve(bytes).map_err(|_| Blocked::no_memory(bytes, budget))
+        })
     }
 
     /// Does the same for a caller that keeps the memory between requests.
     pub fn reserve_long(
         &self,
+        name: &[u8],
         bytes: u64,
         claim: Option<&Claim>,
     ) -> Result<LongReservation, Error> {
-        let reservation = self.reserve(bytes, claim)?;
-        self.long_reserved_bytes.fetch_add(bytes, Relaxed);
-        Ok(LongReservation { reservation, total_bytes: self.long_reserved_bytes.clone() })
+        let held = Arc::new(self.reserve(name, bytes, claim)?);
+        let mut all = self.long_reservations.lock();
+        all.retain(|earlier| earlier.strong_count() > 0);
+        all.push(Arc::downgrade(&held));
+        Ok(LongReservation { _held: held })
+    }
+
+    /// Pages filters out of the quotas that have too much in memory. Returns whether all now fit.
+    pub(crate) fn enforce_quotas(&self) -> bool {
+        let quotas = self.namespace.quotas();
+        // A failed snapshot shows in `info`.
+        quotas.exceeded().for_each(|quota| _ = Retry::default().try_room_in(self, 0, quota));
+        quotas.exceeded().next().is_none()
+    }
+
+    fn long_reserved_bytes(&self, budget: &Budget) -> u64 {
+        let all = self.long_reservations.lock();
+        let live = all.iter().filter_map(Weak::upgrade);
+        live.filter(|it| !budget.is_part() || it.budget() == budget).map(|it| it.bytes()).sum()
     }
 
     /// Snapshots filters and frees their memory. One that is claimed or written to meanwhile
@@ -171,7 +194,10 @@ impl Pager {
     /// Pages in the live filter of a rebuild, or else notes that the load must do without it.
     fn page_in_for_rebuild(&self, live: &Arc<Entry>, next_bytes: u64) -> Result<(), Blocked> {
         let live_bytes = live.state.read().local.summary(0).bytes;
-        if eviction::could_fit(self, live_bytes.saturating_add(GROWTH_FACTOR * next_bytes)) {
+        let budget = self.namespace.budget_for(&live.state.read().logged.attributes.name);
+        let bytes = live_bytes.saturating_add(GROWTH_FACTOR * next_bytes);
+        if [&budget, self.namespace.budget()].iter().all(|it| eviction::could_fit(self, bytes, it))
+        {
             match self.page_in(live) {
                 Err(Blocked::Failed(_)) => {}
                 outcome => return outcome,
@@ -188,11 +214,5 @@ impl Pager {
             entry.usage.page_outs.fetch_add(1, Relaxed);
             self.page_outs.fetch_add(1, Relaxed);
         }
-    }
-}
-
-impl Drop for LongReservation {
-    fn drop(&mut self) {
-        self.total_bytes.fetch_sub(self.reservation.bytes(), Relaxed);
     }
 }

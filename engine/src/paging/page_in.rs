@@ -66,12 +66,10 @@ impl Reader {
         }
         // Whoever needs one of the other filters will meet its failure again.
         let mut outcome = outcomes.swap_remove(0).map(drop);
-        if let Err(Blocked::Needs(Work::MakeRoom { bytes, .. })) = &mut outcome {
-            let budget = self.namespace.budget();
+        if let Err(Blocked::Needs(Work::MakeRoom { bytes, budget, .. })) = &mut outcome {
             if outcomes.is_empty() {
                 // It had all the free memory, so it needs more than that, whatever it had asked for.
-                *bytes =
-                    (*bytes).max(budget.limit().saturating_sub(budget.used()).saturating_add(1));
+                *bytes = (*bytes).max(budget.free().saturating_add(1));
             } else if let Body::PagedOut(paged_out) = &mut entry.state.write().local.body {
                 // The others may have taken the memory that it needed to grow.
                 paged_out.replays_alone = true;
@@ -108,7 +106,11 @@ impl Reader {
         // Chunks that are still in the journal's queue would look like a hole in the log.
         let chunks_end = source.unsaved.last().filter(|_| source.base == Base::Chunks);
         match chunks_end.map_or(Ok(()), |last| self.namespace.journal.commit_blocking(last.end)) {
-            Ok(()) => Replay::start(&*self.disk, source, self.namespace.budget()),
+            Ok(()) => {
+                let budget =
+                    self.namespace.filter_budget(&source.entry.state.read().logged.attributes.name);
+                Replay::start(&*self.disk, source, &budget)
+            }
             Err(error) => Replay::failed(source, FileError::Io(error)),
         }
     }
@@ -161,7 +163,8 @@ impl Reader {
         finding: Result<Finding, FileError>,
     ) -> Result<bool, Blocked> {
         let entry = &source.entry;
-        let State { logged, local } = &mut *entry.state.write();
+        let state = &mut *entry.state.write();
+        let State { logged, local } = state;
         let Body::PagedOut(paged_out) = &mut local.body else { return Ok(false) };
         paged_out.reading = false;
         match finding {
@@ -171,7 +174,10 @@ impl Reader {
             Ok(Finding::SoundFile) => paged_out.verified = true,
             Ok(Finding::SoundHeader) => {}
             Err(FileError::Io(error)) => return Err(Error::ReadFailed(error.to_string()).into()),
-            Err(FileError::NoMemory(short)) => return Err(Blocked::no_memory(short.needed_bytes)),
+            Err(FileError::NoMemory(short)) => {
+                let budget = self.namespace.budget_for(&logged.attributes.name);
+                return Err(Blocked::no_memory(short.needed_bytes, &budget));
+            }
             Err(error) => {
                 let cause = format!("{}: {error}", snapshot_file::path(entry.id));
                 tracing::error!(
@@ -181,7 +187,8 @@ impl Reader {
                 local.set_damaged(cause);
             }
         }
-        Ok(local.filter().is_some())
+        self.namespace.registry.charge(state);
+        Ok(state.local.filter().is_some())
     }
 }
 

@@ -2,6 +2,8 @@
 
 use std::time::{Duration, Instant};
 
+use maybed_filter::Budget;
+
 use super::Pager;
 use super::eviction::{self, Holdings, Room};
 use crate::error::Error;
@@ -46,7 +48,7 @@ impl Retry {
     pub fn set_claim(&mut self, claim: Option<&Claim>) {
         self.claim = claim.map(Claim::id);
         let created = claim.map_or(&[][..], Claim::created).iter();
-        self.own_bytes = created.map(|entry| eviction::charged_bytes(&entry.state.read())).sum();
+        self.own_bytes = created.map(|entry| entry.charged_bytes()).sum();
     }
 
     /// Progress resets the timeout for memory, so a long request is not refused for its length.
@@ -78,13 +80,20 @@ impl Retry {
         }
     }
 
-    pub(super) fn make_room(&mut self, pager: &Pager, bytes: u64) -> Result<Next, Error> {
-        let budget = pager.namespace.budget();
+    /// Makes room in `budget`, and if that is a quota which has room, in the whole.
+    pub(super) fn make_room(
+        &mut self,
+        pager: &Pager,
+        bytes: u64,
+        budget: &Budget,
+    ) -> Result<Next, Error> {
+        let has_room = budget.used().saturating_add(bytes) <= budget.limit();
+        let budget = if has_room { pager.namespace.budget() } else { budget };
         let deadline = *self.room_deadline.get_or_insert_with(|| Instant::now() + ROOM_TIMEOUT);
         if bytes > budget.limit() || Instant::now() >= deadline {
             return Err(Error::out_of_memory(bytes, budget));
         }
-        let room = self.try_room(pager, bytes)?;
+        let room = self.try_room_in(pager, bytes, budget)?;
         // Only a second `Never` in a row is believed. Another caller may just have paged in or
         // grown the very filter that the room was for, which then counts twice.
         let was_never = std::mem::replace(&mut self.found_no_room, room == Room::Never);
@@ -99,8 +108,18 @@ impl Retry {
         }
     }
 
+    #[cfg(test)]
     pub(crate) fn try_room(&self, pager: &Pager, bytes: u64) -> Result<Room, Error> {
+        self.try_room_in(pager, bytes, pager.namespace.budget())
+    }
+
+    pub(super) fn try_room_in(
+        &self,
+        pager: &Pager,
+        bytes: u64,
+        budget: &Budget,
+    ) -> Result<Room, Error> {
         let holdings = Holdings { pins: &self.pins, claim: self.claim, own_bytes: self.own_bytes };
-        eviction::make_room(pager, bytes, holdings)
+        eviction::make_room(pager, bytes, budget, holdings)
     }
 }

@@ -108,7 +108,7 @@ fn a_load_goes_on_when_memory_that_cannot_be_freed_keeps_the_live_filter_out() {
     process.checkpoints.write().unwrap();
     process.close("live").unwrap();
     let budget = process.namespace.budget();
-    let _in_use = process.pager.reserve_long(budget.limit() - budget.used(), None).unwrap();
+    let _in_use = process.pager.reserve_long(b"", budget.limit() - budget.used(), None).unwrap();
     add(&process, "next", 0..400);
     assert_eq!(promote(&process), Err((400, 1000)));
 }

@@ -41,7 +41,7 @@ fn memory_that_another_caller_has_for_the_moment_is_waited_for() {
     assert_eq!(Retry::default().try_room(pager, free_bytes + 1), Ok(Room::Never));
     assert_eq!(Retry::holding(None, 1000).try_room(pager, free_bytes), Ok(Room::Never));
     drop(copy_of_a_merge);
-    let _chunks_of_a_dump = pager.reserve_long(1000, None).unwrap();
+    let _chunks_of_a_dump = pager.reserve_long(b"", 1000, None).unwrap();
     assert_eq!(Retry::default().try_room(pager, free_bytes), Ok(Room::Never));
 }
 

@@ -77,7 +77,7 @@ fn paging_checkpoints_and_exports_beside_writers_neither_lose_nor_repeat_a_key()
             process.namespace.describe_entry(&process.entry("a").unwrap()).summary.bytes;
         let spare_bytes =
             AMPLE_BYTES - process.namespace.budget().used() - FILTERS_IN_MEMORY * filter_bytes;
-        let _spare = process.pager.reserve_long(spare_bytes, None).unwrap();
+        let _spare = process.pager.reserve_long(b"", spare_bytes, None).unwrap();
 
         let (acknowledged, done) = (&Acknowledged::default(), &AtomicBool::new(false));
         let check = |index: usize| {

@@ -55,7 +55,7 @@ impl Algebra {
                 self.copies.duplicate(Some(&claim), 0, || find(name))?
             }
         };
-        let refused = |error| self.refusal(error);
+        let refused = |error| self.refusal(error, destination);
         // The union takes at least the memory of its largest part.
         let (mut union_bytes, old_size) = (first.summary(0).bytes, first.size());
         let mut union = Union::new(first).map_err(refused)?;
@@ -103,9 +103,10 @@ impl Algebra {
             copy.shrink(prob).map_err(|error| match error {
                 // The copy is gone with the attempt, so the room must hold it again.
                 AlgebraError::NoMemory(short) => {
-                    Blocked::no_memory(copy_bytes + short.needed_bytes)
+                    let budget = self.copies.pager.namespace.budget_for(name);
+                    Blocked::no_memory(copy_bytes + short.needed_bytes, &budget)
                 }
-                error => self.refusal(error).into(),
+                error => self.refusal(error, name).into(),
             })
         })?;
         self.copies.replace(claim, filter, entry.definition.durability, attributes)
@@ -129,10 +130,10 @@ impl Algebra {
     /// Estimates two filters' sizes and overlap.
     pub fn compare(&self, a: &[u8], b: &[u8]) -> Result<Comparison, Error> {
         let _alone = self.one_at_a_time.lock();
-        let a = self.copies.duplicate(None, 0, || self.copies.find_ready(a, None))?;
+        let (name, a) = (a, self.copies.duplicate(None, 0, || self.copies.find_ready(a, None))?);
         let b =
             self.copies.duplicate(None, a.summary(0).bytes, || self.copies.find_ready(b, None))?;
-        a.compare(&b).map_err(|error| self.refusal(error))
+        a.compare(&b).map_err(|error| self.refusal(error, name))
     }
 
     /// Claims a name, and tells which filter has it. Adds to that filter wait, since its
@@ -149,12 +150,13 @@ impl Algebra {
         }
     }
 
-    fn refusal(&self, error: AlgebraError) -> Error {
+    fn refusal(&self, error: AlgebraError, name: &[u8]) -> Error {
         match error {
             AlgebraError::Refused(cause) => Error::Incompatible(cause),
-            AlgebraError::NoMemory(short) => {
-                Error::out_of_memory(short.needed_bytes, self.copies.pager.namespace.budget())
-            }
+            AlgebraError::NoMemory(short) => Error::out_of_memory(
+                short.needed_bytes,
+                &self.copies.pager.namespace.budget_for(name),
+            ),
         }
     }
 }

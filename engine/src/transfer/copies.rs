@@ -137,32 +137,40 @@ impl Copies {
         copy_bytes: u64,
         find: impl Fn() -> Result<Arc<Entry>, Blocked>,
     ) -> Result<Filter, Error> {
-        let open = || match self.open(&find()?, false)? {
-            FileCopy::OnDisk(file) => Ok(file),
-            FileCopy::InMemory(_) => Err(Blocked::Busy),
+        let open = || {
+            let entry = find()?;
+            match self.open(&entry, false)? {
+                FileCopy::OnDisk(file) => {
+                    Ok((file, entry.state.read().logged.attributes.name.clone()))
+                }
+                FileCopy::InMemory(_) => Err(Blocked::Busy),
+            }
         };
         // Going through a file lets the original be paged out to make room for its copy.
-        let file = Retry::holding(claim, copy_bytes).run(&self.pager, open)?;
-        self.read_file(file, claim, copy_bytes)
+        let (file, name) = Retry::holding(claim, copy_bytes).run(&self.pager, open)?;
+        self.read_file(file, &name, claim, copy_bytes)
     }
 
+    /// Its memory is charged as that of a filter with this name.
     pub fn read_file(
         &self,
         file: Box<dyn File>,
+        name: &[u8],
         claim: Option<&Claim>,
         copy_bytes: u64,
     ) -> Result<Filter, Error> {
         let size_bytes = file.size_bytes().map_err(Error::copy_failed)?;
-        let (mut input, budget) = (BufReader::new(file), self.pager.namespace.budget());
+        let (mut input, namespace) = (BufReader::new(file), &self.pager.namespace);
         Retry::holding(claim, copy_bytes).run(&self.pager, || {
             input.rewind().map_err(Error::copy_failed)?;
-            snapshot_file::read_filter(&mut input, size_bytes, budget).map_err(
-                |error| match error {
+            snapshot_file::read_filter(&mut input, size_bytes, &namespace.filter_budget(name))
+                .map_err(|error| match error {
                     FileError::Io(error) => Error::copy_failed(error).into(),
-                    FileError::NoMemory(short) => Blocked::no_memory(short.needed_bytes),
+                    FileError::NoMemory(short) => {
+                        Blocked::no_memory(short.needed_bytes, &namespace.budget_for(name))
+                    }
                     error => Error::BadFile(error.to_string()).into(),
-                },
-            )
+                })
         })
     }
 
@@ -176,7 +184,19 @@ impl Copies {
     ) -> Result<Staged<'_>, Error> {
         let namespace = &self.pager.namespace;
         namespace.require_writable()?;
-        let overhead = self.pager.reserve(overhead_bytes(&attributes.name), claim)?;
+        let (name, bytes) = (&attributes.name, filter.summary(0).bytes);
+        // It may have been made from filters under another quota.
+        let budget = namespace.budget_for(name);
+        if bytes > budget.limit() {
+            return Err(Error::out_of_memory(bytes, &budget));
+        }
+        filter.budget().move_to(&budget);
+        let reserve = || {
+            budget
+                .reserve(overhead_bytes(name))
+                .map_err(|short| Blocked::no_memory(short.needed_bytes, &budget))
+        };
+        let overhead = Retry::holding(claim, bytes).run(&self.pager, reserve)?;
         filter.shift_times(-namespace.clock.wall_lead_ms());
         let definition = Definition { settings: *filter.settings(), durability };
         let base = match namespace.registry.sync_policy.mode(durability) {

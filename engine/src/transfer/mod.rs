@@ -137,7 +137,7 @@ impl Transfers {
 
     /// Announces a filter's file, and returns the transfer.
     pub fn begin_import(&self, destination: Destination, size_bytes: u64) -> Result<u64, Error> {
-        let limit = self.namespace().budget().limit();
+        let limit = self.namespace().budget_for(&destination.attributes.name).limit();
         if size_bytes == 0 {
             return Err(Error::BadPiece("the file is empty".to_owned()));
         }
@@ -173,7 +173,8 @@ impl Transfers {
         let file = written.and_then(|()| disk.open(&import.path).map_err(Error::copy_failed));
         let destination = import.destination.clone();
         self.end(id, &mut transfer);
-        self.import(self.copies.read_file(file?, None, 0)?, destination)
+        let filter = self.copies.read_file(file?, &destination.attributes.name, None, 0)?;
+        self.import(filter, destination)
     }
 
     /// Puts in place a filter whose memory is charged to the engine's budget.

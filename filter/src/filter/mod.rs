@@ -56,6 +56,11 @@ impl Filter {
         &self.settings
     }
 
+    /// The budget that its memory is taken from.
+    pub fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
     /// Its present statistics, in time proportional to its layers.
     pub fn summary(&self, now_ms: u64) -> Summary {
         with_structure!(&self.body, structure => structure.summary(&self.settings, now_ms))

@@ -41,7 +41,15 @@ pub fn needs<'a>(request: &Request<'a>, reaches: &mut impl FnMut(Target<'a>)) ->
     let (right, unnamed) = match *request {
         Request::Keys(ref request) => return named(right_for_keys(request), &[request.name]),
         Request::Transaction(ref parts) | Request::Batch(ref parts) => {
-            return needs_of_all(parts, reaches);
+            return parts.iter().fold(Right::Check, |right, part| {
+                right.max(match part {
+                    Request::Keys(request) => {
+                        reaches(Target::Filter(request.name));
+                        right_for_keys(request)
+                    }
+                    other => needs_of_part(other, reaches),
+                })
+            });
         }
         Request::Auth { .. } => return Right::None,
         // Clients route by the map, which says nothing of filters.
@@ -121,8 +129,8 @@ pub fn needs<'a>(request: &Request<'a>, reaches: &mut impl FnMut(Target<'a>)) ->
     right
 }
 
-fn needs_of_all<'a>(parts: &[Request<'a>], mut reaches: &mut dyn FnMut(Target<'a>)) -> Right {
-    parts.iter().map(|part| needs(part, &mut reaches)).fold(Right::Check, Right::max)
+fn needs_of_part<'a>(part: &Request<'a>, mut reaches: &mut dyn FnMut(Target<'a>)) -> Right {
+    needs(part, &mut reaches)
 }
 
 #[inline]

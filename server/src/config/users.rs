@@ -50,33 +50,37 @@ pub enum Right {
 
 /// The beginnings of some names. They are sorted, and none begins with another.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Prefixes(Vec<Vec<u8>>);
+pub struct Prefixes(Vec<Prefix>);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+struct Prefix {
+    bytes: Vec<u8>,
+    /// Its first eight bytes as a number, and the bits of that number which they fill.
+    head: u64,
+    mask: u64,
+}
 
 impl Prefixes {
     /// Those that cover every name.
     pub fn all() -> Self {
-        Self(vec![Vec::new()])
+        Self(vec![Prefix::new("")])
     }
 
     /// Whether they cover every name.
     #[inline]
     pub fn is_all(&self) -> bool {
-        matches!(&self.0[..], [only] if only.is_empty())
+        matches!(&self.0[..], [only] if only.bytes.is_empty())
     }
 
     /// Whether the name begins with one of them.
     #[inline]
     pub fn cover(&self, name: &[u8]) -> bool {
-        // A call of memcmp would take longer than comparing a usual prefix.
-        let begins = |prefix: &Vec<u8>| {
-            prefix.len() <= name.len() && prefix.iter().zip(name).all(|(a, b)| a == b)
-        };
-        self.0.iter().any(begins)
+        self.0.iter().any(|prefix| prefix.begins(name))
     }
 
     /// Each of them.
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        self.0.iter().map(Vec::as_slice)
+        self.0.iter().map(|prefix| &prefix.bytes[..])
     }
 
     fn parse(value: &Value) -> Result<Self, String> {
@@ -93,7 +97,29 @@ impl Prefixes {
         }
         words.sort_unstable();
         words.dedup_by(|longer, shorter| longer.starts_with(*shorter));
-        Ok(Self(words.into_iter().map(Vec::from).collect()))
+        Ok(Self(words.into_iter().map(Prefix::new).collect()))
+    }
+}
+
+impl Prefix {
+    fn new(text: &str) -> Self {
+        let (bytes, word) = (text.as_bytes(), |word, byte| word << 8 | u64::from(byte));
+        let first = || bytes.iter().copied().take(8).rev();
+        Self {
+            bytes: bytes.into(),
+            head: first().fold(0, word),
+            mask: first().map(|_| 0xff).fold(0, word),
+        }
+    }
+
+    /// Each command of a mixed pipeline comes here, and a call of memcmp would show in its speed.
+    #[inline]
+    fn begins(&self, name: &[u8]) -> bool {
+        match name.first_chunk() {
+            Some(first) if u64::from_le_bytes(*first) & self.mask != self.head => false,
+            Some(_) if self.bytes.len() <= 8 => true,
+            _ => name.starts_with(&self.bytes),
+        }
     }
 }
 
@@ -120,7 +146,6 @@ impl Config {
         read.apply_sources(&Sources { file: self.file.clone(), ..Sources::default() })?;
         let config = Self { users: read.users, ..self.clone() };
         config.check_group()?;
-        config.quotas()?;
         Ok(config)
     }
 
@@ -227,4 +252,23 @@ fn parse_right(text: &str) -> Result<Right, String> {
     let mut rights = [Right::Check, Right::Add, Right::Manage].into_iter();
     let found = rights.find(|right| text.eq_ignore_ascii_case(&right.to_string()));
     found.ok_or_else(|| "check, add or manage".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_prefix_begins_exactly_the_names_that_start_with_it() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..10_000 {
+            let mut word = || -> String {
+                (0..random.usize(..12))
+                    .map(|_| if random.u8(..8) == 0 { '\0' } else { 'a' })
+                    .collect()
+            };
+            let (prefix, name) = (word(), word());
+            assert_eq!(Prefix::new(&prefix).begins(name.as_bytes()), name.starts_with(&prefix));
+        }
+    }
 }

@@ -61,7 +61,7 @@ impl Restores {
         }
         self.end_idle(engine);
         let (placeholder, _) = dump::find(engine, name, family)?;
-        match self.add_chunk(engine, placeholder.id, iterator, chunk) {
+        match self.add_chunk(engine, (name, placeholder.id), iterator, chunk) {
             Ok(None) => Ok(Ticket::default()),
             Ok(Some(restore)) => restore.finish(engine, name),
             Err(error) => {
@@ -116,7 +116,9 @@ impl Restores {
             self.0.lock().remove(&earlier.id);
         }
         let chunks = match &origin {
-            Origin::Redis(foreign) => Some(room_for_chunks(engine, foreign.bytes(), Some(&claim))?),
+            Origin::Redis(foreign) => {
+                Some(room_for_chunks(engine, name, foreign.bytes(), Some(&claim))?)
+            }
             Origin::Maybed(_) => None,
         };
         if earlier.is_none() {
@@ -135,7 +137,7 @@ impl Restores {
     fn add_chunk(
         &self,
         engine: &Engine,
-        id: FilterId,
+        (name, id): (&[u8], FilterId),
         iterator: u64,
         chunk: &[u8],
     ) -> Result<Option<Restore>, Error> {
@@ -146,7 +148,9 @@ impl Restores {
         let (mut room, mut transfer) = (None, None);
         let (offset, bytes) = if is_ours {
             let (label, piece) = Label::split(chunk).ok_or_else(bad_data)?;
-            room = is_first.then(|| room_for_chunks(engine, label.file_bytes, None)).transpose()?;
+            room = is_first
+                .then(|| room_for_chunks(engine, name, label.file_bytes, None))
+                .transpose()?;
             transfer = Some(label.transfer);
             (label.offset, piece.to_vec())
         } else {
@@ -175,7 +179,7 @@ impl Restore {
         let Self { placeholder, origin, chunks, .. } = self;
         // The filter takes over the chunks' part of the budget as they are freed.
         let chunks = chunks.map(|(chunks, _reservation)| chunks).ok_or_else(|| missing(name))?;
-        let filter = assemble(engine, &origin, chunks)?;
+        let filter = assemble(engine, name, &origin, chunks)?;
         if filter.settings().kind.name().family() != placeholder.family() {
             return Err(refused("received bad data: the dump is of the other family of filters"));
         }
@@ -221,25 +225,31 @@ fn create_placeholder(
         lease_ms: None,
         tag: None,
     };
-    engine.pager.reserve(PLACEHOLDER_BYTES, Some(claim)).map_err(from_engine)?;
+    engine.pager.reserve(name, PLACEHOLDER_BYTES, Some(claim)).map_err(from_engine)?;
     engine.pager.retry_blocking(None, || claim.create(name, new, None)).map_err(from_engine)
 }
 
-fn assemble(engine: &Engine, origin: &Origin, mut chunks: Chunks) -> Result<Filter, Error> {
-    let (budget, total_bytes) = (engine.namespace.budget(), chunks.total_bytes());
+fn assemble(
+    engine: &Engine,
+    name: &[u8],
+    origin: &Origin,
+    mut chunks: Chunks,
+) -> Result<Filter, Error> {
+    let (budget, total_bytes) = (&engine.namespace.filter_budget(name), chunks.total_bytes());
     let filter = match origin {
         Origin::Redis(foreign) => {
             // Each layer is rounded up to whole lines.
             let bytes = total_bytes + 64 * foreign.layers.len() as u64;
-            engine.pager.reserve(bytes, None).map_err(from_engine)?;
+            engine.pager.reserve(name, bytes, None).map_err(from_engine)?;
             foreign.adopt(budget, |_, bits| chunks.read_exact(bits))
         }
         Origin::Maybed(_) => read_filter(&mut chunks, total_bytes, budget),
     };
     filter.map_err(|error| match error {
-        FileError::NoMemory(short) => {
-            from_engine(EngineError::out_of_memory(short.needed_bytes, budget))
-        }
+        FileError::NoMemory(short) => from_engine(EngineError::out_of_memory(
+            short.needed_bytes,
+            &engine.namespace.budget_for(name),
+        )),
         FileError::Damaged(cause) => refused(format!("received bad data: {cause}")),
         error => refused(format!("received bad data: {error}")),
     })
@@ -247,10 +257,11 @@ fn assemble(engine: &Engine, origin: &Origin, mut chunks: Chunks) -> Result<Filt
 
 fn room_for_chunks(
     engine: &Engine,
+    name: &[u8],
     bytes: u64,
     claim: Option<&Claim>,
 ) -> Result<(Chunks, LongReservation), Error> {
-    Ok((Chunks::new(bytes), engine.pager.reserve_long(bytes, claim).map_err(from_engine)?))
+    Ok((Chunks::new(bytes), engine.pager.reserve_long(name, bytes, claim).map_err(from_engine)?))
 }
 
 fn bad_data() -> Error {

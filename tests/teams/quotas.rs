@@ -1,0 +1,97 @@
+//! A team at its quota pages, or is refused, within its own filters.
+
+use super::{log_in, log_in_to_redis, reload, start, teams};
+use crate::harness::{Connection, Stop, assert_mentions, keys, wait_until};
+
+/// About 1.2 MiB.
+const LARGE: &str = "capacity=500000";
+
+/// The quota is that of `ann`.
+pub fn settings(quota: &str) -> String {
+    format!("max_memory = '8MiB'\n{}max_memory = '{quota}'\n", teams())
+}
+
+pub fn memory_bytes(user: &mut Connection) -> u64 {
+    let stats = user.ask("stats");
+    stats.lines().find_map(|line| line.strip_prefix("memory_bytes ")).unwrap().parse().unwrap()
+}
+
+fn fill(user: &mut Connection, prefix: &str, count: usize) -> Vec<String> {
+    let names: Vec<_> = (0..count).map(|index| format!("{prefix}{index}")).collect();
+    for name in &names {
+        user.done(&format!("create {name} {LARGE}"));
+        user.add(name, 0..100);
+    }
+    names
+}
+
+#[test]
+fn a_team_pages_among_its_own_filters() {
+    let mut server = start(&settings("3MiB"));
+    let other = fill(&mut log_in(&server, "bob"), "b:", 3);
+    let own = fill(&mut log_in(&server, "ann"), "a:", 8);
+    for restarts in [true, false] {
+        let (mut ann, mut bob) = (log_in(&server, "ann"), log_in(&server, "bob"));
+        other.iter().for_each(|name| bob.assert_holds(name, 0..100));
+        for name in &own {
+            ann.assert_holds(name, 0..100);
+            assert!(memory_bytes(&mut ann) <= 3 << 20);
+        }
+        other.iter().for_each(|name| assert_eq!(bob.info(name, "page_outs"), "0"));
+        if restarts {
+            server.restart(Stop::Kill);
+        }
+    }
+}
+
+#[test]
+fn filters_without_a_quota_make_room_among_themselves() {
+    let server = start(&settings("3MiB"));
+    let (mut ann, mut bob) = (log_in(&server, "ann"), log_in(&server, "bob"));
+    let own = fill(&mut ann, "a:", 2);
+    fill(&mut bob, "b:", 8);
+    own.iter().for_each(|name| assert_eq!(ann.info(name, "page_outs"), "0"));
+}
+
+#[test]
+fn what_cannot_fit_is_refused_whoever_asks_and_no_key_is_lost() {
+    let server = start(&settings("128KiB"));
+    let (mut ann, mut operator) = (log_in(&server, "ann"), log_in(&server, "op"));
+    fill(&mut operator, "b:", 1);
+    for command in
+        [&format!("create a:f {LARGE}"), "rename b:0 a:f", "merge a:f b:0", "import a:f 200000"]
+    {
+        assert_mentions(&operator.ask(command), &["Error", "128.0 KiB"]);
+    }
+    ann.done("create a:f capacity=1000");
+    let batch = |index: u64| index * 500..(index + 1) * 500;
+    let mut add = |index| ann.ask(&format!("bulk a:f {}", keys(batch(index))));
+    let refused = (0..400).find(|index| add(*index).contains("of the quota of 128.0 KiB")).unwrap();
+    ann.assert_holds("a:f", 0..batch(refused).start);
+    assert!(memory_bytes(&mut ann) <= 128 << 10);
+    assert_eq!(operator.info("b:0", "page_outs"), "0");
+
+    // Even filters with no bits to speak of count.
+    ann.done("drop a:f");
+    assert!((0..200).any(|index| ann.ask(&format!("create a:{index} capacity=1")) != "Done"));
+}
+
+#[test]
+fn a_rename_and_a_reload_move_a_filter_under_another_limit() {
+    let server = start(&settings("3MiB"));
+    let (mut ann, mut operator) = (log_in(&server, "ann"), log_in(&server, "op"));
+    let own = fill(&mut ann, "a:", 2);
+    fill(&mut operator, "b:", 1);
+    operator.done("rename b:0 a:2");
+    wait_until("the team is within its quota", || memory_bytes(&mut ann) <= 3 << 20);
+    ann.assert_holds("a:2", 0..100);
+
+    reload(&server, &settings("1MiB"));
+    wait_until("the team is within its new quota", || memory_bytes(&mut ann) <= 1 << 20);
+    assert_mentions(&ann.ask("check a:0 key-0"), &["Error", "quota"]);
+    assert_mentions(&ann.ask("which a: key-0"), &["Error", "quota"]);
+    assert!(log_in_to_redis(&server, "ann").call("BF.EXISTS a:0 key-0").starts_with('-'));
+
+    reload(&server, &settings("4MiB"));
+    own.iter().for_each(|name| ann.assert_holds(name, 0..100));
+}
