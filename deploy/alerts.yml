@@ -16,6 +16,25 @@ groups:
         annotations:
           summary: A filter may have lost keys and answers with errors. Rebuild it.
 
+      - alert: MaybedFilterFull
+        expr: maybed_filter_full == 1
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            {{ $labels.filter }} refuses new keys. Rebuild it with a larger capacity, or give it more memory if it may grow.
+
+      # Keys go on arriving in a filter whose load has died, so only the time tells.
+      - alert: MaybedFilterStuckLoading
+        expr: maybed_filter_ready == 0 unless maybed_filter_damaged == 1 unless maybed_filter_lag_seconds
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: >-
+            {{ $labels.filter }} has answered Yes to every check for an hour. Finish its load or rebuild, or drop it.
+
       - alert: MaybedFeedLapsed
         expr: maybed_filters_lapsed > 0
         for: 1m

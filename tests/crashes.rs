@@ -150,3 +150,28 @@ fn snapshots_come_by_themselves_and_spare_unchanged_filters() {
     client.done("flush");
     assert_eq!(versions()[0], before[0]);
 }
+
+#[test]
+fn filters_are_listed_as_they_were_before_they_are_paged_in() {
+    let mut server = Server::start();
+    let mut client = server.connect();
+    let kinds = ["bloom", "cuckoo", "counting"];
+    for kind in kinds {
+        client.done(&format!("create {kind} kind={kind} capacity=1000"));
+        client.add(kind, 0..6990);
+        // A Bloom filter's capacity rises at about 7,000 keys, with no new layer.
+        for key in 6990..7020 {
+            client.add(kind, key..key + 1);
+        }
+    }
+    let rate = |client: &mut crate::harness::Connection, kind| {
+        client.info(kind, "rate").parse::<f64>().unwrap()
+    };
+    let (listed, rates) = (client.ask("list"), kinds.map(|kind| rate(&mut client, kind)));
+    let mut client = server.restart(Stop::Kill);
+    assert_eq!(client.ask("list"), listed);
+    for (kind, before) in kinds.into_iter().zip(rates) {
+        assert!((rate(&mut client, kind) / before - 1.0).abs() < 0.1, "{kind}");
+        assert_eq!(client.info(kind, "page_ins"), "0");
+    }
+}

@@ -126,6 +126,7 @@ fn the_manual_lists_exactly_the_metrics() {
     let (server, _port) = group_of_one();
     server.connect().done("create f");
     server.connect().done("ready f for=1h");
+    server.connect().ask("check f a");
     let body = server.get("/metrics").body;
     let types = body.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split_once(' '));
     let mut served: Vec<_> = types
@@ -234,4 +235,50 @@ fn json_logs_are_one_object_a_line() {
     let slow = lines.iter().find(|line| line["command"] == "Check").unwrap();
     assert_eq!((&slow["filter"], &slow["keys"]), (&"a\"b".into(), &500_000.into()));
     assert_eq!((&slow["level"], &slow["message"]), (&"WARN".into(), &"slow request".into()));
+}
+
+#[test]
+fn each_filter_shows_the_lookups_that_it_saved() {
+    let server = watched(&[]);
+    let mut client = server.connect();
+    for command in ["create unasked", "create used", "set used a", "multi used a b c d"] {
+        client.ask(command);
+    }
+    let metrics = server.get("/metrics");
+    let of_used = |name| metrics.metric(&format!(r#"maybed_filter_{name}{{filter="used"}}"#));
+    assert_eq!(
+        ["checks_total", "lookups_saved_total", "saved_ratio"].map(of_used),
+        [4.0, 3.0, 0.75]
+    );
+    assert!(!metrics.body.contains(r#"saved_ratio{filter="unasked"}"#));
+    let first = &server.get("/filters.json?sort=saved").json()["rows"][0];
+    assert_eq!([&first["checks"], &first["saved"]], [4, 3]);
+}
+
+#[test]
+fn a_filter_is_full_from_a_refused_add_until_it_has_room() {
+    let server = watched(&["--max-memory", "128KiB"]);
+    let mut client = server.connect();
+    let full = |name: &str| {
+        let metrics = server.get("/metrics");
+        let own = metrics.metric(&format!(r#"maybed_filter_full{{filter="{name}"}}"#));
+        let listing = server.get("/filters.json?state=full").json();
+        assert_eq!([&listing["full"], &listing["matches"]], [own, own]);
+        assert_eq!(metrics.metric("maybed_filters_full"), own);
+        own == 1.0
+    };
+    let keys: Vec<_> = (0..100_000).map(|key| key.to_string()).collect();
+    for (options, cause, cure) in [
+        ("kind=counting capacity=100 grow=0", "full", "unset f 0"),
+        ("capacity=100", "memory", "reset f"),
+        ("window=2s capacity=100 grow=0", "full", "ping"),
+    ] {
+        client.done(&format!("create f {options}"));
+        assert!(!full("f"));
+        assert_mentions(&client.refused(&format!("bulk f {}", keys.join(" "))), &[cause]);
+        assert!(full("f"), "{options}");
+        client.ask(cure);
+        wait_until("it has room", || server.get("/filters.json").json()["full"] == 0);
+        client.done("drop f");
+    }
 }

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::value_parser;
+use maybed_protocol::parse_count_in;
 
 use crate::protocol::Target;
 use crate::workload::{self, Selection};
@@ -28,7 +28,7 @@ pub struct Args {
     pub(crate) peers: Vec<Target>,
 
     /// How many rounds each server gets; speeds are their median
-    #[arg(long, default_value_t = 5, value_parser = value_parser!(u64).range(1..=1000))]
+    #[arg(long, default_value_t = 5, value_parser = |word: &str| parse_count_in(word, 1..=1000_u64))]
     pub(crate) rounds: u64,
 
     /// How long a round lasts
@@ -41,7 +41,7 @@ pub struct Args {
 
     /// The standard filter's capacity; the other workloads scale with it
     #[arg(long, default_value_t = workload::STANDARD_CAPACITY)]
-    #[arg(value_parser = value_parser!(u64).range(10_000..=1_000_000_000))]
+    #[arg(value_parser = |word: &str| parse_count_in(word, 10_000..=1_000_000_000_u64))]
     pub(crate) capacity: u64,
 
     /// Run on this core alone

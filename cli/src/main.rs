@@ -11,7 +11,7 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::args::{connect, unused};
@@ -84,7 +84,8 @@ fn without_database_urls(text: String) -> String {
 
 fn parse(arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
     let mut root = help::with_groups(Cli::command());
-    let matches = root.try_get_matches_from_mut(arguments)?;
+    let matches =
+        root.try_get_matches_from_mut(arguments).map_err(|error| with_suggestion(error, &root))?;
     if let Some((name, given)) = matches.subcommand()
         && let Some(command) = root.find_subcommand_mut(name)
     {
@@ -97,6 +98,20 @@ fn parse(arguments: Vec<OsString>) -> Result<Cli, clap::Error> {
         }
     }
     Cli::from_arg_matches(&matches)
+}
+
+/// clap goes by spelling alone, and would answer `delete` with `reset`.
+fn with_suggestion(mut error: clap::Error, root: &clap::Command) -> clap::Error {
+    let names: Vec<_> = root.get_subcommands().map(clap::Command::get_name).collect();
+    if let Some(ContextValue::String(typed)) = error.get(ContextKind::InvalidSubcommand) {
+        match maybed_protocol::suggest_command(typed.as_bytes(), &names) {
+            Some(name) => {
+                error.insert(ContextKind::SuggestedSubcommand, ContextValue::String(name.into()))
+            }
+            None => error.remove(ContextKind::SuggestedSubcommand),
+        };
+    }
+    error
 }
 
 /// Lets the flags of a connection stand before the command. As global flags they would also be

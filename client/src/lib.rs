@@ -18,6 +18,7 @@ mod asynchronous;
 pub mod blocking;
 mod connection;
 mod error;
+mod existing;
 mod fields;
 
 pub use maybed_protocol::{
@@ -42,3 +43,4 @@ pub use self::asynchronous::shards::{Shard, ShardUsage, SlotMove};
 pub use self::asynchronous::transfer::{Export, Import};
 pub use self::asynchronous::which::Which;
 pub use self::error::{Error, Result};
+pub use self::existing::lacking_option;

@@ -44,6 +44,10 @@ pub enum Error {
          others: load them, or promote with force=1"
     )]
     RebuildLacksKeys { live: ShownName, given: u64, held: u64 },
+    #[error(
+        "the file has {given} keys, and filter {name} has {held}. If that is right, give force=1"
+    )]
+    ImportLacksKeys { name: ShownName, given: u64, held: u64 },
     #[error("filter {0} is still loading, so a copy would deny the keys that it lacks")]
     StillLoading(ShownName),
     #[error("filter {0} does not have that tag, so it may lack keys")]

@@ -21,6 +21,7 @@ mod request;
 mod request_names;
 mod resp;
 mod same_length;
+mod suggest;
 mod text;
 #[cfg(feature = "tls")]
 pub mod tls;
@@ -35,9 +36,10 @@ pub use glob::glob_matches;
 pub use host_port::{DEFAULT_PORT, HostPort};
 pub use maybed_types::{
     Counters, ExpiryConditions, Family, Group, GroupNumber, Hash, Keys, Kind, Layout,
-    MAX_NAME_BYTES, MAX_PIECE_BYTES, OptionError, Options, SLOT_COUNT, Scheme, Seed, ShardMap,
-    Slot, Slots, Span, State, SyncMode, escape_name, format_duration, lease_ms, name_in_slot_of,
-    parse_duration, parse_lease, slot_of,
+    MAX_NAME_BYTES, MAX_PIECE_BYTES, NumberError, OptionError, Options, SLOT_COUNT, Scheme, Seed,
+    ShardMap, Slot, Slots, Span, State, SyncMode, check_grow, escape_name, format_duration,
+    lease_ms, name_in_slot_of, parse_count, parse_count_in, parse_duration, parse_lease,
+    parse_real, slot_of,
 };
 pub use reach::Reach;
 pub use reply::{Answer, Answers, FilterInfo, ListRow, Reply, Ttl};
@@ -46,6 +48,7 @@ pub use request::{
     AfterRefusal, Expiry, FilterOp, IfMissing, KeyOp, KeyRequest, MirrorOp, NodesOp, ReadyLimit,
     Request, Scan, Secret, ShardsOp,
 };
+pub use suggest::suggest_command;
 pub use topology::{Topology, TopologyShard};
 pub use which::{MAX_WHICH_ANSWERS, MAX_WHICH_KEYS, WhichRow};
 

@@ -216,7 +216,7 @@ pub enum FilterOp<'a> {
     /// Answers the piece of an export that starts at `offset`.
     ExportRead { transfer: u64, offset: u64 },
     /// Announces a filter's file, and answers the field `transfer`.
-    Import { name: &'a [u8], size_bytes: u64, replace: bool, options: Box<Options> },
+    Import { name: &'a [u8], size_bytes: u64, replace: bool, force: bool, options: Box<Options> },
     /// Sends the next piece of an import. The last one puts the filter in place.
     ImportWrite {
         transfer: u64,

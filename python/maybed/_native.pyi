@@ -29,9 +29,9 @@ _Seconds: TypeAlias = float | timedelta
 @type_check_only
 class _Options(TypedDict, total=False):
     kind: Literal["bloom", "cuckoo", "counting", "window", "recent"] | None
-    capacity: int | None
-    prob: float | None
-    grow: int | None
+    capacity: float | str | None
+    prob: float | str | None
+    grow: int | str | None
     in_memory: bool | None
     sync: Literal["disk", "os"] | None
     hash: Literal["xxh3", "siphash"] | None
@@ -39,8 +39,8 @@ class _Options(TypedDict, total=False):
     ttl: _Seconds | str | None
     loading: bool | None
     layout: Literal["lines", "standard", "partitioned"] | None
-    bits: int | None
-    hashes: int | None
+    bits: float | str | None
+    hashes: int | str | None
     scheme: Literal["variable", "plain", "bh"] | None
     window: _Seconds | str | None
     mirror: _Seconds | str | None

@@ -158,7 +158,7 @@ impl BaseClient {
     }
 
     /// Makes a filter, with the options of the server's `create`. With `exist_ok`, one that has the
-    /// name already is used as it is.
+    /// name and those options already is used.
     #[pyo3(signature = (name, *, exist_ok = false, **options))]
     fn create(
         &self,
@@ -170,7 +170,7 @@ impl BaseClient {
         let (options, filter) = (arguments::options(options)?, self.filter(name.clone()));
         self.run(py, async move |client| {
             match exist_ok {
-                true => client.open_or_create(name.0, &options).await?,
+                true => client.create_if_missing(name.0, &options).await?,
                 false => client.create(name.0, &options).await?,
             };
             Ok(filter)

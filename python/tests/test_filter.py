@@ -90,6 +90,15 @@ def test_a_name_is_taken_once(client, users):
     assert "ann" in client.create(users.name, exist_ok=True)
 
 
+def test_a_filter_that_exists_must_have_the_options(client, name):
+    info = client.create(name, capacity="2k", prob="0.1%").info()
+    assert (info.capacity, info.prob) == (2000, 0.001)
+    client.create(name, capacity=2e3, prob=0.001, exist_ok=True)
+    for option in [{"capacity": "1M"}, {"prob": 1e-9}, {"kind": "cuckoo"}, {"loading": True}]:
+        with pytest.raises(maybed.FilterExistsError, match=f"not with {next(iter(option))}="):
+            client.create(name, exist_ok=True, **option)
+
+
 def test_names_may_be_any_bytes(client):
     names = ["odd: a b\n", "odd: é", "odd: \udcff"]
     for name in names:

@@ -19,6 +19,7 @@ pub fn from_engine(error: EngineError) -> Error {
         | InRebuild(_)
         | NotARebuild(_)
         | RebuildLacksKeys { .. }
+        | ImportLacksKeys { .. }
         | StillLoading(_)
         | OtherTag(_)
         | NotLeader

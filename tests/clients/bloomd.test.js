@@ -67,7 +67,7 @@ test("telnet works beside the client", async (t) => {
     ["check shared Zürich", "Yes"],
     ["set shared typed by hand", "Yes"],
     ["multi shared Zürich typed", "Yes No"],
-    ["chekc shared", "Client Error: Command not supported"],
+    ["chekc shared", "Client Error: Command not supported; did you mean check?"],
   ]) {
     telnet.stdin.write(`${typed}\n`);
     assert.equal(await nextLine(), reply, typed);

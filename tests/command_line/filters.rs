@@ -8,9 +8,10 @@ use crate::harness::{Server, assert_mentions, command, fail, succeed};
 fn a_filter_is_managed_from_creation_to_drop() {
     let server = Server::start();
     assert_eq!(server.run_json("list"), json!([]));
-    assert_eq!(server.run("create users --capacity 2e3 --kind cuckoo prob=0.01 --loading"), "");
+    let made = server.run("create users --capacity 2e3 --kind cuckoo prob=0.01 --loading");
+    assert_mentions(&made, &["created users: cuckoo, 0 of 2000 keys, prob 0.01, ", "KiB, loading"]);
     server.run_to_fail("create users", &["users", "exists"]);
-    server.run("create users --if-missing");
+    assert_mentions(&server.run("create users --if-missing"), &["users exists already: cuckoo"]);
     server.run_to_fail("create other --prob 2", &["prob must be"]);
     server.run_to_fail("create other --capacity 1.000", &["whole number"]);
     let row = &server.run_json("list us")[0];

@@ -12,3 +12,4 @@ mod moving;
 mod nodes;
 mod offline;
 pub mod proxy;
+mod typing;

@@ -97,7 +97,12 @@ fn a_file_with_under_half_of_the_keys_replaces_a_filter_only_by_force() {
     server.run("build small --from few");
     server.run_to_fail("import f small --replace --no-writers", &["400", "1000", "--force"]);
     let mut connection = server.connect();
-    assert_eq!(connection.names(), ["f"]);
+    let client = maybed_client::blocking::Client::connect(server.address()).unwrap();
+    let file = server.read_file("small");
+    let mut import =
+        client.filter("f").import(file.len() as u64, true, &Default::default()).unwrap();
+    std::io::Write::write_all(&mut import, &file).unwrap();
+    assert!(import.finish().unwrap_err().to_string().ends_with("give force=1"));
     connection.assert_holds("f", 0..1000);
     server.run("import f small --replace --no-writers --force");
     assert_eq!(connection.info("f", "size"), "400");

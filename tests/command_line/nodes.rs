@@ -60,13 +60,17 @@ fn members_are_listed_as_a_table_or_as_json() {
 
 #[test]
 fn changes_reach_the_server_with_their_address() {
-    for (words, op) in [
-        ("nodes add B", NodesOp::Add { address: "b:8673" }),
-        ("--timeout 90s nodes remove b:1", NodesOp::Remove { address: "b:1" }),
-        ("nodes transfer", NodesOp::Transfer { address: None }),
-        ("nodes transfer c:2", NodesOp::Transfer { address: Some("c:2") }),
+    for (words, op, said) in [
+        ("nodes add B", NodesOp::Add { address: "b:8673" }, "b:8673 is a member\n"),
+        (
+            "--timeout 90s nodes remove b:1",
+            NodesOp::Remove { address: "b:1" },
+            "b:1 is no longer a member\n",
+        ),
+        ("nodes transfer", NodesOp::Transfer { address: None }, "another node leads\n"),
+        ("nodes transfer c:2", NodesOp::Transfer { address: Some("c:2") }, "c:2 leads\n"),
     ] {
-        assert_eq!(run_on_node(words, op), "");
+        assert_eq!(run_on_node(words, op), said);
     }
 }
 

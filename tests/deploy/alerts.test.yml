@@ -21,6 +21,30 @@ tests:
           - { labels: '{alertname="MaybedSnapshotsFailing"}', value: 1 }
           - { labels: '{alertname="MaybedMemoryNearBudget"}', value: 1 }
 
+  # Filters that load in under an hour, are damaged or await a change feed are not stuck.
+  - interval: 1m
+    input_series:
+      - { series: 'maybed_filter_full{filter="fixed"}', values: 0+0x9 1 0+0x8 1+0x70 }
+      - { series: 'maybed_filter_full{filter="stuck"}', values: 0+0x90 }
+      - { series: 'maybed_filter_ready{filter="stuck"}', values: 1+0x19 0+0x70 }
+      - { series: 'maybed_filter_damaged{filter="stuck"}', values: 0+0x90 }
+      - { series: 'maybed_filter_ready{filter="reloaded"}', values: 0+0x49 1 0+0x39 }
+      - { series: 'maybed_filter_ready{filter="damaged"}', values: 0+0x90 }
+      - { series: 'maybed_filter_damaged{filter="damaged"}', values: 1+0x90 }
+      - { series: 'maybed_filter_ready{filter="followed"}', values: 0+0x90 }
+      - { series: 'maybed_filter_lag_seconds{filter="followed"}', values: 0+60x90 }
+    promql_expr_test:
+      - { expr: 'ALERTS{alertstate="firing"}', eval_time: 10m, exp_samples: [] }
+      - expr: count by (alertname, filter) (ALERTS{alertstate="firing"})
+        eval_time: 79m
+        exp_samples:
+          - { labels: '{alertname="MaybedFilterFull", filter="fixed"}', value: 1 }
+      - expr: count by (alertname, filter) (ALERTS{alertstate="firing"})
+        eval_time: 81m
+        exp_samples:
+          - { labels: '{alertname="MaybedFilterFull", filter="fixed"}', value: 1 }
+          - { labels: '{alertname="MaybedFilterStuckLoading", filter="stuck"}', value: 1 }
+
   # Before minute 20 the group has only brief troubles: a rolling restart, and a burst of writes.
   - interval: 1m
     input_series:

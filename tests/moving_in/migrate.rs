@@ -199,3 +199,31 @@ fn a_parameter_of_the_url_is_not_ignored() {
     let place = format!("{}?db=1", MockRedis::with(&["calm"]).start());
     assert_failed(&run(&server, PASSWORD, &place, &[]), &["no parameters", "/DATABASE"]);
 }
+
+#[test]
+fn every_kind_comes_over_from_another_maybed() {
+    let (source, server) = (Server::start(), Server::start());
+    let mut there = source.connect();
+    let filters = [
+        ("bloom", "capacity=1M ttl=1h"),
+        ("cuckoo", "kind=cuckoo capacity=100"),
+        ("window", "window=1h"),
+    ];
+    for (name, options) in filters {
+        there.done(&format!("create {name} {options}"));
+        there.add(name, 0..1000);
+    }
+    let words = format!("migrate redis://{}", source.address());
+    assert_eq!(server.run(&words), "filters copied: 3\n");
+    let mut here = server.connect();
+    for (name, _) in filters {
+        here.assert_holds(name, 0..1000);
+        assert_eq!([here.info(name, "kind"), here.info(name, "state")], [name, "ready"]);
+    }
+    assert_ne!(here.ask("ttl bloom"), "-1");
+
+    there.done("unready cuckoo");
+    server.run_to_fail(&format!("{words} --replace"), &["cuckoo: not copied: it is loading there"]);
+    source.run_to_fail(&format!("{words} --replace"), &["the source is this server"]);
+    assert_eq!(there.info("bloom", "state"), "ready");
+}

@@ -12,9 +12,9 @@ import { chromium } from "playwright-core";
 
 export const PASSWORD = "secret";
 
-export async function startServer(settings = {}) {
+export async function startServer(settings = {}, listen = "127.0.0.1:0") {
   const folder = mkdtempSync(join(tmpdir(), "maybed-page-"));
-  const flags = ["serve", "--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"];
+  const flags = ["serve", "--listen", listen, "--http", "127.0.0.1:0"];
   const child = spawn(process.env.MAYBED, flags, { cwd: folder, env: { MAYBED_PASSWORD: PASSWORD, ...settings } });
   const exited = once(child, "exit");
   let log = "";

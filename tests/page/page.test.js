@@ -8,7 +8,7 @@ const complaints = [];
 let server, browser, page;
 
 const shown = (id, text) => page.locator(`#${id}`).getByText(text, { exact: true }).waitFor();
-const names = () => page.locator("#rows td:first-child").allTextContents();
+const names = () => page.locator("#rows button").allTextContents();
 
 before(async () => {
   [server, browser] = await Promise.all([startServer(), startBrowser()]);
@@ -43,7 +43,7 @@ test("sorting by memory puts the largest first, with its figures", async () => {
   await page.getByRole("button", { name: "Memory" }).click();
   await shown("rows", "users");
   const row = await page.locator("#rows tr:first-child td").allTextContents();
-  assert.match(row.join("|"), /^users\|cuckoo\|ready\|3 of 1[\d.]*M\|\S+ of 0\.001\|[\d.]+ MiB$/);
+  assert.match(row.join("|"), /^users\|cuckoo\|ready\|3 of 1[\d.]*M\|\S+ of 0\.001\|no checks\|[\d.]+ MiB$/);
 });
 
 test("a search covers every filter", async () => {
@@ -72,6 +72,32 @@ test("traffic appears in the chart", async () => {
   assert.equal(await page.getAttribute("#checks-line", "d"), "");
   await server.send([`multi users ${"key ".repeat(5000)}`]);
   await page.locator('#checks-line[d^="M"]').waitFor({ state: "attached" });
+});
+
+test("a filter shows the lookups that it saved, and opens its details", async () => {
+  await server.send(["set f00003 a", "multi f00003 a b c d", "expire f00003 3h"]);
+  await page.selectOption("#state", "");
+  await page.fill("#search", "f00003");
+  await shown("rows", "75% of 4");
+  await page.getByRole("button", { name: "f00003" }).click();
+  await shown("details-name", "f00003");
+  for (const text of ["3 of 4 checks, or 75%", "1 of 10", "never saved"]) await shown("details", text);
+  await server.send(["check f00003 e"]);
+  await shown("details", "4 of 5 checks, or 80%");
+  await page.keyboard.press("Escape");
+  await page.locator("#rows button:focus").waitFor();
+  assert.equal(await page.isVisible("#details"), false);
+});
+
+test("it is not healthy while a filter refuses adds", async () => {
+  await server.send(["create small capacity=2 grow=0", "bulk small a b c d e f"]);
+  await page.fill("#search", "");
+  await page.selectOption("#state", "full");
+  await shown("health", "1 filter refuses adds");
+  await shown("range", "1–1 of 1");
+  await shown("rows", "full");
+  await server.send(["reset small"]);
+  await shown("health", "healthy");
 });
 
 test("nothing was loaded from elsewhere, and nothing broke the content policy", () => {

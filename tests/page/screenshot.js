@@ -22,8 +22,14 @@ try {
   for (const [name, options, count] of FILTERS) {
     await server.send([`create ${name} ${options}`, `bulk ${name} ${keys(count)}`]);
   }
+  for (const [name, members, others] of [["breached-passwords", 300, 9700], ["event-ids", 4100, 5900], ["usernames", 2600, 1400]]) {
+    const known = keys(members);
+    await server.send([`bulk ${name} ${known}`, `multi ${name} ${known} ${keys(others)}`]);
+  }
   await server.send(["flush", "close revoked-tokens"]);
-  const batch = `multi crawled-urls ${keys(1000)}`;
+  const seen = keys(170);
+  await server.send([`bulk crawled-urls ${seen}`]);
+  const batch = `multi crawled-urls ${seen} ${keys(830)}`;
   const end = Date.now() + 62_000;
   const traffic = (async () => {
     for (let tick = 0; Date.now() < end; tick++) {

@@ -93,8 +93,9 @@ fn missing_filters_and_empty_files_are_named() {
         ("audit f --keys blank", "blank has no keys"),
         ("advise nobody", "does not exist"),
         ("advise f", "too few"),
-        ("advise --prior 0/0 --rate 0.1", "from 0 to 1"),
-        ("advise f --prior 0.1 --miss-cost -1", "cost of a missed member"),
+        ("advise --prior 2/1 --rate 0.1", "from 0 to 1"),
+        ("advise --prior 1% --rate 0.1", "what does a check cost"),
+        ("advise f --prior 0.1 --check-cost 0 --miss-cost -1", "cost of a missed member"),
     ] {
         server.run_to_fail(words, &[cause]);
     }

@@ -65,12 +65,13 @@ fn advise_takes_the_prior_from_checks_made_after_loading() {
     client.hits("f", 0..10_000);
     client.done("ready f");
     client.hits("f", 0..20_000);
-    let advice = server.run_json("advise f");
+    let advice = server.run_json("advise f --check-cost 1%");
     assert_near(&advice["prior"], 0.1, 0.01);
     assert_near(&advice["precision"], client.info("f", "precision").parse().unwrap(), 0.001);
     assert_eq!([&advice["pays"], &advice["settled"]], [true, true]);
-    assert_eq!(server.run_json("advise f --miss-cost 0.1")["pays"], false);
-    assert_eq!(server.run_json("advise f --prior 1e-6")["pays"], false);
+    assert_eq!(server.run_json("advise f --check-cost 0 --miss-cost 0.1")["pays"], false);
+    assert_eq!(server.run_json("advise f --check-cost 0 --prior 1e-6")["pays"], false);
+    assert_eq!(server.run_json("advise f --check-cost 1")["pays"], false);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The ranges of `capacity` and `prob`, and the capacity that suits a number of keys.
+//! The ranges of `capacity`, `prob` and `grow`, and the capacity that suits a number of keys.
 
 use crate::error::in_range;
 use crate::{Options, SettingsError};
@@ -17,6 +17,15 @@ pub fn check_capacity_and_prob(capacity: u64, prob: f64) -> Result<(), SettingsE
         return Err(SettingsError::new("prob", format!("from {MIN_PROB:e} to below 1")));
     }
     Ok(())
+}
+
+/// Refuses a `grow` of 1, since steps of one size would soon use up a filter's layers. Only Redis's
+/// commands take it, and treat it as 2.
+pub fn check_grow(grow: u16) -> Result<u16, SettingsError> {
+    match grow {
+        1 => Err(SettingsError::new("grow", "0 for a fixed filter, or from 2 to 65535")),
+        _ => Ok(grow),
+    }
 }
 
 impl Options {

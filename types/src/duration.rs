@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use crate::{OptionError, SettingsError};
+use crate::{OptionError, SettingsError, parse_count};
 
 /// Reads a duration from 1 ms to 100 years: `90s`, `1h30m`, or a bare number of seconds.
 pub fn parse_duration(word: &str) -> Result<Duration, OptionError> {
@@ -39,10 +39,14 @@ pub(crate) fn duration(name: &'static str, word: &str) -> Result<Duration, Optio
     const LONGEST: Duration = Duration::from_hours(100 * 8766);
     // Too short to spell out 2^64 seconds exactly, on which humantime panics.
     const MAX_WORD_BYTES: usize = 24;
-    let duration = match word.parse() {
-        Ok(seconds) => Some(Duration::from_secs(seconds)),
-        Err(_) if word.len() > MAX_WORD_BYTES => None,
-        Err(_) => humantime::parse_duration(word).ok(),
+    if word.contains('M') {
+        let valid = "written in small letters, since M may mean minutes, months or millions";
+        return Err(SettingsError::new(name, valid).into());
+    }
+    let duration = if word.ends_with(|last: char| last.is_ascii_digit()) {
+        parse_count(word).ok().map(Duration::from_secs)
+    } else {
+        (word.len() <= MAX_WORD_BYTES).then(|| humantime::parse_duration(word).ok()).flatten()
     };
     duration.filter(|duration| (Duration::from_millis(1)..=LONGEST).contains(duration)).ok_or_else(
         || SettingsError::new(name, "from 1ms to 100y, written like 90s, 15m, 1h30m or 7d").into(),

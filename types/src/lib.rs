@@ -16,6 +16,7 @@ mod keys;
 mod kind;
 mod kind_settings;
 mod name;
+mod number;
 mod option_words;
 mod options;
 mod shard_map;
@@ -23,13 +24,14 @@ mod slots;
 mod status;
 mod words;
 
-pub use capacity::{MAX_CAPACITY, MIN_PROB, check_capacity_and_prob};
+pub use capacity::{MAX_CAPACITY, MIN_PROB, check_capacity_and_prob, check_grow};
 pub use duration::{LEASE_MS, format_duration, lease_ms, parse_duration, parse_lease};
 pub use error::{OptionError, SettingsError};
 pub use keys::{Keys, Span};
 pub use kind::{Family, Kind};
 pub use kind_settings::{KindSettings, Layout, MAX_HASHES, Scheme, Shape};
 pub use name::{MAX_NAME_BYTES, escape_name, excerpt};
+pub use number::{NumberError, parse_count, parse_count_in, parse_real};
 pub use options::{Hash, Options, Seed, SyncMode};
 pub use shard_map::{
     Assignment, Group, GroupNode, GroupNumber, MAX_ADDRESS_BYTES, MAX_GROUPS, Phase, ShardMap,

@@ -1,29 +1,33 @@
 //! Options as words: `kind=cuckoo`, `ttl=90s`.
 
 use std::fmt::{self, Display};
-use std::num::{NonZeroU8, NonZeroU16};
+use std::num::NonZeroU64;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::duration::duration;
-use crate::{OptionError, Options, Seed, SettingsError, excerpt, format_duration, parse_lease};
+use crate::{
+    OptionError, Options, Seed, SettingsError, excerpt, format_duration, parse_count_in,
+    parse_lease, parse_real,
+};
 
 /// The options that an error lists. The two that only Redis clients set are left out.
 pub(crate) const OPTION_NAMES: &str = "capacity, prob, kind, grow, in_memory, sync, hash, seed, \
     ttl, loading, mirror, tag, layout, bits, hashes, scheme, window";
 
 impl Options {
-    /// Applies one `name=value` word. Names and values may be in any letter case.
+    /// Applies one `name=value` word. Names, and values that are words, may be in any letter case.
     pub fn set(&mut self, word: &str) -> Result<(), OptionError> {
         let Some((name, value)) = word.split_once('=') else {
             return Err(OptionError::NoValue(excerpt(word.as_bytes())));
         };
         match name.to_ascii_lowercase().as_str() {
             "kind" => self.kind = Some(value.parse()?),
-            "capacity" => self.capacity = Some(number("capacity", value, "a whole number from 1")?),
-            "prob" => self.prob = Some(prob(value)?),
-            "grow" => self.grow = Some(number("grow", value, "a whole number from 0 to 65535")?),
+            "capacity" => self.capacity = Some(count("capacity", value, 0..=u64::MAX)?),
+            "prob" => self.prob = Some(parse_real(value).map_err(|e| must_be("prob", &e.valid))?),
+            "grow" => self.grow = Some(count("grow", value, 0..=u16::MAX)?),
             "in_memory" => self.in_memory = Some(flag("in_memory", value)?),
             "sync" => self.sync = Some(value.parse()?),
             "hash" => self.hash = Some(value.parse()?),
@@ -31,19 +35,15 @@ impl Options {
             "ttl" => self.ttl = Some(duration("ttl", value)?),
             "loading" => self.loading = Some(flag("loading", value)?),
             "mirror" => self.mirror = Some(parse_lease(value)?),
-            "tag" => self.tag = Some(number("tag", value, "a whole number from 1 and below 2^64")?),
+            "tag" => self.tag = NonZeroU64::new(count("tag", value, 1..=u64::MAX)?),
             "layout" => self.layout = Some(value.parse()?),
-            "bits" => self.bits = Some(number("bits", value, "a whole number from 1")?),
-            "hashes" => self.hashes = Some(number("hashes", value, "a whole number from 1")?),
+            "bits" => self.bits = Some(count("bits", value, 0..=u64::MAX)?),
+            "hashes" => self.hashes = Some(count("hashes", value, 0..=u32::MAX)?),
             "scheme" => self.scheme = Some(value.parse()?),
             "window" => self.window = Some(duration("window", value)?),
-            "bucket_size" => {
-                self.bucket_size =
-                    Some(number::<NonZeroU8>("bucket_size", value, "from 1 to 255")?.get())
-            }
+            "bucket_size" => self.bucket_size = Some(count("bucket_size", value, 1..=u8::MAX)?),
             "max_iterations" => {
-                self.max_iterations =
-                    Some(number::<NonZeroU16>("max_iterations", value, "from 1 to 65535")?.get())
+                self.max_iterations = Some(count("max_iterations", value, 1..=u16::MAX)?)
             }
             name => return Err(OptionError::Unknown(excerpt(name.as_bytes()))),
         }
@@ -126,13 +126,9 @@ impl FromStr for Seed {
         if word.eq_ignore_ascii_case("random") {
             return Ok(Self::Random);
         }
-        number("seed", word, "random or a whole number below 2^64").map(Self::Fixed)
+        let seed = parse_count_in(word, 0..=u64::MAX).map(Self::Fixed);
+        seed.map_err(|error| must_be("seed", &format!("random, or {}", error.valid)))
     }
-}
-
-fn prob(word: &str) -> Result<f64, OptionError> {
-    let prob = word.parse().ok().filter(|prob: &f64| prob.is_finite());
-    prob.ok_or_else(|| must_be("prob", "a number from 1e-12 to below 1"))
 }
 
 fn flag(name: &'static str, word: &str) -> Result<bool, OptionError> {
@@ -143,8 +139,11 @@ fn flag(name: &'static str, word: &str) -> Result<bool, OptionError> {
     }
 }
 
-fn number<T: FromStr>(name: &'static str, word: &str, valid: &str) -> Result<T, OptionError> {
-    word.parse().map_err(|_| must_be(name, valid))
+fn count<T>(name: &'static str, word: &str, range: RangeInclusive<T>) -> Result<T, OptionError>
+where
+    T: TryFrom<u64> + PartialOrd + Display,
+{
+    parse_count_in(word, range).map_err(|error| must_be(name, &error.valid))
 }
 
 fn must_be(name: &'static str, valid: &str) -> OptionError {

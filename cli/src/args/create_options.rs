@@ -5,26 +5,27 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use maybed_protocol::{
-    Hash, Kind, Layout, OptionError, Options, Scheme, Seed, SyncMode, parse_duration, parse_lease,
+    Hash, Kind, Layout, OptionError, Options, Scheme, Seed, SyncMode, check_grow, parse_count,
+    parse_count_in, parse_duration, parse_lease, parse_real,
 };
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "Options of a new filter")]
 pub struct CreateOptions {
-    /// How many keys it holds before it grows, such as 250000 or 1e9
+    /// How many keys it holds before it grows, such as 250000, 1e6 or 10M
     #[arg(long, value_name = "N", value_parser = parse_count)]
     capacity: Option<u64>,
 
-    /// The ceiling on its false-positive rate
-    #[arg(long, value_name = "P")]
+    /// The ceiling on its false-positive rate, such as 0.001 or 1%
+    #[arg(long, value_name = "P", value_parser = parse_real)]
     prob: Option<f64>,
 
     /// cuckoo and counting can remove keys; window and recent forget them
     #[arg(long, value_parser = one_of::<Kind>(Kind::WORDS))]
     kind: Option<Kind>,
 
-    /// How many times larger each step of capacity is, or 0 to refuse keys when full
-    #[arg(long, value_name = "N")]
+    /// How many times larger each step of capacity is, from 2; 0 refuses keys when full
+    #[arg(long, value_name = "N", value_parser = parse_grow)]
     grow: Option<u16>,
 
     /// How long a window filter remembers a key
@@ -69,6 +70,7 @@ pub struct CreateOptions {
 
     /// How many bits such a filter sets for a key
     #[arg(long, value_name = "N", requires = "bits")]
+    #[arg(value_parser = |word: &str| parse_count_in(word, 1..=u32::MAX))]
     hashes: Option<u32>,
 
     /// The counters of a counting filter
@@ -100,15 +102,8 @@ impl CreateOptions {
     }
 }
 
-/// A whole number, which may have underscores or an exponent.
-pub fn parse_count(text: &str) -> Result<u64, &'static str> {
-    const MAX_EXACT: f64 = (1u64 << 53) as f64;
-    let text = text.replace('_', "");
-    // Without an exponent a point is refused: 1.000 is a thousand in much of the world.
-    let real = text.parse().ok().filter(|_: &f64| text.contains(['e', 'E']));
-    let whole = real.filter(|real| real.fract() == 0.0 && (0.0..=MAX_EXACT).contains(real));
-    let count = text.parse().ok().or(whole.map(|whole| whole as u64));
-    count.ok_or("it must be a whole number, such as 250000, 250_000 or 2.5e5")
+fn parse_grow(word: &str) -> anyhow::Result<u16> {
+    Ok(check_grow(parse_count_in(word, 0..=u16::MAX)?)?)
 }
 
 /// Lists the words in help and completions.

@@ -3,14 +3,26 @@
 use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use tempfile::NamedTempFile;
 
 /// Whether the path stands for standard input or output.
 pub fn is_stream(path: &Path) -> bool {
     path == "-"
+}
+
+/// Reads an argument that must be a directory, where `-` would quietly make one of that name.
+pub fn directory() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().try_map(|path| {
+        ensure!(
+            !is_stream(&path),
+            "a directory is needed, and cannot go through a pipe; export and import take - for one filter"
+        );
+        Ok(path)
+    })
 }
 
 /// Opens a file, or standard input for `-`.

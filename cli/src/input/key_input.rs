@@ -1,13 +1,15 @@
 //! Keys from arguments or files, in batches of bounded size.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::{thread, vec};
 
+use anyhow::bail;
 use maybed_client::Batch;
 use maybed_client::blocking::Client;
 
+use crate::files::paths::{is_stream, shown};
 use crate::input::key_file::{self, KeyReader};
 use crate::input::key_source;
 
@@ -20,7 +22,7 @@ const MAX_BATCHES_IN_FLIGHT: usize = 16;
 #[derive(clap::Args)]
 #[group(id = "key_input")]
 pub struct Args {
-    /// The keys. Put -- before them if one starts with a dash
+    /// The keys. Put -- before them if one starts with a dash or is the name of a file
     #[arg(value_name = "KEY", required_unless_present = "files")]
     #[arg(conflicts_with_all = ["files", "column", "input_format", "separator", "whole_lines"])]
     keys: Vec<OsString>,
@@ -34,6 +36,22 @@ pub struct Args {
 }
 
 impl Args {
+    /// Fails if a key was probably meant as a file, whose own keys would then be missed.
+    pub fn require_no_file_as_key(&self) -> anyhow::Result<()> {
+        let is_file =
+            |path: &&Path| is_stream(path) || path.metadata().is_ok_and(|it| !it.is_dir());
+        // clap does not tell which arguments followed `--`.
+        let quoted = std::env::args_os().skip_while(|word| word != "--").skip(1).count();
+        let unquoted = self.keys.iter().take(self.keys.len().saturating_sub(quoted));
+        match unquoted.map(Path::new).find(is_file).map(shown) {
+            Some(file) => bail!(
+                "{file} names a file: give `--file {file}` for the keys in it, or `-- {file}` if \
+                 that name is the key"
+            ),
+            None => Ok(()),
+        }
+    }
+
     pub fn batches(self) -> Batches {
         Batches { arguments: self.keys, ..Batches::of_files(self.files, self.reading) }
     }

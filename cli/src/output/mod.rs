@@ -104,6 +104,12 @@ impl Cell {
     }
 }
 
+impl Display for Cell {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(&self.text)
+    }
+}
+
 /// Bytes as a JSON string can hold them.
 pub fn json_text(bytes: &[u8]) -> String {
     str::from_utf8(bytes).map_or_else(|_| escape_name(bytes).into_owned(), str::to_owned)

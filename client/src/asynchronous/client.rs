@@ -7,7 +7,8 @@ use maybed_protocol::escape_name;
 
 use crate::connection::{Effect, Request, Router, WaitLimits};
 use crate::{
-    Address, Builder, Error, ErrorCode, Filter, ListRow, Options, Reply, Result, ServerError, State,
+    Address, Builder, Error, ErrorCode, Filter, ListRow, Options, Reply, Result, ServerError,
+    State, lacking_option,
 };
 
 /// A connection to a server that reconnects by itself. Clones are cheap and share it.
@@ -99,6 +100,28 @@ impl Client {
             }
             other => other,
         }
+    }
+
+    /// Makes a filter unless one has that name and these options. One that lacks an option fails
+    /// with [`ErrorCode::Exists`].
+    pub async fn create_if_missing(
+        &self,
+        name: impl AsRef<[u8]>,
+        options: &Options,
+    ) -> Result<Filter> {
+        let outcome = self.create(&name, options).await;
+        if !outcome.as_ref().is_err_and(|error| error.code() == Some(ErrorCode::Exists)) {
+            return outcome;
+        }
+        let filter = self.filter(name);
+        let Some((word, command)) = lacking_option(&filter.info().await?, options) else {
+            return Ok(filter);
+        };
+        let message = format!(
+            "{} exists, and not with {word}: leave that option out, or change the filter with {command}",
+            escape_name(filter.name())
+        );
+        Err(ServerError::new(ErrorCode::Exists, message).into())
     }
 
     /// The filters whose names start with `prefix`, sorted by name.

@@ -38,15 +38,32 @@ impl Filter {
     }
 
     /// Begins to send a plain filter file of `size_bytes`, which is to take this name. Of the
-    /// options, `sync`, `in_memory`, `ttl` and `loading` apply.
+    /// options, `sync`, `in_memory`, `ttl`, `loading` and `mirror` apply.
+    ///
+    /// Unless it is to be loading, a file with under half as many keys as the filter that it would
+    /// replace fails at its end with [`ErrorCode::Conflict`](crate::ErrorCode::Conflict).
     pub async fn import(
         &self,
         size_bytes: u64,
         replace: bool,
         options: &Options,
     ) -> Result<Import> {
-        let mut rest = vec![size_bytes.to_string(), format!("replace={}", u8::from(replace))];
-        rest.extend(options.to_words());
+        self.begin_import(size_bytes, if replace { &["replace=1"] } else { &[] }, options).await
+    }
+
+    /// Like [`import`](Self::import), but replaces a filter however few keys the file has.
+    pub async fn force_import(&self, size_bytes: u64, options: &Options) -> Result<Import> {
+        self.begin_import(size_bytes, &["replace=1", "force=1"], options).await
+    }
+
+    async fn begin_import(
+        &self,
+        size_bytes: u64,
+        switches: &[&str],
+        options: &Options,
+    ) -> Result<Import> {
+        let mut rest = vec![size_bytes.to_string()];
+        rest.extend(switches.iter().map(ToString::to_string).chain(options.to_words()));
         let words = [b"import", self.name()].into_iter().chain(rest.iter().map(String::as_bytes));
         let reply = self.client().query(words.collect::<Vec<_>>()).await?;
         Ok(Import { transfer: self.transfer(&reply, size_bytes)?, unsent: Vec::new() })

@@ -79,6 +79,12 @@ impl Client {
         self.runtime.block_on(self.inner.open_or_create(&name, options)).map(|_| self.filter(name))
     }
 
+    /// Waits for [`crate::Client::create_if_missing`].
+    pub fn create_if_missing(&self, name: impl AsRef<[u8]>, options: &Options) -> Result<Filter> {
+        let created = self.runtime.block_on(self.inner.create_if_missing(&name, options));
+        created.map(|_| self.filter(name))
+    }
+
     blocking_methods! { Client:
         fn list(prefix: impl AsRef<[u8]>) -> Vec<ListRow>;
         fn which(prefix: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> Vec<Vec<u8>>;

@@ -33,6 +33,12 @@ impl Filter {
         Ok(Import { inner, runtime: self.runtime.clone() })
     }
 
+    /// Waits for [`crate::Filter::force_import`].
+    pub fn force_import(&self, size_bytes: u64, options: &Options) -> Result<Import> {
+        let inner = self.runtime.block_on(self.inner.force_import(size_bytes, options))?;
+        Ok(Import { inner, runtime: self.runtime.clone() })
+    }
+
     fn reader(&self, inner: crate::Export) -> Export {
         Export { inner, piece: Cursor::default(), runtime: self.runtime.clone() }
     }

@@ -160,7 +160,8 @@ fn import(engine: &Engine, name: &str, key: u64) -> Result<(), Error> {
     other.log.flush(true).unwrap();
     let (_, file) = export_all(&other)?.pop_first().unwrap();
     let attributes = new_filter(false).attributes(name.as_bytes());
-    let destination = Destination { attributes, durability: Durability::Disk, replace: false };
+    let destination =
+        Destination { attributes, durability: Durability::Disk, replace: false, force: false };
     let transfer = engine.transfers.begin_import(destination, file.len() as u64)?;
     engine.transfers.write_import(transfer, 0, &file).map(drop)
 }

@@ -196,7 +196,10 @@ impl KeyChange<'_, '_> {
         count_use(self.writer.namespace, entry, Some(change), answers);
         let name = || (&locked.state.logged.attributes.name).into();
         outcome.map_err(|refusal| match refusal {
-            Refusal::Full => Error::Full(name()).into(),
+            Refusal::Full => {
+                entry.usage.full_at.set(self.writer.namespace.coarse_now_ms());
+                Error::Full(name()).into()
+            }
             Refusal::NoRemoval => Error::NoRemoval(name()).into(),
             Refusal::Prefault => Blocked::Needs(Work::Prefault(entry.clone())),
             Refusal::NoMemory(short) => Blocked::Needs(Work::MakeRoom {

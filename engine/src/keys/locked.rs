@@ -65,6 +65,7 @@ impl<'a> Locked<'a> {
 
     /// Makes the record of a change that the filter has just been through.
     pub fn record(&mut self, action: Action, now_ms: u64, effects: &Effects, frame: &mut Vec<u8>) {
+        self.entry.usage.full_at.set(0);
         let (local, is_durable) = (&self.state.local, self.entry.is_durable());
         let Some(filter) = local.filter().filter(|_| is_durable || local.has_mirrors) else {
             return;
@@ -78,6 +79,10 @@ impl<'a> Locked<'a> {
             Record::Keys { id: self.entry.id, change }.encode(frame);
             ChangeRecord::write_payload(effects, frame);
             self.records.is_logged = true;
+            let has_new_shape = !effects.layers.is_empty() || action == Action::ReleaseExpired;
+            if let Some(summary) = self.state.local.summary_to_log(has_new_shape, now_ms) {
+                Record::SetSummary { id: self.entry.id, summary }.encode(frame);
+            }
         }
     }
 

@@ -127,6 +127,12 @@ impl Batch {
                     *present = coverage;
                 }
             }
+            Record::SetSummary { id, summary } => {
+                let entry = self.change(registry, id, Changed::Attributes)?;
+                if let Some(paged_out) = entry.state.write().local.paged_out_mut() {
+                    paged_out.summary = summary;
+                }
+            }
             Record::Drop { id } if registry.lock().incoming.contains_key(&id) => {
                 self.deferred.push(TableChange::EndChunks(id));
             }

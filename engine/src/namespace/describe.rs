@@ -24,6 +24,8 @@ pub struct Description {
     pub summary: Summary,
     pub state: maybed_types::State,
     pub in_memory: bool,
+    /// It refuses new keys. Only the node that refused one knows, and only a leader takes adds.
+    pub is_full: bool,
     /// `None` if its keys are never saved.
     pub sync: Option<SyncMode>,
     pub counters: Counters,
@@ -101,6 +103,7 @@ impl Namespace {
                 _ => maybed_types::State::Loading,
             },
             in_memory: local.filter().is_some(),
+            is_full: self.role() == Role::Leader && entry.is_full(self.clock.now_ms()),
             sync: entry.sync,
             counters: entry.usage.counters(),
             loading_checks: entry.usage.loading_checks.load(Relaxed),

@@ -41,6 +41,8 @@ pub struct Usage {
     /// 0 until it is first used.
     pub used_at: Timestamp,
     pub added_at: Timestamp,
+    /// When it last had no room for a key, or no memory to grow. 0 once it has changed since.
+    pub full_at: Timestamp,
 }
 
 #[derive(Default)]
@@ -95,6 +97,13 @@ impl Entry {
             KindSettings::Window { span_ms } => Some(span_ms),
             _ => None,
         }
+    }
+
+    /// Whether it has refused an add for want of room, and has got none since. A window gets room
+    /// as its keys age.
+    pub(crate) fn is_full(&self, now_ms: u64) -> bool {
+        let at_ms = self.usage.full_at.ms();
+        at_ms != 0 && self.window_ms().is_none_or(|span_ms| now_ms.saturating_sub(at_ms) < span_ms)
     }
 
     pub(crate) fn is_pinned(&self) -> bool {

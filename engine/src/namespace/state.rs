@@ -66,6 +66,8 @@ pub struct InMemory {
     pub filter: Filter,
     /// Set while its bits, as of one moment, are being copied out.
     pub freeze: Option<Freeze>,
+    /// The sizes for which its last logged summary is close enough.
+    summarised_sizes: Range<u64>,
 }
 
 /// One copying of a filter's bits.
@@ -151,6 +153,21 @@ impl Local {
         }
     }
 
+    /// Its summary, if the log needs a new one after a change: when its shape or capacity may have
+    /// changed, or its size has moved by about a hundredth. A key record itself has only the size.
+    pub fn summary_to_log(&mut self, has_new_shape: bool, now_ms: u64) -> Option<Summary> {
+        let Body::InMemory(memory) = &mut self.body else { return None };
+        if !has_new_shape && memory.summarised_sizes.contains(&memory.filter.size()) {
+            return None;
+        }
+        let (summary, size) = (memory.filter.summary(now_ms), memory.filter.size());
+        let step = (size / 128).max(summary.capacity / 512);
+        let room = summary.capacity.checked_sub(size).unwrap_or(step);
+        memory.summarised_sizes =
+            size.saturating_sub(step)..size.saturating_add(step.min(room) + 1);
+        Some(summary)
+    }
+
     /// The memory that its bits take now.
     pub fn resident_bytes(&self) -> u64 {
         self.filter().map_or(0, |filter| filter.summary(0).bytes)
@@ -221,7 +238,7 @@ impl Local {
 
 impl From<Filter> for Body {
     fn from(filter: Filter) -> Self {
-        Self::InMemory(Box::new(InMemory { filter, freeze: None }))
+        Self::InMemory(Box::new(InMemory { filter, freeze: None, summarised_sizes: 0..0 }))
     }
 }
 

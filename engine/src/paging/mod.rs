@@ -69,8 +69,15 @@ impl Pager {
                     Ok(())
                 }
                 Work::MakeRoom { bytes, budget, growing } => {
+                    let entry = growing.as_deref().cloned();
                     retry.pins.extend(growing);
-                    return retry.make_room(self, bytes, &budget);
+                    return retry.make_room(self, bytes, &budget).inspect_err(|error| {
+                        if let (Some(entry), Error::OutOfMemory { .. } | Error::OverQuota { .. }) =
+                            (entry, error)
+                        {
+                            entry.usage.full_at.set(self.namespace.coarse_now_ms());
+                        }
+                    });
                 }
             };
             work = match outcome {

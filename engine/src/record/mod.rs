@@ -6,7 +6,7 @@
 pub(crate) mod format1;
 mod row;
 
-use maybed_filter::ChangeRecord;
+use maybed_filter::{ChangeRecord, Summary};
 use maybed_types::{GroupNumber, ShardMap};
 use serde::{Deserialize, Serialize};
 
@@ -64,6 +64,11 @@ pub enum Record {
     },
     /// The group is part of a cluster, and this is all that it knows of that.
     SetShard(Box<Shard>),
+    /// A filter's figures after the key record before this, for listing it while it is paged out.
+    SetSummary {
+        id: FilterId,
+        summary: Summary,
+    },
 }
 
 /// A group's place in a cluster of groups.

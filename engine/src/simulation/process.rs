@@ -241,7 +241,7 @@ impl Deref for Process {
 
 pub fn destination(name: &str) -> Destination {
     let attributes = Attributes::new(name.as_bytes());
-    Destination { attributes, durability: Durability::ServerDefault, replace: true }
+    Destination { attributes, durability: Durability::ServerDefault, replace: true, force: true }
 }
 
 /// Keys of one length.

@@ -13,7 +13,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
 use bytesize::ByteSize;
-use maybed_filter::Filter;
+use maybed_filter::{Filter, Summary};
 use maybed_types::GroupNumber;
 use parking_lot::Mutex;
 
@@ -25,7 +25,7 @@ use crate::error::Error;
 use crate::journal::Ticket;
 use crate::namespace::{Claim, Namespace};
 use crate::paging::file_bytes;
-use crate::record::{Attributes, Durability, Name};
+use crate::record::{Attributes, Durability, Name, Status};
 use crate::storage::disk::{self, File};
 
 /// Each holds a file open.
@@ -82,6 +82,8 @@ pub struct Destination {
     pub durability: Durability,
     /// Whether a filter that has the name is dropped. Otherwise that is an error.
     pub replace: bool,
+    /// Whether that filter is dropped even for a ready one with under half as many keys.
+    pub force: bool,
 }
 
 impl Transfers {
@@ -180,15 +182,26 @@ impl Transfers {
     /// Puts in place a filter whose memory is charged to the engine's budget.
     pub fn import(&self, filter: Filter, destination: Destination) -> Result<Ticket, Error> {
         let clock = &self.namespace().clock;
-        let (rate, prob) =
-            (filter.summary(clock.on_wall(clock.now_ms())).rate, filter.settings().prob);
+        let Summary { rate, size, .. } = filter.summary(clock.on_wall(clock.now_ms()));
+        let prob = filter.settings().prob;
         if rate > prob {
             let cause = format!("the filter's rate of {rate:.3e} is above its prob of {prob:e}");
             return Err(Error::Incompatible(cause));
         }
         let staged =
             self.copies.stage(filter, destination.durability, &destination.attributes, None)?;
-        staged.install(self.claim(&destination)?, destination.attributes)
+        let claim = self.claim(&destination)?;
+        // A loading filter denies no key.
+        if !destination.force && destination.attributes.status == Status::Ready {
+            let name = &destination.attributes.name;
+            let held = claim
+                .get(name)
+                .map_or(0, |live| self.namespace().describe_entry(&live).summary.size);
+            if size < held.div_ceil(2) {
+                return Err(Error::ImportLacksKeys { name: name.into(), given: size, held });
+            }
+        }
+        staged.install(claim, destination.attributes)
     }
 
     /// Does the same under a name that the caller has claimed, in place of whatever has that name.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::name::checked_name;
-use crate::{Error, Keys, Options, parse_duration};
+use crate::{Error, Keys, OptionError, Options, check_grow, parse_count, parse_duration};
 
 const NO_NAME: &str = "Must provide filter name";
 const NO_NAME_AND_KEY: &str = "Must provide filter name and key";
@@ -67,8 +67,8 @@ impl<'a> Arguments<'a> {
     }
 
     pub(super) fn number(&mut self, what: &str) -> Result<u64, Error> {
-        let number = self.next().and_then(|word| str::from_utf8(word).ok()?.parse().ok());
-        number.ok_or_else(|| Error::bad_arguments(format!("{what} must be a whole number")))
+        let number = parse_count(&String::from_utf8_lossy(self.next().unwrap_or_default()));
+        number.map_err(|error| Error::bad_arguments(format!("{what} must be {}", error.valid)))
     }
 
     pub(super) fn duration(&mut self) -> Result<Duration, Error> {
@@ -87,10 +87,21 @@ impl<'a> Arguments<'a> {
 
     /// The remaining words, as options.
     pub(super) fn options(&mut self) -> Result<Box<Options>, Error> {
+        self.options_but(None)
+    }
+
+    /// bloomd takes a bare `in_memory` in `create`, and ignores it. So the keys are still saved.
+    pub(super) fn create_options(&mut self) -> Result<Box<Options>, Error> {
+        self.options_but((self.rule == NameRule::Bloomd).then_some(b"in_memory"))
+    }
+
+    fn options_but(&mut self, ignored: Option<&[u8]>) -> Result<Box<Options>, Error> {
         let mut options = Box::<Options>::default();
-        for word in std::iter::from_fn(|| self.next()).take(MAX_OPTION_WORDS) {
+        let words = std::iter::from_fn(|| self.next()).take(MAX_OPTION_WORDS);
+        for word in words.filter(|word| Some(*word) != ignored) {
             options.set(&String::from_utf8_lossy(word))?;
         }
+        options.grow.map(check_grow).transpose().map_err(OptionError::from)?;
         Ok(options)
     }
 }

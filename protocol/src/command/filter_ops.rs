@@ -45,16 +45,19 @@ pub(super) fn export_read<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, E
 
 pub(super) fn import<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {
     let (name, size_bytes) = (words.new_name()?, words.number("BYTES")?);
-    let (mut replace, mut options) = (false, Box::<Options>::default());
+    let (mut replace, mut force, mut options) = (false, false, Box::<Options>::default());
     for word in std::iter::from_fn(|| words.next()).take(MAX_OPTION_WORDS) {
-        let word = String::from_utf8_lossy(word).to_ascii_lowercase();
-        match word.strip_prefix("replace=") {
-            Some(value @ ("0" | "1")) => replace = value == "1",
-            Some(_) => return Err(Error::bad_arguments("replace must be 0 or 1")),
-            None => options.set(&word)?,
+        let word = String::from_utf8_lossy(word);
+        match word.to_ascii_lowercase().split_once('=') {
+            Some(("replace", value @ ("0" | "1"))) => replace = value == "1",
+            Some(("force", value @ ("0" | "1"))) => force = value == "1",
+            Some((option @ ("replace" | "force"), _)) => {
+                return Err(Error::bad_arguments(format!("{option} must be 0 or 1")));
+            }
+            _ => options.set(&word)?,
         }
     }
-    parsed(FilterOp::Import { name, size_bytes, replace, options })
+    parsed(FilterOp::Import { name, size_bytes, replace, force, options })
 }
 
 pub(super) fn import_write<'a>(words: &mut Arguments<'a>) -> Result<Parsed<'a>, Error> {

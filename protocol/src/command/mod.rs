@@ -16,8 +16,10 @@ use crate::batch::{self, Gathered};
 use crate::name::{excerpt, is_word};
 use crate::{
     AfterRefusal, Decoded, Error, ErrorCode, IfMissing, KeyOp, KeyRequest, Keys, Reply, Request,
-    Span,
+    Span, suggest_command,
 };
+
+const SUGGESTION: &str = "; did you mean ";
 
 /// One row of the table.
 pub(crate) struct Command {
@@ -96,9 +98,19 @@ pub(crate) fn find(word: &[u8]) -> Option<&'static Command> {
 
 fn require(word: &[u8]) -> Result<&'static Command, Error> {
     find(word).ok_or_else(|| {
-        let message = format!("There is no command {}; help lists the commands", excerpt(word));
+        let names: Vec<_> = table::COMMANDS.iter().map(|row| row.name).collect();
+        let advice = match suggest_command(word, &names) {
+            Some(name) => format!("{SUGGESTION}{name}?"),
+            None => "; help lists the commands".to_owned(),
+        };
+        let message = format!("There is no command {}{advice}", excerpt(word));
         Error::new(ErrorCode::UnknownCommand, message)
     })
+}
+
+/// The end of an unknown command's message, if that suggests another.
+pub(crate) fn suggestion_in(message: &str) -> Option<&str> {
+    message.rfind(SUGGESTION).map(|start| &message[start..])
 }
 
 /// Reads a whole command. One that cannot be read becomes a request that answers with the cause.

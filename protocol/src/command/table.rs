@@ -55,10 +55,10 @@ pub(super) static COMMANDS: &[Command] = &[
         alias: None,
         usage: "NAME [OPTION=VALUE...]",
         help: "Makes a filter.\n\
-            capacity=N: how many keys it holds before it grows\n\
-            prob=P: the ceiling on its false-positive rate, from 1e-12 to below 1\n\
+            capacity=N: how many keys it holds before it grows, such as 250000, 1e6 or 10M\n\
+            prob=P: the ceiling on its false-positive rate, such as 0.001 or 1%, from 1e-12\n\
             kind=bloom|cuckoo|counting|window|recent\n\
-            grow=N: how many times larger each step of capacity is, or 0 to refuse keys when full\n\
+            grow=N: how many times larger each step of capacity is, from 2; 0 refuses keys when full\n\
             in_memory=0|1: 1 never saves its keys\n\
             sync=disk|os: acknowledge writes once on disk, or once the kernel has them\n\
             hash=xxh3|siphash: siphash is for keys that an adversary chooses\n\
@@ -74,7 +74,7 @@ pub(super) static COMMANDS: &[Command] = &[
         grammar: Grammar::Words(|words| {
             whole(Request::Create {
                 name: words.new_name()?,
-                options: words.options()?,
+                options: words.create_options()?,
                 family: None,
             })
         }),
@@ -272,7 +272,8 @@ pub(super) static COMMANDS: &[Command] = &[
         alias: None,
         usage: "NAME BYTES [OPTION=VALUE...]",
         help: "Begins taking a filter's file, for maybed import.\n\
-            The options are replace=1, and sync, in_memory, ttl, loading and mirror as in create.",
+            The options are replace=1, and sync, in_memory, ttl, loading and mirror as in create.\n\
+            force=1 replaces a filter even if the file has under half as many keys.",
         grammar: Grammar::Words(super::filter_ops::import),
     },
     Command {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use crate::answer_words::AnswerWords;
-use crate::command::{ReplyStyle, is_bloomd_message};
+use crate::command::{ReplyStyle, is_bloomd_message, suggestion_in};
 use crate::{
     Answer, Answers, Error, ErrorCode, Fatal, ListRow, Reply, WhichRow, batch, escape_name,
 };
@@ -85,7 +85,10 @@ fn write_error(error: &Error, out: &mut Vec<u8>) {
         ErrorCode::NoSuchFilter => return write_line("Filter does not exist", out),
         ErrorCode::Exists => return write_line("Exists", out),
         ErrorCode::NotClosed => return write_line("Filter is not proxied. Close it first.", out),
-        ErrorCode::UnknownCommand => return write_line("Client Error: Command not supported", out),
+        ErrorCode::UnknownCommand => {
+            let suggestion = suggestion_in(&error.message).unwrap_or_default();
+            return write_line(&format!("Client Error: Command not supported{suggestion}"), out);
+        }
         ErrorCode::BadArguments if !is_bloomd_message(&error.message) => {
             "Client Error: Bad arguments: "
         }

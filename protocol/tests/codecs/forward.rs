@@ -118,7 +118,7 @@ fn the_bytes_stay_as_they_are() {
     replies().iter().for_each(|reply| forward::encode_reply(reply, &mut bytes));
     let digest =
         bytes.iter().fold(0_u64, |sum, &byte| sum.wrapping_mul(257).wrapping_add(byte.into()));
-    assert_eq!((bytes.len(), digest), (1634, 15874931451163252087));
+    assert_eq!((bytes.len(), digest), (1635, 1648224203007810680));
 }
 
 #[test]

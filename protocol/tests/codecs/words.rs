@@ -75,10 +75,19 @@ fn bad_options_are_refused_by_name() {
 
 #[test]
 fn durations_have_units_or_are_seconds() {
-    for word in ["5400", "5400s", "90m", "1h30m"] {
+    for word in ["5400", "5_400", "5.4e3", "5400s", "90m", "1h30m"] {
         assert_eq!(parse_duration(word), Ok(Duration::from_secs(5400)));
     }
-    for word in ["", "-1", "soon", "101y", "18446744073709551615", "18446744073709551615s1000ms"] {
+    for word in [
+        "",
+        "-1",
+        "soon",
+        "10M",
+        "5.400",
+        "101y",
+        "18446744073709551615",
+        "18446744073709551615s1000ms",
+    ] {
         assert!(parse_duration(word).is_err(), "{word}");
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use maybed_filter::{MAX_CAPACITY, MIN_PROB};
-use maybed_protocol::parse_duration;
+use maybed_protocol::{parse_count, parse_count_in, parse_duration, parse_real};
 
 use super::{Config, LogFormat, MissingFilters, PasswordSource, group};
 
@@ -151,7 +151,8 @@ pub const SETTINGS: &[Setting] = &[
         value_name: "P",
         help: "Prob of a filter that is created without one [default: 0.0001]",
         apply: |config, text| {
-            let prob = text.parse().ok().filter(|prob| (MIN_PROB..1.0).contains(prob));
+            let prob = Some(parse_real(text).map_err(|error| error.valid)?)
+                .filter(|prob| (MIN_PROB..1.0).contains(prob));
             set(&mut config.default_prob, prob.ok_or(format!("from {MIN_PROB:e} to below 1")))
         },
     },
@@ -347,10 +348,9 @@ pub(super) fn password_file(text: &str) -> Result<Option<PasswordSource>, String
 
 fn number<T>(text: &str, range: RangeInclusive<T>) -> Result<T, String>
 where
-    T: std::str::FromStr + PartialOrd + std::fmt::Display,
+    T: TryFrom<u64> + PartialOrd + std::fmt::Display,
 {
-    let number = text.parse().ok().filter(|number| range.contains(number));
-    number.ok_or_else(|| format!("a whole number from {} to {}", range.start(), range.end()))
+    parse_count_in(text, range).map_err(|error| error.valid)
 }
 
 pub(super) fn memory(text: &str) -> Result<u64, String> {
@@ -358,7 +358,11 @@ pub(super) fn memory(text: &str) -> Result<u64, String> {
 }
 
 fn size(text: &str, range: RangeInclusive<u64>) -> Result<u64, String> {
-    let bytes = text.parse().ok().map(|ByteSize(bytes)| bytes).filter(|b| range.contains(b));
+    let bytes = match text.ends_with(|last: char| last.is_ascii_alphabetic()) {
+        true => text.replace('_', "").parse().ok().map(|ByteSize(bytes)| bytes),
+        false => parse_count(text).ok(),
+    };
+    let bytes = bytes.filter(|bytes| range.contains(bytes));
     let (min, max) = (ByteSize(*range.start()), ByteSize(*range.end()));
     bytes.ok_or_else(|| format!("a size such as 64MiB, from {min} to {max}"))
 }

@@ -62,8 +62,8 @@ impl Executor<'_> {
                 };
                 self.blocking(transfers, read).await.map(Reply::Bytes)
             }
-            FilterOp::Import { name, size_bytes, replace, ref options } => {
-                let destination = self.destination(name, replace, options)?;
+            FilterOp::Import { name, size_bytes, replace, force, ref options } => {
+                let destination = self.destination(name, replace, force, options)?;
                 let begin =
                     || engine.transfers.begin_import(destination, size_bytes).map_err(from_engine);
                 Ok(Reply::Fields(vec![field("transfer", self.blocking(transfers, begin).await?)]))
@@ -117,11 +117,12 @@ impl Executor<'_> {
         &self,
         name: &[u8],
         replace: bool,
+        force: bool,
         given: &Options,
     ) -> Result<Destination, Error> {
         let Options { in_memory, sync, ttl, loading, mirror, .. } = *given;
         if *given != (Options { in_memory, sync, ttl, loading, mirror, ..Options::default() }) {
-            let cause = "an import takes replace, sync, in_memory, ttl, loading and mirror; the rest is in the file";
+            let cause = "an import takes replace, force, sync, in_memory, ttl, loading and mirror; the rest is in the file";
             return Err(Error::new(ErrorCode::BadArguments, cause));
         }
         let now_ms = self.engine.namespace.clock.now_ms();
@@ -130,6 +131,7 @@ impl Executor<'_> {
             attributes: new.attributes(name),
             durability: new.definition.durability,
             replace,
+            force,
         })
     }
 

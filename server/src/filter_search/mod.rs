@@ -17,6 +17,7 @@ pub struct Query {
     /// In lower case.
     search: String,
     state: Option<State>,
+    only_full: bool,
     order: fn(&FilterRow, &FilterRow) -> Ordering,
     page: usize,
 }
@@ -27,6 +28,7 @@ pub struct Found {
     filters: usize,
     loading: usize,
     damaged: usize,
+    full: usize,
     matches: usize,
     /// Those that may be on the page that was asked for, or before it.
     rows: Vec<FilterRow>,
@@ -41,15 +43,21 @@ impl Found {
 impl Query {
     /// Fails with what is wrong.
     pub fn parse(text: &str) -> Result<Self, &'static str> {
-        let mut query =
-            Self { search: String::new(), state: None, order: |_, _| Ordering::Equal, page: 0 };
+        let mut query = Self {
+            search: String::new(),
+            state: None,
+            only_full: false,
+            order: |_, _| Ordering::Equal,
+            page: 0,
+        };
         for (name, value) in form_urlencoded::parse(text.as_bytes()) {
             match (&*name, &*value) {
                 (_, "") | ("sort", "name") => {}
                 ("search", text) => query.search = text.to_lowercase(),
+                ("state", "full") => query.only_full = true,
                 ("state", word) => {
                     query.state =
-                        Some(word.parse().map_err(|_| "state is ready, loading or damaged")?);
+                        Some(word.parse().map_err(|_| "state is ready, loading, damaged or full")?);
                 }
                 ("page", number) => {
                     query.page = number.parse().map_err(|_| "page is a whole number")?
@@ -60,7 +68,10 @@ impl Query {
                     query.order =
                         |a, b| (b.summary.rate / b.prob).total_cmp(&(a.summary.rate / a.prob));
                 }
-                ("sort", _) => return Err("sort is name, keys, rate or memory"),
+                ("sort", "saved") => {
+                    query.order = |a, b| b.counters.check_misses.cmp(&a.counters.check_misses);
+                }
+                ("sort", _) => return Err("sort is name, keys, rate, saved or memory"),
                 _ => return Err("the parameters are search, state, sort and page"),
             }
         }
@@ -73,20 +84,22 @@ impl Query {
         list.rows.retain(|row| scope.is_none_or(|scope| scope.contains_name(&row.name)));
         let (filters, loading, damaged) =
             (list.rows.len(), list.count(State::Loading), list.count(State::Damaged));
+        let full = list.count_full();
         list.rows.retain(|row| self.matches(row));
         let (matches, wanted) =
             (list.rows.len(), self.page.saturating_add(1).saturating_mul(PAGE_ROWS));
-        Found { filters, loading, damaged, matches, rows: list.first(wanted, self.order) }
+        Found { filters, loading, damaged, full, matches, rows: list.first(wanted, self.order) }
     }
 
     /// A page past the end gives the last.
     pub fn render(&self, groups: Vec<Found>) -> Value {
         let sum =
             |count: fn(&Found) -> usize| groups.iter().map(count).fold(0, usize::saturating_add);
-        let [filters, loading, damaged, matches] = [
+        let [filters, loading, damaged, full, matches] = [
             sum(|it| it.filters),
             sum(|it| it.loading),
             sum(|it| it.damaged),
+            sum(|it| it.full),
             sum(|it| it.matches),
         ];
         let list = FilterList { rows: groups.into_iter().flat_map(|found| found.rows).collect() };
@@ -96,6 +109,7 @@ impl Query {
             "filters": filters,
             "loading": loading,
             "damaged": damaged,
+            "full": full,
             "matches": matches,
             "page": page,
             "page_rows": PAGE_ROWS,
@@ -107,6 +121,7 @@ impl Query {
     fn matches(&self, row: &FilterRow) -> bool {
         let holds = |name: &str| name.to_lowercase().contains(&self.search);
         self.state.is_none_or(|state| state == row.state)
+            && (row.is_full || !self.only_full)
             && (self.search.is_empty()
                 || holds(&String::from_utf8_lossy(&row.name))
                 || holds(&escape_name(&row.name)))
@@ -118,6 +133,7 @@ fn describe(row: &FilterRow) -> Value {
         "name": escape_name(&row.name),
         "kind": row.kind.to_string(),
         "state": row.state.to_string(),
+        "full": row.is_full,
         "in_memory": row.loaded,
         "keys": row.summary.size,
         "capacity": row.summary.capacity,
@@ -125,6 +141,18 @@ fn describe(row: &FilterRow) -> Value {
         "rate": row.summary.rate,
         "prob": row.prob,
         "bytes": row.summary.bytes,
+        "layers": row.summary.layers,
+        "fill": row.summary.fill,
+        "grow": row.grow,
+        "sync": row.sync.map(|sync| sync.to_string()),
+        "ttl_ms": row.ttl_ms,
+        "lag_ms": row.lag_ms,
+        "being_rebuilt": row.is_being_rebuilt,
+        "checks": row.checks(),
+        "saved": row.counters.check_misses,
+        "new_adds": row.counters.set_hits,
+        "repeated_adds": row.counters.set_misses,
+        "page_ins": row.counters.page_ins,
         "mirrors": row.mirrors.map(|(count, checks)| json!({ "count": count, "checks": checks })),
     })
 }

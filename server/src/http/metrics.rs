@@ -158,8 +158,13 @@ fn filters(list: FilterList, registry: &mut Registry) {
     let help = "Filters whose change feed has not renewed their readiness";
     registry.register("maybed_filters_lapsed", help, gauge(lapsed));
 
-    let weight =
-        |row: &FilterRow| (row.state == State::Damaged, row.lag_ms.is_some(), row.summary.bytes);
+    let help = "Filters that refuse new keys";
+    registry.register("maybed_filters_full", help, gauge(list.count_full() as u64));
+
+    let weight = |row: &FilterRow| {
+        let troubles = [row.state == State::Damaged, row.is_full, row.state == State::Loading];
+        (troubles, row.lag_ms.is_some(), row.summary.bytes)
+    };
     let rows = list.first(MAX_NAMED_FILTERS, |a, b| weight(b).cmp(&weight(a)));
     // Doubling a name's own backslashes keeps it apart from another name's escapes.
     let label = |row: &FilterRow| {
@@ -182,6 +187,15 @@ fn filters(list: FilterList, registry: &mut Registry) {
         (row.state == State::Damaged).into()
     });
     each("maybed_filter_ready", "1 if it may say No.", |row| (row.state == State::Ready).into());
+    each("maybed_filter_full", "1 if it refuses new keys.", |row| row.is_full.into());
+    let checks = rows.iter().map(|(label, row)| (label, counter(row.checks())));
+    family(registry, "maybed_filter_checks", "Keys that were checked.", "filter", checks);
+    let saved = rows.iter().map(|(label, row)| (label, counter(row.counters.check_misses)));
+    family(registry, "maybed_filter_lookups_saved", "Checks that got No.", "filter", saved);
+    let shares =
+        rows.iter().filter_map(|(label, row)| Some((label, ConstGauge::new(row.saved_share()?))));
+    let help = "The share of its checks that got No.";
+    family(registry, "maybed_filter_saved_ratio", help, "filter", shares);
     let lags = rows
         .iter()
         .filter_map(|(label, row)| Some((label, ConstGauge::new(row.lag_ms? as f64 / 1e3))));

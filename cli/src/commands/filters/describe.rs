@@ -3,14 +3,14 @@
 use std::path::Path;
 
 use anyhow::Context;
-use maybed_client::blocking::Client;
-use maybed_client::{ErrorCode, FilterInfo, Options};
+use maybed_client::blocking::{Client, Filter};
+use maybed_client::{ErrorCode, FilterInfo, Options, State};
 
 use crate::args::filter_name::FilterName;
 use crate::args::{connect, location};
 use crate::files::filter_file;
 use crate::files::paths::shown;
-use crate::output::{Cell, Format};
+use crate::output::{self, Cell, Format};
 
 /// How many filters are asked about in one round trip.
 const INFOS_IN_FLIGHT: usize = 1024;
@@ -172,4 +172,22 @@ pub fn field<'a>(name: &'a str, word: &str) -> (&'a str, Cell) {
         _ => Cell::word(word),
     };
     (name, cell)
+}
+
+/// Says what a command has made of a filter. The command has succeeded even if the filter is gone
+/// by now.
+pub fn print_outcome(filter: &Filter, done: &str) -> anyhow::Result<()> {
+    let Ok(info) = filter.info() else { return Ok(output::print_line(done)?) };
+    let mut parts =
+        vec![info.kind.to_string(), figures(info.size, info.capacity, info.prob, info.bytes)];
+    parts.extend((info.grow == 0).then(|| "fixed".to_owned()));
+    parts.extend(info.sync.is_none().then(|| "in memory only".to_owned()));
+    parts.extend(info.detail("ttl").map(|_| "expiring".to_owned()));
+    parts.extend((info.state != State::Ready).then(|| info.state.to_string()));
+    Ok(output::print_line(format_args!("{done}: {}", parts.join(", ")))?)
+}
+
+/// A filter's main figures, within a sentence.
+pub fn figures(size: u64, capacity: u64, prob: f64, bytes: u64) -> String {
+    format!("{size} of {capacity} keys, prob {}, {}", Cell::real(prob), Cell::bytes(bytes))
 }

@@ -127,9 +127,10 @@ pub fn create(args: &CreateArgs) -> anyhow::Result<()> {
     let (client, name) = (args.target.server.connect()?, &args.target.name);
     match client.create(name, &options) {
         Err(error) if args.if_missing && error.code() == Some(ErrorCode::Exists) => {
-            existing::require_options(name, &client.filter(name).info()?, &options)
+            existing::require_options(name, &client.filter(name).info()?, &options)?;
+            describe::print_outcome(&client.filter(name), &format!("{name} exists already"))
         }
-        outcome => Ok(outcome.map(drop)?),
+        outcome => describe::print_outcome(&outcome?, &format!("created {name}")),
     }
 }
 

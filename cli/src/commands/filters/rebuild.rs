@@ -71,11 +71,15 @@ pub fn promote(args: &PromoteArgs) -> anyhow::Result<()> {
 pub fn finish(client: &Client, next: &FilterName, force: bool) -> anyhow::Result<()> {
     let next = client.filter(next);
     let outcome = if force { next.force_promote() } else { next.promote() };
-    outcome.map_err(|error| match error.code() {
-        // The server names the option as the text protocol writes it.
+    outcome.map_err(with_force_flag)
+}
+
+/// The server names the option as the text protocol writes it.
+pub fn with_force_flag(error: maybed_client::Error) -> anyhow::Error {
+    match error.code() {
         Some(ErrorCode::Conflict) => anyhow!(error.to_string().replace("force=1", "--force")),
         _ => error.into(),
-    })
+    }
 }
 
 /// Whether [`finish`] failed only because the rebuild was given too few keys.

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use maybed_filter::{Budget, Change, Effects, Filter, Settings};
-use maybed_protocol::{Kind, Options};
+use maybed_protocol::{Kind, Options, parse_count, parse_real};
 use maybed_server::{Config, settings_from_options};
 
 use super::describe::bits_per_key;
-use crate::args::create_options::parse_count;
 use crate::output::{Cell, Format};
 
 /// A window filter at capacity has up to this many generations, each as large as its first.
@@ -22,7 +21,7 @@ pub struct Args {
     capacity: u64,
 
     /// The ceiling on its false-positive rate [default: 0.0001]
-    #[arg(long, value_name = "P")]
+    #[arg(long, value_name = "P", value_parser = parse_real)]
     prob: Option<f64>,
 
     /// Size filters that never grow (--grow 0), which are a little smaller

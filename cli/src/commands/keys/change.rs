@@ -59,6 +59,7 @@ fn run(
     yes_means: &str,
     call: fn(&Filter, &Strings) -> Result<Vec<bool>, Error>,
 ) -> anyhow::Result<()> {
+    args.input.require_no_file_as_key()?;
     let filter = args.server.connect()?.filter(&args.name);
     filter.info()?;
     let mut tally = Tally::default();

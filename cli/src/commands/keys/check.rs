@@ -43,6 +43,7 @@ struct Selection {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let Args { name, input, selection, location } = args;
+    input.require_no_file_as_key()?;
     let mut printer = Printer { out: output::stdout(), selection, has_printed: false };
     if location.offline {
         let filter = filter_file::read(name.as_path(), &filter_file::budget())?;

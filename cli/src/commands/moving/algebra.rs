@@ -4,14 +4,15 @@ use std::collections::HashSet;
 
 use anyhow::{Context, ensure};
 use maybed_client::Comparison;
-use maybed_filter::Union;
-use maybed_protocol::Options;
+use maybed_filter::{Filter, Summary, Union};
+use maybed_protocol::{Options, parse_real};
 
 use crate::args::filter_name::FilterName;
 use crate::args::location;
+use crate::commands::filters::describe::{figures, print_outcome};
 use crate::files::filter_file::{self, FormatArgs, OutputFile};
 use crate::files::paths::shown;
-use crate::output::{Cell, Format};
+use crate::output::{self, Cell, Format};
 
 #[derive(clap::Args)]
 pub struct MergeArgs {
@@ -58,7 +59,7 @@ pub struct CompareArgs {
 #[derive(clap::Args)]
 struct ResultArgs {
     /// The result's ceiling on its false-positive rate [default: the one that it has]
-    #[arg(long, value_name = "P")]
+    #[arg(long, value_name = "P", value_parser = parse_real)]
     prob: Option<f64>,
 
     #[command(flatten)]
@@ -74,9 +75,12 @@ pub fn merge(args: &MergeArgs) -> anyhow::Result<()> {
         _ => (None, &args.sources[..]),
     };
     let prob = args.result.prob(word.map(ToString::to_string).as_deref())?;
+    let done = format!("merged into {}", args.destination);
     if !args.result.is_offline()? {
         return args.result.location.on_server(&sources[0], |client| {
-            Ok(client.filter(&args.destination).merge(sources, prob)?)
+            let filter = client.filter(&args.destination);
+            filter.merge(sources, prob)?;
+            print_outcome(&filter, &done)
         });
     }
     let destination = OutputFile::in_place(args.destination.as_path(), &args.result.format)?;
@@ -94,19 +98,35 @@ pub fn merge(args: &MergeArgs) -> anyhow::Result<()> {
         };
         union = Some(merged.with_context(|| shown(path))?);
     }
-    destination.write(&union.context("there is nothing to merge")?.finish(prob)?)
+    write_file(&destination, &union.context("there is nothing to merge")?.finish(prob)?, &done)
 }
 
 pub fn shrink(args: &ShrinkArgs) -> anyhow::Result<()> {
     let (name, prob) = (&args.name, args.result.prob(args.word.as_deref())?);
+    let done = |bytes| format!("shrank {name} from {}", Cell::bytes(bytes));
     if !args.result.is_offline()? {
-        return args
-            .result
-            .location
-            .on_server(name, |client| Ok(client.filter(name).shrink(prob)?));
+        return args.result.location.on_server(name, |client| {
+            let filter = client.filter(name);
+            let before = filter.info()?;
+            filter.shrink(prob)?;
+            print_outcome(&filter, &done(before.bytes))
+        });
     }
     let destination = OutputFile::in_place(name.as_path(), &args.result.format)?;
-    destination.write(&filter_file::read(name.as_path(), &filter_file::budget())?.shrink(prob)?)
+    let filter = filter_file::read(name.as_path(), &filter_file::budget())?;
+    let done = done(filter.summary(0).bytes);
+    write_file(&destination, &filter.shrink(prob)?, &done)
+}
+
+/// The file may be standard output, so the outcome goes to standard error.
+fn write_file(file: &OutputFile, filter: &Filter, done: &str) -> anyhow::Result<()> {
+    file.write(filter)?;
+    let Summary { size, capacity, bytes, .. } = filter.summary(filter_file::now_ms());
+    output::remark(format_args!(
+        "{done}: {}",
+        figures(size, capacity, filter.settings().prob, bytes)
+    ));
+    Ok(())
 }
 
 pub fn compare(args: &CompareArgs) -> anyhow::Result<()> {

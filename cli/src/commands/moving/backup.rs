@@ -14,7 +14,7 @@ use maybed_server::Backup;
 
 use crate::args::connect;
 use crate::args::filter_name::FilterName;
-use crate::files::paths::shown;
+use crate::files::paths::{directory, shown};
 use crate::output;
 
 /// How often a step is repeated because filters changed under it.
@@ -25,6 +25,7 @@ const MAX_PASSES: usize = 200;
 #[derive(clap::Args)]
 pub struct Args {
     /// A directory that is empty or does not exist
+    #[arg(value_parser = directory())]
     dir: PathBuf,
 
     #[command(flatten)]

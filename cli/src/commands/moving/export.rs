@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use maybed_filter::{Budget, PlainFile};
-use maybed_protocol::escape_name;
+use maybed_protocol::{escape_name, parse_real};
 
 use super::noise_file;
 use crate::args::filter_name::FilterName;
@@ -80,7 +80,8 @@ fn write_with_noise(
     Ok(())
 }
 
-fn parse_rate(text: &str) -> Result<f64, &'static str> {
-    let rate = text.parse().ok().filter(|&rate| rate > 0.0 && rate < 1.0);
-    rate.ok_or("it must be above 0 and below 1, such as 0.1")
+fn parse_rate(text: &str) -> anyhow::Result<f64> {
+    let rate = parse_real(text)?;
+    ensure!(rate > 0.0 && rate < 1.0, "it must be above 0 and below 1, such as 0.1");
+    Ok(rate)
 }

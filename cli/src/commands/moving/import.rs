@@ -7,12 +7,11 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use maybed_client::blocking::Client;
-use maybed_client::{ErrorCode, FilterInfo, Options, State, SyncMode};
-use maybed_filter::PlainFile;
+use maybed_client::{ErrorCode, Options, State, SyncMode};
 
 use crate::args::create_options::one_of;
-use crate::args::filter_name::FilterName;
 use crate::commands::filters::manage::Target;
+use crate::commands::filters::rebuild::with_force_flag;
 use crate::files::filter_file;
 use crate::files::paths::shown;
 
@@ -60,58 +59,11 @@ pub struct Args {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let source = filter_file::open(&args.file, &filter_file::budget())?;
     let (client, name) = (args.target.server.connect()?, &args.target.name);
-    let Some(live) = endangered_filter(&client, args)? else {
-        return send(&client, args, source, name, args.replace);
-    };
     ensure!(
-        args.no_writers,
+        args.no_writers || !endangers_keys(&client, args)?,
         "{name} would deny the keys that it got since the file was made. Give --loading, add \
          those keys and run `maybed ready {name}`; or give --no-writers if there are none"
     );
-    if args.force {
-        return send(&client, args, source, name, true);
-    }
-    // The server counts the file's keys, so that the file need not be in memory here.
-    let staged_name = FilterName([name.as_ref(), b".import"].concat());
-    send(&client, args, source, &staged_name, false)?;
-    let staged = client.filter(&staged_name);
-    let outcome = staged.info().map_err(anyhow::Error::from).and_then(|new| {
-        ensure!(
-            new.size >= live.size.div_ceil(2),
-            "{} has {} keys, and {name} has {}. If that is right, give --force",
-            shown(&args.file),
-            new.size,
-            live.size
-        );
-        Ok(staged.rename_replacing(name).map(drop)?)
-    });
-    // The first error is the one that matters, and the next import names a filter that is left.
-    outcome.inspect_err(|_| drop(staged.delete()))
-}
-
-/// The filter whose keys could get No after this import, if there is one.
-fn endangered_filter(client: &Client, args: &Args) -> anyhow::Result<Option<FilterInfo>> {
-    if !args.replace || args.loading {
-        return Ok(None);
-    }
-    match client.filter(&args.target.name).info() {
-        // After a repair that may have lost names, the server calls an unknown one damaged.
-        Err(error)
-            if matches!(error.code(), Some(ErrorCode::NoSuchFilter | ErrorCode::Damaged)) =>
-        {
-            Ok(None)
-        }
-        info => Ok(Some(info?).filter(|info| info.size > 0 || info.state == State::Damaged)),
-    }
-}
-
-fn send(
-    client: &Client,
-    args: &Args,
-    source: PlainFile,
-    name: &FilterName,
-    replace: bool,
-) -> anyhow::Result<()> {
     let options = Options {
         loading: args.loading.then_some(true),
         ttl: args.ttl,
@@ -120,15 +72,32 @@ fn send(
         sync: args.sync,
         ..Options::default()
     };
-    let begun = client.filter(name).import(source.header().file_bytes(), replace, &options);
+    let (filter, file_bytes) = (client.filter(name), source.header().file_bytes());
+    let begun = match args.force {
+        true => filter.force_import(file_bytes, &options),
+        false => filter.import(file_bytes, args.replace, &options),
+    };
     let mut import = begun.map_err(|error| match error.code() {
-        Some(ErrorCode::Exists) if args.replace => {
-            anyhow!("{name} exists, and --replace needs that name for a moment: drop or rename it")
-        }
         Some(ErrorCode::Exists) => anyhow!("{name} exists: choose another name, or give --replace"),
         _ => error.into(),
     })?;
     let not_imported = || format!("{} was not imported", shown(&args.file));
     source.copy_to(&mut import).with_context(not_imported)?;
-    Ok(import.finish()?)
+    import.finish().map_err(with_force_flag)
+}
+
+/// Whether some filter's keys could get No after this import.
+fn endangers_keys(client: &Client, args: &Args) -> anyhow::Result<bool> {
+    if !args.replace || args.loading {
+        return Ok(false);
+    }
+    match client.filter(&args.target.name).info() {
+        // After a repair that may have lost names, the server calls an unknown one damaged.
+        Err(error)
+            if matches!(error.code(), Some(ErrorCode::NoSuchFilter | ErrorCode::Damaged)) =>
+        {
+            Ok(false)
+        }
+        info => Ok(info.map(|info| info.size > 0 || info.state == State::Damaged)?),
+    }
 }

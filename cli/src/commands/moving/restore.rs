@@ -5,15 +5,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 
 use crate::commands::server::inspect;
-use crate::files::paths::shown;
+use crate::files::paths::{directory, shown};
 use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A directory that `maybed backup` wrote. It is only read
+    #[arg(value_parser = directory())]
     backup: PathBuf,
 
     /// The new data directory, which is empty or does not exist
+    #[arg(value_parser = directory())]
     dir: PathBuf,
 }
 

@@ -3,6 +3,7 @@
 use anyhow::{Context, ensure};
 use maybed_analysis::{Advice, Costs, Fallback, HitCounts, Prior, advise};
 use maybed_client::FilterInfo;
+use maybed_protocol::parse_real;
 
 use super::{cells, source};
 use crate::args::connect;
@@ -15,7 +16,7 @@ pub struct Args {
     /// A filter on the server, whose rate and hit counts give what is left out
     name: Option<FilterName>,
 
-    /// The share of checked keys that are members, such as 0.01 or 1e4/1e10
+    /// The share of checked keys that are members, such as 1% or 1e4/1e10
     #[arg(long, value_name = "SHARE", value_parser = parse_share, required_unless_present = "name")]
     prior: Option<f64>,
 
@@ -24,16 +25,16 @@ pub struct Args {
     rate: Option<f64>,
 
     /// The cost of looking up a key that is not there, in any unit
-    #[arg(long, value_name = "COST", default_value_t = 1.0)]
+    #[arg(long, value_name = "COST", default_value_t = 1.0, value_parser = parse_real)]
     lookup_cost: f64,
 
     /// The cost of not looking up a key that is there
-    #[arg(long, value_name = "COST", default_value_t = 10.0)]
+    #[arg(long, value_name = "COST", default_value_t = 10.0, value_parser = parse_real)]
     miss_cost: f64,
 
-    /// The cost of asking the filter
-    #[arg(long, value_name = "COST", default_value_t = 0.0)]
-    check_cost: f64,
+    /// The cost of asking the filter, in the same unit. It must be given
+    #[arg(long, value_name = "COST", value_parser = parse_real)]
+    check_cost: Option<f64>,
 
     #[command(flatten)]
     format: Format,
@@ -52,7 +53,13 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     let costs = Costs {
         needless_lookup: args.lookup_cost,
         missed_member: args.miss_cost,
-        check: args.check_cost,
+        check: args.check_cost.with_context(|| {
+            format!(
+                "what does a check cost, if a needless lookup costs {}? Give that as --check-cost. \
+                 A round trip to the server may cost as much as the lookup that it saves",
+                args.lookup_cost
+            )
+        })?,
     };
     let advice = advise(prior.estimate, rate, costs)?;
     let at_ends = [advise(prior.low, rate, costs)?, advise(prior.high, rate, costs)?];
@@ -108,8 +115,7 @@ fn verdict(advice: &Advice, costs: Costs, fallback: &str) -> String {
 }
 
 fn parse_share(text: &str) -> anyhow::Result<f64> {
-    let (part, whole) = text.split_once('/').unwrap_or((text, "1"));
-    let share = part.trim().parse::<f64>()? / whole.trim().parse::<f64>()?;
+    let share = parse_real(text)?;
     ensure!((0.0..=1.0).contains(&share), "it must be from 0 to 1");
     Ok(share)
 }

@@ -29,6 +29,7 @@ pub struct Args {
 
     /// How often a group that the filter holds nothing of may be called exposed
     #[arg(long, value_name = "P", default_value_t = 0.05)]
+    #[arg(value_parser = maybed_protocol::parse_real)]
     significance: f64,
 
     #[command(flatten)]

@@ -1,7 +1,5 @@
 //! The table cells and the `--top` flag that these commands share.
 
-use std::num::NonZeroUsize;
-
 use maybed_protocol::escape_name;
 use serde_json::Value;
 
@@ -14,7 +12,8 @@ const SHOWN_NAMES: usize = 8;
 pub struct Top {
     /// Show the first N results
     #[arg(long, value_name = "N", default_value = "25")]
-    top: NonZeroUsize,
+    #[arg(value_parser = |word: &str| maybed_protocol::parse_count_in(word, 1..=usize::MAX))]
+    top: usize,
 
     /// Show every result
     #[arg(long, conflicts_with = "top")]
@@ -23,7 +22,7 @@ pub struct Top {
 
 impl Top {
     pub fn count(self) -> usize {
-        if self.all { usize::MAX } else { self.top.get() }
+        if self.all { usize::MAX } else { self.top }
     }
 }
 

@@ -14,10 +14,12 @@ pub struct Args {
 
     /// How many groups to make [default: as many as stand out from noise]
     #[arg(long, value_name = "N")]
+    #[arg(value_parser = |word: &str| maybed_protocol::parse_count_in(word, 0..=usize::MAX))]
     clusters: Option<usize>,
 
     /// How many keys of each group a table shows, the clearest first. JSON has them all
     #[arg(long, value_name = "N", default_value_t = 3)]
+    #[arg(value_parser = |word: &str| maybed_protocol::parse_count_in(word, 0..=usize::MAX))]
     show: usize,
 
     #[command(flatten)]

@@ -5,7 +5,7 @@ use maybed_protocol::HostPort;
 use serde_json::Value;
 
 use crate::args::connect;
-use crate::output::{Cell, Format};
+use crate::output::{self, Cell, Format};
 
 const COLUMNS: [&str; 6] = ["address", "id", "role", "lag_bytes", "version", "reachable"];
 
@@ -39,15 +39,17 @@ enum Change {
 pub fn run(args: &Args) -> anyhow::Result<()> {
     let client = args.server.connect()?;
     let address = args.address.as_ref().map(HostPort::to_string);
-    match args.change {
+    let node = address.as_deref().unwrap_or("another node");
+    let done = match args.change {
         None => {
-            args.format.table(&COLUMNS, &client.nodes()?.iter().map(row).collect::<Vec<_>>())?
+            let rows: Vec<_> = client.nodes()?.iter().map(row).collect();
+            return Ok(args.format.table(&COLUMNS, &rows)?);
         }
-        Some(Change::Add) => client.add_node(&address.unwrap_or_default())?,
-        Some(Change::Remove) => client.remove_node(&address.unwrap_or_default())?,
-        Some(Change::Transfer) => client.transfer_leadership(address.as_deref())?,
-    }
-    Ok(())
+        Some(Change::Add) => client.add_node(node).map(|()| "is a member"),
+        Some(Change::Remove) => client.remove_node(node).map(|()| "is no longer a member"),
+        Some(Change::Transfer) => client.transfer_leadership(address.as_deref()).map(|()| "leads"),
+    };
+    Ok(output::print_line(format_args!("{node} {}", done?))?)
 }
 
 fn row(node: &Node) -> Vec<Cell> {

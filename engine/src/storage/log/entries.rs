@@ -143,7 +143,10 @@ pub fn are_sound(mut position: u64, mut bytes: &[u8]) -> bool {
 pub fn only_adds(records: &[u8]) -> bool {
     all_records(records, |record| match record {
         Record::Keys { change, .. } => change.action.only_adds(),
-        other => matches!(other, Record::SetCoverage { .. } | Record::Chunk { .. }),
+        other => matches!(
+            other,
+            Record::SetCoverage { .. } | Record::SetSummary { .. } | Record::Chunk { .. }
+        ),
     })
 }
 

@@ -11,9 +11,12 @@
  *   answering_voters: number | null, unapplied_bytes: number }} Group
  * @typedef {{ name: string, kind: string, state: string, in_memory: boolean, keys: number,
  *   capacity: number, grown_from: number | null, rate: number, prob: number, bytes: number,
+ *   full: boolean, layers: number, fill: number, grow: number, sync: string | null,
+ *   ttl_ms: number | null, lag_ms: number | null, being_rebuilt: boolean, checks: number,
+ *   saved: number, new_adds: number, repeated_adds: number, page_ins: number,
  *   mirrors: { count: number, checks: number } | null }} Row
- * @typedef {{ filters: number, loading: number, damaged: number, matches: number, page: number,
- *   page_rows: number, rows: Row[] }} Listing
+ * @typedef {{ filters: number, loading: number, damaged: number, full: number, matches: number,
+ *   page: number, page_rows: number, rows: Row[] }} Listing
  */
 
 const STATUS_INTERVAL_MS = 1000;
@@ -24,10 +27,12 @@ const MIN_CHART_SECONDS = 60;
 
 const whole = new Intl.NumberFormat("en").format;
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
+const percent = new Intl.NumberFormat("en", { style: "percent", maximumFractionDigits: 1 }).format;
 
+const details = /** @type {HTMLDialogElement} */ (byId("details"));
 const search = /** @type {HTMLInputElement} */ (byId("search"));
 const state = /** @type {HTMLSelectElement} */ (byId("state"));
-const view = { sort: "name", page: 0, damaged: 0, isListed: true, typingTimer: 0, listingRequest: new AbortController() };
+const view = { sort: "name", page: 0, damaged: 0, full: 0, isListed: /** @type {boolean | undefined} */ (undefined), typingTimer: 0, listingRequest: new AbortController() };
 
 search.addEventListener("input", () => {
   clearTimeout(view.typingTimer);
@@ -44,6 +49,8 @@ for (const heading of document.querySelectorAll("th[data-sort]")) {
     turnTo(0);
   });
 }
+// The button that opened it has been replaced by then.
+details.addEventListener("close", () => nameButton(byId("details-name").textContent)?.focus());
 repeat(refreshStatus, STATUS_INTERVAL_MS);
 repeat(refreshListing, LISTING_INTERVAL_MS);
 
@@ -57,8 +64,9 @@ async function refreshStatus() {
     status.writes_refused && "writes are refused",
     status.snapshot_failing && "snapshots are failing",
     view.damaged > 0 && `${whole(view.damaged)} damaged`,
+    view.full > 0 && `${whole(view.full)} ${view.full === 1 ? "filter refuses" : "filters refuse"} adds`,
     status.group ? groupTrouble(status.group) : false,
-    status.cluster !== undefined && !view.isListed && "a group does not answer",
+    status.cluster !== undefined && view.isListed === false && "a group does not answer",
   ]);
   byId("cluster-figure").toggleAttribute("hidden", !status.cluster);
   if (status.cluster) {
@@ -90,11 +98,15 @@ async function refreshListing() {
   const listing = await load(`filters.json?${query}`, signal);
   if (!signal.aborted) view.isListed = listing !== undefined;
   if (!listing) return;
-  const { filters, loading, damaged, matches, page, rows } = listing;
+  const { filters, loading, damaged, full, matches, page, rows } = listing;
   const before = page * listing.page_rows;
-  Object.assign(view, { page, damaged });
-  showFigure("filters", whole(filters), `${whole(loading)} loading, ${whole(damaged)} damaged`);
+  Object.assign(view, { page, damaged, full });
+  showFigure("filters", whole(filters), `${whole(loading)} loading, ${whole(damaged)} damaged${full ? `, ${whole(full)} full` : ""}`);
+  const focused = byId("rows").querySelector(":focus")?.textContent;
   byId("rows").replaceChildren(...rows.map(tableRow));
+  nameButton(focused)?.focus({ preventScroll: true });
+  const opened = details.open && rows.find((row) => row.name === byId("details-name").textContent);
+  if (opened) showDetails(opened);
   const none = filters ? "No filter matches" : "There are no filters yet";
   const range = `${whole(before + 1)}–${whole(before + rows.length)} of ${whole(matches)}`;
   byId("range").textContent = matches ? range : none;
@@ -111,6 +123,8 @@ function turnTo(page) {
 /** @param {(string | false)[]} troubles @returns {void} */
 function showHealth(troubles) {
   const text = troubles.filter(Boolean).join(" · ");
+  // It is not known to be healthy before the filters have been listed.
+  if (!text && !view.isListed) return;
   const badge = byId("health");
   badge.className = `badge ${text ? "damaged" : "ready"}`;
   // A screen reader announces every assignment.
@@ -161,38 +175,83 @@ function drawTraffic(steps) {
 
 /** @param {Row} row @returns {HTMLElement} */
 function tableRow(row) {
-  const name = element("td", "", row.name);
-  name.title = row.name;
-  const kind = element("td", "", row.kind);
-  if (row.grown_from !== null) {
-    const bits = ((8 * row.bytes) / row.keys).toFixed(1);
-    kind.append(element("span", "note", ` · grown from ${compact(row.grown_from)}, ${bits} bits a key`));
-  }
-  if (row.mirrors) {
-    const { count, checks } = row.mirrors;
-    kind.append(element("span", "note", ` · ${whole(count)} ${count === 1 ? "mirror" : "mirrors"}, ${compact(checks)} checks`));
-  }
+  const open = element("button", "", row.name);
+  open.title = row.name;
+  open.addEventListener("click", () => {
+    showDetails(row);
+    details.showModal();
+  });
+  const notes = [growth(row), mirrors(row)].filter(Boolean).join(" · ");
+  const state = row.full && row.state === "ready" ? "full" : row.state;
   return element(
     "tr",
     "",
-    name,
-    kind,
-    element("td", "", element("span", `badge ${row.state}`, row.state)),
+    element("td", "", open, element("span", "note under", notes)),
+    element("td", "", row.kind),
+    element("td", "", element("span", `badge ${state}`, state)),
     share(row.keys, row.capacity, compact, "checks"),
     share(row.rate, row.prob, probability, "adds"),
-    element("td", "", element("span", "note", row.in_memory ? "" : "paged out · "), bytes(row.bytes)),
+    row.checks ? share(row.saved, row.checks, compact, "checks", percent(row.saved / row.checks)) : element("td", "note", "no checks"),
+    element("td", "", bytes(row.bytes), element("span", "note under", row.in_memory ? "" : "paged out")),
   );
+}
+
+/** @param {string | null | undefined} name @returns {HTMLElement | undefined} */
+function nameButton(name) {
+  return [...byId("rows").querySelectorAll("button")].find((button) => button.textContent === name);
+}
+
+/** @param {Row} row @returns {void} */
+function showDetails(row) {
+  const advice = { loading: ": every check gets Yes", damaged: ": it may have lost keys, so rebuild it" }[row.state];
+  const saving = { disk: "once the disk has them", os: "once the kernel has them" }[row.sync ?? ""];
+  /** @type {[string, string | false][]} */
+  const fields = [
+    ["Kind", row.kind],
+    ["State", `${row.state}${advice ?? ""}${row.being_rebuilt ? ", and being rebuilt" : ""}`],
+    ["Full", row.full && `it refuses new keys, so ${row.grow ? "give it more memory" : "rebuild it with a larger capacity"}`],
+    ["Keys", `${whole(row.keys)} of ${whole(row.capacity)}`],
+    ["Growth", row.grow ? growth(row) || "within its first capacity" : "none: it is fixed"],
+    ["False positives", `${probability(row.rate)} now, and at most ${row.prob}`],
+    ["Lookups saved", row.checks ? `${whole(row.saved)} of ${whole(row.checks)} checks, or ${percent(row.saved / row.checks)}` : "no checks yet"],
+    ["Adds", `${whole(row.new_adds)} new, ${whole(row.repeated_adds)} repeated`],
+    ["Memory", `${bytes(row.bytes)} in ${counted(row.layers, "layer")}, ${percent(row.fill)} in use`],
+    ["Paging", `${row.in_memory ? "in memory" : "paged out"}, after ${counted(row.page_ins, "page-in")}`],
+    ["Writes", saving ? `answered ${saving}` : "never saved"],
+    ["Expiry", row.ttl_ms !== null && `in ${duration(Math.ceil(row.ttl_ms / 1000))}`],
+    ["Change feed", row.lag_ms !== null && `vouched for it ${duration(Math.round(row.lag_ms / 1000))} ago`],
+    ["Mirrors", mirrors(row)],
+  ];
+  byId("details-name").textContent = row.name;
+  byId("details-fields").replaceChildren(
+    ...fields.flatMap(([term, text]) => (text ? [element("dt", "", term), element("dd", "", text)] : [])),
+  );
+}
+
+/** @param {Row} row @returns {string | false} */
+function growth({ grown_from, bytes, keys }) {
+  return grown_from !== null && `grown from ${compact(grown_from)}, ${((8 * bytes) / keys).toFixed(1)} bits a key`;
+}
+
+/** @param {Row} row @returns {string | false} */
+function mirrors({ mirrors }) {
+  return mirrors !== null && `${counted(mirrors.count, "mirror")}, ${compact(mirrors.checks)} checks`;
+}
+
+/** @param {number} count @param {string} noun @returns {string} */
+function counted(count, noun) {
+  return `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
 /**
  * A cell with a value, its limit and a bar.
  * @param {number} value @param {number} limit @param {(value: number) => string} format
- * @param {string} colour @returns {HTMLElement}
+ * @param {string} colour @param {string} [text] in place of the value @returns {HTMLElement}
  */
-function share(value, limit, format, colour) {
+function share(value, limit, format, colour, text = format(value)) {
   const filled = element("div", colour);
   filled.style.width = `${limit ? Math.min(100, (100 * value) / limit) : 0}%`;
-  const cell = element("td", "", format(value), element("span", "note", ` of ${format(limit)}`), element("div", "bar", filled));
+  const cell = element("td", "", text, element("span", "note", ` of ${format(limit)}`), element("div", "bar", filled));
   cell.title = `${value} of ${limit}`;
   return cell;
 }

@@ -4,12 +4,13 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
-use maybed_client::Options;
+use maybed_client::{Hash, Options};
 use maybed_postgres::Database;
-use maybed_protocol::parse_duration;
-use serde::Deserialize;
+use maybed_protocol::{parse_count, parse_duration, parse_lease, parse_real};
+use serde::{Deserialize, Deserializer, de};
 
 use super::Args;
+use crate::args::create_options::one_of;
 use crate::args::filter_name::FilterName;
 use crate::files::paths::shown;
 
@@ -17,73 +18,113 @@ use crate::files::paths::shown;
 const MIN_LAG: Duration = Duration::from_millis(100);
 const MAX_DEAD: f64 = 0.25;
 
+/// The flags that describe a column, which are also the keys of a `[[follow]]` table.
+#[derive(clap::Args, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Column {
-    pub filter: FilterName,
-    pub database: Database,
-    /// Empty with `--stop`, like `column`.
-    pub table: String,
-    pub column: String,
+    /// The filter
+    #[arg(required_unless_present = "file")]
+    #[serde(rename = "filter", deserialize_with = "name")]
+    name: Option<FilterName>,
+
+    /// postgres://USER@HOST:PORT/DATABASE. PGHOST, PGPASSWORD, ~/.pgpass and the like give the rest
+    url: Option<String>,
+
+    /// The table, with its schema if that is not on the search path
+    #[arg(long, required_unless_present_any = ["file", "stop"])]
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub table: Option<String>,
+
+    /// Its column of keys: text, varchar, uuid, bytea or an integer
+    #[arg(long, required_unless_present_any = ["file", "stop"])]
+    #[serde(deserialize_with = "Option::deserialize")]
+    pub column: Option<String>,
+
+    /// Let commits go on without waiting. A new row may then get No for up to this long
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[serde(default, deserialize_with = "duration")]
     pub max_lag: Option<Duration>,
-    pub max_dead: f64,
-    pub options: Options,
+
+    /// Rebuild the filter when this share of its keys is of rows that are gone [default: 0.25]
+    #[arg(long, value_name = "SHARE", value_parser = parse_real)]
+    #[serde(default, deserialize_with = "real")]
+    max_dead: Option<f64>,
+
+    /// Room for at least this many keys [default: a quarter more than the table has]
+    #[arg(help_heading = "Options of each copy", long, value_name = "N", value_parser = parse_count)]
+    #[serde(default, deserialize_with = "count")]
+    capacity: Option<u64>,
+
+    /// The ceiling on its false-positive rate
+    #[arg(help_heading = "Options of each copy", long, value_name = "P", value_parser = parse_real)]
+    #[serde(default, deserialize_with = "real")]
+    prob: Option<f64>,
+
+    /// Allow mirrors, with leases of this length, such as 250ms
+    #[arg(help_heading = "Options of each copy", long, value_name = "DURATION", value_parser = parse_lease)]
+    #[serde(default, deserialize_with = "lease")]
+    mirror: Option<Duration>,
+
+    /// siphash is for keys that an adversary chooses
+    #[arg(help_heading = "Options of each copy", long, value_parser = one_of::<Hash>(Hash::WORDS))]
+    #[serde(default, deserialize_with = "hash")]
+    hash: Option<Hash>,
+}
+
+/// A column whose filter and database are known.
+pub struct Located {
+    pub name: FilterName,
+    pub database: Database,
+    pub column: Column,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
     url: Option<String>,
-    follow: Vec<Entry>,
+    follow: Vec<Column>,
 }
 
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct Entry {
-    filter: String,
-    url: Option<String>,
-    table: String,
-    column: String,
-    max_lag: Option<String>,
-    max_dead: Option<f64>,
-    capacity: Option<u64>,
-    prob: Option<f64>,
-    mirror: Option<String>,
-    hash: Option<String>,
-}
-
-pub fn read(args: &Args) -> anyhow::Result<Vec<Column>> {
-    let columns = match (&args.file, &args.name) {
-        (Some(path), _) => read_file(path).with_context(|| shown(path))?,
-        (None, name) => vec![Column {
-            filter: checked(name.clone().context("name a filter")?)?,
-            database: database(args.url.as_deref())?,
-            table: args.table.clone().unwrap_or_default(),
-            column: args.column.clone().unwrap_or_default(),
-            max_lag: args.max_lag,
-            max_dead: args.max_dead.unwrap_or(MAX_DEAD),
-            options: Options {
-                capacity: args.capacity,
-                prob: args.prob,
-                mirror: args.mirror,
-                hash: args.hash,
-                ..Options::default()
-            },
-        }],
+pub fn read(args: &Args) -> anyhow::Result<Vec<Located>> {
+    let columns = match &args.file {
+        Some(path) => read_file(path).with_context(|| shown(path))?,
+        None => vec![args.column.clone().locate(None)?],
     };
-    for (index, Column { filter, max_lag, max_dead, .. }) in columns.iter().enumerate() {
-        ensure!(
-            columns[..index].iter().all(|other| other.filter != *filter),
-            "{filter} is named twice"
-        );
-        ensure!(max_lag.is_none_or(|lag| lag >= MIN_LAG), "the lag must be at least 100ms");
-        ensure!(
-            *max_dead > 0.0 && *max_dead <= 1.0,
-            "the share of dead keys must be above 0, and at most 1"
-        );
+    for (index, Located { name, .. }) in columns.iter().enumerate() {
+        ensure!(columns[..index].iter().all(|other| other.name != *name), "{name} is named twice");
     }
     Ok(columns)
 }
 
-fn read_file(path: &Path) -> anyhow::Result<Vec<Column>> {
+impl Column {
+    pub fn max_dead(&self) -> f64 {
+        self.max_dead.unwrap_or(MAX_DEAD)
+    }
+
+    pub fn options(&self) -> Options {
+        let Self { capacity, prob, mirror, hash, .. } = *self;
+        Options { capacity, prob, mirror, hash, ..Options::default() }
+    }
+
+    fn locate(self, shared_url: Option<&str>) -> anyhow::Result<Located> {
+        let name = self.name.clone().context("name a filter")?;
+        // A name is shown in messages, and a URL may hold a password.
+        ensure!(
+            !name.0.windows(3).any(|part| part == b"://"),
+            "give the filter's name before the URL"
+        );
+        ensure!(self.max_lag.is_none_or(|lag| lag >= MIN_LAG), "the lag must be at least 100ms");
+        ensure!(
+            self.max_dead() > 0.0 && self.max_dead() <= 1.0,
+            "the share of dead keys must be above 0, and at most 1"
+        );
+        let url = self.url.as_deref().or(shared_url);
+        let database = Database::new(url, |name| std::env::var(name).ok())?;
+        Ok(Located { name, database, column: self })
+    }
+}
+
+fn read_file(path: &Path) -> anyhow::Result<Vec<Located>> {
     let text = std::fs::read_to_string(path)?;
     // The whole error would quote the line, which may hold a password.
     let File { url, follow } = toml::from_str(&text).map_err(|error| {
@@ -99,32 +140,32 @@ fn read_file(path: &Path) -> anyhow::Result<Vec<Column>> {
         )
     })?;
     ensure!(!follow.is_empty(), "it has no [[follow]] table");
-    let column = |entry: Entry| {
-        Ok(Column {
-            filter: checked(FilterName(entry.filter.into_bytes()))?,
-            database: database(entry.url.as_deref().or(url.as_deref()))?,
-            table: entry.table,
-            column: entry.column,
-            max_lag: entry.max_lag.as_deref().map(parse_duration).transpose()?,
-            max_dead: entry.max_dead.unwrap_or(MAX_DEAD),
-            options: Options {
-                capacity: entry.capacity,
-                prob: entry.prob,
-                mirror: entry.mirror.as_deref().map(maybed_protocol::parse_lease).transpose()?,
-                hash: entry.hash.as_deref().map(str::parse).transpose()?,
-                ..Options::default()
-            },
-        })
-    };
-    follow.into_iter().map(column).collect()
+    follow.into_iter().map(|column| column.locate(url.as_deref())).collect()
 }
 
-/// A name is shown in messages, and a URL may hold a password.
-fn checked(name: FilterName) -> anyhow::Result<FilterName> {
-    ensure!(!name.0.windows(3).any(|part| part == b"://"), "give the filter's name before the URL");
-    Ok(name)
+/// Defines functions that read a TOML string or number as its flag's value is read.
+macro_rules! like_flags {
+    ($($function:ident: $type:ty = $parse:expr;)+) => {$(
+        fn $function<'de, D: Deserializer<'de>>(value: D) -> Result<Option<$type>, D::Error> {
+            let word = match toml::Value::deserialize(value)? {
+                toml::Value::String(word) => word,
+                toml::Value::Integer(number) => number.to_string(),
+                toml::Value::Float(number) => number.to_string(),
+                _ => return Err(de::Error::custom("it must be a string or a number")),
+            };
+            $parse(&word).map(Some).map_err(de::Error::custom)
+        }
+    )+};
 }
 
-fn database(url: Option<&str>) -> anyhow::Result<Database> {
-    Ok(Database::new(url, |name| std::env::var(name).ok())?)
+like_flags! {
+    count: u64 = parse_count;
+    real: f64 = parse_real;
+    duration: Duration = parse_duration;
+    lease: Duration = parse_lease;
+    hash: Hash = str::parse;
+}
+
+fn name<'de, D: Deserializer<'de>>(value: D) -> Result<Option<FilterName>, D::Error> {
+    String::deserialize(value).map(|name| Some(FilterName(name.into_bytes())))
 }

@@ -4,54 +4,30 @@ mod columns;
 
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use indicatif::{MultiProgress, ProgressBar};
-use maybed_client::Hash;
 use maybed_client::blocking::Client;
 use maybed_postgres::{Follow, Progress, Stopped, Verified};
-use maybed_protocol::{escape_name, parse_duration, parse_lease};
+use maybed_protocol::escape_name;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use self::columns::Column;
+use self::columns::{Column, Located};
 use super::load::progress_bar;
 use crate::args::connect;
-use crate::args::create_options::{one_of, parse_count};
-use crate::args::filter_name::FilterName;
 use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The filter
-    #[arg(required_unless_present = "file")]
-    name: Option<FilterName>,
-
-    /// postgres://USER@HOST:PORT/DATABASE. PGHOST, PGPASSWORD, ~/.pgpass and the like give the rest
-    url: Option<String>,
-
-    /// The table, with its schema if that is not on the search path
-    #[arg(long, required_unless_present_any = ["file", "stop"])]
-    table: Option<String>,
-
-    /// Its column of keys: text, varchar, uuid, bytea or an integer
-    #[arg(long, required_unless_present_any = ["file", "stop"])]
-    column: Option<String>,
-
-    /// Let commits go on without waiting. A new row may then get No for up to this long
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    max_lag: Option<Duration>,
-
-    /// Rebuild the filter when this share of its keys is of rows that are gone [default: 0.25]
-    #[arg(long, value_name = "SHARE")]
-    max_dead: Option<f64>,
+    #[command(flatten)]
+    column: Column,
 
     /// Follow the columns that this TOML file lists
     #[arg(long, value_name = "FILE")]
-    #[arg(conflicts_with_all = ["name", "url", "table", "column", "max_lag", "max_dead", "capacity", "prob", "mirror", "hash"])]
+    #[arg(conflicts_with = "Column")]
     file: Option<PathBuf>,
 
     /// Replace a filter that has keys from elsewhere
@@ -65,22 +41,6 @@ pub struct Args {
     /// Remove the slot and the publication, and leave the filter loading
     #[arg(long, conflicts_with = "verify")]
     stop: bool,
-
-    /// Room for at least this many keys [default: a quarter more than the table has]
-    #[arg(help_heading = "Options of each copy", long, value_name = "N", value_parser = parse_count)]
-    capacity: Option<u64>,
-
-    /// The ceiling on its false-positive rate
-    #[arg(help_heading = "Options of each copy", long, value_name = "P")]
-    prob: Option<f64>,
-
-    /// Allow mirrors, with leases of this length, such as 250ms
-    #[arg(help_heading = "Options of each copy", long, value_name = "DURATION", value_parser = parse_lease)]
-    mirror: Option<Duration>,
-
-    /// siphash is for keys that an adversary chooses
-    #[arg(help_heading = "Options of each copy", long, value_parser = one_of::<Hash>(Hash::WORDS))]
-    hash: Option<Hash>,
 
     #[command(flatten)]
     server: connect::Args,
@@ -151,7 +111,7 @@ fn verify(client: &Client, follow: &Follow) -> anyhow::Result<()> {
     Ok(output::print_line(format_args!("{name} has all {rows} rows"))?)
 }
 
-fn stop(args: &Args, columns: &[Column]) -> anyhow::Result<()> {
+fn stop(args: &Args, columns: &[Located]) -> anyhow::Result<()> {
     // A slot must go even if maybed has gone. Its filter stops saying No by itself.
     let client = args.server.connect();
     if let Err(error) = &client {
@@ -159,7 +119,7 @@ fn stop(args: &Args, columns: &[Column]) -> anyhow::Result<()> {
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let mut has_removed = false;
-    for Column { filter: name, database, .. } in columns {
+    for Located { name, database, .. } in columns {
         let filter = client.as_ref().ok().map(|client| client.as_async().filter(name));
         let stop = maybed_postgres::stop(&name.0, database, filter.as_ref());
         let Stopped { had_slot, is_listed } =
@@ -179,24 +139,25 @@ fn stop(args: &Args, columns: &[Column]) -> anyhow::Result<()> {
 }
 
 fn to_follow(
-    column: &Column,
-    all: &[Column],
+    Located { name, database, column }: &Located,
+    all: &[Located],
     args: &Args,
     client: &Client,
     bars: &MultiProgress,
 ) -> Follow {
-    let shares_server = |other: &&Column| other.database.is_on_server_of(&column.database);
-    let synchronous = all.iter().filter(shares_server).filter(|other| other.max_lag.is_none());
+    let shares_server = |other: &&Located| other.database.is_on_server_of(database);
+    let synchronous =
+        all.iter().filter(shares_server).filter(|other| other.column.max_lag.is_none());
     Follow {
-        filter: client.as_async().filter(&column.filter),
-        database: column.database.clone(),
-        table: column.table.clone(),
-        column: column.column.clone(),
+        filter: client.as_async().filter(name),
+        database: database.clone(),
+        table: column.table.clone().unwrap_or_default(),
+        column: column.column.clone().unwrap_or_default(),
         max_lag: column.max_lag,
-        max_dead: column.max_dead,
-        options: column.options.clone(),
+        max_dead: column.max_dead(),
+        options: column.options(),
         replace: args.replace,
-        synchronous_filters: synchronous.map(|other| other.filter.0.clone()).collect(),
+        synchronous_filters: synchronous.map(|other| other.name.0.clone()).collect(),
         progress: progress(bars.clone()),
     }
 }

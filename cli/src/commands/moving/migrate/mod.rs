@@ -1,9 +1,11 @@
-//! `maybed migrate`: copies the Bloom filters of a running RedisBloom.
+//! `maybed migrate`: copies the Bloom filters of a running RedisBloom, or any filters of another
+//! maybed.
 //!
 //! Clients get 0 for every key of a filter that was left behind. So the command succeeds only if
 //! each filter that matches, of any type and on any primary, is ready here.
 
 mod cluster;
+mod from_maybed;
 mod node;
 mod source;
 mod transfer;
@@ -118,7 +120,7 @@ impl Migration {
     fn list_copies(&mut self, scan: &Scan) -> anyhow::Result<()> {
         for (name, found) in scan.filters.iter().filter(|(_, found)| is_movable(found)) {
             let node = &mut self.source.primaries[found.primary];
-            match self.destination.check_copy(node, name) {
+            match self.destination.check_copy(node, name, found.filter_type) {
                 Ok(size_bytes) => {
                     let (name, size) = (escape_name(name), ByteSize(size_bytes));
                     print_line(format_args!("would copy {name} ({size}) from {node}"))?;
@@ -135,8 +137,8 @@ impl Migration {
         let mut copies = Vec::new();
         for (name, found) in scan.filters.iter().filter(|(_, found)| is_movable(found)) {
             let node = &mut self.source.primaries[found.primary];
-            let checked = self.destination.check_copy(node, name);
-            match checked.and_then(|_| self.destination.copy(node, name)) {
+            let checked = self.destination.check_copy(node, name, found.filter_type);
+            match checked.and_then(|_| self.destination.copy(node, name, found.filter_type)) {
                 Ok(header) => copies.push((name, found, header)),
                 Err(error) if !self.destination.is_connected() => {
                     return Err(error.context("stopped, and the copies so far are still loading"));
@@ -152,7 +154,7 @@ impl Migration {
         }
         for (name, found, header) in copies {
             let node = &mut self.source.primaries[found.primary];
-            match self.destination.make_ready(node, name, &header) {
+            match self.destination.make_ready(node, name, found.filter_type, &header) {
                 Ok(()) => self.copied += 1,
                 Err(error) => self.fail(name, LEFT_LOADING, &error),
             }
@@ -179,5 +181,5 @@ impl Migration {
 }
 
 fn is_movable(found: &Found) -> bool {
-    found.filter_type == FilterType::RedisBloom
+    matches!(found.filter_type, FilterType::RedisBloom | FilterType::Maybed)
 }

@@ -22,6 +22,8 @@ pub enum FilterType {
     Cuckoo,
     /// Valkey's `bloomfltr`, or another module's Bloom filter. Their hashes are not RedisBloom's.
     OtherBloom,
+    /// Any kind on another maybed.
+    Maybed,
 }
 
 impl FilterType {
@@ -39,6 +41,7 @@ impl FilterType {
 /// The part of a reply to INFO that says where filters can be.
 pub struct Info {
     pub is_cluster: bool,
+    pub is_maybed: bool,
     /// The primary's address, on a replica.
     pub replica_of: Option<String>,
     /// The databases that hold keys.
@@ -94,6 +97,7 @@ impl Node {
         };
         Ok(Info {
             is_cluster: field("cluster_enabled") == "1",
+            is_maybed: info.contains_key(&"maybed_version"),
             replica_of: matches!(&*field("role"), "slave" | "replica").then(primary),
             databases: info
                 .keys()
@@ -186,7 +190,7 @@ impl Node {
         self.ask(|redis| redis::cmd("BF.SCANDUMP").arg(name).arg(iterator).query(redis))
     }
 
-    fn ask<T>(
+    pub fn ask<T>(
         &mut self,
         call: impl FnOnce(&mut Connection) -> RedisResult<T>,
     ) -> anyhow::Result<T> {

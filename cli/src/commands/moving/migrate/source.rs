@@ -80,8 +80,10 @@ impl Source {
     pub fn scan(&mut self, pattern: &[u8]) -> anyhow::Result<Scan> {
         let mut scan = Scan::default();
         for (primary, node) in self.primaries.iter_mut().enumerate() {
+            let is_maybed = node.info()?.is_maybed;
             node.scan(pattern, |name, type_name| match FilterType::of(type_name) {
                 Some(filter_type) => {
+                    let filter_type = if is_maybed { FilterType::Maybed } else { filter_type };
                     scan.filters.insert(name, Found { primary, filter_type });
                 }
                 None => {

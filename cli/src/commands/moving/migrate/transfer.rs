@@ -2,17 +2,19 @@
 //!
 //! A filter's keys cannot be read, so a copy that missed some cannot catch up. Each copy therefore
 //! arrives in the loading state, where it answers Yes. It is made ready later, and only if the
-//! source's header is unchanged. Every new key changes that header.
+//! source's header is unchanged. Every new key changes that header. On another maybed, the
+//! filter's counts stand for it.
 
 use std::io::Write;
 use std::time::Duration;
 
 use anyhow::{anyhow, bail, ensure};
-use maybed_client::blocking::Client;
+use maybed_client::blocking::{Client, Import};
 use maybed_client::{ErrorCode, FilterInfo};
 use maybed_filter::{Budget, FileHeader, Filter};
 use maybed_protocol::{Options, State, escape_name};
 
+use super::from_maybed::{self, Export};
 use super::node::{FilterType, Node, dump_error};
 use crate::output::remark;
 
@@ -39,32 +41,50 @@ impl Destination {
     }
 
     /// Checks what can be checked without fetching the filter's bits, and returns their size.
-    pub fn check_copy(&self, node: &mut Node, name: &[u8]) -> anyhow::Result<u64> {
+    pub fn check_copy(
+        &self,
+        node: &mut Node,
+        name: &[u8],
+        filter_type: FilterType,
+    ) -> anyhow::Result<u64> {
         let here = self.info(name)?.map(|info| info.size);
         ensure!(self.replaces || here.is_none(), EXISTS);
-        let source = node.describe(name)?;
+        let (there, size_bytes) = if filter_type == FilterType::Maybed {
+            self.require_other_server(node)?;
+            from_maybed::info(node, name).map(|info| (info.size, info.bytes))?
+        } else {
+            let source = node.describe(name)?;
+            let sizes = source.layers.iter().map(|layer| layer.size);
+            (sizes.fold(0, u64::saturating_add), source.bytes())
+        };
         let here = here.unwrap_or(0);
-        let there = source.layers.iter().map(|layer| layer.size).fold(0, u64::saturating_add);
         // This is how a second run looks once clients have moved.
         ensure!(
             self.forces || here <= there,
             "it has {here} keys here and {there} in Redis; give --force to lose the others"
         );
-        let size_bytes = source.bytes();
         self.budget.reserve(size_bytes).map_err(|short| dump_error(short.into()))?;
         Ok(size_bytes)
     }
 
     /// Leaves a copy in the loading state. Returns the source's header from before its bits were read.
-    pub fn copy(&self, node: &mut Node, name: &[u8]) -> anyhow::Result<Vec<u8>> {
+    pub fn copy(
+        &self,
+        node: &mut Node,
+        name: &[u8],
+        filter_type: FilterType,
+    ) -> anyhow::Result<Vec<u8>> {
+        if filter_type == FilterType::Maybed {
+            let (mark, ttl) = (from_maybed::mark(node, name)?, node.ttl(name)?);
+            let export = Export::begin(node, name)?;
+            let mut import = self.begin_import(name, export.size_bytes, ttl)?;
+            export.copy_to(node, &mut import)?;
+            import.finish()?;
+            return Ok(mark);
+        }
         let (header, foreign, filter) = node.fetch(name, &self.budget)?;
         let prob = filter.settings().prob;
-        self.import(name, filter, node.ttl(name)?).map_err(|error| {
-            match error.downcast_ref().and_then(maybed_client::Error::code) {
-                Some(ErrorCode::Exists) => anyhow!(EXISTS),
-                _ => error,
-            }
-        })?;
+        self.import(name, filter, node.ttl(name)?)?;
         if prob > foreign.prob {
             let (name, old) = (escape_name(name), foreign.prob);
             remark(format_args!(
@@ -75,8 +95,18 @@ impl Destination {
     }
 
     /// Makes the copy ready if its source still has this header.
-    pub fn make_ready(&self, node: &mut Node, name: &[u8], header: &[u8]) -> anyhow::Result<()> {
-        if node.header(name)? != header {
+    pub fn make_ready(
+        &self,
+        node: &mut Node,
+        name: &[u8],
+        filter_type: FilterType,
+        header: &[u8],
+    ) -> anyhow::Result<()> {
+        let now = match filter_type {
+            FilterType::Maybed => from_maybed::mark(node, name)?,
+            _ => node.header(name)?,
+        };
+        if now != header {
             bail!("it changed meanwhile; stop its writers and migrate it again with --replace");
         }
         let copy = self.server.filter(name);
@@ -120,13 +150,34 @@ impl Destination {
         }
     }
 
+    /// A filter that replaced itself would lose the keys that came meanwhile.
+    fn require_other_server(&self, node: &mut Node) -> anyhow::Result<()> {
+        let (here, there) = (self.server.stats()?, from_maybed::stats(node)?);
+        let is_shared = |id| there.get(id).is_some_and(|there| here.get(id) == Some(there));
+        ensure!(!is_shared("run_id") && !is_shared("group_id"), "the source is this server");
+        Ok(())
+    }
+
+    fn begin_import(
+        &self,
+        name: &[u8],
+        bytes: u64,
+        ttl: Option<Duration>,
+    ) -> anyhow::Result<Import> {
+        let options = Options { loading: Some(true), ttl, ..Options::default() };
+        let begun = self.server.filter(name).import(bytes, self.replaces, &options);
+        begun.map_err(|error| match error.code() {
+            Some(ErrorCode::Exists) => anyhow!(EXISTS),
+            _ => error.into(),
+        })
+    }
+
     fn import(&self, name: &[u8], mut filter: Filter, ttl: Option<Duration>) -> anyhow::Result<()> {
         let mut piece = Vec::new();
         filter.freeze(b"");
         filter.read_frozen(&mut piece);
         let file_bytes = FileHeader::read(&mut &piece[..])?.file_bytes();
-        let options = Options { loading: Some(true), ttl, ..Options::default() };
-        let mut import = self.server.filter(name).import(file_bytes, self.replaces, &options)?;
+        let mut import = self.begin_import(name, file_bytes, ttl)?;
         while !piece.is_empty() {
             import.write_all(&piece)?;
             piece.clear();
