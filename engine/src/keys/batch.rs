@@ -7,7 +7,7 @@
 use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
 
-use maybed_filter::{Action, Change, Digest, Effects, Filter};
+use maybed_filter::{Action, Change, Digest, Effects};
 use maybed_types::{Family, Keys};
 use parking_lot::RwLockReadGuard;
 
@@ -115,6 +115,7 @@ pub fn run<'s>(
         while rest.next().and_then(|step| group.push(step, &rest)).is_some() {
             progress.steps += 1;
         }
+        group.prefetch();
         if let Some(entry) = group.execute() {
             let mut left = scratch.answers.len();
             let is_done =
@@ -140,7 +141,7 @@ impl<'a> Group<'a> {
         Self { writer, entries, filters: Vec::with_capacity(GROUP_RUNS), scratch }
     }
 
-    /// Admits a step, and starts fetching its keys' memory. `None` if it cannot join.
+    /// Admits a step and hashes its keys. `None` if it cannot join.
     #[inline]
     fn push<'s: 'a>(
         &mut self,
@@ -163,18 +164,24 @@ impl<'a> Group<'a> {
         };
         let index = same_filter.map(|last| last.filter).or_else(|| self.join(step.name, writes))?;
         let member = &mut self.filters[index];
-        let filter = member.admit(&mut self.writer, step)?;
+        member.admit(&mut self.writer, step)?;
 
         let Scratch { runs, digests, .. } = self.scratch;
         let run = Run { filter: index, change, start: same_run.map_or(start, |it| it.start), end };
         runs.truncate(runs.len() - usize::from(same_run.is_some()));
         runs.push(run);
-        let hasher = filter.settings().hasher;
+        let hasher = member.entry.definition.settings.hasher;
         digests.extend(step.keys.iter().map(|key| hasher.digest(key)));
-        if end - run.start <= SHORT_RUN_KEYS {
-            digests[start..].iter().for_each(|digest| filter.prefetch(*digest));
-        }
         Some(())
+    }
+
+    /// A pass of its own, since fetches that miss the TLB overlap only if they are close together.
+    fn prefetch(&self) {
+        for run in self.scratch.runs.iter().filter(|run| run.end - run.start <= SHORT_RUN_KEYS) {
+            if let Some(filter) = self.filters[run.filter].lock.state().local.filter() {
+                self.scratch.digests[run.start..run.end].iter().for_each(|it| filter.prefetch(*it));
+            }
+        }
     }
 
     /// Finds a filter among the group's, or locks it and adds it to them.
@@ -245,9 +252,9 @@ impl<'a> Group<'a> {
 }
 
 impl Member<'_> {
-    /// The filter, if the step needs no more than its bits.
+    /// `None` if the step needs more than the filter's bits.
     #[inline]
-    fn admit(&mut self, writer: &mut Writer, step: Step) -> Option<&Filter> {
+    fn admit(&mut self, writer: &mut Writer, step: Step) -> Option<()> {
         let (admitted, sort) =
             (&mut self.admitted[usize::from(step.change.is_some())], (step.change, step.family));
         let state = self.lock.state();
@@ -271,7 +278,7 @@ impl Member<'_> {
             }
             *admitted = Some(sort);
         }
-        state.local.filter()
+        Some(())
     }
 
     /// Appends an answer for each key up to the first that is refused. The refusal's cause shows
