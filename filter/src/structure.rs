@@ -15,6 +15,10 @@ pub(crate) trait Structure {
     /// The whole shape of a new layer.
     type Plan;
 
+    /// How many keys to prefetch back to back, for about 16 lines. Prefetches that miss the TLB
+    /// overlap only if they are close together, and those of a longer burst are dropped.
+    const BURST_KEYS: usize = 8;
+
     /// Starts loading the lines that `contains` or `apply` will read.
     fn prefetch(&self, digest: Digest);
 
@@ -184,9 +188,10 @@ pub(crate) struct Outcome {
 /// Enough keys to cover a cache miss, and few enough that their lines stay in the L1 cache.
 const LOOKAHEAD_KEYS: usize = 16;
 
-/// Yields digests in order, and prefetches the lines of those that are [`LOOKAHEAD_KEYS`] ahead.
+/// Yields digests in order, and prefetches the lines of those up to [`LOOKAHEAD_KEYS`] ahead.
 pub(crate) struct Lookahead<I> {
-    digests: std::iter::Fuse<I>,
+    /// It must go on giving `None` once it has.
+    digests: I,
     ring: [Digest; LOOKAHEAD_KEYS],
     fetched: usize,
     handed_out: usize,
@@ -195,22 +200,27 @@ pub(crate) struct Lookahead<I> {
 impl<I: Iterator<Item = Digest>> Lookahead<I> {
     #[inline(always)]
     pub fn new(digests: I) -> Self {
-        Self { digests: digests.fuse(), ring: Default::default(), fetched: 0, handed_out: 0 }
+        Self { digests, ring: Default::default(), fetched: 0, handed_out: 0 }
     }
 
     #[inline(always)]
-    pub fn next(&mut self, structure: &(impl Structure + ?Sized)) -> Option<Digest> {
-        while self.fetched - self.handed_out < LOOKAHEAD_KEYS
-            && let Some(digest) = self.digests.next()
-        {
-            structure.prefetch(digest);
-            self.ring[self.fetched % LOOKAHEAD_KEYS] = digest;
-            self.fetched += 1;
+    pub fn next<S: Structure + ?Sized>(&mut self, structure: &S) -> Option<Digest> {
+        if self.handed_out.is_multiple_of(S::BURST_KEYS) {
+            let (first, length) = (self.fetched, self.ring.len());
+            while self.fetched - self.handed_out < length
+                && let Some(digest) = self.digests.next()
+            {
+                self.ring[self.fetched % length] = digest;
+                self.fetched += 1;
+            }
+            for index in first..self.fetched {
+                structure.prefetch(self.ring[index % length]);
+            }
         }
         if self.handed_out == self.fetched {
             return None;
         }
-        let digest = self.ring[self.handed_out % LOOKAHEAD_KEYS];
+        let digest = self.ring[self.handed_out % self.ring.len()];
         self.handed_out += 1;
         Some(digest)
     }

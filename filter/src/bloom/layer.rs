@@ -98,52 +98,43 @@ impl Layer {
         is_present: &mut [bool],
     ) -> usize {
         let geometry = self.metadata.geometry;
-        let (locator, max_key_weight) = (geometry.locator(), geometry.max_key_weight());
+        let count = digests.len().min(self.sure_room() as usize);
+        let (locator, mut added) = (geometry.locator(), Added::default());
         let burst_keys = (BURST_LINES / usize::from(geometry.probes)).max(1);
-        let mut ahead = digests.chunks(burst_keys);
+        let mut ahead = digests[..count].chunks(burst_keys);
+        let bursts = ahead.clone().zip(is_present.chunks_mut(burst_keys));
         self.view().prefetch_burst(ahead.next().unwrap_or_default());
-        let mut done = 0;
-        for (burst, is_present) in digests.chunks(burst_keys).zip(is_present.chunks_mut(burst_keys))
-        {
+        for (burst, is_present) in bursts {
             self.view().prefetch_burst(ahead.next().unwrap_or_default());
             for (&digest, is_present) in burst.iter().zip(is_present) {
-                if !self.has_room_for_any(max_key_weight) {
-                    return done;
-                }
-                *is_present = *is_present || !self.set_probes(cpu, &geometry, locator, digest);
-                done += 1;
+                *is_present = *is_present
+                    || !added.set_probes(cpu, &geometry, locator, &mut self.lines, digest);
             }
         }
-        done
+        self.count(added);
+        count
     }
 
     #[inline(always)]
     pub fn insert(&mut self, cpu: Cpu, digest: Digest) {
-        let geometry = self.metadata.geometry;
-        self.set_probes(cpu, &geometry, geometry.locator(), digest);
+        let (geometry, mut added) = (self.metadata.geometry, Added::default());
+        added.set_probes(cpu, &geometry, geometry.locator(), &mut self.lines, digest);
+        self.count(added);
     }
 
-    /// Returns whether any bit was clear.
+    /// How many more keys fit, whatever they are.
     #[inline(always)]
-    fn set_probes(
-        &mut self,
-        cpu: Cpu,
-        geometry: &Geometry,
-        locator: Locator,
-        digest: Digest,
-    ) -> bool {
-        let (mut added_ones, mut added_weight) = (0, 0);
-        for probe in 0..geometry.probes {
-            let position = locator.position(digest, probe);
-            let (before, after) =
-                set_probe(cpu, geometry, self.lines.line_mut(position.line), position);
-            added_ones += after - before;
-            added_weight += geometry.line_weight(after) - geometry.line_weight(before);
-        }
-        self.ones += added_ones as u64;
-        self.weight += u128::from(added_weight);
-        self.metadata.size += u64::from(added_ones > 0);
-        added_ones > 0
+    fn sure_room(&self) -> u64 {
+        let LayerMetadata { geometry, capacity, size, .. } = self.metadata;
+        let weight = self.weight_limit.saturating_sub(self.weight).min(u64::MAX.into()) as u64;
+        capacity.saturating_sub(size).min(weight / geometry.max_key_weight())
+    }
+
+    #[inline(always)]
+    fn count(&mut self, Added { keys, ones, weight }: Added) {
+        self.metadata.size += keys;
+        self.ones += ones;
+        self.weight += u128::from(weight);
     }
 
     /// The weight that [`Self::insert`] would leave.
@@ -164,6 +155,37 @@ impl Layer {
             weight += u128::from(geometry.line_weight(after) - geometry.line_weight(before));
         }
         weight
+    }
+}
+
+/// What some keys have added to a layer's counts. Apart from the layer, they stay in registers.
+#[derive(Default)]
+struct Added {
+    keys: u64,
+    ones: u64,
+    weight: u64,
+}
+
+impl Added {
+    /// Returns whether any bit was clear.
+    #[inline(always)]
+    fn set_probes(
+        &mut self,
+        cpu: Cpu,
+        geometry: &Geometry,
+        locator: Locator,
+        lines: &mut Lines,
+        digest: Digest,
+    ) -> bool {
+        let ones_before = self.ones;
+        for probe in 0..geometry.probes {
+            let position = locator.position(digest, probe);
+            let (before, after) = set_probe(cpu, geometry, lines.line_mut(position.line), position);
+            self.ones += (after - before) as u64;
+            self.weight += geometry.line_weight(after) - geometry.line_weight(before);
+        }
+        self.keys += u64::from(self.ones > ones_before);
+        self.ones > ones_before
     }
 }
 

@@ -137,6 +137,8 @@ impl Counting {
 impl Structure for Counting {
     type Plan = CountingPlan;
 
+    const BURST_KEYS: usize = 1;
+
     #[inline(always)]
     fn prefetch(&self, digest: Digest) {
         if let Some((newest, older)) = self.layers.split_last() {

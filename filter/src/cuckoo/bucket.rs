@@ -32,12 +32,16 @@ pub(super) fn holds(lines: &[Line], width: u8, class: Class) -> bool {
 /// A bit for each slot of `bucket` that holds `fingerprint`.
 #[inline(always)]
 pub(super) fn slots_with(lines: &[Line], width: u8, bucket: u64, fingerprint: u64) -> u8 {
-    let mut found = 0;
-    for offset in 0..BUCKET_SLOTS {
-        let held = packed::get(lines, width, bucket * BUCKET_SLOTS + offset);
-        found |= u8::from(held == fingerprint) << offset;
-    }
-    found
+    let pair = |slot: u64| {
+        if width > MAX_PAIRED_BITS {
+            return [packed::get(lines, width, slot), packed::get(lines, width, slot + 1)];
+        }
+        let (both, mask) = (packed::bits_from(lines, slot * u64::from(width)), (1 << width) - 1);
+        [both & mask, both >> width & mask]
+    };
+    let ([a, b], [c, d]) = (pair(bucket * BUCKET_SLOTS), pair(bucket * BUCKET_SLOTS + 2));
+    let has = |held| u8::from(held == fingerprint);
+    has(a) | has(b) << 1 | has(c) << 2 | has(d) << 3
 }
 
 /// A bucket, or the word read from its last slot, may reach into the next line.
