@@ -1,6 +1,8 @@
 //! Joins neighbouring key commands, whatever they do and on whichever filters, into one
 //! [`Request::Batch`]. What a request costs besides its keys is then paid once.
 
+use maybed_types::is_same_name;
+
 use crate::{
     Answer, Keys, MAX_COALESCED_COMMANDS, MAX_NAME_BYTES, Outcome, OutcomeReader, Reply, Request,
     Span,
@@ -49,7 +51,7 @@ pub(crate) fn gather<V: Copy + PartialEq>(
         return None;
     }
     let (mut commands, mut end) = (Vec::new(), 0);
-    let (mut last, mut repeats) = (None, 0);
+    let (mut last_verb, mut last_name, mut repeats) = (None, &input[..0], 0);
     while commands.len() < MAX_COALESCED_COMMANDS && spans.len() < MAX_WORDS && repeats < MAX_KEYS {
         let words = spans.len();
         let parsed = parse(end, spans).filter(|_| {
@@ -62,9 +64,9 @@ pub(crate) fn gather<V: Copy + PartialEq>(
         };
         commands.push(Command { verb, is_list, key_count: (spans.len() - words - 1) as u16 });
         let name = &input[spans[words].start as usize..spans[words].end as usize];
-        let head = (!is_list).then_some((verb, name));
-        repeats = if head.is_some() && head == last { repeats + 1 } else { 0 };
-        (last, end) = (head, next);
+        let is_repeat = !is_list && is_same_name(name, last_name) && Some(verb) == last_verb;
+        repeats = if is_repeat { repeats + 1 } else { 0 };
+        (last_verb, last_name, end) = (Some(verb), name, next);
     }
     if end <= consumed {
         spans.truncate(first_word);

@@ -47,3 +47,36 @@ fn push_hex(bytes: &[u8], text: &mut String) {
         let _ = write!(text, "\\x{byte:02x}");
     }
 }
+
+/// `a == b`. For names of usual lengths it needs no call, which would cost more than comparing.
+#[inline(always)]
+pub fn is_same_name(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends_match<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.last_chunk::<N>() == b.last_chunk() && a.first_chunk::<N>() == b.first_chunk()
+    }
+    a.len() == b.len()
+        && match a.len() {
+            4..=8 => ends_match::<4>(a, b),
+            9..=16 => ends_match::<8>(a, b),
+            17..=32 => ends_match::<16>(a, b),
+            _ => a == b,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_differ_in_any_byte_are_not_the_same() {
+        for name in (0..40).map(|length| vec![b'n'; length]) {
+            assert!(is_same_name(&name, &name) && !is_same_name(&name, &[b'n'; 40]));
+            for place in 0..name.len() {
+                let mut other = name.clone();
+                other[place] = b'o';
+                assert!(!is_same_name(&name, &other), "byte {place} of {}", name.len());
+            }
+        }
+    }
+}

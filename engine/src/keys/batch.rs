@@ -8,7 +8,7 @@ use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
 
 use maybed_filter::{Action, Change, Digest, Effects};
-use maybed_types::{Family, Keys};
+use maybed_types::{Family, Keys, is_same_name};
 use parking_lot::RwLockReadGuard;
 
 use super::RUN_KEYS;
@@ -79,7 +79,7 @@ enum Lock<'a> {
 
 struct Group<'a> {
     writer: Writer<'a>,
-    /// Owns the entries that `filters` borrow.
+    /// By run, the entries that `filters` borrow.
     entries: &'a [OnceCell<Arc<Entry>>; GROUP_RUNS],
     filters: Vec<Member<'a>>,
     scratch: &'a mut Scratch,
@@ -153,13 +153,15 @@ impl<'a> Group<'a> {
         if end > RUN_KEYS {
             return None;
         }
-        let same_filter = last.filter(|last| self.filters[last.filter].name == step.name);
+        let same_filter =
+            last.filter(|last| is_same_name(self.filters[last.filter].name, step.name));
         let same_run = same_filter.filter(|last| last.change == change);
         if same_run.is_none() && self.scratch.runs.len() == GROUP_RUNS {
             return None;
         }
         let writes = || {
-            let changes_it = |later: Step| later.change.is_some() && later.name == step.name;
+            let changes_it =
+                |later: Step| later.change.is_some() && is_same_name(later.name, step.name);
             change.is_some() || later.clone().take(LOCK_LOOKAHEAD).any(changes_it)
         };
         let index = same_filter.map(|last| last.filter).or_else(|| self.join(step.name, writes))?;
@@ -184,21 +186,22 @@ impl<'a> Group<'a> {
         }
     }
 
-    /// Finds a filter among the group's, or locks it and adds it to them.
+    /// Locks a filter and adds it to the group's, or finds that the group has its lock already.
+    #[inline]
     fn join(&mut self, name: &'a [u8], writes: impl FnOnce() -> bool) -> Option<usize> {
-        let entry = self.writer.gate().get(name)?;
-        if let Some(index) = self.filters.iter().position(|it| Arc::ptr_eq(it.entry, &entry)) {
-            // It may have been renamed between the two lookups.
-            return (self.filters[index].name == name).then_some(index);
-        }
-        let index = self.filters.len();
-        let entry = self.entries[index].get_or_init(|| entry);
+        let (entry, index) = (self.writer.gate().get(name)?, self.filters.len());
+        let entry = self.entries[self.scratch.runs.len()].get_or_init(|| entry);
         // Only the first lock is waited for, so holding several in any order cannot deadlock.
         let lock = match (writes(), index) {
-            (false, 0) => Lock::Read(entry.state.read()),
-            (false, _) => Lock::Read(entry.state.try_read()?),
-            (true, 0) => Lock::Write(Locked::new(entry)),
-            (true, _) => Lock::Write(Locked::try_new(entry)?),
+            (false, 0) => Some(Lock::Read(entry.state.read())),
+            (false, _) => entry.state.try_read().map(Lock::Read),
+            (true, 0) => Some(Lock::Write(Locked::new(entry))),
+            (true, _) => Locked::try_new(entry).map(Lock::Write),
+        };
+        let Some(lock) = lock else {
+            // A filter may have been renamed between two lookups.
+            let is_it = |it: &Member| Arc::ptr_eq(it.entry, entry) && it.name == name;
+            return self.filters.iter().position(is_it);
         };
         let now_ms = self.writer.namespace.time_for(entry);
         let admitted = [None; 2];

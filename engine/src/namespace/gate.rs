@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use maybed_filter::Filter;
-use maybed_types::Family;
+use maybed_types::{Family, is_same_name};
 
 use super::blocked::Blocked;
 use super::entry::Entry;
@@ -139,7 +139,8 @@ impl<'a> Gate<'a> {
     #[inline]
     fn admit_read(self, lookup: &Lookup, entry: &Entry, state: &State) -> Result<(), Blocked> {
         // A lookup goes stale only through a claim, whose end fires the progress signal.
-        let is_renamed = lookup.bound.is_none() && *state.logged.attributes.name != *lookup.name;
+        let is_renamed =
+            lookup.bound.is_none() && !is_same_name(&state.logged.attributes.name, lookup.name);
         if state.logged.dropped || is_renamed || self.is_kept_out(state) {
             Err(Blocked::Busy)
         } else if self.namespace.is_hidden(state) {

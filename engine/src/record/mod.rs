@@ -107,7 +107,24 @@ impl Record {
 
 /// Appends a value in postcard's format.
 pub fn encode(value: &impl Serialize, out: &mut Vec<u8>) {
-    postcard::to_io(value, out).expect("plain data always encodes into a vector");
+    postcard::serialize_with_flavor(value, Appender(out)).expect("plain data always encodes");
+}
+
+/// Most fields take a byte or two, for which a call to copy them costs the most.
+struct Appender<'a>(&'a mut Vec<u8>);
+
+impl postcard::ser_flavors::Flavor for Appender<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
 }
 
 #[cfg(test)]

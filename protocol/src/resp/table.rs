@@ -54,6 +54,9 @@ type Parse = for<'a> fn(&mut Call<'a, '_>) -> Outcome<'a>;
 
 const ANY: usize = usize::MAX;
 
+/// How many commands take just a name and keys.
+const KEY_COMMANDS: usize = 9;
+
 /// Searched in order, so the key commands come first.
 pub(super) static COMMANDS: &[Command] = &[
     row("bf.exists", 2, 2, 1, Read, Grammar::Key(CHECK)),
@@ -162,10 +165,14 @@ pub(super) fn split_key_command(
     spans: &mut Vec<Span>,
 ) -> Option<(&'static Command, usize)> {
     framing::split_if(input, start, spans, |word, words| {
-        named(word).filter(|command| {
-            command.key_command().is_some()
-                && (command.min_words..=command.max_words.min(batch::MAX_KEYS + 1)).contains(&words)
-        })
+        // A loop of known length, which the compiler turns into comparisons with constants.
+        for command in &COMMANDS[..KEY_COMMANDS] {
+            if is_word(word, command.name) {
+                let most = command.max_words.min(batch::MAX_KEYS + 1);
+                return (command.min_words..=most).contains(&words).then_some(command);
+            }
+        }
+        None
     })
 }
 

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use maybed_types::is_same_name;
+
 use super::call::{CommandError, Outcome, Session};
 use super::format::Format;
 use super::local_reply;
@@ -152,7 +154,9 @@ impl Transaction {
                 && last.can_join
                 && last.commands < MAX_COALESCED_COMMANDS
                 && std::ptr::eq(last.command, command)
-                && Some(name(self.spans[last.words.start])) == Keys::new(input, arguments).get(0)
+                && Keys::new(input, arguments)
+                    .get(0)
+                    .is_some_and(|it| is_same_name(it, name(self.spans[last.words.start])))
         });
         let kept = if let Some(last) = joined {
             last.commands += 1;
