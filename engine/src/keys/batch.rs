@@ -1,6 +1,6 @@
-//! Small key requests that follow each other, on any filters, done a group at a time.
+//! Small key requests that follow each other, on any filters, done a round at a time.
 //!
-//! A group's requests take effect in order. It locks each of its filters once, fetches the memory
+//! A round's requests take effect in order. It locks each of its filters once, fetches the memory
 //! of all its keys together, and appends one frame. It takes only requests that need nothing else,
 //! and leaves the rest to be done alone.
 
@@ -17,9 +17,9 @@ use super::writer::Writer;
 use crate::journal::Ticket;
 use crate::namespace::{Claim, Entry, Lookup, Namespace, State, Verdict};
 
-/// The most runs in a group: enough that the first key's lines have arrived when the last one's
+/// The most runs in a round: enough that the first key's lines have arrived when the last one's
 /// have been asked for.
-const GROUP_RUNS: usize = 32;
+const ROUND_RUNS: usize = 32;
 /// The keys of a longer run are fetched by the filter, which is better at it.
 const SHORT_RUN_KEYS: usize = 16;
 /// A check takes the write lock if one of this many steps after it changes the same filter.
@@ -52,16 +52,16 @@ pub struct Progress {
 /// Neighbouring steps that do the same to one filter.
 #[derive(Clone, Copy)]
 struct Run {
-    /// An index of [`Group::filters`].
+    /// An index of [`Round::filters`].
     filter: usize,
     change: Option<Change>,
-    /// Indexes of the group's digests, and of its answers.
+    /// Indexes of the round's digests, and of its answers.
     start: usize,
     end: usize,
 }
 
-/// One of a group's filters.
-struct Member<'a> {
+/// One of a round's filters.
+struct Held<'a> {
     name: &'a [u8],
     entry: &'a Arc<Entry>,
     lock: Lock<'a>,
@@ -77,11 +77,11 @@ enum Lock<'a> {
     Write(Locked<'a>),
 }
 
-struct Group<'a> {
+struct Round<'a> {
     writer: Writer<'a>,
     /// By run, the entries that `filters` borrow.
-    entries: &'a [OnceCell<Arc<Entry>>; GROUP_RUNS],
-    filters: Vec<Member<'a>>,
+    entries: &'a [OnceCell<Arc<Entry>>; ROUND_RUNS],
+    filters: Vec<Held<'a>>,
     scratch: &'a mut Scratch,
 }
 
@@ -95,11 +95,11 @@ struct Scratch {
 }
 
 thread_local! {
-    /// Bounded by the size of a group.
+    /// Bounded by the size of a round.
     static SCRATCH: RefCell<Scratch> = RefCell::default();
 }
 
-/// Does one group of the leading steps, and reports their answers.
+/// Does one round of the leading steps, and reports their answers.
 pub fn run<'s>(
     namespace: &Namespace,
     claim: Option<&mut Claim>,
@@ -110,13 +110,13 @@ pub fn run<'s>(
     SCRATCH.with_borrow_mut(|scratch| {
         let writer =
             Writer { namespace, claim, credit_bytes: &mut 0, ticket: &mut progress.ticket };
-        let mut group = Group::new(writer, &entries, scratch);
+        let mut round = Round::new(writer, &entries, scratch);
         let mut rest = steps.clone();
-        while rest.next().and_then(|step| group.push(step, &rest)).is_some() {
+        while rest.next().and_then(|step| round.push(step, &rest)).is_some() {
             progress.steps += 1;
         }
-        group.prefetch();
-        if let Some(entry) = group.execute() {
+        round.prefetch();
+        if let Some(entry) = round.execute() {
             let mut left = scratch.answers.len();
             let is_done =
                 |step: &Step| left.checked_sub(step.keys.len()).map(|it| left = it).is_some();
@@ -128,17 +128,17 @@ pub fn run<'s>(
     progress
 }
 
-impl<'a> Group<'a> {
+impl<'a> Round<'a> {
     fn new(
         writer: Writer<'a>,
-        entries: &'a [OnceCell<Arc<Entry>>; GROUP_RUNS],
+        entries: &'a [OnceCell<Arc<Entry>>; ROUND_RUNS],
         scratch: &'a mut Scratch,
     ) -> Self {
         scratch.runs.clear();
         scratch.digests.clear();
         scratch.answers.clear();
         scratch.frame.clear();
-        Self { writer, entries, filters: Vec::with_capacity(GROUP_RUNS), scratch }
+        Self { writer, entries, filters: Vec::with_capacity(ROUND_RUNS), scratch }
     }
 
     /// Admits a step and hashes its keys. `None` if it cannot join.
@@ -156,7 +156,7 @@ impl<'a> Group<'a> {
         let same_filter =
             last.filter(|last| is_same_name(self.filters[last.filter].name, step.name));
         let same_run = same_filter.filter(|last| last.change == change);
-        if same_run.is_none() && self.scratch.runs.len() == GROUP_RUNS {
+        if same_run.is_none() && self.scratch.runs.len() == ROUND_RUNS {
             return None;
         }
         let writes = || {
@@ -165,14 +165,14 @@ impl<'a> Group<'a> {
             change.is_some() || later.clone().take(LOCK_LOOKAHEAD).any(changes_it)
         };
         let index = same_filter.map(|last| last.filter).or_else(|| self.join(step.name, writes))?;
-        let member = &mut self.filters[index];
-        member.admit(&mut self.writer, step)?;
+        let held = &mut self.filters[index];
+        held.admit(&mut self.writer, step)?;
 
         let Scratch { runs, digests, .. } = self.scratch;
         let run = Run { filter: index, change, start: same_run.map_or(start, |it| it.start), end };
         runs.truncate(runs.len() - usize::from(same_run.is_some()));
         runs.push(run);
-        let hasher = member.entry.definition.settings.hasher;
+        let hasher = held.entry.definition.settings.hasher;
         digests.extend(step.keys.iter().map(|key| hasher.digest(key)));
         Some(())
     }
@@ -186,7 +186,7 @@ impl<'a> Group<'a> {
         }
     }
 
-    /// Locks a filter and adds it to the group's, or finds that the group has its lock already.
+    /// Locks a filter and adds it to the round's, or finds that the round has its lock already.
     #[inline]
     fn join(&mut self, name: &'a [u8], writes: impl FnOnce() -> bool) -> Option<usize> {
         let (entry, index) = (self.writer.gate().get(name)?, self.filters.len());
@@ -200,12 +200,12 @@ impl<'a> Group<'a> {
         };
         let Some(lock) = lock else {
             // A filter may have been renamed between two lookups.
-            let is_it = |it: &Member| Arc::ptr_eq(it.entry, entry) && it.name == name;
+            let is_it = |it: &Held| Arc::ptr_eq(it.entry, entry) && it.name == name;
             return self.filters.iter().position(is_it);
         };
         let now_ms = self.writer.namespace.time_for(entry);
         let admitted = [None; 2];
-        self.filters.push(Member { name, entry, lock, now_ms, admitted, acknowledges: false });
+        self.filters.push(Held { name, entry, lock, now_ms, admitted, acknowledges: false });
         Some(index)
     }
 
@@ -221,17 +221,17 @@ impl<'a> Group<'a> {
             {
                 self.filters[last.0].record(last.1, effects, frame);
             }
-            let member = &mut self.filters[index];
-            member.answer(change, &digests[start..end], answers, effects);
+            let held = &mut self.filters[index];
+            held.answer(change, &digests[start..end], answers, effects);
             if answers.len() < end {
-                stopped_at = Some(member.entry.clone());
+                stopped_at = Some(held.entry.clone());
                 break;
             }
         }
         if let Some((index, change)) = unrecorded {
             self.filters[index].record(change, effects, frame);
         }
-        let locked = self.filters.iter_mut().filter_map(|member| match &mut member.lock {
+        let locked = self.filters.iter_mut().filter_map(|held| match &mut held.lock {
             Lock::Write(locked) => Some(locked.changed()),
             Lock::Read(_) => None,
         });
@@ -242,9 +242,9 @@ impl<'a> Group<'a> {
                 (self.filters[run.filter].entry, &answers[..run.end.min(answers.len())]);
             count_use(self.writer.namespace, entry, run.change, &answers[run.start..]);
         }
-        for member in self.filters {
-            if let Lock::Write(locked) = member.lock {
-                if member.acknowledges {
+        for held in self.filters {
+            if let Lock::Write(locked) = held.lock {
+                if held.acknowledges {
                     self.writer.acknowledge(&locked);
                 }
                 locked.unlock_after(answers.len());
@@ -254,7 +254,7 @@ impl<'a> Group<'a> {
     }
 }
 
-impl Member<'_> {
+impl Held<'_> {
     /// `None` if the step needs more than the filter's bits.
     #[inline]
     fn admit(&mut self, writer: &mut Writer, step: Step) -> Option<()> {

@@ -26,13 +26,13 @@ fn alone(process: &Process, step: Step, mut target: Target, mut answers: Vec<boo
     (answers, target.ticket)
 }
 
-/// Also returns how many steps were done in groups.
+/// Also returns how many steps were done in rounds.
 fn together(process: &Process, mut steps: &[Step]) -> (Outcome, usize) {
-    let (mut answers, mut ticket, mut grouped) = (Vec::new(), Ticket::default(), 0);
+    let (mut answers, mut ticket, mut in_rounds) = (Vec::new(), Ticket::default(), 0);
     while !steps.is_empty() {
         let progress = process.keys.batch(None, steps.iter().copied(), &mut answers);
         ticket.merge(progress.ticket);
-        (steps, grouped) = (&steps[progress.steps..], grouped + progress.steps);
+        (steps, in_rounds) = (&steps[progress.steps..], in_rounds + progress.steps);
         if progress.steps == 0 || progress.begun.is_some() {
             let (mut target, mut begun) = (Target::new(steps[0].name, None), Vec::new());
             if let Some((key_count, entry)) = progress.begun {
@@ -45,7 +45,7 @@ fn together(process: &Process, mut steps: &[Step]) -> (Outcome, usize) {
             steps = &steps[1..];
         }
     }
-    ((answers, ticket), grouped)
+    ((answers, ticket), in_rounds)
 }
 
 /// Filters of every kind, of which one fills up, one is rebuilt, and the last name has none.
@@ -83,10 +83,10 @@ fn a_batch_does_and_logs_what_its_requests_do_alone() {
             keys: keys.as_keys(),
         }));
 
-        let ((answers, ticket), grouped) = together(&batched, &steps);
+        let ((answers, ticket), in_rounds) = together(&batched, &steps);
         let one = |step: &Step| alone(&single, *step, Target::new(step.name, None), Vec::new()).0;
         assert_eq!(answers, Vec::from_iter(steps.iter().flat_map(one)), "seed {seed}");
-        assert!(grouped > 50, "seed {seed} hardly uses groups");
+        assert!(in_rounds > 50, "seed {seed} hardly uses rounds");
         assert_eq!(ticket.written, batched.namespace.journal.end(), "seed {seed}");
 
         batched.log.flush(true).unwrap();

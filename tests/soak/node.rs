@@ -1,13 +1,14 @@
 //! Ten minutes of every kind over every protocol, with snapshots, paging and connections that
-//! come and go. Run it with `cargo test --release --test daemon soak -- --ignored --nocapture`.
+//! come and go.
 
 use std::ops::Range;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use fastrand::Rng;
 use maybed_client::blocking::Client;
 
+use super::{Usage, assert_flat};
 use crate::harness::{Server, Stop, key, keys};
 
 const DURATION: Duration = Duration::from_secs(600);
@@ -25,13 +26,6 @@ const KINDS: [&str; 7] = [
     "kind=recent",
 ];
 
-#[derive(Clone, Copy, Debug)]
-struct Usage {
-    resident_bytes: u64,
-    open_files: u64,
-    stored_files: u64,
-}
-
 #[test]
 #[ignore = "takes ten minutes"]
 fn no_wrong_no_and_flat_memory_and_files() {
@@ -43,18 +37,13 @@ fn no_wrong_no_and_flat_memory_and_files() {
             [0, 1, 2, 3, 4, 5, 6].map(|kind| scope.spawn(move || call(server, kind, end)));
         let sample = |_| {
             thread::sleep(DURATION / SAMPLES);
-            usage(server)
+            Usage::of(server)
         };
         let samples = (0..SAMPLES).map(sample).collect();
         (callers.map(|caller| caller.join().unwrap()).iter().sum(), samples)
     });
-    // The first third is left out, since allocators take a while to settle.
-    let thirds: Vec<_> = samples.chunks(samples.len() / 3).map(peak).collect();
-    let (middle, last) = (thirds[1], thirds[2]);
-    println!("{key_count} keys; the peaks of each third are {thirds:#?}");
-    assert!(last.resident_bytes <= middle.resident_bytes / 4 * 5);
-    assert!(last.open_files <= middle.open_files + 2 * KINDS.len() as u64);
-    assert!(last.stored_files <= middle.stored_files + 2 * KINDS.len() as u64);
+    println!("{key_count} keys");
+    assert_flat(&samples, KINDS.len());
     server.stop(Stop::Terminate);
     assert_eq!(server.offline("verify").code, Some(0));
 }
@@ -109,23 +98,5 @@ fn count_yes(server: &Server, protocol: u8, add: bool, name: &str, numbers: Rang
             let answers = if add { filter.add_many(&keys) } else { filter.check_many(&keys) };
             answers.unwrap().into_iter().filter(|yes| *yes).count()
         }
-    }
-}
-
-fn usage(server: &Server) -> Usage {
-    let open_files = fs::read_dir(format!("/proc/{}/fd", server.pid().as_raw_nonzero())).unwrap();
-    Usage {
-        resident_bytes: server.resident_bytes(),
-        open_files: open_files.count() as u64,
-        stored_files: (server.snapshot_files().len() + server.log_files().len()) as u64,
-    }
-}
-
-fn peak(samples: &[Usage]) -> Usage {
-    let most = |field: fn(&Usage) -> u64| samples.iter().map(field).max().unwrap();
-    Usage {
-        resident_bytes: most(|usage| usage.resident_bytes),
-        open_files: most(|usage| usage.open_files),
-        stored_files: most(|usage| usage.stored_files),
     }
 }
