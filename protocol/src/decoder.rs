@@ -1,9 +1,12 @@
 //! Turns a connection's bytes into requests, in whichever protocol its first bytes pick.
 
+use std::sync::Arc;
+
 use crate::reply_format::Protocol;
 use crate::resp::inline;
 use crate::{
-    Decoded, Error, ErrorCode, Fatal, MAX_COALESCED_COMMANDS, ReplyFormat, Span, binary, resp, text,
+    Decoded, Error, ErrorCode, Fatal, Keys, MAX_COALESCED_COMMANDS, ReplyFormat, Request,
+    ScriptCache, Span, binary, resp, text,
 };
 
 /// What a key's answer takes, as a value and in the reply.
@@ -21,6 +24,8 @@ pub struct Decoder {
     max_request_bytes: usize,
     starts_unauthenticated: bool,
     makes_batches: bool,
+    /// Waits here until the protocol is known.
+    scripts: Option<Arc<ScriptCache>>,
 }
 
 /// One decoded request, in any protocol.
@@ -48,6 +53,7 @@ impl Decoder {
             max_request_bytes,
             starts_unauthenticated: false,
             makes_batches: true,
+            scripts: None,
         }
     }
 
@@ -62,6 +68,20 @@ impl Decoder {
     #[inline]
     pub fn allow_batches(&mut self, allowed: bool) {
         self.makes_batches = allowed;
+    }
+
+    /// Gives it the caller's scripts, so that it can read a one-liner as the command that it sends.
+    pub fn use_scripts(&mut self, scripts: Arc<ScriptCache>) {
+        match &mut self.codec {
+            Some(Codec::Resp(codec)) => codec.use_scripts(Some(scripts)),
+            _ => self.scripts = Some(scripts),
+        }
+    }
+
+    /// Decodes a command that a script has sent. Its reply is rendered as RESP2.
+    pub fn decode_within_script(words: Keys<'_>) -> (Request<'_>, ReplyFormat) {
+        let (request, format) = resp::parse_within_script(words);
+        (request, ReplyFormat(Protocol::Resp(resp::Version::Two, format)))
     }
 
     /// Whether a connection that begins with these bytes speaks RESP.
@@ -96,7 +116,12 @@ impl Decoder {
             return Ok(None);
         }
         match self.codec.get_or_insert_with(|| {
-            Codec::pick(within(limit), self.connection_id, self.starts_unauthenticated)
+            let mut codec =
+                Codec::pick(within(limit), self.connection_id, self.starts_unauthenticated);
+            if let Codec::Resp(codec) = &mut codec {
+                codec.use_scripts(self.scripts.take());
+            }
+            codec
         }) {
             Codec::Text(codec) => {
                 codec.decode(within(limit), &mut self.spans, limit, batches, |style| {

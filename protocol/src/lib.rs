@@ -21,6 +21,7 @@ mod request;
 mod request_names;
 mod resp;
 mod same_length;
+mod scripts;
 mod suggest;
 mod text;
 #[cfg(feature = "tls")]
@@ -48,6 +49,7 @@ pub use request::{
     AfterRefusal, Expiry, FilterOp, IfMissing, KeyOp, KeyRequest, MirrorOp, NodesOp, ReadyLimit,
     Request, Scan, Secret, ShardsOp,
 };
+pub use scripts::{ScriptCache, ScriptCall, ScriptDigest, ScriptOp};
 pub use suggest::suggest_command;
 pub use topology::{Topology, TopologyShard};
 pub use which::{MAX_WHICH_ANSWERS, MAX_WHICH_KEYS, WhichRow};
@@ -60,6 +62,9 @@ const MAX_TRANSACTION_LISTINGS: usize = 64;
 
 /// The most filters that one `merge` reads.
 const MAX_MERGE_SOURCES: usize = 10_000;
+
+/// The most scripts that one `SCRIPT EXISTS` asks about.
+const MAX_SCRIPT_DIGESTS: usize = 1024;
 
 /// Room for the longest name with every byte escaped.
 const MAX_PATTERN_BYTES: usize = 2 * MAX_NAME_BYTES;

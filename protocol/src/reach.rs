@@ -2,7 +2,7 @@
 
 use maybed_types::{Slot, slot_of};
 
-use crate::{FilterOp, Request, ShardsOp};
+use crate::{FilterOp, Request, ScriptOp, ShardsOp};
 
 /// What a request needs of a cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +35,7 @@ impl<'a> Request<'a> {
             | Self::Flush { name: None }
             | Self::FlushLater
             | Self::AcceptLoss
+            | Self::Script(ScriptOp::Load { .. } | ScriptOp::Exists { .. } | ScriptOp::Flush)
             | Self::Shards(ShardsOp::Search { .. }) => Reach::Everywhere,
             Self::Transaction(ref parts) => {
                 let reach = |part: &Request| match part.reach() {

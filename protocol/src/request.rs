@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{ExpiryConditions, Family, GroupNumber, Keys, Options};
+use crate::{ExpiryConditions, Family, GroupNumber, Keys, Options, ScriptOp};
 
 /// One request. Names and keys borrow from the read buffer.
 ///
@@ -102,6 +102,8 @@ pub enum Request<'a> {
     Shards(ShardsOp<'a>),
     /// Answers `Reply::Topology`. With `will_route`, the caller routes by slot from then on.
     Topology { will_route: bool },
+    /// Runs, keeps or forgets scripts.
+    Script(#[serde(borrow)] ScriptOp<'a>),
 }
 
 /// An operation on a cluster's groups. Each may be asked for again.

@@ -1,6 +1,6 @@
 //! The filters that a request names.
 
-use crate::{FilterOp, Request};
+use crate::{FilterOp, Request, ScriptOp};
 
 impl<'a> Request<'a> {
     /// Calls `found` with each name that a transaction must lock for this request.
@@ -38,7 +38,9 @@ impl<'a> Request<'a> {
             Self::DropExisting { names } | Self::CountExisting { names } => {
                 names.iter().for_each(found);
             }
+            Self::Script(ScriptOp::Run(ref call)) => call.keys().iter().for_each(found),
             Self::DropAll
+            | Self::Script(_)
             | Self::CountFilters
             | Self::List { .. }
             | Self::Which { .. }

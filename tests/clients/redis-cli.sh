@@ -25,6 +25,11 @@ pipe_words() {
     cli --pipe | tail -n 1
 }
 
+# The same with inline commands, whose quotes keep a word's apostrophe.
+pipe_lines() {
+  sed 's/.*/BF.ADD lines "&"/' "$words" | cli --pipe | tail -n 1
+}
+
 count_present() {
   xargs -d '\n' -a "$words" redis-cli -h 127.0.0.1 -p "$PORT" BF.MEXISTS words | grep -cx 1
 }
@@ -41,5 +46,9 @@ expect 1 cli -c BF.EXISTS words zebra
 redis-cli --cluster check "127.0.0.1:$PORT" | grep -F "All 16384 slots covered"
 expect OK cli MAYBED create seen kind=cuckoo
 expect "OK QUEUED QUEUED 1 1" cli <<<$'MULTI\nCF.ADD seen "a b"\nCF.DEL seen "a b"\nEXEC'
-expect 2 cli DEL words seen
+expect "errors: 0, replies: $count" pipe_lines
+expect 1 cli BF.EXISTS lines "zebra's"
+expect 1 cli --eval <(echo "return redis.call('BF.EXISTS', KEYS[1], ARGV[1])") words , zebra
+cli --memkeys | grep -F '2 MBbloom--s with'
+expect 3 cli DEL words lines seen
 echo "redis-cli passed"

@@ -34,6 +34,38 @@ class DefaultSettings(unittest.TestCase):
         self.assertEqual(cuckoo.mexists("f", "ann", "bo"), [1, 0])
         self.assertEqual(cuckoo.info("f")["deletedNum"], 1)
 
+    def test_scripts(self):
+        add = self.client.register_script(
+            "return redis.call('BF.ADD', KEYS[1], ARGV[1])"
+        )
+        expire = self.client.register_script("""
+            local found = 0
+            for _, name in ipairs(KEYS) do found = found + redis.call('PEXPIRE', name, ARGV[1]) end
+            return found""")
+        self.client.script_flush()
+        self.assertEqual([add(["f"], [key]) for key in ["ann", "bo", "ann"]], [1, 1, 0])
+        for transaction in [True, False]:
+            self.client.script_flush()
+            with self.assertRaises(redis.exceptions.NoScriptError):
+                self.client.evalsha(add.sha, 1, "f", "ann")
+            pipeline = self.client.pipeline(transaction=transaction)
+            add(["f"], ["ann"], client=pipeline)
+            expire(["f", "none"], [100_000], client=pipeline)
+            self.assertEqual(pipeline.execute(), [0, 1])
+        self.assertGreater(self.client.ttl("f"), 0)
+        with self.assertRaisesRegex(redis.ResponseError, "stopped"):
+            self.client.eval("local s = 'a' while true do s = s .. s end", 0)
+
+    def test_copies_and_cuckoo_dumps(self):
+        cuckoo, iterator = self.client.cf(), 0
+        cuckoo.add("f", "ann")
+        while (chunk := cuckoo.scandump("f", iterator))[0]:
+            iterator = chunk[0]
+            cuckoo.loadchunk("{f}.loaded", *chunk)
+        self.assertTrue(self.client.copy("{f}.loaded", "{f}.copy"))
+        self.assertTrue(cuckoo.delete("{f}.copy", "ann"))
+        self.assertGreater(self.client.memory_usage("f"), 0)
+
     def test_pipelines_with_and_without_a_transaction(self):
         keys = [f"key-{number}" for number in range(5000)]
         for name, transaction in [("wrapped", True), ("plain", False)]:
@@ -117,6 +149,14 @@ class Cluster(unittest.TestCase):
         self.assertEqual(pipeline.execute(), [1, 0])
         self.assertEqual(sorted(self.cluster.scan_iter()), [b"f", b"g"])
         self.assertEqual(self.cluster.delete("f", "g", "h"), 2)
+
+    def test_a_script_is_loaded_and_finds_its_node(self):
+        digest = self.cluster.script_load(
+            "return {redis.call('BF.ADD', KEYS[1], ARGV[1])}"
+        )
+        self.assertEqual(self.cluster.script_exists(digest), [True])
+        self.assertEqual(self.cluster.evalsha(digest, 1, "f", "ann"), [1])
+        self.assertGreater(self.cluster.memory_usage("f"), 0)
 
     def test_it_reads_every_description_of_the_cluster(self):
         own_id = self.cluster.cluster_myid(self.cluster.get_default_node()).decode()

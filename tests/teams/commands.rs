@@ -102,6 +102,13 @@ const REDIS_COMMANDS: &str = "
     manage renamenx @f @new
     manage copy @f @g REPLACE
     check memory usage @f
+    add eval return(redis.call('bf.add',KEYS[1],'k')) 1 @f
+    manage eval return(redis.call('del','@f')) 1 a:f => :1
+    check eval return(redis.call('bf.exists','@f','k')) 1 a:f => :1
+    check eval_ro return(#KEYS) 2 @f @g => :2
+    check evalsha 7cfec76a455ca959404ecddeea974929dc72f3fe 1 @f => :1
+    check evalsha_ro 7cfec76a455ca959404ecddeea974929dc72f3fe 1 @f => :1
+    check script flush
     check module list
     check role
     manage del @f @g

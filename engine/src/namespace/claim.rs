@@ -98,7 +98,8 @@ impl Claim {
         self.batch.claim
     }
 
-    pub(crate) fn has_name(&self, name: &[u8]) -> bool {
+    /// Whether it has claimed this name.
+    pub fn has_name(&self, name: &[u8]) -> bool {
         self.batch.names.contains_key(name)
     }
 

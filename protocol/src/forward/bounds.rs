@@ -3,7 +3,8 @@
 use super::malformed;
 use crate::{
     Error, FilterOp, HostPort, KeyOp, Keys, MAX_COALESCED_COMMANDS, MAX_MERGE_SOURCES,
-    MAX_NAME_BYTES, MAX_PATTERN_BYTES, MAX_TRANSACTION_LISTINGS, MAX_WHICH_KEYS, NodesOp, Request,
+    MAX_NAME_BYTES, MAX_PATTERN_BYTES, MAX_SCRIPT_DIGESTS, MAX_TRANSACTION_LISTINGS,
+    MAX_WHICH_KEYS, NodesOp, Request, ScriptOp,
 };
 
 /// RESP's integers are signed.
@@ -54,6 +55,10 @@ fn is_valid(request: &Request) -> bool {
         Request::SetLease { name, lease_ms } => {
             is_name(name) && lease_ms.is_none_or(|ms| maybed_types::LEASE_MS.contains(&ms))
         }
+        Request::Script(ScriptOp::Run(ref call)) => {
+            call.key_count <= call.words.len() && call.keys().iter().all(is_name)
+        }
+        Request::Script(ScriptOp::Exists { digests }) => has_up_to(MAX_SCRIPT_DIGESTS, digests),
         Request::FilterOp(ref op) => is_valid_filter_op(op),
         Request::Transaction(ref parts) => {
             parts.iter().filter(|part| is_listing(part)).count() <= MAX_TRANSACTION_LISTINGS
@@ -68,6 +73,7 @@ fn is_valid(request: &Request) -> bool {
         ) => address.parse::<HostPort>().is_ok(),
         Request::Nodes(NodesOp::List | NodesOp::Transfer { address: None })
         | Request::Shards(_)
+        | Request::Script(ScriptOp::Load { .. } | ScriptOp::Flush)
         | Request::DropAll
         | Request::CountFilters
         | Request::Flush { name: None }

@@ -17,7 +17,8 @@ mod replies;
 
 pub use self::replies::{decode_reply, encode_reply};
 use crate::{
-    Error, ErrorCode, FilterOp, KeyRequest, Keys, MAX_TRANSACTION_COMMANDS, Request, Span,
+    Error, ErrorCode, FilterOp, KeyRequest, Keys, MAX_TRANSACTION_COMMANDS, Request, ScriptCall,
+    ScriptOp, Span,
 };
 
 const NUMBER_BYTES: usize = size_of::<u32>();
@@ -125,6 +126,9 @@ macro_rules! list_in {
             | Request::DropExisting { names: keys }
             | Request::CountExisting { names: keys }
             | Request::Which { keys, .. }
+            | Request::Script(
+                ScriptOp::Run(ScriptCall { words: keys, .. }) | ScriptOp::Exists { digests: keys },
+            )
             | Request::FilterOp(FilterOp::Merge { sources: keys, .. }) => Some(keys),
             Request::FilterOp(
                 FilterOp::Shrink { .. }
@@ -167,6 +171,7 @@ macro_rules! list_in {
             | Request::Transaction(_)
             | Request::Batch(_)
             | Request::Nothing
+            | Request::Script(ScriptOp::Load { .. } | ScriptOp::Flush)
             | Request::Shards(_)
             | Request::Nodes(_) => None,
         }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::format::Format;
 use super::writer::Version;
 use crate::name::{checked_name, excerpt};
-use crate::{Error, Keys, Request};
+use crate::{Error, Keys, Request, ScriptCache};
 
 /// What to do, and how to render the reply.
 pub(super) type Parsed<'a> = (Request<'a>, Format);
@@ -31,6 +31,15 @@ pub(super) struct Session {
     pub(super) awaits_auth: bool,
     /// The version and name that `HELLO` has asked for, if its password proves right.
     pub(super) proposed: Option<Box<Proposal>>,
+    /// The caller's scripts on this node.
+    pub(super) scripts: Option<Arc<ScriptCache>>,
+}
+
+impl Session {
+    pub(super) fn new(connection_id: u64, awaits_auth: bool) -> Self {
+        let (version, client_name, proposed, scripts) = (Version::Two, None, None, None);
+        Self { connection_id, version, client_name, awaits_auth, proposed, scripts }
+    }
 }
 
 pub(super) type Proposal = (Version, Option<Arc<[u8]>>);

@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::key_command::KeyCommand;
+use super::script::render_one_liners;
 use super::writer::{Version, Writer};
 use crate::answer_words::AnswerWords;
-use crate::{Error, ErrorCode, Reply, batch};
+use crate::{Error, ErrorCode, Reply, ScriptDigest, batch};
 
 static INTEGERS: AnswerWords = AnswerWords::new(b":0\r\n", b":1\r\n");
 static BOOLEANS: AnswerWords = AnswerWords::new(b"#f\r\n", b"#t\r\n");
@@ -29,6 +30,8 @@ pub(crate) enum Format {
     Batch(Vec<batch::Command<KeyCommand>>),
     /// `QUEUED` for each of this many commands.
     Queued(usize),
+    /// The replies of key commands that this script has stood for.
+    OneLiner(Box<(Format, ScriptDigest)>),
     /// A count.
     Number,
     /// Whatever the function writes, which must be exactly one value.
@@ -114,6 +117,7 @@ impl Format {
             (Self::Queued(commands), _) => {
                 (0..*commands).for_each(|_| out.extend_from_slice(b"+QUEUED\r\n"));
             }
+            (Self::OneLiner(script), _) => render_one_liners(script, reply, out),
             (Self::NoReply, _) => {}
             (Self::Custom(Custom(write)), _) => write(reply, &mut writer),
             (Self::Quit, _) => writer.status("OK"),
@@ -143,6 +147,7 @@ impl Format {
         match self {
             Self::Each(commands, _) | Self::Queued(commands) => *commands,
             Self::Batch(commands) => commands.len(),
+            Self::OneLiner(script) => script.0.commands(),
             _ => 1,
         }
     }

@@ -3,6 +3,7 @@
 use super::call::{Call, CommandError, Keyword, Outcome, SYNTAX_ERROR};
 use super::format::Format;
 use super::local_reply;
+use super::script::keys_in;
 use super::server::check_topics;
 use super::table::{self, Access, COMMANDS, Command};
 use super::writer::Writer;
@@ -40,7 +41,11 @@ fn names_in(words: Keys<'_>) -> Result<Vec<Vec<u8>>, CommandError> {
     if !(command.min_words..=command.max_words).contains(&rest.len()) {
         return Err("ERR Invalid number of arguments specified for command".into());
     }
-    let count = usize::try_from(command.last_name).unwrap_or(rest.len());
+    let is_script = command.name.starts_with("eval");
+    let (rest, count) = match rest.get(1).filter(|_| is_script) {
+        Some(count) => keys_in(count, rest.slice(2..rest.len())).map(|keys| (keys, keys.len()))?,
+        None => (rest, usize::try_from(command.last_name).unwrap_or(rest.len())),
+    };
     if count > MAX_NAMES {
         return Err(format!("ERR COMMAND GETKEYS gives at most {MAX_NAMES} keys").into());
     }
@@ -53,7 +58,11 @@ fn names_in(words: Keys<'_>) -> Result<Vec<Vec<u8>>, CommandError> {
         "memory" => names.extend(rest.get(1).map(<[u8]>::to_vec)),
         _ => {}
     }
-    if names.is_empty() { Err("ERR The command has no key arguments".into()) } else { Ok(names) }
+    if names.is_empty() && !is_script {
+        Err("ERR The command has no key arguments".into())
+    } else {
+        Ok(names)
+    }
 }
 
 fn describe(commands: Vec<Option<&'static Command>>) -> Format {

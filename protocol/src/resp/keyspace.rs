@@ -142,7 +142,7 @@ fn one_unless_taken(another: bool) -> Format {
     })
 }
 
-fn checked_names(names: Keys<'_>) -> Result<Keys<'_>, CommandError> {
+pub(super) fn checked_names(names: Keys<'_>) -> Result<Keys<'_>, CommandError> {
     names.iter().try_for_each(|name| checked_name(name).map(drop))?;
     Ok(names)
 }

@@ -15,21 +15,26 @@ mod introspection;
 mod key_command;
 mod keyspace;
 mod maybed;
+mod script;
 mod server;
 mod table;
 mod transaction;
 mod writer;
+
+use std::sync::Arc;
 
 use self::call::{CommandError, Outcome, Session};
 pub(crate) use self::dump::extra_limit_bytes;
 pub(crate) use self::format::Format;
 use self::framing::Framing;
 use self::key_command::KeyCommand;
+use self::script::Shortcut;
+pub(crate) use self::script::parse_within_script;
 use self::table::Grammar;
 use self::transaction::Transaction;
 pub(crate) use self::writer::Version;
 use self::writer::Writer;
-use crate::{Decoded, Error, Fatal, Keys, Request, Span, batch};
+use crate::{Decoded, Error, Fatal, Keys, Request, ScriptCache, Span, batch};
 
 /// The state of a RESP connection.
 #[derive(Debug)]
@@ -44,13 +49,7 @@ pub(crate) struct Decoder {
 
 impl Decoder {
     pub(crate) fn new(connection_id: u64, awaits_auth: bool) -> Self {
-        let session = Session {
-            connection_id,
-            version: Version::Two,
-            client_name: None,
-            awaits_auth,
-            proposed: None,
-        };
+        let session = Session::new(connection_id, awaits_auth);
         Self { framing: Framing::default(), session, open: None, executed: None }
     }
 
@@ -103,6 +102,18 @@ impl Decoder {
             }
             (None, _) => {}
         }
+        if let (Some(command), None) = (command, &self.open)
+            && let Some(shortcut) =
+                Shortcut::find(command.name, Keys::new(input, &spans[1..]), &self.session)
+        {
+            spans.drain(1..3);
+            let consumed = match shortcut.takes_list {
+                true => consumed,
+                false => framing::split_run(input, consumed, spans),
+            };
+            let (request, format) = shortcut.parse(Keys::new(input, &spans[1..]));
+            return Ok(Some(Decoded { consumed, request, format: wrap(Version::Two, format) }));
+        }
         Ok(Some(self.other_frame(&input[..consumed], spans, limit, wrap)))
     }
 
@@ -132,6 +143,10 @@ impl Decoder {
         };
         let (request, format) = parsed.unwrap_or_else(CommandError::into_parsed);
         Decoded { consumed: bytes.len(), request, format: wrap(session.version, format) }
+    }
+
+    pub(crate) fn use_scripts(&mut self, scripts: Option<Arc<ScriptCache>>) {
+        self.session.scripts = scripts;
     }
 
     pub(crate) fn finish_auth(&mut self, accepted: bool) {

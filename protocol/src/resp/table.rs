@@ -7,7 +7,7 @@ use super::key_command::{CHECK, KeyCommand};
 use super::transaction::TransactionCommand;
 use super::{
     bloom, cluster, connection, cuckoo, dump, expiry, framing, introspection, keyspace, maybed,
-    server,
+    script, server,
 };
 use crate::name::{excerpt, is_word};
 use crate::{Keys, MAX_NAME_BYTES, Request, Span, batch};
@@ -68,6 +68,10 @@ pub(super) static COMMANDS: &[Command] = &[
     row("cf.addnx", 2, 2, 1, Grow, Grammar::Key(cuckoo::ADD_NEW)),
     row("cf.del", 2, 2, 1, Write, Grammar::Key(cuckoo::DELETE)),
     row("cf.mexists", 2, ANY, 1, Read, Grammar::Keys(CHECK)),
+    words("evalsha", 2, ANY, 0, Varies, script::eval),
+    words("eval", 2, ANY, 0, Varies, script::eval),
+    words("evalsha_ro", 2, ANY, 0, ReadVaried, script::eval),
+    words("eval_ro", 2, ANY, 0, ReadVaried, script::eval),
     words("bf.insert", 3, ANY, 1, Grow, bloom::insert),
     words("bf.reserve", 3, 6, 1, Grow, bloom::reserve),
     words("bf.info", 1, 2, 1, Read, bloom::info),
@@ -119,6 +123,7 @@ pub(super) static COMMANDS: &[Command] = &[
     words("info", 0, ANY, 0, Neither, server::info),
     words("command", 0, ANY, 0, Neither, introspection::command),
     words("config", 1, ANY, 0, Neither, server::config),
+    words("script", 1, ANY, 0, Neither, script::script),
     words("module", 1, ANY, 0, Neither, server::module),
     words("role", 0, 0, 0, Neither, server::role),
     words("cluster", 1, ANY, 0, Neither, cluster::cluster),

@@ -20,7 +20,8 @@ const COMMANDS: &str = "BF.MADD f a  ccc,BF.EXISTS f a;BF.EXISTS g b,CF.COUNT f 
     MAYBED promote g force=1,MAYBED accept-loss,MAYBED reset f,MAYBED merge d a b prob=0.1,\
     MAYBED shrink f,MAYBED compare a b,MAYBED export f,MAYBED export-read 1 2,\
     MAYBED import f 9 replace=1 sync=os,MAYBED import-write 1 2 piece,BF.SCANDUMP f 3,\
-    BF.LOADCHUNK f 3 chunk,BF.DEBUG f,COPY f g REPLACE,MAYBED stats,AUTH user secret,PING,MAYBED nodes,\
+    BF.LOADCHUNK f 3 chunk,BF.DEBUG f,COPY f g REPLACE,EVAL_RO text 1 f a,SCRIPT LOAD text,SCRIPT EXISTS a b,SCRIPT FLUSH,\
+    MAYBED stats,AUTH user secret,PING,MAYBED nodes,\
     MAYBED nodes add a,MAYBED nodes remove a:1,MAYBED nodes transfer,MAYBED nodes transfer b,\
     MAYBED shards,MAYBED shards plan 1,MAYBED shards move 0 1 5-9,MAYBED shards leave 2,\
     MULTI;BF.MADD f a b;DEL g;PING;CF.ADDNX h c;EXEC,MULTI;EXEC";
@@ -118,7 +119,7 @@ fn the_bytes_stay_as_they_are() {
     replies().iter().for_each(|reply| forward::encode_reply(reply, &mut bytes));
     let digest =
         bytes.iter().fold(0_u64, |sum, &byte| sum.wrapping_mul(257).wrapping_add(byte.into()));
-    assert_eq!((bytes.len(), digest), (1635, 1648224203007810680));
+    assert_eq!((bytes.len(), digest), (1725, 667707081537993548));
 }
 
 #[test]

@@ -28,6 +28,7 @@ pub fn converse(
     mut inspect: impl FnMut(&ReplyFormat),
 ) -> Transcript {
     let (mut decoder, mut transcript) = (Decoder::new(7, limit), Transcript::default());
+    decoder.use_scripts(Default::default());
     let (mut start, mut end) = (0, 0_usize);
     while !transcript.closed {
         let is_chunk = input.get(start + 9..start + 21).is_some_and(is_load_chunk);

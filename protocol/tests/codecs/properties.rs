@@ -274,5 +274,5 @@ fn a_large_request_is_split_as_it_arrives_and_its_memory_is_given_back() {
         decoder.shrink();
         assert_eq!(decoder.held_bytes(), 0);
     }
-    assert!(size_of::<Decoder>() <= 160);
+    assert!(size_of::<Decoder>() <= 176);
 }

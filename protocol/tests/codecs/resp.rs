@@ -218,3 +218,31 @@ fn an_http_request_runs_no_inline_command() {
         assert!(transcript.closed && transcript.output.is_empty(), "{start}");
     }
 }
+
+#[test]
+fn only_a_whole_one_liner_is_read_as_its_command() {
+    let decode = |text: &str| {
+        let call = |key: &str| encode(&["EVAL", text, "1", "f", key].map(Vec::from));
+        let (input, mut decoder) = ([call("a"), call("b")].concat(), Decoder::new(1, 4096));
+        decoder.use_scripts(Default::default());
+        let frame = decoder.decode(&input).unwrap().unwrap();
+        matches!(frame.request, Request::Keys(_)).then(|| frame.format.commands())
+    };
+    let text = "return redis.call('BF.ADD', KEYS[1], ARGV[1])";
+    assert_eq!(decode(text), Some(2));
+    assert_eq!(decode(&format!(" {} ;\n", text.replace(", ", ",").replace('\'', "\""))), Some(2));
+    for (from, to) in [
+        ("return ", "return"),
+        ("return", "\nreturn"),
+        ("ADD'", "ADD\""),
+        ("BF.ADD", "BF.CARD"),
+        ("call", "pcall"),
+        ("KEYS[1]", "KEYS[11]"),
+        ("ARGV[1]", "ARGV[2]"),
+        ("ARGV[1]", "KEYS[2]"),
+        ("])", "]) == 1"),
+        ("])", "]);;"),
+    ] {
+        assert_eq!(decode(&text.replace(from, to)), None, "{to}");
+    }
+}

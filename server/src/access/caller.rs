@@ -119,6 +119,10 @@ impl Caller {
         self.rights.user.as_deref().unwrap_or(DEFAULT_USER)
     }
 
+    pub fn has_read_only_password(&self) -> bool {
+        self.rights.user.is_none() && self.rights.right < Right::Manage
+    }
+
     pub fn is_authenticated(&self) -> bool {
         self.rights.right > Right::None
     }

@@ -1,7 +1,7 @@
 //! What each request needs of its caller: a right, and the filters that it reaches.
 
 use maybed_protocol::{
-    FilterOp, IfMissing, KeyOp, KeyRequest, MirrorOp, NodesOp, Request, ShardsOp,
+    FilterOp, IfMissing, KeyOp, KeyRequest, MirrorOp, NodesOp, Request, ScriptOp, ShardsOp,
 };
 
 use crate::config::Right;
@@ -19,7 +19,17 @@ pub enum Target<'a> {
 /// Whether a request may change anything, or gives away what only a writer may know.
 #[inline]
 pub fn is_write(request: &Request) -> bool {
-    needs(request, &mut |_| {}) > Right::Check
+    needs(request, &mut |_| {}) > Right::Check || has_script(request)
+}
+
+/// What a script does is known only once it has run. And on a follower its claim would keep all
+/// records from being applied meanwhile.
+#[inline]
+fn has_script(request: &Request) -> bool {
+    match request {
+        Request::Transaction(parts) => parts.iter().any(|it| matches!(it, Request::Script(_))),
+        _ => matches!(request, Request::Script(_)),
+    }
 }
 
 /// Whether only a group's leader can carry it out.
@@ -52,6 +62,12 @@ pub fn needs<'a>(request: &Request<'a>, reaches: &mut impl FnMut(Target<'a>)) ->
             });
         }
         Request::Auth { .. } => return Right::None,
+        // Each command that a script sends is checked by itself.
+        Request::Script(ScriptOp::Run(ref call)) => {
+            return call.keys().iter().fold(Right::Check, |right, name| named(right, &[name]));
+        }
+        // Each user has a cache of its own.
+        Request::Script(_) => return Right::Check,
         // Clients route by the map, which says nothing of filters.
         Request::Nothing | Request::Topology { .. } | Request::Shards(ShardsOp::Map) => {
             return Right::Check;

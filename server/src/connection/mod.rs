@@ -90,8 +90,7 @@ pub async fn serve(
         connection.decoder.require_auth();
         connection.unauthenticated_bytes_left = Some(MAX_UNAUTHENTICATED_BYTES);
     } else {
-        connection.permit.mark_authenticated();
-        connection.session.begin(connection.executor.caller());
+        connection.admit_caller();
     }
     let evicted = connection.permit.evicted();
     tokio::select! {

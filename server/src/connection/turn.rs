@@ -174,9 +174,16 @@ impl<S: Stream> Connection<'_, S> {
         self.decoder.finish_auth(accepted);
         if accepted {
             self.unauthenticated_bytes_left = None;
-            self.permit.mark_authenticated();
-            self.session.begin(self.executor.caller());
+            self.admit_caller();
         }
+    }
+
+    /// Follows each change of the caller to one that may make requests.
+    pub(super) fn admit_caller(&mut self) {
+        let caller = self.executor.caller();
+        self.permit.mark_authenticated();
+        self.session.begin(caller);
+        self.decoder.use_scripts(self.shared.scripts.of(caller).cache.clone());
     }
 }
 

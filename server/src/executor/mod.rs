@@ -11,6 +11,7 @@ mod keys;
 mod mirrors;
 mod names;
 mod redirects;
+mod scripts;
 mod shards;
 mod waiting;
 mod which;
@@ -27,6 +28,7 @@ use tokio::time::Instant;
 
 pub use self::forwarded::carry_out_forwarded;
 use self::redirects::Redirects;
+use self::scripts::{ScriptState, Scripts};
 use self::waiting::Deadline;
 pub use self::waiting::run_blocking;
 use crate::access::{Access, Caller, is_write};
@@ -50,6 +52,7 @@ pub struct Shared {
     pub group: Option<Arc<Member>>,
     pub maintenance: Maintenance,
     pub restores: Restores,
+    pub scripts: Scripts,
     pub connections: Connections,
     pub buffers: BufferBudget,
     pub access: Access,
@@ -82,6 +85,7 @@ impl Shared {
                 config.cold_interval,
             ),
             restores: Restores::default(),
+            scripts: Scripts::default(),
             sync_times,
             connections: Connections::new(&config),
             buffers: BufferBudget::new(&config),
@@ -135,6 +139,7 @@ pub struct Executor<'a> {
     caller: Caller,
     /// Held while a transaction runs.
     claim: Option<Box<Claim>>,
+    script_state: Option<Box<ScriptState>>,
     /// What the reply to the present request must wait for.
     ticket: Ticket,
     deadline: Deadline,
@@ -155,6 +160,7 @@ impl<'a> Executor<'a> {
             redirects: Redirects::default(),
             caller,
             claim: None,
+            script_state: None,
             ticket: Ticket::default(),
             deadline: Deadline::default(),
             work: 0,
@@ -199,6 +205,7 @@ impl<'a> Executor<'a> {
             Some(group) => Box::pin(self.reply_in_group(group, request)).await,
         };
         self.working_memory.set(0);
+        self.script_state = None;
         let ticket = std::mem::take(&mut self.ticket);
         Executed {
             reply,
@@ -225,6 +232,7 @@ impl<'a> Executor<'a> {
             Request::Nothing => Ok(Reply::Done),
             Request::Auth { user, password } => self.auth(user, password.0).await.map(done),
             Request::Transaction(ref requests) => self.transaction(requests).await,
+            Request::Script(ref op) => Box::pin(self.script(request, op)).await,
 
             Request::Create { name, ref options, family } => {
                 self.create(name, options, family).await.map(done)

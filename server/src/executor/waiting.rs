@@ -18,6 +18,8 @@ use super::auth::refusal_for;
 const TURN_WORK: usize = 8192;
 /// Moving this many bytes through a socket counts for one key.
 const BYTES_PER_WORK: usize = 32;
+/// Running a script for this long counts for one key.
+const NANOSECONDS_PER_WORK: u128 = 32;
 /// What a command that is not about keys counts for.
 pub const COMMAND_WORK: usize = 128;
 /// How long a request sleeps while other callers have the memory that it needs.
@@ -181,6 +183,11 @@ impl<'a> Executor<'a> {
     /// Counts as work the bytes that the connection has read or written.
     pub async fn pace_transfer(&mut self, bytes: usize) {
         self.pace(bytes / BYTES_PER_WORK).await;
+    }
+
+    /// Counts as work the time that a script has taken.
+    pub(super) async fn pace_time(&mut self, time: Duration) {
+        self.pace((time.as_nanos() / NANOSECONDS_PER_WORK).min(TURN_WORK as u128) as usize).await;
     }
 
     /// Counts work done, and lets other connections run when there has been enough.

@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use maybed_protocol::{
-    Error, ErrorCode, FilterOp, MAX_WHICH_ANSWERS, Reply, Request, TopologyShard,
+    Error, ErrorCode, FilterOp, MAX_WHICH_ANSWERS, Reply, Request, ScriptOp, TopologyShard,
 };
 
 use super::Executor;
@@ -37,7 +37,15 @@ impl Executor<'_> {
             return outcome;
         }
         self.working_memory.set(charged_before);
-        outcome.and_then(|reply| self.charge_for_reply(&reply).map(|()| reply))
+        let reply = outcome?;
+        match (self.charge_for_reply(&reply), request) {
+            (Err(_), Request::Script(ScriptOp::Run(_))) => {
+                let message =
+                    "outcome unknown: the script has run, but no memory is left for its reply";
+                Err(Error::new(ErrorCode::OutcomeUnknown, message))
+            }
+            (charged, _) => charged.map(|()| reply),
+        }
     }
 
     /// Charges for the lists that `request` builds while it runs.
@@ -73,8 +81,8 @@ impl Executor<'_> {
         }
     }
 
-    /// Charges for a reply and its rendered copy. Only requests that change nothing have large
-    /// replies, so an error can take their place.
+    /// Charges for a reply and its rendered copy. Scripts aside, only requests that change nothing
+    /// have large replies, so an error can take their place.
     fn charge_for_reply(&mut self, reply: &Reply) -> Result<(), Error> {
         match unbounded_bytes(reply) {
             0 => Ok(()),

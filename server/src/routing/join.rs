@@ -3,7 +3,7 @@
 
 use maybed_engine::cursor_of;
 use maybed_protocol::{
-    Error, ErrorCode, MAX_WHICH_ANSWERS, Outcome, OutcomeReader, Outcomes, Reply, Request,
+    Answer, Error, ErrorCode, MAX_WHICH_ANSWERS, Outcome, OutcomeReader, Outcomes, Reply, Request,
 };
 
 use super::batch::no_reply;
@@ -54,7 +54,15 @@ pub fn join(request: &Request, replies: Vec<(Piece, Reply)>) -> Reply {
 
 fn join_two(mut first: Reply, second: Reply) -> Reply {
     match (&mut first, second) {
-        (Reply::Done, Reply::Done) => {}
+        // Every group has the same error for a script that does not compile.
+        (Reply::Done, Reply::Done) | (Reply::Bytes(_), Reply::Bytes(_)) => {}
+        // A script exists if every group has it.
+        (Reply::Answers(kept), Reply::Answers(more)) => {
+            let both = kept.values.iter_mut().zip(more.values);
+            both.for_each(|(kept, more)| {
+                *kept = (*kept == Answer::Yes && more == Answer::Yes).into()
+            });
+        }
         (Reply::Number(sum), Reply::Number(more)) => *sum = sum.saturating_add(more),
         (Reply::List(rows), Reply::List(more)) => rows.extend(more),
         (Reply::Names(names), Reply::Names(more)) => names.extend(more),
