@@ -189,7 +189,8 @@ impl Scene {
         create_filters(&mut operator, "b:");
         let mut id = |command| operator.ask(command).split_whitespace().nth(2).unwrap().to_owned();
         let (export, import) = (id("export b:f"), id("import b:in 1"));
-        let iterator = ((1 << 26 | export.parse::<u64>().unwrap() % (1 << 26)) << 26).to_string();
+        let iterator =
+            (((1 << 26) | (export.parse::<u64>().unwrap() % (1 << 26))) << 26).to_string();
         let mirror = id("mirror-call b:g open 99999999");
         let ids = vec![
             ("$EXPORT", export),
