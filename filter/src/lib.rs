@@ -45,6 +45,7 @@ mod file;
 mod filter;
 mod foreign;
 mod lines;
+mod lookahead;
 mod merging;
 mod options;
 mod packed;

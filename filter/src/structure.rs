@@ -1,9 +1,9 @@
-//! What each kind provides, and the prefetching loop that all of them share.
+//! What each kind provides.
 
 use crate::checksum::Checksum;
 use crate::cpu::Cpu;
 use crate::lines::Lines;
-use crate::table::TablePlan;
+use crate::lookahead::Lookahead;
 use crate::{Budget, Change, Digest, Refusal, ReplayError, Settings, Summary};
 
 /// One kind of filter, seen through digests. The per-key methods should be `#[inline(always)]`.
@@ -22,6 +22,16 @@ pub(crate) trait Structure {
     /// Starts loading the lines that `contains` or `apply` will read.
     fn prefetch(&self, digest: Digest);
 
+    /// The next digest, whose lines have been prefetched.
+    #[inline(always)]
+    fn next_of(&self, ahead: &mut Lookahead<impl Iterator<Item = Digest>>) -> Option<Digest> {
+        ahead.next(
+            Self::BURST_KEYS,
+            #[inline(always)]
+            |digest| self.prefetch(digest),
+        )
+    }
+
     fn contains(&self, cpu: Cpu, digest: Digest, now_ms: u64) -> bool;
 
     /// Appends an answer for each digest.
@@ -34,7 +44,7 @@ pub(crate) trait Structure {
         answers: &mut Vec<bool>,
     ) {
         let mut ahead = Lookahead::new(digests);
-        while let Some(digest) = ahead.next(self) {
+        while let Some(digest) = self.next_of(&mut ahead) {
             answers.push(self.contains(cpu, digest, now_ms));
         }
     }
@@ -63,7 +73,7 @@ pub(crate) trait Structure {
         mut report: impl FnMut(Event<Self::Plan>),
     ) -> Result<(), Refusal> {
         let mut ahead = Lookahead::new(digests);
-        while let Some(digest) = ahead.next(self) {
+        while let Some(digest) = self.next_of(&mut ahead) {
             self.apply_one(context, digest, &mut report)?;
         }
         Ok(())
@@ -164,13 +174,6 @@ impl Context<'_> {
     }
 }
 
-/// One step of making room for a key, in a kind that has layers and then a table.
-#[derive(Clone, Copy)]
-pub(crate) enum Growth<LayerPlan> {
-    Layer(LayerPlan),
-    Table(TablePlan),
-}
-
 /// One step of a batch of changes.
 pub(crate) enum Event<Plan> {
     Key(Digest, Outcome),
@@ -183,45 +186,4 @@ pub(crate) struct Outcome {
     pub answer: bool,
     /// The digest must be logged.
     pub is_effect: bool,
-}
-
-/// Enough keys to cover a cache miss, and few enough that their lines stay in the L1 cache.
-const LOOKAHEAD_KEYS: usize = 16;
-
-/// Yields digests in order, and prefetches the lines of those up to [`LOOKAHEAD_KEYS`] ahead.
-pub(crate) struct Lookahead<I> {
-    /// It must go on giving `None` once it has.
-    digests: I,
-    ring: [Digest; LOOKAHEAD_KEYS],
-    fetched: usize,
-    handed_out: usize,
-}
-
-impl<I: Iterator<Item = Digest>> Lookahead<I> {
-    #[inline(always)]
-    pub fn new(digests: I) -> Self {
-        Self { digests, ring: Default::default(), fetched: 0, handed_out: 0 }
-    }
-
-    #[inline(always)]
-    pub fn next<S: Structure + ?Sized>(&mut self, structure: &S) -> Option<Digest> {
-        if self.handed_out.is_multiple_of(S::BURST_KEYS) {
-            let (first, length) = (self.fetched, self.ring.len());
-            while self.fetched - self.handed_out < length
-                && let Some(digest) = self.digests.next()
-            {
-                self.ring[self.fetched % length] = digest;
-                self.fetched += 1;
-            }
-            for index in first..self.fetched {
-                structure.prefetch(self.ring[index % length]);
-            }
-        }
-        if self.handed_out == self.fetched {
-            return None;
-        }
-        let digest = self.ring[self.handed_out % self.ring.len()];
-        self.handed_out += 1;
-        Some(digest)
-    }
 }

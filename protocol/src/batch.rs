@@ -23,6 +23,13 @@ pub(crate) struct Command<V> {
     pub key_count: u16,
 }
 
+impl<V> Command<V> {
+    #[inline]
+    pub fn with<W>(&self, verb: W) -> Command<W> {
+        Command { verb, is_list: self.is_list, key_count: self.key_count }
+    }
+}
+
 /// Marks the name and keys of the key command at an offset, and returns its verb, whether it takes
 /// a list of keys, and where it ends. It gives `None` for anything else, and may for any command
 /// that has more than [`MAX_KEYS`].

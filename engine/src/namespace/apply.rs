@@ -139,10 +139,7 @@ impl Batch {
             Record::Drop { id } => {
                 let entry = self.change(registry, id, Changed::Attributes)?;
                 self.unbind(registry, &entry);
-                let logged = &mut entry.state.write().logged;
-                let was_expiring = !logged.dropped && logged.attributes.expires_at_ms.is_some();
-                registry.expiring.fetch_sub(was_expiring.into(), Relaxed);
-                logged.dropped = true;
+                entry.state.write().logged.dropped = true;
             }
             Record::Chunk { id, .. } => {
                 registry.note_id(id);
@@ -184,6 +181,9 @@ impl Batch {
             }
             if change == Some(Changed::Keys) {
                 state.local.add_unsaved(frame.clone(), checkpoint_position);
+            }
+            if changes_names {
+                table.note_hiding(id, &state.logged);
             }
             if state.logged.dropped {
                 table.dropped.extend(table.by_id.remove(&id));
@@ -262,10 +262,6 @@ impl Batch {
         if state.logged.attributes.status == Status::Restoring {
             new.status = Status::Restoring;
         }
-        registry.expiring.fetch_add(new.expires_at_ms.is_some().into(), Relaxed);
-        registry
-            .expiring
-            .fetch_sub(state.logged.attributes.expires_at_ms.is_some().into(), Relaxed);
         state.logged.attributes = new;
         registry.charge(state);
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use maybed_filter::Summary;
-use maybed_types::{Counters, SyncMode};
+use maybed_types::{Counters, Slots, SyncMode};
 
 use super::gate::{Gate, Lookup};
 use super::registry::cursor_of;
@@ -63,6 +63,24 @@ impl Namespace {
         self.description(entry, &entry.state.read())
     }
 
+    /// How many filters will expire.
+    pub fn expiring_filter_count(&self) -> u64 {
+        let now_ms = self.now_ms();
+        self.registry.lock().hidden_from_ms.values().filter(|at_ms| **at_ms > now_ms).count() as u64
+    }
+
+    /// How many filters all pages have together, if that can be told without making them.
+    pub fn listed_count(&self) -> Option<usize> {
+        if self.ownership().is_some_and(|ownership| ownership.served != Slots::all()) {
+            return None;
+        }
+        let (now_ms, table) = (self.now_ms(), self.registry.lock());
+        Some(
+            table.by_id.len()
+                - table.hidden_from_ms.values().filter(|at_ms| **at_ms <= now_ms).count(),
+        )
+    }
+
     /// About `count` filters from `cursor` on, and the cursor of the next page if there is one.
     /// Its time grows with `count`.
     pub fn page(&self, cursor: u64, count: usize, claim: Option<&Claim>) -> (Page, Option<u64>) {
@@ -78,12 +96,14 @@ impl Namespace {
         count: usize,
         claim: Option<&Claim>,
     ) -> (Page, Option<u64>) {
-        let (mut page, next) = self.registry.page(is_wanted, cursor, count);
+        let (mut page, next) = self.registry.page(&is_wanted, cursor, count);
         if let Some(claim) = claim {
             let on_page = cursor..next.unwrap_or(u64::MAX);
             page.retain(|(name, _)| !claim.has_name(name));
             let own = claim.batch.names.iter().filter_map(|(n, e)| Some((n.clone(), e.clone()?)));
-            page.extend(own.filter(|(name, _)| on_page.contains(&cursor_of(name))));
+            page.extend(
+                own.filter(|(name, _)| on_page.contains(&cursor_of(name)) && is_wanted(name)),
+            );
         }
         if let Some(ownership) = self.ownership() {
             page.retain(|(name, _)| ownership.served.contains_name(name));

@@ -114,11 +114,6 @@ impl Namespace {
         self.registry.len()
     }
 
-    /// How many of those have an expiry.
-    pub fn expiring_filter_count(&self) -> u64 {
-        self.registry.expiring.load(Relaxed)
-    }
-
     /// When writes are acknowledged, unless a filter has a setting of its own.
     pub fn default_sync(&self) -> SyncMode {
         self.registry.sync_policy.default

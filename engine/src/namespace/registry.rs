@@ -17,6 +17,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 use super::entry::{Entry, overhead_bytes};
 use super::ownership::Ownership;
 use super::quotas::Quotas;
+use super::state::Logged;
 use crate::record::{Durability, FilterId, Name, Row, Shard};
 use crate::storage::catalogue::Globals;
 
@@ -30,8 +31,6 @@ pub struct Registry {
     pub checkpoint_position: AtomicU64,
     /// How many filters have been renamed over another since it was made.
     pub(super) replacing_renames: AtomicU64,
-    /// How many filters have an expiry.
-    pub(super) expiring: AtomicU64,
     pub(super) next_id: AtomicU64,
     /// For key commands, which take no other shared lock.
     by_name: DashMap<Name, Arc<Entry>, RandomState>,
@@ -54,6 +53,8 @@ pub struct Table {
     /// Ordered by a hash of the name, which is the cursor of a scan. A name keeps its place
     /// whatever happens to other names, and whichever filter it means.
     by_cursor: BTreeMap<(u64, Name), Arc<Entry>>,
+    /// From when on each filter that expires is hidden from callers, or 0 for one that is cleared.
+    pub hidden_from_ms: BTreeMap<FilterId, u64>,
     pub claimed: HashSet<Name>,
     /// Where the last frame with a record other than a key record ends.
     pub position: u64,
@@ -91,7 +92,6 @@ impl Registry {
             logged_time_ms: time_ms.into(),
             checkpoint_position: position.into(),
             replacing_renames: 0.into(),
-            expiring: 0.into(),
             next_id: next_id.max(1).into(),
             by_name: DashMap::default(),
             ownership: OnceLock::new(),
@@ -110,6 +110,7 @@ impl Registry {
         for row in rows {
             let name = row.attributes.name.clone();
             let entry = registry.new_entry(row);
+            table.note_hiding(entry.id, &entry.state.read().logged);
             table.by_id.insert(entry.id, entry.clone());
             registry.bind(&mut table, name, Some(entry));
         }
@@ -200,7 +201,6 @@ impl Registry {
 
     pub(super) fn new_entry(&self, mut row: Row) -> Arc<Entry> {
         self.note_id(row.id);
-        self.expiring.fetch_add(row.attributes.expires_at_ms.is_some().into(), Relaxed);
         let sync = self.sync_policy.mode(row.definition.durability);
         if sync.is_none() {
             row.summary.size = 0;
@@ -224,6 +224,19 @@ impl Registry {
                 table.by_cursor.remove(&key);
             }
         }
+    }
+}
+
+impl Table {
+    pub(super) fn note_hiding(
+        &mut self,
+        id: FilterId,
+        Logged { attributes, dropped, .. }: &Logged,
+    ) {
+        match attributes.cleared.then_some(0).or(attributes.expires_at_ms).filter(|_| !dropped) {
+            Some(at_ms) => self.hidden_from_ms.insert(id, at_ms),
+            None => self.hidden_from_ms.remove(&id),
+        };
     }
 }
 

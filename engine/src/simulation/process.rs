@@ -176,6 +176,7 @@ impl Process {
     /// The filters that callers see, by name.
     pub fn filters(&self) -> Page {
         let (mut filters, _) = self.namespace.page(0, usize::MAX, None);
+        assert!(self.namespace.listed_count().is_none_or(|count| count == filters.len()));
         filters.sort_by(|(a, _), (b, _)| a.cmp(b));
         filters
     }

@@ -7,7 +7,7 @@ use crate::structure::{Context, Structure};
 use crate::table::{Holds, Table, TablePlan};
 use crate::{Budget, Layout, Refusal, ReplayError};
 
-pub(crate) type Growth = crate::structure::Growth<BloomPlan>;
+pub(crate) type Growth = crate::table::Growth<BloomPlan>;
 
 impl Bloom {
     pub fn new(plan: &Growth, stack: &StackSettings, budget: &Budget) -> Result<Self, ReplayError> {

@@ -8,8 +8,8 @@ use super::positions::Positions;
 use super::stored::check_layers;
 use super::{Cuckoo, Grown};
 use crate::shares::{first_share, next_share, remaining_share};
-use crate::structure::{Context, Growth};
-use crate::table::{Holds, Table, TablePlan};
+use crate::structure::Context;
+use crate::table::{Growth, Holds, Table, TablePlan};
 use crate::{Budget, NoMemory, Refusal, ReplayError, Settings};
 
 /// With a greater share, entries would be so short that many would outlive their bits, and take more

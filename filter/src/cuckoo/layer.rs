@@ -1,10 +1,9 @@
-//! One cuckoo layer: its buckets, and how fingerprints enter and leave them.
+//! One cuckoo layer: its buckets, and its counts.
 
 use serde::{Deserialize, Serialize};
 
 use super::bucket::{holds, prefetch, slots_of, slots_with};
 use super::geometry::{BUCKET_SLOTS, Class, Geometry};
-use super::search::{Goal, LONG_SEARCH, SHORT_SEARCH, Search};
 use crate::lines::Lines;
 use crate::{Budget, Digest, NoMemory, packed};
 
@@ -17,7 +16,7 @@ pub(super) struct LayerMetadata {
     pub geometry: Geometry,
     /// The most classes that it may hold.
     pub capacity: u64,
-    classes: u64,
+    pub classes: u64,
     pub used_slots: u64,
 }
 
@@ -59,58 +58,6 @@ impl Layer {
                 answers[earlier] |= holds(lines, geometry.width(), classes[earlier]);
             }
         }
-    }
-
-    /// Inserts a key whose class is not in the layer, or returns false and changes nothing.
-    ///
-    /// A repeat may have to give up its slot to the new key. `spill` then adds it to the overflow
-    /// counts first.
-    #[inline(always)]
-    pub fn insert(
-        &mut self,
-        digest: Digest,
-        mut spill: impl FnMut(Class) -> Result<(), NoMemory>,
-    ) -> Result<bool, NoMemory> {
-        if self.metadata.classes >= self.metadata.capacity {
-            return Ok(false);
-        }
-        let class = self.geometry().class_of(digest);
-        // An overflow count costs memory, so the long search comes first, unless repeats have
-        // filled the layer and that search would usually fail.
-        let is_crowded = self.metadata.used_slots >= self.metadata.capacity;
-        let is_placed = self.put_in_free_slot(class)
-            || self.put_by_moving::<SHORT_SEARCH>(class)
-            || (is_crowded && self.put_over_repeat::<SHORT_SEARCH>(class, &mut spill)?)
-            || self.put_by_moving::<LONG_SEARCH>(class)
-            || self.put_over_repeat::<LONG_SEARCH>(class, &mut spill)?;
-        self.metadata.classes += u64::from(is_placed);
-        Ok(is_placed)
-    }
-
-    /// Gives a class that it holds one more slot, or returns false and changes nothing.
-    ///
-    /// Only a second copy is worth a search for a slot. Second copies are common, since different
-    /// keys can share a class.
-    pub fn add_copy(&mut self, class: Class) -> bool {
-        self.put_in_free_slot(class)
-            || (self.metadata.used_slots < self.metadata.capacity
-                && self.copies(class) == 1
-                && (self.put_by_moving::<SHORT_SEARCH>(class)
-                    || self.put_by_moving::<LONG_SEARCH>(class)))
-    }
-
-    /// Stores a copy in the emptier of the class's buckets, unless both are full.
-    #[inline(always)]
-    fn put_in_free_slot(&mut self, class: Class) -> bool {
-        let [first, second] = class.buckets;
-        let (in_first, in_second) = (self.slots_with(first, 0), self.slots_with(second, 0));
-        let is_first = in_first.count_ones() >= in_second.count_ones();
-        let (bucket, free) = if is_first { (first, in_first) } else { (second, in_second) };
-        if free != 0 {
-            self.set(bucket * BUCKET_SLOTS + u64::from(free.trailing_zeros()), class.fingerprint);
-            self.count_used_slot();
-        }
-        free != 0
     }
 
     /// Frees one of the class's slots.
@@ -160,50 +107,13 @@ impl Layer {
         slots_with(&self.lines, self.geometry().width(), bucket, fingerprint)
     }
 
-    /// Finds the whole chain of moves before making any, so that a failure evicts nothing.
-    #[inline(never)]
-    fn put_by_moving<const BUCKETS: usize>(&mut self, class: Class) -> bool {
-        let mut search = Search::<BUCKETS>::starting_at(class);
-        let Some(end) = search.find(self, Goal::FreeSlot) else { return false };
-        self.shift_in(class, end.slot, search.slots_before(end));
-        self.count_used_slot();
-        true
-    }
-
-    #[inline(never)]
-    fn put_over_repeat<const BUCKETS: usize>(
-        &mut self,
-        class: Class,
-        spill: &mut impl FnMut(Class) -> Result<(), NoMemory>,
-    ) -> Result<bool, NoMemory> {
-        let mut search = Search::<BUCKETS>::starting_at(class);
-        let Some(end) = search.find(self, Goal::Repeat) else { return Ok(false) };
-        spill(self.class_at(end.slot))?;
-        self.shift_in(class, end.slot, search.slots_before(end));
-        Ok(true)
-    }
-
-    /// Moves each fingerprint of a chain into the slot before it, and the class into the last.
-    fn shift_in(&mut self, class: Class, mut vacant: u64, chain: impl Iterator<Item = u64>) {
-        for slot in chain {
-            self.set(vacant, self.get(slot));
-            vacant = slot;
-        }
-        self.set(vacant, class.fingerprint);
-    }
-
     #[inline(always)]
-    fn count_used_slot(&mut self) {
-        self.metadata.used_slots = self.geometry().slots().min(self.metadata.used_slots + 1);
-    }
-
-    #[inline(always)]
-    fn get(&self, slot: u64) -> u64 {
+    pub fn get(&self, slot: u64) -> u64 {
         packed::get(&self.lines, self.geometry().width(), slot)
     }
 
     #[inline(always)]
-    fn set(&mut self, slot: u64, fingerprint: u64) {
+    pub fn set(&mut self, slot: u64, fingerprint: u64) {
         packed::set(&mut self.lines, self.metadata.geometry.width(), slot, fingerprint);
     }
 }

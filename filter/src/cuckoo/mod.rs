@@ -15,6 +15,7 @@
 mod bucket;
 mod geometry;
 mod growth;
+mod insert;
 mod layer;
 mod overflow;
 mod positions;
@@ -31,8 +32,8 @@ use crate::checksum::Checksum;
 use crate::cpu::Cpu;
 use crate::lines::Lines;
 use crate::shares::grown_capacity;
-use crate::structure::{Context, Growth, Outcome, Structure};
-use crate::table::{Added, Copied, Entry, Table};
+use crate::structure::{Context, Outcome, Structure};
+use crate::table::{Added, Copied, Entry, Growth, Table};
 use crate::{Budget, Change, Digest, NoMemory, Refusal, ReplayError, Settings, Summary};
 
 /// Many times a layer's prefetch distance, and still small enough for the L1 cache.

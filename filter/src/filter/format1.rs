@@ -7,7 +7,8 @@
 
 use super::kinds::{Plan, with_structure};
 use crate::cpu::Cpu;
-use crate::structure::{Context, Lookahead, Mode, Structure};
+use crate::lookahead::Lookahead;
+use crate::structure::{Context, Mode, Structure};
 use crate::{Change, Digest, Filter, LayerPlan, Refusal, ReplayError, Settings};
 
 impl Filter {
@@ -32,7 +33,7 @@ impl Filter {
             |cpu| {
                 let context = Context { change, now_ms, mode, settings, budget, cpu };
                 let mut ahead = Lookahead::new(digests.iter().copied());
-                while let Some(digest) = ahead.next(structure) {
+                while let Some(digest) = structure.next_of(&mut ahead) {
                     replay_digest(structure, context, digest)?;
                 }
                 Ok(())

@@ -99,6 +99,13 @@ pub(crate) enum TablePlan {
     Step(TableShape),
 }
 
+/// One step of making room for a key, in a kind that has layers and then a table.
+#[derive(Clone, Copy)]
+pub(crate) enum Growth<LayerPlan> {
+    Layer(LayerPlan),
+    Table(TablePlan),
+}
+
 /// What became of a digest that was offered.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Added {

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::key_command::KeyCommand;
 use super::script::render_one_liners;
 use super::writer::{Version, Writer};
 use crate::answer_words::AnswerWords;
@@ -27,7 +26,7 @@ pub(crate) enum Format {
     /// An array of answers.
     Array(KeyStyle),
     /// A reply for each command of a batch.
-    Batch(Vec<batch::Command<KeyCommand>>),
+    Batch(Vec<batch::Command<KeyStyle>>),
     /// `QUEUED` for each of this many commands.
     Queued(usize),
     /// The replies of key commands that this script has stood for.
@@ -103,11 +102,10 @@ impl Format {
                     if command.is_list {
                         Writer::new(version, out).array(answers.len());
                     }
-                    command.verb.style.words(version).write(answers, out);
+                    command.verb.words(version).write(answers, out);
                 },
                 |&batch::Command { verb, is_list, .. }, reply, out| {
-                    let format =
-                        if is_list { Self::Array(verb.style) } else { Self::Each(1, verb.style) };
+                    let format = if is_list { Self::Array(verb) } else { Self::Each(1, verb) };
                     format.render(version, reply, out);
                 },
             ),

@@ -15,7 +15,7 @@ pub(super) const CHECK: KeyCommand =
 
 /// What a command does with its keys.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct KeyCommand {
+pub(super) struct KeyCommand {
     pub(super) op: KeyOp,
     /// Checks have none: they answer truthfully on every kind.
     pub(super) family: Option<Family>,

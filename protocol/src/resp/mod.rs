@@ -84,7 +84,12 @@ impl Decoder {
                 if batches && let Some(gathered) = batch::gather(input, consumed, spans, parse) {
                     let (consumed, request, commands) =
                         gathered.finish(input, spans, KeyCommand::in_batch);
-                    let format = wrap(version, Format::Batch(commands));
+                    let format = wrap(
+                        version,
+                        Format::Batch(
+                            commands.into_iter().map(|it| it.with(it.verb.style)).collect(),
+                        ),
+                    );
                     return Ok(Some(Decoded { consumed, request, format }));
                 }
                 if let Some(command) = single {

@@ -113,8 +113,8 @@ impl Executor<'_> {
         let usage = match caller.sees_all() {
             true => Usage::of_server(&engine),
             false => {
-                let sum = |page: Page, _| Usage::of_team(&engine.namespace, &caller, &page);
-                self.with_page(0, usize::MAX, true, sum).await
+                let sum = |page: Page| Usage::of_team(&engine.namespace, &caller, &page);
+                self.with_filters(b"", sum).await
             }
         };
         let (namespace, connections) = (&self.engine.namespace, &self.shared.connections);
@@ -202,13 +202,16 @@ impl Executor<'_> {
     }
 
     pub(super) async fn count_filters(&mut self) -> Reply {
-        self.with_page(0, usize::MAX, true, |page, _| Reply::Number(page.len() as u64)).await
+        let counts_all = self.caller.sees_all() && self.claim.is_none() && self.scope.is_none();
+        Reply::Number(match counts_all.then(|| self.engine.namespace.listed_count()).flatten() {
+            Some(count) => count,
+            None => self.with_filters(b"", |page| page.len()).await,
+        } as u64)
     }
 
     pub(super) async fn list(&mut self, prefix: &[u8]) -> Reply {
         let namespace = &self.engine.namespace.clone();
-        self.with_page(0, usize::MAX, true, |mut page, _| {
-            page.retain(|(name, _)| name.starts_with(prefix));
+        self.with_filters(prefix, |mut page| {
             page.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
             let row = |(name, entry): &(Name, Arc<Entry>)| {
                 let summary = namespace.describe_entry(entry).summary;
@@ -229,7 +232,7 @@ impl Executor<'_> {
         let count = usize::try_from(scan.count).unwrap_or(usize::MAX).max(1);
         // Matching costs up to the pattern's length times the name's.
         let cheap = scan.pattern.is_none_or(|pattern| pattern.len() <= 32);
-        self.with_page(scan.cursor, count, cheap, |page, next| {
+        self.with_page(b"", scan.cursor, count, cheap, |page, next| {
             let wanted = |(name, entry): &&(Name, Arc<Entry>)| {
                 scan.family.is_none_or(|family| family == entry.family())
                     && scan.pattern.is_none_or(|pattern| glob_matches(pattern, name))
@@ -240,9 +243,19 @@ impl Executor<'_> {
         .await
     }
 
-    /// `cheap` says that `look` spends little on each filter.
-    pub(super) async fn with_page<T>(
+    /// Looks at all the caller's filters whose names begin with `prefix`.
+    pub(super) async fn with_filters<T>(
         &mut self,
+        prefix: &[u8],
+        look: impl FnOnce(Page) -> T,
+    ) -> T {
+        self.with_page(prefix, 0, usize::MAX, true, |page, _| look(page)).await
+    }
+
+    /// `cheap` says that `look` spends little on each filter.
+    async fn with_page<T>(
+        &mut self,
+        prefix: &[u8],
         cursor: u64,
         count: usize,
         cheap: bool,
@@ -254,7 +267,7 @@ impl Executor<'_> {
         self.pace(filters.min(MAX_QUICK_FILTERS) * 8).await;
         let work = || {
             let (mut page, next) = namespace.page_of(
-                |name| self.caller.sees(name),
+                |name| name.starts_with(prefix) && self.caller.sees(name),
                 cursor,
                 count,
                 self.claim.as_deref(),

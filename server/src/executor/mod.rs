@@ -304,7 +304,7 @@ impl<'a> Executor<'a> {
             if self.caller.sees_all() {
                 return self.snapshot(|engine| engine.checkpoints.write()).await;
             }
-            let own = self.with_page(0, usize::MAX, true, |page, _| page).await;
+            let own = self.with_filters(b"", |page| page).await;
             let flush = move |engine: &Engine| {
                 own.iter().try_for_each(|(_, it)| engine.checkpoints.flush(it))
             };

@@ -33,8 +33,7 @@ impl Executor<'_> {
         if self.engine.namespace.has_lost_names() {
             return Err(from_engine(EngineError::NamesMayBeLost));
         }
-        let filters =
-            self.with_page(0, usize::MAX, true, |page, _| in_asking_order(page, prefix)).await;
+        let filters = self.with_filters(prefix, in_asking_order).await;
         if filters.len().saturating_mul(keys.len()) > MAX_WHICH_ANSWERS {
             return Err(too_many_answers(filters.len()));
         }
@@ -72,8 +71,7 @@ struct Listed {
     entry: Arc<Entry>,
 }
 
-fn in_asking_order(mut page: Vec<(Name, Arc<Entry>)>, prefix: &[u8]) -> Vec<Listed> {
-    page.retain(|(name, _)| name.starts_with(prefix));
+fn in_asking_order(mut page: Vec<(Name, Arc<Entry>)>) -> Vec<Listed> {
     page.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
     let listed = |(place, (name, entry))| Listed { place, name, entry };
     let mut filters: Vec<Listed> = page.into_iter().enumerate().map(listed).collect();
