@@ -108,8 +108,8 @@ pub struct Ticket {
 /// The mirrors of some names must have applied the changes so far, or their leases must have run out.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MirrorTicket {
-    /// One name's hash, or the bitwise or of several without `ONE_NAME`. That is a Bloom filter of
-    /// them, so a ticket stays small and seldom waits for another name's mirrors.
+    /// One name's hash, or else a Bloom filter of several, without `ONE_NAME`. So a ticket stays
+    /// small, and seldom waits for another name's mirrors.
     names: u64,
     /// The number of the last change. With 0, there is nothing to wait for.
     pub(crate) sequence: u64,
@@ -152,7 +152,7 @@ impl MirrorTicket {
             *self = other;
         } else if other.sequence != 0 {
             if self.names != other.names {
-                self.names = (self.names | other.names) & !ONE_NAME;
+                self.names = as_set(self.names) | as_set(other.names);
             }
             self.sequence = self.sequence.max(other.sequence);
         }
@@ -164,8 +164,14 @@ impl MirrorTicket {
     }
 
     pub(crate) fn may_have(self, name: NameHash) -> bool {
-        name & !(self.names | ONE_NAME) == 0
+        self.only_name().map_or(as_set(name) & !self.names == 0, |only| only == name)
     }
+}
+
+/// The names of a ticket as a Bloom filter, in which each has two bits.
+fn as_set(names: u64) -> u64 {
+    let bit = |hash: u64| 2 << (hash % 63);
+    if names & ONE_NAME == 0 { names } else { bit(names >> 1) | bit(names >> 32) }
 }
 
 pub(crate) fn name_hash(name: &[u8]) -> NameHash {
@@ -181,4 +187,18 @@ pub enum Outage {
     /// It cannot write at all.
     #[error("{0}")]
     Failed(String),
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_ticket_for_eight_names_has_them_all_and_few_others() {
+        let (name, mut ticket) = (u32::to_le_bytes, MirrorTicket::default());
+        (0..8).for_each(|number| ticket.merge(MirrorTicket::new(&name(number), 1)));
+        let has = |number: &u32| ticket.may_have(name_hash(&name(*number)));
+        assert_eq!((0..8).filter(has).count(), 8);
+        assert!((8..1000).filter(has).count() < 100);
+    }
 }

@@ -21,12 +21,14 @@ pub(crate) struct Command<V> {
     /// Its answers are sent as a list, even if there is only one.
     pub is_list: bool,
     pub key_count: u16,
+    /// Where it ends in the input.
+    pub end: u32,
 }
 
 impl<V> Command<V> {
     #[inline]
     pub fn with<W>(&self, verb: W) -> Command<W> {
-        Command { verb, is_list: self.is_list, key_count: self.key_count }
+        Command { verb, is_list: self.is_list, key_count: self.key_count, end: self.end }
     }
 }
 
@@ -69,7 +71,8 @@ pub(crate) fn gather<V: Copy + PartialEq>(
             spans.truncate(words);
             break;
         };
-        commands.push(Command { verb, is_list, key_count: (spans.len() - words - 1) as u16 });
+        let key_count = (spans.len() - words - 1) as u16;
+        commands.push(Command { verb, is_list, key_count, end: next as u32 });
         let name = &input[spans[words].start as usize..spans[words].end as usize];
         let is_repeat = !is_list && is_same_name(name, last_name) && Some(verb) == last_verb;
         repeats = if is_repeat { repeats + 1 } else { 0 };
@@ -99,6 +102,12 @@ impl<V> Gathered<V> {
         });
         (self.end, Request::Batch(requests.collect()), self.commands)
     }
+}
+
+/// Keeps the first `count` commands, and returns the bytes that they take.
+pub(crate) fn truncate<V>(commands: &mut Vec<Command<V>>, count: usize) -> usize {
+    commands.truncate(count);
+    commands.last().map_or(0, |last| last.end as usize)
 }
 
 /// Renders a reply for each command, whatever `reply` is.

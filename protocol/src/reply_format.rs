@@ -1,7 +1,7 @@
 //! How a reply is to be rendered.
 
 use crate::command::ReplyStyle;
-use crate::{Reply, binary, resp, text};
+use crate::{Reply, batch, binary, resp, text};
 
 /// What a decoder remembers of a request in order to render its reply. It borrows nothing, so it
 /// can wait for the disk after the read buffer has moved on.
@@ -43,6 +43,18 @@ impl ReplyFormat {
             }
             protocol => protocol,
         })
+    }
+
+    /// If it is a batch's, makes it that of the first `count` commands, and returns their bytes.
+    pub fn truncate_batch(&mut self, count: usize) -> Option<usize> {
+        match &mut self.0 {
+            Protocol::Text(ReplyStyle::Batch(all))
+            | Protocol::Binary(binary::Format::Reply(ReplyStyle::Batch(all))) => {
+                Some(batch::truncate(all, count))
+            }
+            Protocol::Resp(_, resp::Format::Batch(all)) => Some(batch::truncate(all, count)),
+            _ => None,
+        }
     }
 
     /// How many commands are behind the request.

@@ -73,14 +73,14 @@ impl<S: Stream> Connection<'_, S> {
                         break;
                     }
                 }
-                Ok(Some(Frame { consumed, request, format })) => {
+                Ok(Some(Frame { mut consumed, mut request, mut format })) => {
                     let namespace = &*engine.namespace;
                     if let Some(forwarded) = self.forwarded.take() {
                         let buffer_bytes = self.input.held_bytes() + self.outbox.held_bytes();
                         self.charge.set(buffer_bytes + decoder_bytes + forwarded.held_bytes());
                         let (outbox, stream) = (&mut self.outbox, &mut self.stream);
                         Box::pin(forwarded.send(self.shared, outbox, stream, namespace)).await;
-                        self.executor.begin_turn();
+                        self.executor.resume_turn();
                     }
                     if matches!(request, Request::FilterOp(_)) && !self.outbox.is_empty() {
                         let buffer_bytes = self.input.held_bytes() + self.outbox.held_bytes();
@@ -124,6 +124,11 @@ impl<S: Stream> Connection<'_, S> {
                         *engine = self.executor.engine().clone();
                     }
                     let namespace = &*engine.namespace;
+                    let cut_at = self.executor.batch_cut_at.take();
+                    if let (Some(count), Request::Batch(requests)) = (cut_at, &mut request) {
+                        requests.truncate(count);
+                        consumed = format.truncate_batch(count).unwrap_or(consumed);
+                    }
                     let (commands, closes) = (format.commands(), format.closes());
                     let held =
                         self.outbox.push(format, &executed, namespace).then_some(executed.ticket);
@@ -133,6 +138,9 @@ impl<S: Stream> Connection<'_, S> {
                     }
                     if let Request::Auth { .. } = request {
                         self.finish_auth(executed.reply == Reply::Done);
+                    }
+                    if cut_at.is_some() {
+                        self.decoder.allow_batches(false);
                     }
                     self.input.consume(consumed);
                     if consumed >= LARGE_REQUEST_BYTES {

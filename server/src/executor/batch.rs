@@ -7,11 +7,25 @@ use super::Executor;
 use super::keys::{CHANGE_WORK, change_of};
 
 impl Executor<'_> {
-    pub(super) async fn each(&mut self, requests: &[Request<'_>]) -> Outcomes {
-        let mut outcomes = Outcomes::default();
-        let mut next = 0;
+    /// A batch with a deadline ends before a request that may have to wait. That wait would hold
+    /// back the replies before it, and use up the time of those after it.
+    pub(super) async fn batch(&mut self, requests: &[Request<'_>]) -> Reply {
+        let (outcomes, done) =
+            self.each(requests, self.may_cut_batch && self.deadline.applies).await;
+        self.batch_cut_at = Some(done).filter(|done| *done < requests.len());
+        outcomes.into_reply(&requests[..done])
+    }
+
+    /// Also returns how many it has done, which is all unless it `stops_early`.
+    pub(super) async fn each(
+        &mut self,
+        requests: &[Request<'_>],
+        stops_early: bool,
+    ) -> (Outcomes, usize) {
+        let (mut outcomes, mut next, mut most_steps) = (Outcomes::default(), 0, usize::MAX);
         while next < requests.len() {
-            let (steps, answers) = (requests[next..].iter().map_while(step), &mut outcomes.answers);
+            let steps = requests[next..].iter().take(most_steps).map_while(step);
+            let answers = &mut outcomes.answers;
             let answered = answers.len();
             let progress = self.engine.keys.batch(self.claim.as_deref_mut(), steps, answers);
             self.ticket.merge(progress.ticket);
@@ -21,13 +35,18 @@ impl Executor<'_> {
 
             let reply = match (progress.begun, requests.get(next)) {
                 (Some((key_count, entry)), Some(Request::Keys(request))) => {
+                    self.engine.namespace.journal.request(self.ticket);
                     let mut target = Target::new(request.name, request.family);
                     target.bind(entry);
                     let answers = answers.split_off(answers.len() - key_count);
                     self.keys_after(request, target, answers).await.unwrap_or_else(Reply::Error)
                 }
+                (None, _) if progress.steps == 0 && stops_early => break,
                 (None, Some(request)) if progress.steps == 0 => self.reply_to(request).await,
-                _ => continue,
+                _ => {
+                    most_steps = most_steps.saturating_mul(2);
+                    continue;
+                }
             };
             match reply {
                 Reply::Answers(its)
@@ -37,9 +56,13 @@ impl Executor<'_> {
                 }
                 reply => outcomes.others.push((next, reply)),
             }
-            next += 1;
+            // The engine hashes all steps before it does any, and the next may be refused too.
+            (next, most_steps) = (next + 1, 1);
+            if stops_early {
+                break;
+            }
         }
-        outcomes
+        (outcomes, next)
     }
 }
 

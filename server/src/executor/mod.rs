@@ -143,6 +143,10 @@ pub struct Executor<'a> {
     /// What the reply to the present request must wait for.
     ticket: Ticket,
     deadline: Deadline,
+    /// Its connection can decode the rest of a batch again, which another node cannot.
+    may_cut_batch: bool,
+    /// Set if the last request was a batch, of which only this many commands were done.
+    pub batch_cut_at: Option<usize>,
     /// Keys' worth of work since other connections last had a turn.
     work: usize,
     /// What the present request needs beyond its own size.
@@ -163,6 +167,8 @@ impl<'a> Executor<'a> {
             script_state: None,
             ticket: Ticket::default(),
             deadline: Deadline::default(),
+            may_cut_batch: false,
+            batch_cut_at: None,
             work: 0,
             working_memory: shared.buffers.charge(),
         }
@@ -172,6 +178,12 @@ impl<'a> Executor<'a> {
     #[inline]
     pub fn begin_turn(&mut self) {
         self.caller.refresh();
+        self.resume_turn();
+    }
+
+    /// Follows a wait for other nodes. The caller's rights stay, since they have been looked at.
+    #[inline]
+    pub fn resume_turn(&mut self) {
         self.deadline.reset();
         self.freshness = None;
         self.redirects.begin_turn(self.shared);
@@ -199,7 +211,7 @@ impl<'a> Executor<'a> {
             let reply = Reply::Error(self.caller.refusal(request));
             return Executed { reply, ticket: Ticket::default(), deadline: None };
         }
-        self.deadline.applies = caller_resends && is_write(request);
+        (self.deadline.applies, self.may_cut_batch) = (caller_resends && is_write(request), true);
         let reply = match &self.shared.group {
             None => self.reply_to(request).await,
             Some(group) => Box::pin(self.reply_in_group(group, request)).await,
@@ -228,7 +240,7 @@ impl<'a> Executor<'a> {
         let done = |()| Reply::Done;
         match *request {
             Request::Keys(ref request) => self.keys(request).await,
-            Request::Batch(ref requests) => Ok(self.each(requests).await.into_reply(requests)),
+            Request::Batch(ref requests) => Ok(self.batch(requests).await),
             Request::Nothing => Ok(Reply::Done),
             Request::Auth { user, password } => self.auth(user, password.0).await.map(done),
             Request::Transaction(ref requests) => self.transaction(requests).await,

@@ -162,7 +162,7 @@ impl Executor<'_> {
         let claim = claim.await?;
         require_own(&caller, &claim)?;
         self.claim = Some(Box::new(claim));
-        let replies = self.each(requests).await.into_each(requests);
+        let replies = self.each(requests, false).await.0.into_each(requests);
         if let Some(claim) = self.claim.take() {
             self.ticket.merge(claim.release());
         }

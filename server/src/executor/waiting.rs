@@ -48,7 +48,10 @@ impl Deadline {
         if !std::mem::take(&mut self.applies) {
             return None;
         }
-        let at = if std::mem::take(&mut self.was_missed) { self.at } else { self.at.take() };
+        if std::mem::take(&mut self.was_missed) {
+            return self.at.filter(|_| is_held);
+        }
+        let at = self.at.take();
         // A write that got through after an earlier one was refused has a wait of its own.
         let now = is_held.then(Instant::now)?;
         Some(at.filter(|at| *at > now).unwrap_or(now + WRITE_TIMEOUT))

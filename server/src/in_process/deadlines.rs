@@ -160,6 +160,17 @@ fn a_write_is_answered_before_a_later_command_blocks_the_connection() {
 }
 
 #[test]
+fn a_key_command_that_waits_neither_holds_up_its_batch_nor_takes_on_its_deadline() {
+    let server = Server::start();
+    let mut caller = server.connect();
+    let merge = server.shared.engine.get().namespace.claim(&["memory"]).ok().unwrap();
+    caller.send(&["CF.DEL c k", "BF.EXISTS memory k", "CF.DEL c k", "CF.COUNT c k"]);
+    caller.expect(&[":1"]);
+    drop(merge);
+    caller.expect(&[":0", ":1", ":1"]);
+}
+
+#[test]
 fn a_long_drop_is_refused_while_another_keeps_its_turn() {
     let server = Server::start();
     let mut caller = server.connect();
