@@ -88,7 +88,7 @@ fn call(addresses: &str, kind: usize, is_over: &AtomicBool) -> Counts {
     let keys = |first: u64| Vec::from_iter((first..first + BATCH_KEYS).map(key));
     while !is_over.load(Relaxed) {
         // A repeat after an unknown outcome leaves copies that only cost room.
-        wait_until("an add is acknowledged", || filter.add_many(&keys(held.end)).is_ok());
+        wait_until("an add is acknowledged", || filter.add_many(keys(held.end)).is_ok());
         let firsts = [held.end, rng.u64(held.start..=held.end)];
         (held.end, counts.added) = (held.end + BATCH_KEYS, counts.added + BATCH_KEYS);
         for first in firsts {
@@ -105,7 +105,7 @@ fn call(addresses: &str, kind: usize, is_over: &AtomicBool) -> Counts {
             held.start = held.end;
         } else if held.end - held.start >= LAP_KEYS {
             // A removal is never repeated, since that could take out another key.
-            let _ = filter.remove_many(&keys(held.start));
+            let _ = filter.remove_many(keys(held.start));
             held.start += BATCH_KEYS;
         }
     }
