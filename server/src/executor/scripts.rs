@@ -113,11 +113,14 @@ impl<'a> Executor<'a> {
     }
 
     async fn as_transaction(&mut self, request: &Request<'_>) -> Result<Reply, Error> {
-        let replies = self.transaction(std::slice::from_ref(request)).await?;
+        // Others get their turn once the filters are free, or they would only queue for them.
+        let work = std::mem::take(&mut self.work);
+        let replies = self.transaction(std::slice::from_ref(request)).await;
+        self.pace(work).await;
         if self.script_state.as_mut().is_some_and(|it| std::mem::take(&mut it.has_been_long)) {
             sleep(HANDOVER_PAUSE).await;
         }
-        Ok(match replies {
+        Ok(match replies? {
             Reply::Many(mut replies) if replies.len() == 1 => replies.swap_remove(0),
             other => other,
         })
