@@ -24,6 +24,7 @@ use std::task::{Context, Poll};
 
 use maybed_protocol::{Decoder, Error, ErrorCode};
 use tokio::io::AsyncWriteExt;
+use tokio::task::yield_now;
 use tokio::time::{Instant, Sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -176,14 +177,18 @@ impl<S: Stream> Connection<'_, S> {
             }
             let awaited = self.outbox.awaited();
             let mut reached = pin!(awaited.map(|ticket| namespace.wait(ticket)));
-            poll_fn(|context| {
+            // The thread's other connections go first, so that one write to the log serves them all.
+            let mut others_have_run = pin!(self.outbox.has_unrequested().then(yield_now));
+            let outcome = poll_fn(|context| {
                 if self.reading == Reading::Requests && stopped.as_mut().poll(context).is_ready() {
                     self.reading = Reading::Discarding;
                     return Poll::Ready(Ok(()));
                 }
                 let moved = self.poll_socket(context)?;
-                let reached = reached.as_mut().as_pin_mut().map(|reached| reached.poll(context));
-                if moved || reached == Some(Poll::Ready(())) {
+                if moved
+                    || is_done(others_have_run.as_mut(), context)
+                    || is_done(reached.as_mut(), context)
+                {
                     return Poll::Ready(Ok(()));
                 }
                 if let Some(deadline) = self.outbox.deadline() {
@@ -194,7 +199,9 @@ impl<S: Stream> Connection<'_, S> {
                 }
                 self.poll_wait(context)
             })
-            .await?;
+            .await;
+            self.outbox.request_sync(&*namespace.journal);
+            outcome?;
         }
     }
 
@@ -319,6 +326,11 @@ impl<S: Stream> Connection<'_, S> {
         });
         let _ = poll_fn(|context| Poll::Ready(report.as_mut().poll(context))).await;
     }
+}
+
+#[inline(always)]
+fn is_done(future: Pin<&mut Option<impl Future<Output = ()>>>, context: &mut Context) -> bool {
+    future.as_pin_mut().is_some_and(|future| future.poll(context).is_ready())
 }
 
 /// Runs `future`, and calls `action` each time that it has to wait.

@@ -100,9 +100,13 @@ impl Outbox {
         self.refusals.iter_mut().for_each(|refusals| refusals.add(commands));
     }
 
+    pub fn has_unrequested(&self) -> bool {
+        self.unrequested.is_some()
+    }
+
     /// Asks the journal for all that the replies wait for.
     pub fn request_sync(&mut self, journal: &dyn Journal) {
-        if let Some(ticket) = self.unrequested.take() {
+        if let Some(ticket) = self.unrequested.take().filter(|it| !journal.has_reached(*it)) {
             journal.request(ticket);
         }
     }

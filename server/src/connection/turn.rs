@@ -165,7 +165,6 @@ impl<S: Stream> Connection<'_, S> {
         }
         self.send_forwarded(engine).await;
         self.meter.end_turn();
-        self.outbox.request_sync(&*engine.namespace.journal);
     }
 
     #[inline]
