@@ -30,7 +30,8 @@ impl Damage {
     fn inflict(self, path: &Path) {
         eprintln!("{self:?}: {}", path.display());
         let mut bytes = fs::read(path).unwrap();
-        let length = bytes.len();
+        // The zeros that pad the log hold nothing.
+        let length = bytes.iter().rposition(|byte| *byte != 0).unwrap() + 1;
         match self {
             Self::FlippedHeader => bytes[2] ^= 1,
             Self::FlippedMiddle => bytes[length / 2] ^= 1,

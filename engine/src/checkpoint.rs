@@ -5,6 +5,7 @@
 //! Its row in the catalogue then says where its records are, and the log files with those stay.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use maybed_types::escape_name;
@@ -24,12 +25,16 @@ const PAGED_IN_BYTES: u64 = 64 << 20;
 /// About what a filter takes in the catalogue.
 const ROW_BYTES: u64 = 256;
 
+/// Each file takes about 0.1 ms, so more would hold up a stop. The log has their keys.
+const MAX_FILES_AT_STOP: usize = 4 * BATCH_FILES;
+
 /// Writes a namespace's checkpoints, one at a time.
 pub struct Checkpoints {
     pager: Arc<Pager>,
     /// Held through a checkpoint.
     leftovers: Mutex<Leftovers>,
     status: Mutex<CheckpointStatus>,
+    is_stopping: AtomicBool,
 }
 
 /// What a start or a checkpoint leaves for the next checkpoint.
@@ -38,6 +43,17 @@ pub(crate) struct Leftovers {
     pub orphans: Vec<FilterId>,
     /// The directory needs a checkpoint even if nothing has been logged.
     pub needs_checkpoint: bool,
+}
+
+/// How far a checkpoint has come.
+#[derive(PartialEq, Eq)]
+enum Progress {
+    /// It is left to the next start.
+    Left,
+    /// It has a catalogue, whose rows need some of the log before it.
+    Catalogued,
+    /// All of that log has been removed.
+    Trimmed,
 }
 
 /// Filters that are in memory only to be snapshotted.
@@ -64,7 +80,12 @@ pub struct CheckpointStatus {
 impl Checkpoints {
     pub(crate) fn new(pager: Arc<Pager>, log_start: u64, leftovers: Leftovers) -> Self {
         let status = CheckpointStatus { log_start, ..CheckpointStatus::default() };
-        Self { pager, leftovers: leftovers.into(), status: status.into() }
+        Self {
+            pager,
+            leftovers: leftovers.into(),
+            status: status.into(),
+            is_stopping: false.into(),
+        }
     }
 
     /// How they have gone. This does not block.
@@ -94,7 +115,10 @@ impl Checkpoints {
         // Their files are room that the snapshots may need.
         self.remove_dropped();
         let outcome = self.write_files();
-        leftovers.needs_checkpoint = outcome != Ok(true);
+        leftovers.needs_checkpoint = outcome != Ok(Progress::Trimmed);
+        if outcome == Ok(Progress::Left) {
+            return self.pager.snapshots.log.sync_with_marker().map_err(Error::snapshot_failed);
+        }
         if self.pager.namespace.journal.take_interruption() && outcome.is_err() {
             return outcome.map(drop);
         }
@@ -114,6 +138,12 @@ impl Checkpoints {
         self.remove_dropped();
         self.pager.snapshots.log.reserve.refill();
         Ok(())
+    }
+
+    /// From now on, a checkpoint with very many files still to write only syncs the log, and leaves
+    /// them to the next start. This does not block.
+    pub(crate) fn begin_stop(&self) {
+        self.is_stopping.store(true, Relaxed);
     }
 
     /// Snapshots one filter. The catalogue and the log stay as they are, so that this costs the
@@ -141,8 +171,7 @@ impl Checkpoints {
         self.pager.snapshots.remove_dropped();
     }
 
-    /// Returns whether all of the log before the catalogue has been removed.
-    fn write_files(&self) -> Result<bool, Error> {
+    fn write_files(&self) -> Result<Progress, Error> {
         let Pager { namespace, snapshots, .. } = &*self.pager;
         self.require_room().map_err(Error::snapshot_failed)?;
         let cut = namespace.journal.roll().map_err(Error::snapshot_failed)?;
@@ -150,7 +179,7 @@ impl Checkpoints {
         // A follower may not have applied the last frame before the cut yet.
         drop(namespace.applying.lock());
         let (entries, mut globals) = namespace.registry.entries_and_globals();
-        self.save_before(cut, entries.clone(), |entry, error| {
+        let is_saved = self.save_before(cut, entries.clone(), |entry, error| {
             let mut state = entry.state.write();
             if !std::mem::replace(&mut state.local.snapshot_failed, true) {
                 let name = escape_name(&state.logged.attributes.name);
@@ -160,6 +189,9 @@ impl Checkpoints {
             }
             Ok(())
         })?;
+        if !is_saved {
+            return Ok(Progress::Left);
+        }
 
         let mut catalogue = CatalogueWriter::new(cut);
         globals.time_ms = globals.time_ms.max(namespace.now_ms());
@@ -190,7 +222,7 @@ impl Checkpoints {
             segment::trim(&*snapshots.disk, cut, &needed)
         };
         commit().map_err(Error::snapshot_failed)?;
-        Ok(catalogue.needed_log().is_empty())
+        Ok(if catalogue.needed_log().is_empty() { Progress::Trimmed } else { Progress::Catalogued })
     }
 
     /// Refuses a checkpoint that the disk has no room to finish, before anything is written.
@@ -221,36 +253,45 @@ impl Checkpoints {
     }
 
     /// Gets the filters' key records before `position` into their files. `cannot_page_in` decides
-    /// whether to go on without a filter that cannot be paged in.
+    /// whether to go on without a filter that cannot be paged in. Returns false if a stop ends it.
     fn save_before(
         &self,
         position: u64,
         mut entries: Vec<Arc<Entry>>,
         cannot_page_in: impl Fn(&Entry, Error) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+    ) -> Result<bool, Error> {
         let is_due = |entry: &Arc<Entry>| {
             let state = entry.state.read();
             state.has_unsaved_before(position) && !state.local.freeze().is_some_and(|f| f.is_export)
         };
         entries.retain(is_due);
         while !entries.is_empty() {
-            self.pager.snapshots.write(&entries).map_err(Error::snapshot_failed)?;
-            let mut paged_in = PagedIn::default();
             let mut left = Vec::new();
-            for entry in entries.into_iter().filter(is_due) {
-                match self.page_in(&entry, &mut paged_in)? {
-                    Ok(()) => left.push(entry),
-                    Err(error) => cannot_page_in(&entry, error)?,
+            for (index, batch) in entries.chunks(BATCH_FILES).enumerate() {
+                if self.would_hold_up_stop(&entries[index * BATCH_FILES..]) {
+                    return Ok(false);
                 }
+                self.pager.snapshots.write(batch).map_err(Error::snapshot_failed)?;
+                let mut paged_in = PagedIn::default();
+                for entry in batch.iter().filter(|entry| is_due(entry)) {
+                    match self.page_in(entry, &mut paged_in)? {
+                        Ok(()) => left.push(entry.clone()),
+                        Err(error) => cannot_page_in(entry, error)?,
+                    }
+                }
+                self.save_and_free(&mut paged_in)?;
             }
-            self.save_and_free(&mut paged_in)?;
             entries = left.into_iter().filter(is_due).collect();
             // What is left is claimed, or another caller is paging it in.
             if !entries.is_empty() {
                 std::thread::sleep(POLL_INTERVAL);
             }
         }
-        Ok(())
+        Ok(true)
+    }
+
+    fn would_hold_up_stop(&self, unwritten: &[Arc<Entry>]) -> bool {
+        unwritten.len() > MAX_FILES_AT_STOP && self.is_stopping.load(Relaxed)
     }
 
     /// Adds a filter to `paged_in`, and first saves those if they take too much memory. The outer
@@ -284,7 +325,12 @@ impl Checkpoints {
     fn save_and_free(&self, paged_in: &mut PagedIn) -> Result<(), Error> {
         let entries: Vec<Arc<Entry>> =
             std::mem::take(paged_in).pins.into_iter().map(|pin| (*pin).clone()).collect();
-        self.pager.snapshots.write(&entries).map_err(Error::snapshot_failed)?;
+        for (index, batch) in entries.chunks(BATCH_FILES).enumerate() {
+            if self.would_hold_up_stop(&entries[index * BATCH_FILES..]) {
+                break;
+            }
+            self.pager.snapshots.write(batch).map_err(Error::snapshot_failed)?;
+        }
         for entry in
             entries.iter().filter(|entry| entry.usage.used_at.ms() == 0 && !entry.is_pinned())
         {

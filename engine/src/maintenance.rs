@@ -69,8 +69,9 @@ impl Maintenance {
         self.checkpoint_requested.store(true, Relaxed);
     }
 
-    /// Makes both threads return.
+    /// Makes both threads return, and keeps this and later checkpoints short.
     pub fn stop(&self) {
+        self.engine.get().checkpoints.begin_stop();
         *self.stopping.lock() = true;
         self.wake.notify_all();
     }

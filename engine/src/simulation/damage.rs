@@ -81,7 +81,10 @@ fn harm_every_offset(harm: impl Fn(&mut Vec<u8>, usize)) {
     let run = directory();
     let paths = run.disk.platter().paths();
     for path in &paths {
-        let length = run.disk.platter().contents(path).len();
+        let contents = run.disk.platter().contents(path).clone();
+        let padding =
+            contents.iter().rev().take_while(|byte| **byte == 0 && path.ends_with(".log"));
+        let length = contents.len() - padding.count();
         // The filter crate's own tests alter every byte of a filter's file.
         for offset in (0..length).step_by(if path.starts_with("filters/") { 37 } else { 1 }) {
             let disk = run.disk.fork();
@@ -99,6 +102,18 @@ fn an_altered_byte_is_noticed() {
 #[test]
 fn a_cut_file_is_noticed() {
     harm_every_offset(Vec::truncate);
+}
+
+#[test]
+fn a_log_whose_end_has_turned_to_zeros_is_not_taken_for_padding() {
+    let run = directory();
+    let path = segment::path(segment::starts(&run.disk).unwrap()[0]);
+    let length = run.disk.platter().contents(&path).iter().rposition(|byte| *byte != 0).unwrap();
+    for offset in 0..=length {
+        let disk = run.disk.fork();
+        disk.platter().contents(&path)[offset..].fill(0);
+        assert_is_noticed(&run, &disk, &path, &format!("zeroed from {offset}"));
+    }
 }
 
 #[test]

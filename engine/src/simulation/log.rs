@@ -109,6 +109,8 @@ fn a_ticket_is_reached_only_as_far_as_its_frame_has_come() {
 fn the_disk_is_left_alone_when_nothing_needs_it() {
     static SYNCS: AtomicUsize = AtomicUsize::new(0);
     let (disk, log) = open_observed_log(Some(Box::new(|_| _ = SYNCS.fetch_add(1, Relaxed))));
+    log.append(b"pads the file");
+    log.flush(true).unwrap();
     let end = log.append(b"one").end;
     log.append(b"two");
     let operations = operations_of(&disk, || log.flush(true).unwrap());
@@ -122,7 +124,31 @@ fn the_disk_is_left_alone_when_nothing_needs_it() {
         log.commit_blocking(cut).unwrap();
     });
     assert_eq!((operations, segment::starts(&disk).unwrap()), (0, vec![0, cut]));
-    assert_eq!(SYNCS.load(Relaxed), 1, "only real syncs are timed");
+    assert_eq!(SYNCS.load(Relaxed), 2, "only real syncs are timed");
+}
+
+#[test]
+fn small_syncs_seldom_change_the_files_length_and_large_ones_write_nothing_twice() {
+    let (disk, log) = open_log();
+    let sync = |bytes: usize| {
+        log.append(&vec![1; bytes]);
+        log.flush(true).unwrap();
+        disk.platter().contents(&segment::path(0)).len() as u64
+    };
+    let mut lengths: Vec<_> = (0..60).map(|_| sync(4)).collect();
+    lengths.dedup();
+    assert_eq!(lengths, [1, 2].map(|count| count * disk.padding_bytes()));
+    assert_eq!(sync(200), segment::offset(0, log.end()));
+}
+
+#[test]
+fn padding_that_does_not_fit_is_done_without() {
+    let (disk, log) = open_log();
+    disk.platter().capacity_bytes = Some(1 << 20);
+    disk.platter().fill_but(100);
+    let end = log.append(b"one").end;
+    log.flush(true).unwrap();
+    assert_eq!((log.reached().committed, segment::starts(&disk).unwrap()), (end, vec![0]));
 }
 
 #[test]
@@ -150,6 +176,15 @@ fn a_ticket_for_the_kernel_does_not_wait_for_the_sync_of_others() {
     fail_after(&disk, 1);
     log.flush(true).unwrap_err();
     assert!(log.reached().covers(written(end)) && !log.reached().covers(synced(end)));
+}
+
+#[test]
+fn a_waiter_for_a_sync_is_woken_once() {
+    let (_, log) = open_log();
+    log.request(Ticket::committed(log.append(b"one").end));
+    let count = log.progress().count();
+    log.flush(true).unwrap();
+    assert_eq!(log.progress().count(), count + 1);
 }
 
 #[test]

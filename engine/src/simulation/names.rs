@@ -62,7 +62,8 @@ fn dropping_thousands_of_filters_takes_one_frame() {
 
     process.log.flush(false).unwrap();
     assert_eq!(boot(&disk.fork()).filters().len(), 0);
-    disk.platter().contents(&segment::path(0)).pop();
+    let last_byte = segment::offset(0, process.log.end() - 1);
+    disk.platter().contents(&segment::path(0)).truncate(last_byte as usize);
     assert_eq!(boot(&disk).filters().len(), 3000);
 }
 

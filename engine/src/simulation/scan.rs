@@ -1,6 +1,7 @@
 //! What a scan makes of a log, sound or damaged: the records, the faults and how far doubt goes.
 
 use std::io::Read;
+use std::sync::Arc;
 
 use super::log::open_log;
 use crate::disk::Disk;
@@ -8,8 +9,9 @@ use crate::record::{FilterId, Record};
 use crate::storage::Faults;
 use crate::storage::frame::FrameReader;
 use crate::storage::log::cursor::{Cursor, Step};
+use crate::storage::log::reserve::Reserve;
 use crate::storage::log::scan::{self, Scan};
-use crate::storage::log::segment;
+use crate::storage::log::{Log, segment};
 use crate::{Journal, SimulatedDisk};
 
 /// A header and one record of three bytes.
@@ -154,7 +156,30 @@ fn unsynced_frames_are_kept_up_to_the_torn_end() {
     let Findings { ids, faults, scan } = scan(&disk, 0, 0);
     assert_eq!((ids, faults, scan.extent), (vec![0, 1], vec![], end - 1));
     assert_eq!((scan.tail.synced, scan.tail.frames.len() as u64), (start, kept - start));
-    assert!(scan.remarks[0].contains("at offset 39: 14 bytes"), "{:?}", scan.remarks);
+    assert!(scan.remarks[0].contains("at offset 39,"), "{:?}", scan.remarks);
+}
+
+#[test]
+fn frames_that_a_power_cut_has_left_behind_a_hole_never_come_back() {
+    let (disk, log) = open_log();
+    log.append(&record(0));
+    log.flush(true).unwrap();
+    let lost = log.append(&record(1));
+    log.append(&record(2));
+    log.flush(false).unwrap();
+    let [from, to] = [lost.start, lost.end].map(|at| segment::offset(0, at) as usize);
+    disk.platter().contents(&segment::path(0))[from..to].fill(0);
+    let found = scan(&disk, 0, 0);
+    assert_eq!((found.ids, found.scan.remarks.len()), (vec![0], 1));
+
+    // The next frame fills the hole exactly.
+    let shared: Arc<dyn Disk> = Arc::new(disk.clone());
+    let log = Log::new(shared.clone(), found.scan.tail, Reserve::none(shared), None);
+    log.flush(true).unwrap();
+    log.append(&record(3));
+    log.flush(true).unwrap();
+    let found = scan(&disk, 0, 0);
+    assert_eq!((found.ids, found.faults, found.scan.remarks), (vec![0, 3], vec![], vec![]));
 }
 
 #[test]

@@ -10,6 +10,7 @@ use crate::record::{Base, Row};
 use crate::recovery::{Directory, repair_disk};
 use crate::storage::catalogue::{self, Catalogue};
 use crate::storage::log::segment;
+use crate::storage::snapshot_file;
 use crate::{Error, Journal, Mishap, SimulatedDisk, verify_disk};
 
 const LOW_BYTES: u64 = 16 << 10;
@@ -214,4 +215,25 @@ fn checks_after_a_crash_share_their_pass_over_the_log() {
         (0_u32..).zip(names).all(|(key, name)| process.check(name, &key.to_le_bytes()) == Ok(true))
     );
     assert!(disk.platter().read_bytes - before <= 2 * log_bytes);
+}
+
+#[test]
+fn a_stop_leaves_very_many_filters_to_the_next_start() {
+    for (filter_count, file_count) in [(50, 50), (5000, 0)] {
+        let disk = SimulatedDisk::new(0);
+        let process = Process::boot_in(&disk, AMPLE_BYTES).unwrap();
+        let names: Vec<_> = (0..filter_count).map(|number| &*format!("f{number}").leak()).collect();
+        for (key, name) in names.iter().enumerate() {
+            process.must(Operation::Create(name, filter("capacity=10")));
+            process.must(Operation::Add(name, KeyList::new([key as u8])));
+        }
+        process.maintenance.stop();
+        process.checkpoints.write().unwrap();
+        assert_eq!(snapshot_file::ids(&disk).unwrap().len(), file_count);
+
+        disk.platter().cut_power();
+        let process = Process::boot_in(&disk, AMPLE_BYTES).unwrap();
+        assert!(file_count > 0 || process.checkpoints.is_needed());
+        assert!(names.iter().enumerate().all(|(key, name)| process.holds(name, key as u8)));
+    }
 }

@@ -21,6 +21,9 @@ pub trait Disk: Send + Sync {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// Removes a file.
     fn remove(&self, path: &str) -> io::Result<()>;
+    /// Removes a large file that nobody reads, in steps between which the disk serves others. A
+    /// crash may bring it back cut short.
+    fn remove_in_steps(&self, path: &str) -> io::Result<()>;
     /// The names in a folder.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;
     /// Makes a folder unless it exists.
@@ -33,6 +36,8 @@ pub trait Disk: Send + Sync {
     fn space(&self, folder: &str) -> io::Result<Option<Space>>;
     /// Makes a file take up exactly this much of the disk, and creates it if need be.
     fn allocate(&self, path: &str, size_bytes: u64) -> io::Result<()>;
+    /// By how much to extend a file ahead of small writes that are each synced.
+    fn padding_bytes(&self) -> u64;
 }
 
 /// An open file.

@@ -58,6 +58,10 @@ impl Disk for FencedDisk {
         self.call(|disk| disk.remove(path))
     }
 
+    fn remove_in_steps(&self, path: &str) -> io::Result<()> {
+        self.call(|disk| disk.remove_in_steps(path))
+    }
+
     fn list(&self, folder: &str) -> io::Result<Vec<String>> {
         self.call(|disk| disk.list(folder))
     }
@@ -80,5 +84,9 @@ impl Disk for FencedDisk {
 
     fn allocate(&self, path: &str, size_bytes: u64) -> io::Result<()> {
         self.call(|disk| disk.allocate(path, size_bytes))
+    }
+
+    fn padding_bytes(&self) -> u64 {
+        self.disk.padding_bytes()
     }
 }

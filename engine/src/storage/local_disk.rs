@@ -2,17 +2,21 @@
 
 use std::fs::{self, DirBuilder, OpenOptions, TryLockError};
 use std::io::{self, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 
-use super::disk::{Disk, File, FileSystem, Space};
+use super::disk::{self, Disk, File, FileSystem, Space};
 use super::{StorageError, syncfs};
 
 pub(crate) const LOCK_PATH: &str = "lock";
 const MAX_HOLDER_BYTES: u64 = 256;
+/// A sync takes two thirds of the time if it need not record a new length too.
+const PADDING_BYTES: u64 = 64 << 10;
+/// A disk that discards freed blocks holds up the log's syncs until it has done so.
+const REMOVAL_STEP_BYTES: u64 = 4 << 20;
 // Filters reveal which keys were added, and may hold secret seeds.
 const FILE_MODE: u32 = 0o600;
 const FOLDER_MODE: u32 = 0o700;
@@ -74,6 +78,17 @@ fn create_root(root: &Path) -> io::Result<()> {
     root.ancestors().skip(1).take(missing).try_for_each(|parent| fs::File::open(parent)?.sync_all())
 }
 
+/// Frees a file's blocks from its end, unless it has another name, as in a copy made of hard links.
+fn shrink_if_unlinked(file: fs::File) -> io::Result<()> {
+    let metadata = file.metadata()?;
+    let steps = if metadata.nlink() == 0 { metadata.len() / REMOVAL_STEP_BYTES } else { 0 };
+    for step in (1..=steps).rev() {
+        file.set_len(step * REMOVAL_STEP_BYTES)?;
+        disk::yield_core();
+    }
+    Ok(())
+}
+
 /// Puts the path into an error's message.
 fn about(path: &str) -> impl Fn(io::Error) -> io::Error {
     let path = if path.is_empty() { "the data directory" } else { path };
@@ -98,6 +113,14 @@ impl Disk for LocalDisk {
 
     fn remove(&self, path: &str) -> io::Result<()> {
         fs::remove_file(self.root.join(path)).map_err(about(path))
+    }
+
+    fn remove_in_steps(&self, path: &str) -> io::Result<()> {
+        let file = OpenOptions::new().write(true).open(self.root.join(path));
+        self.remove(path)?;
+        // Closing it frees whatever is left, so a failure costs only the pauses.
+        let _ = file.and_then(shrink_if_unlinked);
+        Ok(())
     }
 
     fn list(&self, folder: &str) -> io::Result<Vec<String>> {
@@ -148,6 +171,10 @@ impl Disk for LocalDisk {
         };
         allocate().map_err(about(path))
     }
+
+    fn padding_bytes(&self) -> u64 {
+        PADDING_BYTES
+    }
 }
 
 struct LocalFile {
@@ -188,5 +215,25 @@ impl Write for LocalFile {
 impl Seek for LocalFile {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.file.seek(to).map_err(about(&self.path))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_removal_in_steps_spares_a_hard_link() {
+        let folder = tempfile::tempdir().unwrap();
+        let disk = LocalDisk::lock(folder.path(), "a test").unwrap();
+        let size_bytes = 3 * REMOVAL_STEP_BYTES;
+        disk.allocate("a", size_bytes).unwrap();
+        fs::hard_link(folder.path().join("a"), folder.path().join("b")).unwrap();
+        let open = disk.open("a").unwrap();
+        for (path, left_bytes) in [("a", size_bytes), ("b", REMOVAL_STEP_BYTES)] {
+            disk.remove_in_steps(path).unwrap();
+            assert_eq!(open.size_bytes().unwrap(), left_bytes);
+        }
+        assert_eq!(disk.list(disk::ROOT).unwrap(), [LOCK_PATH]);
     }
 }

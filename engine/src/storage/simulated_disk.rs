@@ -272,6 +272,17 @@ impl Disk for SimulatedDisk {
         Ok(())
     }
 
+    fn remove_in_steps(&self, path: &str) -> io::Result<()> {
+        let inode = self.platter().inode_of(path);
+        self.remove(path)?;
+        let platter = &mut *self.platter();
+        let inode = &mut platter.inodes[inode?];
+        let length = platter.rng.usize(..=inode.bytes.len());
+        inode.bytes.truncate(length);
+        inode.dirty_sectors.retain(|sector| sector * SECTOR_BYTES < length);
+        Ok(())
+    }
+
     fn list(&self, folder: &str) -> io::Result<Vec<String>> {
         let mut platter = self.platter();
         platter.begin()?;
@@ -325,6 +336,10 @@ impl Disk for SimulatedDisk {
         bytes.resize(size_bytes as usize, 0);
         Ok(())
     }
+
+    fn padding_bytes(&self) -> u64 {
+        16 * SECTOR_BYTES as u64
+    }
 }
 
 /// It spares the log's files, so that a missing sync of those still shows.
@@ -349,7 +364,7 @@ impl File for SimulatedFile {
         Ok(self.disk.platter().inodes[self.inode].bytes.len() as u64)
     }
 
-    /// One that fails may have appended any part of the bytes.
+    /// One that fails may have written any part of the bytes, except over a file's first sector.
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.disk.interleave(&self.path);
         let platter = &mut *self.disk.platter();
@@ -359,7 +374,12 @@ impl File for SimulatedFile {
         let mut end = start
             + match outcome {
                 Ok(()) => bytes.len(),
-                Err(_) if was_crashed || start < inode.bytes.len() => 0,
+                Err(_)
+                    if was_crashed
+                        || start + bytes.len() <= inode.bytes.len().min(SECTOR_BYTES) =>
+                {
+                    0
+                }
                 Err(_) => platter.rng.usize(..=bytes.len()),
             };
         let most = inode.bytes.len().saturating_add(free_bytes as usize);

@@ -32,6 +32,12 @@ pub fn note_turn(connection_id: u64) {
     STREAK.set(STREAK.get().extended_by(connection_id));
 }
 
+/// Whether no other connection has had a turn on this thread between this one's last two.
+pub fn is_alone(connection_id: u64) -> bool {
+    let streak = STREAK.get();
+    streak.connection_id == connection_id && streak.turns > 1
+}
+
 /// Calls `read` again and again, if the connection has had enough turns in a row, until it is ready or the
 /// window has passed.
 pub fn poll<T>(connection_id: u64, read: impl FnMut() -> Poll<T>) -> Poll<T> {

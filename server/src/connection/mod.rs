@@ -178,6 +178,9 @@ impl<S: Stream> Connection<'_, S> {
             let awaited = self.outbox.awaited();
             let mut reached = pin!(awaited.map(|ticket| namespace.wait(ticket)));
             // The thread's other connections go first, so that one write to the log serves them all.
+            if self.outbox.has_unrequested() && busy_poll::is_alone(self.permit.id()) {
+                self.outbox.request_sync(&*namespace.journal);
+            }
             let mut others_have_run = pin!(self.outbox.has_unrequested().then(yield_now));
             let outcome = poll_fn(|context| {
                 if self.reading == Reading::Requests && stopped.as_mut().poll(context).is_ready() {

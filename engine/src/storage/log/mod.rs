@@ -11,6 +11,7 @@
 pub mod cursor;
 pub mod entries;
 mod flow_control;
+mod open_segment;
 pub mod reserve;
 pub mod scan;
 pub mod segment;
@@ -132,6 +133,12 @@ impl Log {
     /// Writes what is queued, and syncs it if asked to. It blocks.
     pub fn flush(&self, sync: bool) -> io::Result<()> {
         self.with_writer(|writer| self.flush_with(writer, sync))
+    }
+
+    /// Syncs what is queued, and then the marker. It blocks.
+    pub(crate) fn sync_with_marker(&self) -> io::Result<()> {
+        self.flush(true)?;
+        self.with_writer(Writer::sync_marker)
     }
 
     /// Does the log's writing until [`Log::stop`] is called.
@@ -262,7 +269,9 @@ impl Journal for Log {
     }
 
     fn request(&self, ticket: Ticket) {
-        self.queue.lock().wanted.merge(ticket);
+        // Whoever waits for a sync would be woken in vain by the write before it.
+        let written = if ticket.written > ticket.committed { ticket.written } else { 0 };
+        self.queue.lock().wanted.merge(Ticket::new(written, ticket.committed));
         self.work.notify_one();
     }
 

@@ -1,10 +1,11 @@
 //! Reads the log from the catalogue's position to its end, as a start does, and notes any damage.
 
+use std::io::{self, SeekFrom};
 use std::ops::Range;
 
 use super::cursor::{Cursor, Step};
 use super::{Tail, segment};
-use crate::storage::disk::{self, Disk};
+use crate::storage::disk::{self, Disk, File};
 use crate::storage::frame::{self, FrameReader, Payload};
 use crate::storage::{Faults, StorageError, preamble};
 
@@ -91,6 +92,22 @@ fn read_marker(disk: &dyn Disk) -> Result<Option<u64>, StorageError> {
     }
 }
 
+/// A file's length without the zeros at its end. It leaves the file at its start.
+fn unpadded_bytes(file: &mut dyn File) -> io::Result<u64> {
+    let (mut end, mut buffer) = (file.size_bytes()?, [0; 4096]);
+    while end > 0 {
+        let piece = &mut buffer[..end.min(4096) as usize];
+        end = file.seek(SeekFrom::Start(end - piece.len() as u64))?;
+        file.read_exact(piece)?;
+        if let Some(last) = piece.iter().rposition(|byte| *byte != 0) {
+            end += last as u64 + 1;
+            break;
+        }
+    }
+    file.rewind()?;
+    Ok(end)
+}
+
 struct Scanner<'a, 'b> {
     disk: &'a dyn Disk,
     marker: Option<u64>,
@@ -105,7 +122,11 @@ impl Scanner<'_, '_> {
         let path = segment::path(start);
         let mut file = self.disk.open(&path)?;
         let file_end = start + file.size_bytes()?.saturating_sub(preamble::BYTES);
-        self.scan.extent = self.scan.extent.max(file_end);
+        // No frame starts at or after this. Zeros in place of synced frames make the log too short.
+        let limit = match next {
+            Some(next) => next.min(file_end),
+            None => start + unpadded_bytes(&mut *file)?.saturating_sub(preamble::BYTES),
+        };
         if preamble::read(&mut file, segment::MAGIC, &path)? != Some(start) {
             self.faults.note(&path, 0, "its first bytes are missing or altered");
             self.scan.doubtful_until = self.scan.doubtful_until.max(Some(start));
@@ -113,37 +134,40 @@ impl Scanner<'_, '_> {
         // Only the last segment can hold frames that were never synced.
         let unsynced_from = self.marker.filter(|_| next.is_none()).unwrap_or(u64::MAX);
         let mut frames = FrameReader::new(file, start, file_end.min(next.unwrap_or(u64::MAX)));
-        while !frames.at_end() {
-            let position = frames.position();
+        let mut end = start;
+        while end < limit {
+            let position = end;
             match frames.read()? {
                 Some(payload) => {
                     if position >= unsynced_from {
                         Payload::new(payload).write(position, &mut self.scan.tail.frames);
                     }
-                    let end = position + frame::HEADER_BYTES + payload.len() as u64;
+                    end = position + frame::HEADER_BYTES + payload.len() as u64;
                     if !(self.visit)(payload, position..end) {
-                        self.fault(start, position, frames.position(), "a record makes no sense");
+                        self.fault(start, position, end, "a record makes no sense");
                     }
                 }
                 None if position >= unsynced_from => {
-                    let (offset, bytes) = (segment::offset(start, position), file_end - position);
+                    let offset = segment::offset(start, position);
                     self.scan.remarks.push(format!(
-                        "{path} has a torn end at offset {offset}: {bytes} bytes that were never \
-                         synced are cut off"
+                        "{path} has a torn end at offset {offset}, which was never synced and \
+                         is cut off"
                     ));
                     break;
                 }
                 None => {
                     frames.skip_fault()?;
+                    end = frames.position().min(limit);
                     let cause = "a record is cut short or fails its checksum";
-                    self.fault(start, position, frames.position(), cause);
+                    self.fault(start, position, end, cause);
                 }
             }
         }
         if let Some(next) = next.filter(|next| file_end < *next) {
             self.fault(start, file_end, next, "it ends before the next file begins");
         }
-        Ok(frames.position())
+        self.scan.extent = self.scan.extent.max(limit);
+        Ok(end)
     }
 
     fn fault(&mut self, segment_start: u64, position: u64, until: u64, cause: &'static str) {

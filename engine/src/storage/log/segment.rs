@@ -36,7 +36,7 @@ pub fn trim(disk: &dyn Disk, position: u64, needed: &[Range<u64>]) -> io::Result
     let starts = starts(disk)?;
     for (start, end) in starts.iter().zip(starts.iter().skip(1)) {
         if *start < position && !needed.iter().any(|range| overlap(range, &(*start..*end)) > 0) {
-            disk.remove(&path(*start))?;
+            disk.remove_in_steps(&path(*start))?;
         }
     }
     Ok(())

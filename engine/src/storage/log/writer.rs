@@ -1,17 +1,15 @@
 //! Puts the log's frames on disk.
 
-use std::io::{self, Write};
+use std::io;
 use std::sync::Arc;
 
+use super::open_segment::OpenSegment;
 use super::{Tail, segment};
 use crate::storage::disk::{self, Disk, File};
 use crate::storage::preamble;
 
 /// Buffers that a burst has grown past this are given back.
 const KEPT_BUFFER_BYTES: usize = 4 << 20;
-/// The log yields its core after each piece. Larger ones speed up a bulk load on the same core, and
-/// lengthen the tail of the checks beside it: see `docs/performance.md`.
-const PIECE_BYTES: usize = 256 << 10;
 
 pub struct Writer {
     disk: Arc<dyn Disk>,
@@ -25,8 +23,7 @@ pub struct Writer {
 }
 
 struct Files {
-    segment: Box<dyn File>,
-    segment_start: u64,
+    segment: OpenSegment,
     marker: Box<dyn File>,
     marker_is_synced: bool,
 }
@@ -64,12 +61,7 @@ impl Writer {
     /// Hands every frame taken to the kernel.
     pub fn write(&mut self) -> io::Result<()> {
         let Some(files) = &mut self.files else { return self.begin_segment() };
-        for piece in self.unsynced[self.written_bytes..].chunks(PIECE_BYTES) {
-            files.segment.write_all(piece)?;
-            if piece.len() == PIECE_BYTES {
-                disk::yield_core();
-            }
-        }
+        files.segment.write(&self.unsynced[self.written_bytes..])?;
         self.written_bytes = self.unsynced.len();
         Ok(())
     }
@@ -99,7 +91,7 @@ impl Writer {
     /// Makes sure that a segment starts at the synced position, and returns it.
     pub fn roll(&mut self) -> io::Result<u64> {
         let position = self.synced;
-        if self.files.as_ref().is_none_or(|files| files.segment_start != position) {
+        if self.files.as_ref().is_none_or(|files| files.segment.start != position) {
             self.begin_segment()?;
         }
         Ok(position)
@@ -123,14 +115,11 @@ impl Writer {
     /// Starts a segment at the synced position. It hides the old segment's copy of the unsynced
     /// frames, which `sync=os` may have acknowledged, so it appears with them already in it.
     fn begin_segment(&mut self) -> io::Result<()> {
-        let (disk, segment_start) = (&*self.disk, self.synced);
-        let preamble = preamble::encode(segment::MAGIC, segment_start);
-        let segment =
-            disk::replace(disk, &segment::path(segment_start), &[&preamble, &self.unsynced])?;
+        let segment = OpenSegment::create(&*self.disk, self.synced, &self.unsynced)?;
         self.forget_synced_frames();
         let marker = preamble::encode(segment::MARKER_MAGIC, self.synced);
         let marker = disk::replace(&*self.disk, segment::MARKER_PATH, &[&marker])?;
-        self.files = Some(Files { segment, segment_start, marker, marker_is_synced: true });
+        self.files = Some(Files { segment, marker, marker_is_synced: true });
         Ok(())
     }
 
