@@ -172,7 +172,9 @@ impl EngineSlot {
 
     /// Puts quotas in force, for later engines too. They must be parts of the engine's budget.
     pub fn set_quotas(&self, quotas: Quotas) {
-        self.0.read().namespace.set_quotas(Arc::new(quotas));
+        let engine = self.0.read();
+        engine.namespace.set_quotas(Arc::new(quotas));
+        engine.pager.charge_long_reservations();
     }
 }
 

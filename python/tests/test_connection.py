@@ -56,6 +56,19 @@ def test_passwords_over_tls(tmp_path):
             maybed.Client(address, password="writer-secret")
 
 
+def test_a_named_user_has_only_its_own_filters(tmp_path):
+    settings = tmp_path / "maybed.toml"
+    settings.write_text("[users.shop]\npassword = 'secret'\nprefixes = ['shop:']\nright = 'add'\n")
+    with Server(tmp_path, "--config", settings) as server:
+        shop = maybed.Client(server.address, user="shop", password="secret")
+        assert shop.create("shop:carts").add("ann")
+        with pytest.raises(maybed.AccessError):
+            shop.create("ads:seen")
+        for user in [None, "ads"]:
+            with pytest.raises(maybed.AccessError):
+                maybed.Client(server.address, user=user, password="secret")
+
+
 def test_a_late_reply_is_a_timeout_and_leaves_a_write_in_doubt(own_server):
     maybed.Client(own_server.address).create("users")
     users = maybed.Client(own_server.address, timeout=0.5).filter("users")

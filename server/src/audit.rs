@@ -34,6 +34,7 @@ struct Share {
 struct Line {
     action: &'static str,
     filter: Option<Box<[u8]>>,
+    replacement: Option<Box<[u8]>>,
     user: String,
     address: Address,
 }
@@ -41,6 +42,15 @@ struct Line {
 impl Audit {
     /// Notes what a caller has done to a filter, or without one to all that it has.
     pub fn note(&self, caller: &Caller, action: &'static str, filter: Option<&[u8]>) {
+        self.push(caller, action, [filter, None]);
+    }
+
+    /// Notes that a caller has put `next` in the place of `live`.
+    pub fn note_promotion(&self, caller: &Caller, live: &[u8], next: &[u8]) {
+        self.push(caller, "promote", [Some(live), Some(next)]);
+    }
+
+    fn push(&self, caller: &Caller, action: &'static str, names: [Option<&[u8]>; 2]) {
         let (user, address) = (caller.user().to_owned(), caller.address);
         let Queue { lines, shares, .. } = &mut *self.queue.lock();
         let share = shares.entry(user.clone()).or_default();
@@ -48,8 +58,10 @@ impl Audit {
             share.lost_lines += 1;
             return;
         }
-        share.bytes += size_of::<Line>() + user.len() + filter.map_or(0, <[u8]>::len);
-        lines.push(Line { action, filter: filter.map(Box::from), user, address });
+        let name_bytes: usize = names.iter().flatten().map(|name| name.len()).sum();
+        share.bytes += size_of::<Line>() + user.len() + name_bytes;
+        let [filter, replacement] = names.map(|name| name.map(Box::from));
+        lines.push(Line { action, filter, replacement, user, address });
         self.wake.notify_one();
     }
 
@@ -64,9 +76,10 @@ impl Audit {
             if lines.is_empty() {
                 return;
             }
-            for Line { action, filter, user, address } in lines {
-                let filter = filter.as_deref().map(escape_name);
-                tracing::info!(action, filter = filter.as_deref(), user, %address, "audit");
+            for Line { action, filter, replacement, user, address } in lines {
+                let names = [&filter, &replacement].map(|name| name.as_deref().map(escape_name));
+                let [filter, replacement] = names.each_ref().map(Option::as_deref);
+                tracing::info!(action, filter, replacement, user, %address, "audit");
             }
             for (user, share) in shares.into_iter().filter(|(_, share)| share.lost_lines > 0) {
                 tracing::warn!(

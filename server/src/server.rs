@@ -240,13 +240,21 @@ impl Credentials {
     pub fn reload(&self) {
         let config = &self.shared.config;
         let source = config.password.as_ref().or(config.cluster_password.as_ref());
-        let passwords =
-            (source.is_some() || config.file.is_some()).then(|| self.reload_passwords());
+        let users =
+            config.file.is_some().then(|| self.put_in_force(&config.with_users_read_again()?));
+        // A bad settings file must not keep a leaked password in force.
+        let passwords = match users {
+            Some(Ok(())) => Some(Ok(())),
+            _ => (source.is_some() || users.is_some()).then(|| {
+                self.put_in_force(&Config { users: self.shared.access.users(), ..config.clone() })
+            }),
+        };
         let certificate = self.tls.as_deref().map(Tls::reload);
         let dialer = self.dialer.as_ref().filter(|_| self.tls.is_some());
         let roots = dialer.map(|dialer| dialer.load_roots(config));
         for (what, outcome) in [
-            ("passwords and users", passwords),
+            ("users", users),
+            ("passwords", passwords),
             ("certificate", certificate),
             ("roots for nodes", roots),
         ] {
@@ -259,11 +267,10 @@ impl Credentials {
     }
 
     /// All change or none, so that callers never have the password that nodes use.
-    fn reload_passwords(&self) -> Result<(), ConfigError> {
-        let Shared { config, access, engine, group, .. } = &*self.shared;
-        let config = config.with_users_read_again()?;
+    fn put_in_force(&self, config: &Config) -> Result<(), ConfigError> {
+        let Shared { access, engine, group, .. } = &*self.shared;
         let cluster_password = config.read_cluster_password()?;
-        let (accounts, quotas) = (Accounts::read(&config)?, quotas(&config, engine)?);
+        let (accounts, quotas) = (Accounts::read(config)?, quotas(config, engine)?);
         engine.set_quotas(quotas);
         let ended = access.replace(accounts);
         if ended > 0 {

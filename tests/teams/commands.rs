@@ -23,8 +23,10 @@ const OWN_COMMANDS: &str = "
     add create @new
     check list
     check list b:
-    check which b: k
-    check which-many b: k l
+    check which @ k
+    check which @f k
+    check which a k
+    check which-many @ k l
     check info @f
     manage drop @f
     manage close @f
@@ -324,17 +326,35 @@ fn a_rebuild_across_teams_is_for_operators() {
     operator.done("create a:live");
     operator.done("rebuild a:live b:next capacity=1 grow=0");
     let mut said = String::new();
-    for command in ["promote a:next force=1", "drop a:next", "drop a:live", "reset a:live"] {
+    for command in
+        ["promote a:next force=1", "drop a:next", "drop a:live", "reset a:live", "expire a:live 1h"]
+    {
         said += &ann.refused(command);
     }
     said += &ann.refused(&format!("bulk a:live {}", crate::harness::keys(0..1000)));
     said += &(ann.ask("info a:next") + &ann.ask("info a:live"));
     assert!(!said.contains("b:"), "{said}");
     let mut redis = log_in_to_redis(&server, "ann");
-    assert!(redis.call("FLUSHALL").starts_with("-NOPERM "));
-    let replies = ["MULTI", "MAYBED promote a:next force=1", "EXEC"].map(|it| redis.call(it));
-    assert!(replies[2].starts_with("-NOPERM "));
+    for command in ["FLUSHALL", "DEL a:live", "MAYBED promote a:next force=1"] {
+        assert!(redis.call(command).starts_with("-NOPERM "), "{command}");
+        let replies = ["MULTI", "EXISTS a:live a:next", command, "EXEC"].map(|it| redis.call(it));
+        assert!(replies[3].starts_with("*2\r\n:2\r\n-NOPERM "), "{replies:?}");
+    }
     assert_eq!(operator.names(), ["a:live", "a:next", "b:live", "b:next"]);
+}
+
+#[test]
+fn a_rebuild_under_another_name_leaves_the_teams_other_requests_alone() {
+    let server = start(&teams());
+    let (mut operator, mut redis) = (log_in(&server, "op"), log_in_to_redis(&server, "ann"));
+    operator.done("create a:f");
+    operator.done("rebuild a:f b:next");
+    assert_eq!(log_in(&server, "ann").ask("create a:f"), "Exists");
+    let replies = ["MULTI", "BF.ADD a:f k", "KEYS *", "EXEC"].map(|it| redis.call(it));
+    assert_eq!(replies[3], "*2\r\n:1\r\n*1\r\n$3\r\na:f\r\n");
+    assert_eq!(redis.call("EVAL return(redis.call('bf.add',KEYS[1],'l')) 1 a:f"), ":1\r\n");
+    operator.done("promote b:next");
+    assert_eq!(operator.ask("multi a:f k l"), "Yes Yes");
 }
 
 #[test]

@@ -91,6 +91,24 @@ fn a_reload_cuts_off_those_who_lose_rights_and_nobody_else() {
 }
 
 #[test]
+fn a_bad_settings_file_keeps_the_users_and_still_changes_the_passwords() {
+    let mut server = Server::unstarted(&[]);
+    let own = "password_file = 'full'\n";
+    let from_file = "[users.cy]\npassword_file = 'cy'\nprefixes = ['c:']\nright = 'check'\n";
+    server.write_file("full", "full-old");
+    configure(&mut server, own);
+    server.launch();
+    server.write_file("cy", "cy-old");
+    assert_mentions(&reload(&server, &format!("{own}{from_file}")), &["reloaded"]);
+    ["full", "cy"].iter().for_each(|name| server.write_file(name, format!("{name}-new")));
+    assert_mentions(&reload(&server, "[users"), &["keeping the old users"]);
+    for login in ["full", "cy cy"] {
+        server.connect().done(&format!("auth {login}-new"));
+        server.connect().refused(&format!("auth {login}-old"));
+    }
+}
+
+#[test]
 fn doubtful_users_stop_the_start() {
     let (ann, quota) = (user("ann", "a:", "add"), "max_memory = '1MiB'\n");
     for (settings, cause) in [
@@ -164,7 +182,7 @@ fn whoever_destroys_a_filter_is_logged() {
         lines[1..],
         [
             by(&ann, r#""reset" filter="a:1""#),
-            by(&ann, r#""promote" filter="a:next""#),
+            by(&ann, r#""promote" filter="a:1" replacement="a:next""#),
             by(&ann, r#""rename-over" filter="a:2""#),
             by(&ann, r#""clear" filter="a:3""#),
             by(&ann, r#""drop" filter="a:2""#),
@@ -178,18 +196,25 @@ fn whoever_destroys_a_filter_is_logged() {
 
 #[test]
 fn wrong_passwords_are_limited_across_connections_and_protocols() {
-    let server = start(&teams());
+    let long = "0123456789abcdef".repeat(2);
+    let server = start(&format!("password = 'own'\n{}", teams().replace("op-secret", &long)));
     let mut known = log_in(&server, "ann");
-    let mut callers: Vec<_> = (0..150).map(|_| server.connect()).collect();
-    for (index, caller) in callers.iter_mut().enumerate() {
-        let wrong = format!("wrong-{index}");
-        match index % 2 {
-            0 => caller.send(format!("auth ann {wrong}\n")).unwrap(),
-            _ => caller.send_resp(["AUTH", "ann", &wrong]).unwrap(),
-        }
-    }
-    assert_mentions(&callers[149].read_text().unwrap(), &["too many wrong passwords"]);
     log_in(&server, "bob");
+    server.connect().done("auth own");
+    for name in ["ann", "nobody", "op"] {
+        let mut callers: Vec<_> = (0..150).map(|_| server.connect()).collect();
+        for (index, caller) in callers.iter_mut().enumerate() {
+            let wrong = format!("wrong-{index}");
+            match index % 2 {
+                0 => caller.send(format!("auth {name} {wrong}\n")).unwrap(),
+                _ => caller.send_resp(["AUTH", name, &wrong]).unwrap(),
+            }
+        }
+        assert_mentions(&callers[149].read_text().unwrap(), &["too many wrong passwords"]);
+        log_in(&server, "bob");
+        server.connect().done("auth own");
+        server.connect().done(&format!("auth op {long}"));
+    }
     assert_eq!(known.ask("ping"), "Pong");
     wait_until("the user gets in again", || server.connect().ask("auth ann ann-secret") == "Done");
 }

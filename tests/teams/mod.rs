@@ -54,7 +54,7 @@ fn reload(server: &Server, settings: &str) -> String {
         server
             .log()
             .lines()
-            .filter(|it| it.contains("passwords and users"))
+            .filter(|it| it.contains("reloaded the users") || it.contains("the old users"))
             .map(String::from)
             .collect()
     };

@@ -95,3 +95,48 @@ fn a_rename_and_a_reload_move_a_filter_under_another_limit() {
     reload(&server, &settings("4MiB"));
     own.iter().for_each(|name| ann.assert_holds(name, 0..100));
 }
+
+#[test]
+fn a_load_under_way_counts_against_the_quota_after_a_reload() {
+    let server = start(&settings("2MiB"));
+    let mut operator = log_in(&server, "op");
+    fill(&mut operator, "b:", 1);
+    let url = format!("redis://op:op-secret@{}", server.address());
+    let mut redis = redis::Client::open(url).unwrap().get_connection().unwrap();
+    let mut iterator = 0;
+    for _ in 0..2 {
+        let (next, mut chunk): (u64, Vec<u8>) =
+            redis::cmd("BF.SCANDUMP").arg("b:0").arg(iterator).query(&mut redis).unwrap();
+        iterator = next;
+        chunk.truncate(100);
+        redis::cmd("BF.LOADCHUNK").arg("a:in").arg(iterator).arg(&chunk).exec(&mut redis).unwrap();
+    }
+    for quota in ["2MiB", "2100KiB"] {
+        reload(&server, &settings(quota));
+        assert_mentions(&operator.ask(&format!("create a:f {LARGE}")), &["Error", "quota"]);
+    }
+    reload(&server, &settings("3MiB"));
+    operator.done(&format!("create a:f {LARGE}"));
+}
+
+#[test]
+fn a_promotion_must_fit_the_quota_in_place_of_the_live_filter() {
+    let server = start(&settings("2MiB"));
+    let mut operator = log_in(&server, "op");
+    operator.done(&format!("create a:f {LARGE} in_memory=1"));
+    operator.done("rebuild a:f b:next capacity=1000000");
+    assert_mentions(&operator.ask("promote b:next force=1"), &["Error", "quota"]);
+    operator.done("drop b:next");
+    operator.done(&format!("rebuild a:f b:next {LARGE}"));
+    operator.done("promote b:next");
+}
+
+#[test]
+fn a_quota_that_cannot_be_met_pages_out_what_it_can() {
+    let server = start(&settings("3MiB"));
+    let mut ann = log_in(&server, "ann");
+    ann.done(&format!("create a:fixed {LARGE} in_memory=1"));
+    fill(&mut ann, "a:", 1);
+    reload(&server, &settings("1MiB"));
+    wait_until("the idle filter is paged out", || ann.info("a:0", "page_outs") == "1");
+}

@@ -153,14 +153,7 @@ impl Claim {
         if from != to {
             self.require_no_rebuild(from)?;
             self.require_replaceable(to, replace)?;
-            let budget = self.namespace.budget_for(to);
-            if budget != self.namespace.budget_for(from) {
-                let bytes = entry.state.read().local.summary(0).bytes + overhead_bytes(to);
-                // Only a filter that can be paged out may take a quota past its limit for a moment.
-                if bytes > if entry.is_durable() { budget.limit() } else { budget.free() } {
-                    return Err(Error::out_of_memory(bytes, &budget));
-                }
-            }
+            self.require_room_in_quota(&entry, from, to)?;
             self.namespace.require_writable()?;
             let replaced_lease_ms = self.lease_of(to);
             self.remove(to);
@@ -258,6 +251,28 @@ impl Claim {
             None => Ok(()),
             Some(_) if replace => self.require_no_rebuild(name),
             Some(_) => Err(Error::Exists(name.into())),
+        }
+    }
+
+    /// Refuses to move a filter to a name whose quota cannot hold it in place of what has that name.
+    pub(super) fn require_room_in_quota(
+        &self,
+        entry: &Entry,
+        from: &[u8],
+        to: &[u8],
+    ) -> Result<(), Error> {
+        let quota = self.namespace.budget_for(to);
+        if !quota.is_part() || quota == self.namespace.budget_for(from) {
+            return Ok(());
+        }
+        let bytes = entry.state.read().local.summary(0).bytes + overhead_bytes(to);
+        let replaced_bytes = self.get(to).map_or(0, |replaced| replaced.charged_bytes());
+        // Only a filter that can be paged out may take a quota past its limit for a moment.
+        let others =
+            if entry.is_durable() { 0 } else { quota.used().saturating_sub(replaced_bytes) };
+        match bytes.saturating_add(others) > quota.limit() {
+            true => Err(Error::out_of_memory(bytes, &quota)),
+            false => Ok(()),
         }
     }
 

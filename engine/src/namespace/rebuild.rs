@@ -7,7 +7,7 @@ use maybed_filter::Summary;
 use super::state::Body;
 use super::{Blocked, Claim, Entry, NewFilter};
 use crate::error::Error;
-use crate::record::{Attributes, Coverage, Definition, Rebuild, RebuildProgress, Status};
+use crate::record::{Attributes, Coverage, Definition, Name, Rebuild, RebuildProgress, Status};
 
 /// How far the times of adds may lag, since they are taken from the coarse clock.
 const COARSE_LAG_MS: u64 = 200;
@@ -64,6 +64,7 @@ impl Claim {
         if !force {
             self.require_coverage(&live_entry, progress.as_deref(), next_size)?;
         }
+        self.require_room_in_quota(&entry, next, &live)?;
         self.namespace.require_writable()?;
         let old = live_entry.state.read().logged.attributes.clone();
         let live_lease_ms = self.lease_of(&live);
@@ -77,6 +78,11 @@ impl Claim {
             attributes.lease_ms = attributes.lease_ms.or(live_lease_ms);
         });
         Ok(())
+    }
+
+    /// The other filter of the rebuild that a claimed name is part of.
+    pub fn partner_of(&self, name: &[u8]) -> Option<Name> {
+        Some(self.get(name)?.state.read().logged.attributes.rebuild.as_ref()?.partner().clone())
     }
 
     fn rebuildable(&mut self, live: &[u8], next: &[u8]) -> Result<Arc<Entry>, Error> {

@@ -56,11 +56,13 @@ pub fn make_room(
     }
     let (mut idle, fixed_bytes) = find_candidates(pager, budget, holdings);
     // Memory that is neither idle nor fixed comes free once other callers are done with it.
-    if fixed_bytes.saturating_add(bytes) > budget.limit() {
-        return Ok(Room::Never);
-    }
-    if idle.iter().map(|candidate| candidate.bytes).sum::<u64>() < lacking() {
-        return Ok(Room::Later);
+    let can_never_fit = fixed_bytes.saturating_add(bytes) > budget.limit();
+    if can_never_fit || idle.iter().map(|candidate| candidate.bytes).sum::<u64>() < lacking() {
+        // A request gains nothing from part of its room, but an exceeded quota gives up what it can.
+        if bytes == 0 && !idle.is_empty() {
+            evict(pager, idle.iter().map(|candidate| &candidate.entry))?;
+        }
+        return Ok(if can_never_fit { Room::Never } else { Room::Later });
     }
     idle.sort_by_cached_key(|it| (it.has_quota, it.entry.usage.used_at.ms(), it.entry.id));
     // No more than is lacking is taken from the quotas of others.

@@ -35,12 +35,18 @@ pub struct Pager {
     pub(crate) namespace: Arc<Namespace>,
     pub(crate) reader: Reader,
     pub(crate) snapshots: Snapshots,
-    long_reservations: Mutex<Vec<Weak<Reservation>>>,
+    long_reservations: Mutex<Vec<Weak<Held>>>,
 }
 
 /// A part of the memory budget that is held for too long to be worth waiting for.
 pub struct LongReservation {
-    _held: Arc<Reservation>,
+    _held: Arc<Held>,
+}
+
+struct Held {
+    /// The filter whose quota it counts against.
+    name: Box<[u8]>,
+    reservation: Mutex<Reservation>,
 }
 
 impl Pager {
@@ -118,11 +124,21 @@ impl Pager {
         bytes: u64,
         claim: Option<&Claim>,
     ) -> Result<LongReservation, Error> {
-        let held = Arc::new(self.reserve(name, bytes, claim)?);
-        let mut all = self.long_reservations.lock();
-        all.retain(|earlier| earlier.strong_count() > 0);
-        all.push(Arc::downgrade(&held));
+        let reservation = self.reserve(name, bytes, claim)?.into();
+        let held = Arc::new(Held { name: name.into(), reservation });
+        self.long_reservations.lock().push(Arc::downgrade(&held));
+        // The quotas may have changed meanwhile.
+        self.charge_long_reservations();
         Ok(LongReservation { _held: held })
+    }
+
+    /// Moves each to the quota that its name is under now.
+    pub(crate) fn charge_long_reservations(&self) {
+        let mut all = self.long_reservations.lock();
+        all.retain(|held| held.strong_count() > 0);
+        for held in all.iter().filter_map(Weak::upgrade) {
+            held.reservation.lock().move_to(&self.namespace.budget_for(&held.name));
+        }
     }
 
     /// Pages filters out of the quotas that have too much in memory. Returns whether all now fit.
@@ -135,8 +151,11 @@ impl Pager {
 
     fn long_reserved_bytes(&self, budget: &Budget) -> u64 {
         let all = self.long_reservations.lock();
-        let live = all.iter().filter_map(Weak::upgrade);
-        live.filter(|it| !budget.is_part() || it.budget() == budget).map(|it| it.bytes()).sum()
+        let bytes = |held: Arc<Held>| {
+            let reservation = held.reservation.lock();
+            (!budget.is_part() || reservation.budget() == budget).then(|| reservation.bytes())
+        };
+        all.iter().filter_map(Weak::upgrade).filter_map(bytes).sum()
     }
 
     /// Snapshots filters and frees their memory. One that is claimed or written to meanwhile

@@ -12,6 +12,8 @@ pub struct Accounts {
     full: Option<Password>,
     read_only: Option<Password>,
     users: HashMap<Box<[u8]>, Account>,
+    /// The settings that `users` were read from.
+    pub sections: Vec<User>,
 }
 
 struct Account {
@@ -23,12 +25,40 @@ struct Account {
 pub struct Attempt<'a> {
     pub user: &'a [u8],
     pub password: &'a [u8],
+    /// Whether the server's own passwords count under any name.
+    pub takes_any_name: bool,
+}
+
+/// One thing that an attempt may mean.
+#[derive(Clone, Copy, Hash)]
+pub struct Reading<'a> {
+    /// `None` for the server's own passwords, in an attempt that seems to name a user.
+    pub user: Option<&'a [u8]>,
+    pub password: &'a [u8],
+}
+
+impl<'a> Attempt<'a> {
+    /// A text line cannot tell `USER PASSWORD` from a password with a space in it, so that form
+    /// counts as both. Which users exist makes no difference here, or the limits would show it.
+    pub fn readings(&self) -> Vec<Reading<'a>> {
+        let Self { user, password, takes_any_name } = *self;
+        let (is_default, mut readings) = (user == DEFAULT_USER.as_bytes(), Vec::new());
+        readings.extend((!is_default).then_some(Reading { user: Some(user), password }));
+        if is_default || takes_any_name {
+            readings.extend(password.iter().position(|byte| *byte == b' ').map(|space| Reading {
+                user: Some(&password[..space]),
+                password: &password[space + 1..],
+            }));
+            readings.push(Reading { user: readings.is_empty().then_some(user), password });
+        }
+        readings
+    }
 }
 
 impl Default for Accounts {
     fn default() -> Self {
         let initial = Rights::of_default_user(Right::Manage);
-        Self { initial, full: None, read_only: None, users: HashMap::new() }
+        Self { initial, full: None, read_only: None, users: HashMap::new(), sections: Vec::new() }
     }
 }
 
@@ -61,7 +91,8 @@ impl Accounts {
             }
         }
         let right = if config.needs_password() { Right::None } else { Right::Manage };
-        Ok(Self { initial: Rights::of_default_user(right), full, read_only, users })
+        let (initial, sections) = (Rights::of_default_user(right), config.users.clone());
+        Ok(Self { initial, full, read_only, users, sections })
     }
 
     /// Takes the place of `old`, and gives each of its rights a successor: none at all if the
@@ -86,35 +117,16 @@ impl Accounts {
         self.users.get(user).map(|account| &account.rights)
     }
 
-    /// The named user whose password an attempt tries, and that password. A text line cannot tell
-    /// `USER PASSWORD` from a password with a space in it, so that form counts as both.
-    pub fn aim<'a>(&self, attempt: &Attempt<'a>) -> Option<(&Arc<Rights>, &'a [u8])> {
-        if attempt.user != DEFAULT_USER.as_bytes() {
-            return Some((self.rights_of(attempt.user)?, attempt.password));
+    /// The rights that a password gives, if it is right.
+    pub fn verify(&self, Reading { user, password }: Reading) -> Option<Arc<Rights>> {
+        let given = Password::padded(password)?;
+        if let Some(user) = user.filter(|user| *user != DEFAULT_USER.as_bytes()) {
+            let account = self.users.get(user).filter(|account| account.password == given)?;
+            return Some(account.rights.clone());
         }
-        let space = attempt.password.iter().position(|byte| *byte == b' ')?;
-        Some((self.rights_of(&attempt.password[..space])?, &attempt.password[space + 1..]))
-    }
-
-    /// The rights that an attempt gives, if its password is right.
-    pub fn verify(&self, attempt: &Attempt) -> Option<Arc<Rights>> {
-        let is = |known: Option<&Password>, given| {
-            Password::padded(given).is_some_and(|given| known == Some(&given))
-        };
-        if let Some((rights, password)) = self.aim(attempt) {
-            let account = self.users.get(rights.user.as_deref()?.as_bytes())?;
-            if is(Some(&account.password), password) {
-                return Some(rights.clone());
-            }
-        }
-        let after_name = attempt.password.strip_prefix(b"default ");
-        let opens = |known: &Option<Password>| {
-            is(known.as_ref(), attempt.password)
-                | after_name.is_some_and(|it| is(known.as_ref(), it))
-        };
-        match (attempt.user == DEFAULT_USER.as_bytes(), opens(&self.full), opens(&self.read_only)) {
-            (true, true, _) => Some(Rights::of_default_user(Right::Manage)),
-            (true, _, true) => Some(Rights::of_default_user(Right::Check)),
+        match [&self.full, &self.read_only].map(|known| known.as_ref() == Some(&given)) {
+            [true, _] => Some(Rights::of_default_user(Right::Manage)),
+            [_, true] => Some(Rights::of_default_user(Right::Check)),
             _ => None,
         }
     }

@@ -30,9 +30,16 @@ pub struct Rights {
     pub successor: OnceLock<Arc<Rights>>,
 }
 
-/// Where a caller is connected from. The Unix socket gives no address.
+/// Where a caller is connected from.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Address(pub Option<SocketAddr>);
+pub enum Address {
+    Network(SocketAddr),
+    UnixSocket {
+        uid: u32,
+    },
+    #[default]
+    Unknown,
+}
 
 /// What one node tells another of a caller.
 #[derive(Serialize, Deserialize)]
@@ -74,6 +81,12 @@ impl Caller {
         let needed = needs(request, &mut |target| {
             beyond = beyond.or(Some(target).filter(|target| !self.reaches(*target)));
         });
+        let outside = |name: &str| {
+            format!(
+                "User {user} has no permissions to access filter {name}: its names begin with {}",
+                self.rights.prefixes.iter().map(escape_name).collect::<Vec<_>>().join(" or ")
+            )
+        };
         // Redis's clients look for "no permissions".
         let message = match beyond {
             _ if right == Right::None => {
@@ -82,11 +95,10 @@ impl Caller {
             _ if self.rights.user.is_none() => {
                 "The read-only password has no permissions to run this command".to_owned()
             }
-            Some(Target::Filter(name)) => format!(
-                "User {user} has no permissions to access filter {}: its names begin with {}",
-                escape_name(name),
-                self.rights.prefixes.iter().map(escape_name).collect::<Vec<_>>().join(" or ")
-            ),
+            Some(Target::Filter(name)) => outside(&escape_name(name)),
+            Some(Target::Prefix(prefix)) if !self.is_disputed => {
+                outside(&format!("{}*", escape_name(prefix)))
+            }
             Some(Target::Server) if !self.is_disputed => format!(
                 "User {user} has no permissions to run this command, which is for operators"
             ),
@@ -154,6 +166,7 @@ impl Caller {
     fn reaches(&self, target: Target) -> bool {
         match target {
             Target::Filter(name) => self.sees(name),
+            Target::Prefix(prefix) => self.rights.prefixes.overlap(prefix) && !self.is_disputed,
             Target::OwnFilters => !self.is_disputed,
             Target::Server => self.sees_all() && !self.is_disputed,
         }
@@ -183,9 +196,10 @@ impl Rights {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.0 {
-            Some(address) => SocketAddr::new(address.ip().to_canonical(), address.port()).fmt(f),
-            None => f.write_str("local"),
+        match self {
+            Self::Network(it) => SocketAddr::new(it.ip().to_canonical(), it.port()).fmt(f),
+            Self::UnixSocket { uid } => write!(f, "uid:{uid}"),
+            Self::Unknown => f.write_str("local"),
         }
     }
 }

@@ -1,27 +1,33 @@
 //! The limit on wrong passwords, across connections.
 //!
-//! Each pair of a source address and a user has a debt, which a wrong password raises and time pays
+//! Each pair of a source address and a name has a debt, which a wrong password raises and time pays
 //! off. Every attempt of the pair waits for its debt, the right ones too, or a guesser could tell
-//! them by their speed. No other pair notices.
+//! them by their speed. Nothing here knows whether a name is a user's.
 
 use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::net::{IpAddr, Ipv6Addr};
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::accounts::Reading;
 use super::caller::Address;
 
 /// What a wrong password adds to a debt.
 const COST: Duration = Duration::from_millis(100);
+/// Passwords this long have a debt of their own. They can bear more guesses, so it takes thousands of
+/// connections to crowd them out.
+const LONG_PASSWORD_BYTES: usize = 32;
+const LONG_PASSWORD_COST: Duration = Duration::from_millis(1);
 /// So much debt delays nothing.
 const FREE_DEBT: Duration = Duration::from_secs(1);
 /// An attempt that would wait longer is refused untried. Clients give up after about 5 s.
 const MAX_WAIT: Duration = Duration::from_secs(3);
-/// With this many pairs in debt, the others share one debt for each user, unless they are trusted.
-const MAX_DEBTS: usize = 8192;
+/// Names that are not trusted fall into this many groups, so that one source cannot fill the table.
+const NAME_GROUPS: u64 = 1024;
+/// With this many pairs in debt, the others count as one source, unless they are trusted.
+const MAX_DEBTS: usize = 65_536;
 const MAX_TRUSTED: usize = 8192;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -34,17 +40,20 @@ pub struct Guesses {
     hasher: RandomState,
 }
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Pair {
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Pair {
     source: Source,
-    /// `None` for the default user, and for all names that are no user's.
-    user: Option<Arc<str>>,
+    /// Its hash, or its group.
+    name: u64,
+    has_long_password: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Source {
     Network(IpAddr),
-    UnixSocket,
+    /// Any local process can choose among millions of these addresses.
+    Loopback,
+    UnixUser(u32),
     /// Any for which there is no room.
     Other,
 }
@@ -55,17 +64,18 @@ struct Debt {
     last_guess: u64,
 }
 
-impl Pair {
-    pub fn new(Address(address): Address, user: Option<Arc<str>>) -> Self {
-        let source = match address.map(|address| address.ip().to_canonical()) {
-            None => Source::UnixSocket,
-            // One machine often has a whole /64.
-            Some(IpAddr::V6(ip)) => {
-                Source::Network(Ipv6Addr::from(ip.to_bits() >> 64 << 64).into())
-            }
-            Some(ip) => Source::Network(ip),
-        };
-        Self { source, user }
+impl From<Address> for Source {
+    fn from(address: Address) -> Self {
+        match address {
+            Address::Network(address) => match address.ip().to_canonical() {
+                ip if ip.is_loopback() => Self::Loopback,
+                // One machine often has a whole /64.
+                IpAddr::V6(ip) => Self::Network(Ipv6Addr::from(ip.to_bits() >> 64 << 64).into()),
+                ip => Self::Network(ip),
+            },
+            Address::UnixSocket { uid } => Self::UnixUser(uid),
+            Address::Unknown => Self::Other,
+        }
     }
 }
 
@@ -74,34 +84,44 @@ impl Guesses {
     /// must be kept from the caller.
     pub fn attempt<T>(
         &mut self,
-        (pair, password): (Pair, &[u8]),
+        (address, reading): (Address, Reading),
         now: Instant,
         verify: impl FnOnce() -> Option<T>,
     ) -> Option<(Option<T>, Duration)> {
-        let debtor = self.debtor(&pair, now);
+        let pair = Pair {
+            source: address.into(),
+            name: self.hasher.hash_one(reading.user),
+            has_long_password: reading.password.len() >= LONG_PASSWORD_BYTES,
+        };
+        let debtor = self.debtor(pair, now);
         let paid_at = self.debts.get(&debtor).map_or(now, |debt| debt.paid_at.max(now));
         let wait = (paid_at - now).saturating_sub(FREE_DEBT);
         if wait > MAX_WAIT {
             return None;
         }
-        let (outcome, last_guess) = (verify(), self.hasher.hash_one(password));
+        let (outcome, last_guess) = (verify(), self.hasher.hash_one(reading));
         if outcome.is_some() {
             self.trust(pair);
         } else if self.debts.get(&debtor).is_none_or(|debt| debt.last_guess != last_guess) {
-            self.debts.insert(debtor, Debt { paid_at: paid_at + COST, last_guess });
+            let cost = if pair.has_long_password { LONG_PASSWORD_COST } else { COST };
+            self.debts.insert(debtor, Debt { paid_at: paid_at + cost, last_guess });
         }
         Some((outcome, wait))
     }
 
-    fn debtor(&mut self, pair: &Pair, now: Instant) -> Pair {
+    fn debtor(&mut self, pair: Pair, now: Instant) -> Pair {
         if self.swept_at.is_none_or(|at| now >= at + SWEEP_INTERVAL) {
             self.debts.retain(|_, debt| debt.paid_at > now);
             self.swept_at = Some(now);
         }
-        let room = MAX_DEBTS + if self.trusted.contains(pair) { MAX_TRUSTED } else { 0 };
-        match self.debts.len() < room || self.debts.contains_key(pair) {
-            true => pair.clone(),
-            false => Pair { source: Source::Other, user: pair.user.clone() },
+        let grouped = Pair { name: pair.name % NAME_GROUPS, ..pair };
+        let (own, room) = match self.trusted.contains(&pair) {
+            true => (pair, MAX_DEBTS + MAX_TRUSTED),
+            false => (grouped, MAX_DEBTS),
+        };
+        match self.debts.len() < room || self.debts.contains_key(&own) {
+            true => own,
+            false => Pair { source: Source::Other, ..grouped },
         }
     }
 
@@ -117,14 +137,54 @@ impl Guesses {
 mod tests {
     use super::*;
 
-    fn pair(ip: impl Into<IpAddr>, user: &str) -> Pair {
-        Pair::new(Address(Some((ip.into(), 1).into())), Some(user.into()))
+    type Who<'a> = (Address, &'a str);
+
+    fn pair(ip: impl Into<IpAddr>, user: &str) -> Who<'_> {
+        (Address::Network((ip.into(), 1).into()), user)
     }
 
     /// How long the answer takes, if there is one.
-    fn give(guesses: &mut Guesses, pair: Pair, password: &str, now: Instant) -> Option<Duration> {
-        let verify = || (password == "right").then_some(());
-        guesses.attempt((pair, password.as_bytes()), now, verify).map(|(_, wait)| wait)
+    fn give(guesses: &mut Guesses, who: Who, password: &str, now: Instant) -> Option<Duration> {
+        let verify = || password.ends_with("right").then_some(());
+        let reading = Reading { user: Some(who.1.as_bytes()), password: password.as_bytes() };
+        guesses.attempt((who.0, reading), now, verify).map(|(_, wait)| wait)
+    }
+
+    /// How many of 100 wrong passwords at once are tried.
+    fn tried(guesses: &mut Guesses, who: impl Fn(u8) -> Who<'static>, now: Instant) -> usize {
+        (0..100).filter_map(|at| give(guesses, who(at), &at.to_string(), now)).count()
+    }
+
+    #[test]
+    fn loopback_is_one_source_and_each_user_of_the_unix_socket_is_another() {
+        let (guesses, now) = (&mut Guesses::default(), Instant::now());
+        assert_eq!(tried(guesses, |at| pair([127, at, 0, 1], "a"), now), 41);
+        assert_eq!(tried(guesses, |_| pair(Ipv6Addr::LOCALHOST, "a"), now), 0);
+        for uid in [1000, 1001] {
+            assert_eq!(tried(guesses, |_| (Address::UnixSocket { uid }, "a"), now), 41);
+        }
+    }
+
+    #[test]
+    fn a_long_password_gets_past_a_guesser_at_its_own_address_and_is_still_limited() {
+        let (guesses, now) = (&mut Guesses::default(), Instant::now());
+        let (who, long) = (pair([10, 0, 0, 1], "a"), |end: &str| format!("{end:->32}"));
+        tried(guesses, |_| who, now);
+        assert_eq!(give(guesses, who, &long("right")[1..], now), None);
+        let mut guess = |at: u32| give(guesses, who, &long(&at.to_string()), now);
+        assert!((0..1000).all(|at| guess(at) == Some(Duration::ZERO)));
+        assert_eq!((1000..5000).filter_map(guess).count(), 3001);
+        assert_eq!(give(guesses, who, &long("right"), now), None);
+        assert!(give(guesses, who, &long("right"), now + COST).is_some());
+    }
+
+    #[test]
+    fn made_up_names_take_bounded_memory_and_spare_known_callers() {
+        let (guesses, now, ip) = (&mut Guesses::default(), Instant::now(), [10, 0, 0, 1]);
+        give(guesses, pair(ip, "a"), "right", now);
+        (0..70_000).for_each(|at| _ = give(guesses, pair(ip, &at.to_string()), "wrong", now));
+        assert!(guesses.debts.len() as u64 <= NAME_GROUPS);
+        assert_eq!(give(guesses, pair(ip, "a"), "right", now), Some(Duration::ZERO));
     }
 
     #[test]
@@ -166,7 +226,9 @@ mod tests {
             .filter(|at| give(&mut guesses, from(*at, "a"), &at.to_string(), now).is_some())
             .count();
         assert!(tried < MAX_DEBTS + 50 && guesses.debts.len() <= MAX_DEBTS + 1, "{tried}");
-        for caller in [pair([10, 0, 0, 1], "a"), pair([10, 0, 0, 2], "b")] {
+        let group = |name: &str| guesses.hasher.hash_one(Some(name.as_bytes())) % NAME_GROUPS;
+        let other = ["b", "c", "d"].into_iter().find(|name| group(name) != group("a")).unwrap();
+        for caller in [pair([10, 0, 0, 1], "a"), pair([10, 0, 0, 2], other)] {
             assert_eq!(give(&mut guesses, caller, "right", now), Some(Duration::ZERO));
         }
         (0..20_000).for_each(|at| _ = give(&mut guesses, from(at, "b"), "right", now));

@@ -16,9 +16,9 @@ use tokio_util::sync::CancellationToken;
 pub use self::accounts::{Accounts, Attempt};
 use self::caller::Rights;
 pub use self::caller::{Address, Caller, Identity};
-use self::guesses::{Guesses, Pair};
+use self::guesses::Guesses;
 pub use self::needs::{is_write, needs_leader};
-use crate::config::Right;
+use crate::config::{Right, User};
 
 /// Keeps a guesser from using a core.
 const WRONG_PASSWORD_DELAY: Duration = Duration::from_millis(100);
@@ -54,8 +54,9 @@ impl Access {
         self.accounts.read().initial.right == Right::None
     }
 
-    pub fn has_user(&self, name: &[u8]) -> bool {
-        self.accounts.read().rights_of(name).is_some()
+    /// The settings of the users in force.
+    pub fn users(&self) -> Vec<User> {
+        self.accounts.read().sections.clone()
     }
 
     /// A caller that has given no password.
@@ -65,29 +66,30 @@ impl Access {
 
     /// The caller that a password makes. Wrong ones are answered slowly.
     pub async fn log_in(&self, attempt: &Attempt<'_>, address: Address) -> Result<Caller, Error> {
-        let outcome = {
-            let accounts = self.accounts.read();
-            let user = accounts.aim(attempt).and_then(|(rights, _)| rights.user.clone());
-            let guess = (Pair::new(address, user), attempt.password);
-            self.guesses.lock().attempt(guess, Instant::now(), || accounts.verify(attempt))
-        };
-        let (error, wait) = match outcome {
-            Some((Some(rights), wait)) => {
-                if !wait.is_zero() {
-                    sleep(wait).await;
+        let (mut error, mut delay) = (wrong_password(), WRONG_PASSWORD_DELAY);
+        for reading in attempt.readings() {
+            let verify = || self.accounts.read().verify(reading);
+            let outcome = self.guesses.lock().attempt((address, reading), Instant::now(), verify);
+            match outcome {
+                Some((Some(rights), wait)) => {
+                    if !wait.is_zero() {
+                        sleep(wait).await;
+                    }
+                    let mut caller = Caller::new(rights, address);
+                    caller.refresh();
+                    return Some(caller)
+                        .filter(Caller::is_authenticated)
+                        .ok_or_else(wrong_password);
                 }
-                let mut caller = Caller::new(rights, address);
-                caller.refresh();
-                return if caller.is_authenticated() { Ok(caller) } else { Err(wrong_password()) };
+                Some((None, wait)) => delay = delay.max(wait),
+                None => {
+                    let message =
+                        "too many wrong passwords have come from this address: try again later";
+                    error = Error::new(ErrorCode::Overloaded, message);
+                }
             }
-            Some((None, wait)) => (wrong_password(), wait),
-            None => {
-                let message =
-                    "too many wrong passwords have come from this address: try again later";
-                (Error::new(ErrorCode::Overloaded, message), Duration::ZERO)
-            }
-        };
-        sleep(wait.max(WRONG_PASSWORD_DELAY)).await;
+        }
+        sleep(if error.code == ErrorCode::Overloaded { WRONG_PASSWORD_DELAY } else { delay }).await;
         Err(error)
     }
 

@@ -10,6 +10,8 @@ use crate::config::Right;
 #[derive(Clone, Copy)]
 pub enum Target<'a> {
     Filter(&'a [u8]),
+    /// The caller's filters with a prefix. If it can have none, an empty answer would read as No.
+    Prefix(&'a [u8]),
     /// Filters that the request does not name. The executor keeps it to those of the caller.
     OwnFilters,
     /// What concerns all teams.
@@ -119,9 +121,9 @@ pub fn needs<'a>(request: &Request<'a>, reaches: &mut impl FnMut(Target<'a>)) ->
 
         // Only the engine knows the live filter.
         Request::Promote { next, .. } => (named(Right::Manage, &[next]), Target::OwnFilters),
+        Request::Which { prefix, .. } => (Right::Check, Target::Prefix(prefix)),
         Request::CountFilters
         | Request::List { .. }
-        | Request::Which { .. }
         | Request::Scan(_)
         | Request::Stats
         | Request::Shards(ShardsOp::Search { .. }) => (Right::Check, Target::OwnFilters),

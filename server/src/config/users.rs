@@ -78,6 +78,11 @@ impl Prefixes {
         self.0.iter().any(|prefix| prefix.begins(name))
     }
 
+    /// Whether a name can begin both with `prefix` and with one of them.
+    pub fn overlap(&self, prefix: &[u8]) -> bool {
+        self.cover(prefix) || self.iter().any(|own| own.starts_with(prefix))
+    }
+
     /// Each of them.
     pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
         self.0.iter().map(|prefix| &prefix.bytes[..])

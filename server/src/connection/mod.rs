@@ -36,7 +36,7 @@ use self::forwarded::Forwarded;
 use self::outbox::Outbox;
 use self::stall::Stall;
 pub use self::stream::Stream;
-use crate::access::{Address, Session};
+use crate::access::Session;
 use crate::executor::{Executor, Shared};
 use crate::limits::{BufferCharge, ConnectionPermit};
 use crate::metrics::Meter;
@@ -63,7 +63,7 @@ pub async fn serve(
     permit: ConnectionPermit,
     stop: &CancellationToken,
 ) {
-    let caller = shared.access.newcomer(Address(stream.peer()));
+    let caller = shared.access.newcomer(stream.peer());
     let mut connection = Connection {
         stream,
         shared,

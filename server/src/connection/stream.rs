@@ -1,12 +1,13 @@
 //! What a connection runs over.
 
-use std::net::SocketAddr;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use maybed_protocol::HostPort;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::server::TlsStream;
+
+use crate::access::Address;
 
 /// Plain TCP keeps its own type. The rest are boxed, and share one copy of the request path.
 pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {
@@ -19,8 +20,8 @@ pub trait Stream: AsyncRead + AsyncWrite + Unpin + Send {
     }
 
     /// The address that the caller is connected from.
-    fn peer(&self) -> Option<SocketAddr> {
-        None
+    fn peer(&self) -> Address {
+        Address::Unknown
     }
 }
 
@@ -34,12 +35,16 @@ impl Stream for TcpStream {
         Some(HostPort { host: address.ip().to_canonical().to_string(), port: address.port() })
     }
 
-    fn peer(&self) -> Option<SocketAddr> {
-        self.peer_addr().ok()
+    fn peer(&self) -> Address {
+        self.peer_addr().map_or(Address::Unknown, Address::Network)
     }
 }
 
 impl Stream for UnixStream {
+    fn peer(&self) -> Address {
+        self.peer_cred().map_or(Address::Unknown, |peer| Address::UnixSocket { uid: peer.uid() })
+    }
+
     fn plain_socket(&self) -> Option<BorrowedFd<'_>> {
         Some(self.as_fd())
     }
@@ -57,7 +62,7 @@ impl Stream for TlsStream<TcpStream> {
         Some(HostPort { host: session.server_name().map_or(address.host, Into::into), ..address })
     }
 
-    fn peer(&self) -> Option<SocketAddr> {
+    fn peer(&self) -> Address {
         self.get_ref().0.peer()
     }
 }
@@ -71,7 +76,7 @@ impl Stream for Box<dyn Stream> {
         (**self).reached_at()
     }
 
-    fn peer(&self) -> Option<SocketAddr> {
+    fn peer(&self) -> Address {
         (**self).peer()
     }
 }

@@ -1,6 +1,7 @@
 //! Which requests are logged with their caller: those that make a filter forget its keys.
 //!
-//! `DEL` and imports are noted where they are carried out, since only that tells their filters.
+//! `DEL`, promotions and imports are noted where they are carried out, since only that tells their
+//! filters.
 
 use maybed_protocol::{Expiry, FilterOp, Reply, Request};
 
@@ -17,7 +18,6 @@ impl Executor<'_> {
             Request::DropAll => ("drop-all", None),
             Request::Clear { name } => ("clear", Some(name)),
             Request::Reset { name } => ("reset", Some(name)),
-            Request::Promote { next, .. } => ("promote", Some(next)),
             Request::Rename { to, replace: true, .. } => ("rename-over", Some(to)),
             Request::FilterOp(FilterOp::Copy { to, replace: true, .. }) => ("copy-over", Some(to)),
             Request::Expire { name, expiry, .. }

@@ -1,6 +1,6 @@
 //! `auth`, and the requests that a caller may not make.
 
-use maybed_engine::{Claim, Error as EngineError};
+use maybed_engine::{Error as EngineError, Name};
 use maybed_protocol::{Error, ErrorCode};
 
 use super::Executor;
@@ -20,7 +20,8 @@ impl Executor<'_> {
         }
         let (access, default) = (&self.shared.access, DEFAULT_USER.as_bytes());
         if access.needs_password() {
-            let attempt = Attempt { user: user.unwrap_or(default), password };
+            let attempt =
+                Attempt { user: user.unwrap_or(default), password, takes_any_name: false };
             return access.log_in(&attempt, self.caller.address).await.map(|it| self.caller = it);
         }
         let message = "AUTH <password> called without any password configured for the default user";
@@ -36,9 +37,12 @@ impl Executor<'_> {
     }
 }
 
-/// A claim also takes the other filter of a rebuild, which an operator may have put under any name.
-pub(super) fn require_own(caller: &Caller, claim: &Claim) -> Result<(), Error> {
-    if caller.sees_all() || claim.names().iter().all(|name| caller.sees(name)) {
+/// Ending a rebuild touches its other filter too, which an operator may have put under any name.
+pub(super) fn require_own(
+    caller: &Caller,
+    names: impl IntoIterator<Item = Name>,
+) -> Result<(), Error> {
+    if caller.sees_all() || names.into_iter().all(|name| caller.sees(&name)) {
         return Ok(());
     }
     let message = format!(

@@ -250,7 +250,7 @@ impl<'a> Executor<'a> {
                 self.create(name, options, family).await.map(done)
             }
             Request::Drop { name } => {
-                self.with_claim(&[name], |claim| claim.drop_filter(name)).await.map(done)
+                self.with_own_rebuild(name, |claim| claim.drop_filter(name)).await.map(done)
             }
             Request::DropExisting { names } => self.drop_existing(names).await.map(Reply::Number),
             Request::DropAll => self.drop_all().await.map(done),
@@ -276,10 +276,10 @@ impl<'a> Executor<'a> {
             Request::Rebuild { live, next, ref options } => {
                 self.rebuild(live, next, options).await.map(done)
             }
-            Request::Promote { next, force } => {
-                self.with_claim(&[next], |claim| claim.promote(next, force)).await.map(done)
+            Request::Promote { next, force } => self.promote(next, force).await.map(done),
+            Request::Reset { name } => {
+                self.with_own_rebuild(name, |c| c.reset(name)).await.map(done)
             }
-            Request::Reset { name } => self.with_claim(&[name], |c| c.reset(name)).await.map(done),
 
             Request::FilterOp(ref request) => self.filter_op(request).await,
             Request::Close { name } => self.close(name).await.map(done),

@@ -42,6 +42,19 @@ impl Executor<'_> {
         self.with_claim_from(|namespace| namespace.claim(names), false, operation).await
     }
 
+    /// Does the same for an operation that can end or change the rebuild that `name` is part of.
+    pub(super) async fn with_own_rebuild<T, E: Into<Blocked>>(
+        &mut self,
+        name: &[u8],
+        mut operation: impl FnMut(&mut Claim) -> Result<T, E>,
+    ) -> Result<T, Error> {
+        let caller = self.caller.clone();
+        let guarded = |claim: &mut Claim| {
+            if_allowed(require_own(&caller, claim.partner_of(name)), || operation(claim))
+        };
+        self.with_claim(&[name], guarded).await?
+    }
+
     pub(super) async fn create(
         &mut self,
         name: &[u8],
@@ -97,6 +110,17 @@ impl Executor<'_> {
         self.with_claim(&[live, next], rebuild).await?
     }
 
+    pub(super) async fn promote(&mut self, next: &[u8], force: bool) -> Result<(), Error> {
+        let promote = |claim: &mut Claim| {
+            let live = claim.partner_of(next);
+            claim.promote(next, force).map(|()| live)
+        };
+        if let Some(live) = self.with_own_rebuild(next, promote).await? {
+            self.shared.audit.note_promotion(&self.caller, &live, next);
+        }
+        Ok(())
+    }
+
     pub(super) async fn expire(
         &mut self,
         name: &[u8],
@@ -109,7 +133,7 @@ impl Executor<'_> {
             Expiry::AtMs(ms) => ms.saturating_sub(clock.wall_lead_ms()).max(0).cast_unsigned(),
         });
         let expire = |claim: &mut Claim| claim.expire(name, at_ms, conditions);
-        Ok(Reply::Number(self.with_claim(&[name], expire).await?.into()))
+        Ok(Reply::Number(self.with_own_rebuild(name, expire).await?.into()))
     }
 
     pub(super) async fn drop_existing(&mut self, names: Keys<'_>) -> Result<u64, Error> {
@@ -118,9 +142,12 @@ impl Executor<'_> {
         self.pace(names.len().min(MAX_QUICK_DROPS) * COMMAND_WORK).await;
         let (audit, caller) = (&self.shared.audit, self.caller.clone());
         let drop = |claim: &mut Claim| {
-            claim.drop_existing_with(names.iter(), |name| audit.note(&caller, "drop", Some(name)))
+            let note = |name: &[u8]| audit.note(&caller, "drop", Some(name));
+            let leave =
+                require_own(&caller, names.iter().filter_map(|name| claim.partner_of(name)));
+            if_allowed(leave, || claim.drop_existing_with(names.iter(), note))
         };
-        self.with_claim_from(take, is_long, drop).await
+        self.with_claim_from(take, is_long, drop).await?
     }
 
     pub(super) async fn drop_all(&mut self) -> Result<(), Error> {
@@ -129,7 +156,10 @@ impl Executor<'_> {
             |namespace: &Arc<Namespace>| namespace.claim_all_of(|name| caller.sees(name), &[""; 0]);
         let is_long = self.engine.namespace.filter_count() > MAX_QUICK_DROPS;
         let slots = self.scope.clone().unwrap_or_else(Slots::all);
-        self.with_claim_from(take, is_long, |claim| claim.drop_all_in(&slots)).await
+        let drop = |claim: &mut Claim| {
+            if_allowed(require_own(&caller, claim.names()), || claim.drop_all_in(&slots))
+        };
+        self.with_claim_from(take, is_long, drop).await?
     }
 
     pub(super) async fn transaction(&mut self, requests: &[Request<'_>]) -> Result<Reply, Error> {
@@ -160,7 +190,6 @@ impl Executor<'_> {
             (false, false) => engine.namespace.claim_now(&names),
         });
         let claim = claim.await?;
-        require_own(&caller, &claim)?;
         self.claim = Some(Box::new(claim));
         let replies = self.each(requests, false).await.0.into_each(requests);
         if let Some(claim) = self.claim.take() {
@@ -181,16 +210,13 @@ impl Executor<'_> {
             true => Some(self.long_claim_permit().await?),
             false => None,
         };
-        let (mut ticket, caller) = (Ticket::default(), self.caller.clone());
+        let mut ticket = Ticket::default();
         let mut attempt = |namespace: &Arc<Namespace>, claim: Option<&mut Claim>| {
             if let Some(claim) = claim {
-                return operation(claim).map(Ok).map_err(Into::into);
+                return operation(claim).map_err(Into::into);
             }
             let mut claim = take(namespace)?;
-            if let Err(refusal) = require_own(&caller, &claim) {
-                return Ok(Err(refusal));
-            }
-            let outcome = operation(&mut claim).map(Ok).map_err(Into::into);
+            let outcome = operation(&mut claim).map_err(Into::into);
             let released = claim.release();
             match &outcome {
                 Ok(_) => ticket = released,
@@ -206,6 +232,14 @@ impl Executor<'_> {
             })
             .await;
         self.ticket.merge(ticket);
-        outcome?
+        outcome
     }
+}
+
+/// A refusal is not the engine's, so it travels beside the operation's own errors.
+fn if_allowed<T, E>(
+    leave: Result<(), Error>,
+    operation: impl FnOnce() -> Result<T, E>,
+) -> Result<Result<T, Error>, E> {
+    leave.map_or_else(|refusal| Ok(Err(refusal)), |()| operation().map(Ok))
 }

@@ -29,8 +29,9 @@ pub async fn caller(
     }
     if let Some((user, password)) = headers.get(header::AUTHORIZATION).and_then(credentials) {
         // A browser asks for a name, which the server's own passwords do not have.
-        let user = if access.has_user(&user) { &user } else { DEFAULT_USER.as_bytes() };
-        match access.log_in(&Attempt { user, password: &password }, address).await {
+        let user = if user.is_empty() { DEFAULT_USER.as_bytes() } else { &user };
+        let attempt = Attempt { user, password: &password, takes_any_name: true };
+        match access.log_in(&attempt, address).await {
             Ok(caller) => return Ok(caller),
             Err(error) if error.code == ErrorCode::Overloaded => {
                 return Err(plain(StatusCode::TOO_MANY_REQUESTS, &error.message));

@@ -92,7 +92,7 @@ pub async fn serve(
 
 impl HttpServer {
     async fn serve_connection(&self, stream: TcpStream) -> io::Result<()> {
-        let address = Address(stream.peer_addr().ok());
+        let address = stream.peer_addr().map_or(Address::Unknown, Address::Network);
         let stream = match &self.tls {
             Some(tls) => tls.accept(stream).await?,
             None => Box::new(stream),
