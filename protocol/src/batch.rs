@@ -59,7 +59,9 @@ pub(crate) fn gather<V: Copy + PartialEq>(
     if first_word > MAX_KEYS || consumed == input.len() {
         return None;
     }
-    let (mut commands, mut end) = (Vec::new(), 0);
+    // One allocation, where growing would take up to nine.
+    let most = (input.len() / consumed).min(MAX_COALESCED_COMMANDS);
+    let (mut commands, mut end) = (Vec::with_capacity(most), 0);
     let (mut last_verb, mut last_name, mut repeats) = (None, &input[..0], 0);
     while commands.len() < MAX_COALESCED_COMMANDS && spans.len() < MAX_WORDS && repeats < MAX_KEYS {
         let words = spans.len();
@@ -82,6 +84,7 @@ pub(crate) fn gather<V: Copy + PartialEq>(
         spans.truncate(first_word);
         return None;
     }
+    commands.shrink_to_fit();
     Some(Gathered { commands, first_word, end })
 }
 

@@ -4,7 +4,7 @@
 //! of all its keys together, and appends one frame. It takes only requests that need nothing else,
 //! and leaves the rest to be done alone.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::RefCell;
 use std::sync::Arc;
 
 use maybed_filter::{Action, Change, Digest, Effects};
@@ -22,7 +22,7 @@ use crate::namespace::{Claim, Entry, Lookup, Namespace, State, Verdict};
 const ROUND_RUNS: usize = 32;
 /// The keys of a longer run are fetched by the filter, which is better at it.
 const SHORT_RUN_KEYS: usize = 16;
-/// A check takes the write lock if one of this many steps after it changes the same filter.
+/// A check takes the write lock if one of this many runs from it on changes the same filter.
 const LOCK_LOOKAHEAD: usize = 4;
 
 /// One request of a batch.
@@ -50,11 +50,14 @@ pub struct Progress {
 }
 
 /// Neighbouring steps that do the same to one filter.
-#[derive(Clone, Copy)]
-struct Run {
-    /// An index of [`Round::filters`].
-    filter: usize,
+struct Run<'a> {
+    name: &'a [u8],
+    family: Option<Family>,
     change: Option<Change>,
+    /// The run before it is on another filter.
+    is_new_name: bool,
+    /// An index of [`Round::filters`], once it is admitted.
+    filter: usize,
     /// Indexes of the round's digests, and of its answers.
     start: usize,
     end: usize,
@@ -79,15 +82,13 @@ enum Lock<'a> {
 
 struct Round<'a> {
     writer: Writer<'a>,
-    /// By run, the entries that `filters` borrow.
-    entries: &'a [OnceCell<Arc<Entry>>; ROUND_RUNS],
+    runs: Vec<Run<'a>>,
     filters: Vec<Held<'a>>,
     scratch: &'a mut Scratch,
 }
 
 #[derive(Default)]
 struct Scratch {
-    runs: Vec<Run>,
     digests: Vec<Digest>,
     answers: Vec<bool>,
     effects: Effects,
@@ -106,15 +107,19 @@ pub fn run<'s>(
     steps: impl Iterator<Item = Step<'s>> + Clone,
     report: impl FnOnce(&[bool]),
 ) -> Progress {
-    let (mut progress, entries) = (Progress::default(), Default::default());
+    let mut progress = Progress::default();
+    let writer = Writer { namespace, claim, credit_bytes: &mut 0, ticket: &mut progress.ticket };
+    let runs = runs_of(steps.clone());
+    // Each pass is a short loop, so that its waits for memory overlap.
+    let find = |run: &Run| if run.is_new_name { writer.gate().get(run.name) } else { None };
+    let entries = Vec::from_iter(runs.iter().map(find));
     SCRATCH.with_borrow_mut(|scratch| {
-        let writer =
-            Writer { namespace, claim, credit_bytes: &mut 0, ticket: &mut progress.ticket };
-        let mut round = Round::new(writer, &entries, scratch);
-        let mut rest = steps.clone();
-        while rest.next().and_then(|step| round.push(step, &rest)).is_some() {
-            progress.steps += 1;
-        }
+        let filters = Vec::with_capacity(runs.len());
+        let mut round = Round { writer, runs, filters, scratch };
+        let admitted =
+            (0..entries.len()).map_while(|index| round.admit(index, &entries[index])).count();
+        round.runs.truncate(admitted);
+        progress.steps = round.hash(steps.clone());
         round.prefetch();
         if let Some(entry) = round.execute() {
             let mut left = scratch.answers.len();
@@ -128,71 +133,46 @@ pub fn run<'s>(
     progress
 }
 
-impl<'a> Round<'a> {
-    fn new(
-        writer: Writer<'a>,
-        entries: &'a [OnceCell<Arc<Entry>>; ROUND_RUNS],
-        scratch: &'a mut Scratch,
-    ) -> Self {
-        scratch.runs.clear();
-        scratch.digests.clear();
-        scratch.answers.clear();
-        scratch.frame.clear();
-        Self { writer, entries, filters: Vec::with_capacity(ROUND_RUNS), scratch }
-    }
-
-    /// Admits a step and hashes its keys. `None` if it cannot join.
-    #[inline]
-    fn push<'s: 'a>(
-        &mut self,
-        step: Step<'s>,
-        later: &(impl Iterator<Item = Step<'s>> + Clone),
-    ) -> Option<()> {
-        let (last, start) = (self.scratch.runs.last().copied(), self.scratch.digests.len());
-        let (end, change) = (start + step.keys.len(), step.change);
-        if end > RUN_KEYS {
-            return None;
-        }
-        let same_filter =
-            last.filter(|last| is_same_name(self.filters[last.filter].name, step.name));
-        let same_run = same_filter.filter(|last| last.change == change);
-        if same_run.is_none() && self.scratch.runs.len() == ROUND_RUNS {
-            return None;
-        }
-        let writes = || {
-            let changes_it =
-                |later: Step| later.change.is_some() && is_same_name(later.name, step.name);
-            change.is_some() || later.clone().take(LOCK_LOOKAHEAD).any(changes_it)
-        };
-        let index = same_filter.map(|last| last.filter).or_else(|| self.join(step.name, writes))?;
-        let held = &mut self.filters[index];
-        held.admit(&mut self.writer, step)?;
-
-        let Scratch { runs, digests, .. } = self.scratch;
-        let run = Run { filter: index, change, start: same_run.map_or(start, |it| it.start), end };
-        runs.truncate(runs.len() - usize::from(same_run.is_some()));
-        runs.push(run);
-        let hasher = held.entry.definition.settings.hasher;
-        digests.extend(step.keys.iter().map(|key| hasher.digest(key)));
-        Some(())
-    }
-
-    /// A pass of its own, since fetches that miss the TLB overlap only if they are close together.
-    fn prefetch(&self) {
-        for run in self.scratch.runs.iter().filter(|run| run.end - run.start <= SHORT_RUN_KEYS) {
-            if let Some(filter) = self.filters[run.filter].lock.state().local.filter() {
-                self.scratch.digests[run.start..run.end].iter().for_each(|it| filter.prefetch(*it));
+/// The runs of as many leading steps as fit in a round.
+fn runs_of<'s>(steps: impl Iterator<Item = Step<'s>>) -> Vec<Run<'s>> {
+    let (mut runs, mut start) = (Vec::<Run>::with_capacity(ROUND_RUNS), 0);
+    for step in steps {
+        let (end, is_full) = (start + step.keys.len(), runs.len() == ROUND_RUNS);
+        let Step { name, family, change, .. } = step;
+        match runs.last_mut().filter(|last| is_same_name(last.name, name)) {
+            _ if end > RUN_KEYS => break,
+            Some(last) if (last.family, last.change) == (family, change) => last.end = end,
+            _ if is_full => break,
+            last => {
+                let is_new_name = last.is_none();
+                runs.push(Run { name, family, change, is_new_name, filter: 0, start, end });
             }
         }
+        start = end;
+    }
+    runs
+}
+
+impl<'a> Round<'a> {
+    /// Gives a run its filter, locked. `None` if the run cannot be part of the round.
+    #[inline]
+    fn admit(&mut self, index: usize, entry: &'a Option<Arc<Entry>>) -> Option<()> {
+        let filter = match self.runs[index].is_new_name {
+            true => self.lock(index, entry.as_ref()?)?,
+            false => self.runs[index - 1].filter,
+        };
+        self.runs[index].filter = filter;
+        self.filters[filter].admit(&mut self.writer, &self.runs[index])
     }
 
-    /// Locks a filter and adds it to the round's, or finds that the round has its lock already.
+    /// Locks a run's filter, or finds that the round has its lock already.
     #[inline]
-    fn join(&mut self, name: &'a [u8], writes: impl FnOnce() -> bool) -> Option<usize> {
-        let (entry, index) = (self.writer.gate().get(name)?, self.filters.len());
-        let entry = self.entries[self.scratch.runs.len()].get_or_init(|| entry);
+    fn lock(&mut self, index: usize, entry: &'a Arc<Entry>) -> Option<usize> {
+        let (name, later) = (self.runs[index].name, self.runs[index..].iter());
+        let writes =
+            later.take(LOCK_LOOKAHEAD).any(|it| it.change.is_some() && is_same_name(it.name, name));
         // Only the first lock is waited for, so holding several in any order cannot deadlock.
-        let lock = match (writes(), index) {
+        let lock = match (writes, index) {
             (false, 0) => Some(Lock::Read(entry.state.read())),
             (false, _) => entry.state.try_read().map(Lock::Read),
             (true, 0) => Some(Lock::Write(Locked::new(entry))),
@@ -203,17 +183,42 @@ impl<'a> Round<'a> {
             let is_it = |it: &Held| Arc::ptr_eq(it.entry, entry) && it.name == name;
             return self.filters.iter().position(is_it);
         };
-        let now_ms = self.writer.namespace.time_for(entry);
-        let admitted = [None; 2];
+        let (now_ms, admitted) = (self.writer.namespace.time_for(entry), [None; 2]);
         self.filters.push(Held { name, entry, lock, now_ms, admitted, acknowledges: false });
-        Some(index)
+        Some(self.filters.len() - 1)
+    }
+
+    /// Hashes the runs' keys, and returns how many steps they are.
+    fn hash<'s>(&mut self, mut steps: impl Iterator<Item = Step<'s>>) -> usize {
+        let (digests, mut count) = (&mut self.scratch.digests, 0);
+        digests.clear();
+        for run in &self.runs {
+            let hasher = self.filters[run.filter].entry.definition.settings.hasher;
+            while digests.len() < run.end
+                && let Some(step) = steps.next()
+            {
+                digests.extend(step.keys.iter().map(|key| hasher.digest(key)));
+                count += 1;
+            }
+        }
+        count
+    }
+
+    fn prefetch(&self) {
+        for run in self.runs.iter().filter(|run| run.end - run.start <= SHORT_RUN_KEYS) {
+            if let Some(filter) = self.filters[run.filter].lock.state().local.filter() {
+                self.scratch.digests[run.start..run.end].iter().for_each(|it| filter.prefetch(*it));
+            }
+        }
     }
 
     /// Answers the runs in order. Returns the filter at which it had to stop, if it had to.
     fn execute(mut self) -> Option<Arc<Entry>> {
-        let Scratch { runs, digests, answers, effects, frame } = self.scratch;
+        let (Scratch { digests, answers, effects, frame }, runs) = (&mut *self.scratch, &self.runs);
+        answers.clear();
+        frame.clear();
         let (mut stopped_at, mut unrecorded) = (None, None);
-        for &Run { filter: index, change, start, end } in runs.iter() {
+        for &Run { filter: index, change, start, end, .. } in runs {
             // Checks do not end a record, so a check before each add costs the log nothing.
             if let Some(change) = change
                 && let Some(last) = unrecorded.replace((index, change))
@@ -255,15 +260,15 @@ impl<'a> Round<'a> {
 }
 
 impl Held<'_> {
-    /// `None` if the step needs more than the filter's bits.
+    /// `None` if the run needs more than the filter's bits.
     #[inline]
-    fn admit(&mut self, writer: &mut Writer, step: Step) -> Option<()> {
+    fn admit(&mut self, writer: &mut Writer, run: &Run) -> Option<()> {
         let (admitted, sort) =
-            (&mut self.admitted[usize::from(step.change.is_some())], (step.change, step.family));
+            (&mut self.admitted[usize::from(run.change.is_some())], (run.change, run.family));
         let state = self.lock.state();
         if *admitted != Some(sort) {
-            let lookup = &Lookup::new(step.name, step.family);
-            let is_plain = match (step.change, &self.lock) {
+            let lookup = &Lookup::new(run.name, run.family);
+            let is_plain = match (run.change, &self.lock) {
                 (None, _) => {
                     let verdict = writer.gate().admit_check(lookup, self.entry, state);
                     matches!(verdict, Ok(Verdict::Ready(_)))

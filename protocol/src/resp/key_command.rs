@@ -54,10 +54,11 @@ impl KeyCommand {
         name: &'a [u8],
         keys: Keys<'a>,
     ) -> Request<'a> {
-        match command.is_list {
-            true => Request::Keys(command.verb.request(name, keys)),
-            false => command.verb.run(name, keys).0,
+        let mut request = command.verb.request(name, keys);
+        if !command.is_list {
+            request.after_refusal = AfterRefusal::Continue;
         }
+        Request::Keys(request)
     }
 
     /// Reads `BF.INSERT` and its like. `read_option` is given each word before `ITEMS` but
