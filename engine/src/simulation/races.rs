@@ -77,6 +77,28 @@ fn a_filter_that_is_replaced_while_it_is_copied_gives_way_to_its_successor() {
     replace_during(Operation::Reset("a"), |process| process.algebra.compare(b"a", b"a")).1.unwrap();
 }
 
+#[test]
+fn a_copy_has_the_expiry_of_the_filter_whose_keys_it_has() {
+    let disk = SimulatedDisk::new(0);
+    let process = Arc::new(Process::boot_in(&disk, AMPLE_BYTES).unwrap());
+    for (name, key) in [("a", 1), ("b", 2)] {
+        process.must(Operation::Create(name, filter("")));
+        process.must(Operation::Add(name, KeyList::new([key])));
+    }
+    process.must(Operation::Expire("a", 60_000));
+    let (other, once) = (process.clone(), Mutex::new(Some(())));
+    disk.platter().interleaver = Some(Arc::new(move || {
+        let Some(()) = once.lock().take() else { return };
+        other.must(Operation::Drop("a"));
+        other.must(Operation::Rename("b", "a"));
+        other.pager.free_dropped();
+    }));
+    process.algebra.copy(b"a", b"c", false).unwrap();
+    disk.platter().interleaver = None;
+    assert!(process.holds("c", 2));
+    assert_eq!(process.entry("c").unwrap().state.read().logged.attributes.expires_at_ms, None);
+}
+
 /// A backup goes on after this error.
 #[test]
 fn a_filter_that_is_dropped_while_it_is_exported_does_not_exist() {

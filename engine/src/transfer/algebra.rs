@@ -1,5 +1,6 @@
 //! Copying, merging, shrinking and comparing. These work on copies, so checks go on.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use maybed_filter::{AlgebraError, Comparison, Union};
@@ -83,12 +84,19 @@ impl Algebra {
         let (mut claim, _) = self.claim_against_writes(to)?;
         claim.require_not_lost(to)?;
         let find = |claim: &Claim| self.copies.find_ready(from, Some(claim));
-        let source = pager.retry_blocking(Some(&claim), || find(&claim))?;
+        pager.retry_blocking(Some(&claim), || find(&claim))?;
         claim.require_replaceable(to, replace)?;
-        let expires_at_ms = source.state.read().logged.attributes.expires_at_ms;
-        let filter = self.copies.duplicate(Some(&claim), 0, || find(&claim))?;
+        // The source is not claimed, so its name may pass to another filter between two looks.
+        let last_found = Cell::new((None, Durability::ServerDefault));
+        let filter = self.copies.duplicate(Some(&claim), 0, || {
+            let source = find(&claim)?;
+            let expires_at_ms = source.state.read().logged.attributes.expires_at_ms;
+            last_found.set((expires_at_ms, source.definition.durability));
+            Ok(source)
+        })?;
+        let (expires_at_ms, durability) = last_found.get();
         let attributes = Attributes { expires_at_ms, ..Attributes::new(to) };
-        self.copies.replace(claim, filter, source.definition.durability, attributes)
+        self.copies.replace(claim, filter, durability, attributes)
     }
 
     /// Folds a Bloom filter as far as its prob, or the given one, allows.
