@@ -3,7 +3,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::script::render_one_liners;
 use super::writer::{Version, Writer};
 use crate::answer_words::AnswerWords;
 use crate::{Error, ErrorCode, Reply, ScriptDigest, batch};
@@ -194,6 +193,30 @@ impl KeyStyle {
             }
             (_, ErrorCode::Full) => out.error_line("Filter is full"),
             _ => out.error(error),
+        }
+    }
+}
+
+/// Renders the replies of one-liners, as they would be after their way through Lua.
+fn render_one_liners((format, digest): &(Format, ScriptDigest), reply: &Reply, out: &mut Vec<u8>) {
+    use ErrorCode::{Moved, OutcomeUnknown, Unavailable};
+
+    let start = out.len();
+    format.render(Version::Two, reply, out);
+    let has_raised = match reply {
+        Reply::Answers(answers) => answers.refusal.is_some() && matches!(format, Format::Each(..)),
+        Reply::Error(error) => !matches!(error.code, Moved | OutcomeUnknown | Unavailable),
+        _ => false,
+    };
+    if has_raised {
+        let place = format!(" script: {digest}, on @user_script:1.\r\n");
+        for line in out.split_off(start).split_inclusive(|byte| *byte == b'\n') {
+            match line {
+                [b'-', .., b'\r', b'\n'] => {
+                    out.extend(line[..line.len() - 2].iter().chain(place.as_bytes()))
+                }
+                _ => out.extend_from_slice(line),
+            }
         }
     }
 }

@@ -9,8 +9,8 @@ use super::writer::{Version, Writer};
 use crate::name::excerpt;
 use crate::scripts::{OneLiner, Passed};
 use crate::{
-    Answer, ErrorCode, Keys, MAX_NAME_BYTES, MAX_SCRIPT_DIGESTS, Reply, Request, ScriptCall,
-    ScriptDigest, ScriptOp,
+    Answer, Keys, MAX_NAME_BYTES, MAX_SCRIPT_DIGESTS, Reply, Request, ScriptCall, ScriptDigest,
+    ScriptOp,
 };
 
 /// A call of a one-liner, whose words from the third on are those of this command.
@@ -148,34 +148,6 @@ impl Shortcut {
             false => self.command.run(name, keys),
         };
         (request, Format::OneLiner(Box::new((format, self.digest))))
-    }
-}
-
-/// Renders the replies of one-liners, as they would be after their way through Lua.
-pub(super) fn render_one_liners(
-    (format, digest): &(Format, ScriptDigest),
-    reply: &Reply,
-    out: &mut Vec<u8>,
-) {
-    use ErrorCode::{Moved, OutcomeUnknown, Unavailable};
-
-    let start = out.len();
-    format.render(Version::Two, reply, out);
-    let has_raised = match reply {
-        Reply::Answers(answers) => answers.refusal.is_some() && matches!(format, Format::Each(..)),
-        Reply::Error(error) => !matches!(error.code, Moved | OutcomeUnknown | Unavailable),
-        _ => false,
-    };
-    if has_raised {
-        let place = format!(" script: {digest}, on @user_script:1.\r\n");
-        for line in out.split_off(start).split_inclusive(|byte| *byte == b'\n') {
-            match line {
-                [b'-', .., b'\r', b'\n'] => {
-                    out.extend(line[..line.len() - 2].iter().chain(place.as_bytes()))
-                }
-                _ => out.extend_from_slice(line),
-            }
-        }
     }
 }
 
