@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::fmt;
 use std::time::Instant;
 
-use crate::{MAX_MEMORY_BYTES, MAX_TIME};
+use crate::{MAX_HASHED_ENTRIES, MAX_MEMORY_BYTES};
 
 /// What one attempt may use.
 pub struct Bounds {
@@ -12,12 +12,15 @@ pub struct Bounds {
     pub memory_bytes: usize,
     pub command_bytes: usize,
     pub reply_bytes: usize,
+    /// It has too little memory for a slow rehash, and another attempt may follow it.
+    pub is_brief: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stop {
     Time,
     Memory,
+    Table,
     Commands,
     Reply,
     Waiting,
@@ -58,8 +61,11 @@ impl Watch {
 impl fmt::Display for Stop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Time => write!(f, "it has used up its time of at most {} s", MAX_TIME.as_secs()),
+            Self::Time => f.write_str("it has used up its time"),
             Self::Memory => write!(f, "it needs over {} MiB of memory", MAX_MEMORY_BYTES >> 20),
+            Self::Table => {
+                write!(f, "a table has over {MAX_HASHED_ENTRIES} entries outside its array")
+            }
             Self::Commands => f.write_str("its commands are too long in all"),
             Self::Reply => f.write_str("its reply is too long"),
             Self::Waiting => f.write_str("a command had to wait"),

@@ -8,6 +8,7 @@ use maybed_types::{Keys, Span};
 use mlua::{Error, Lua, MultiValue, Result, Value};
 
 use crate::Commands;
+use crate::allocator::array_capacity;
 use crate::bounds::{Stop, Watch};
 use crate::reply::format_number;
 
@@ -167,7 +168,7 @@ fn take_value(lua: &Lua, input: &mut &[u8]) -> Result<Value> {
             lua.create_string(&bytes[..length]).map(Value::String)
         }
         (_, Ok(length)) => {
-            let array = lua.create_table_with_capacity(length, 0)?;
+            let array = lua.create_table_with_capacity(array_capacity(length), 0)?;
             (1..=length).try_for_each(|index| array.raw_seti(index, take_value(lua, input)?))?;
             Ok(Value::Table(array))
         }

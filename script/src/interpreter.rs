@@ -10,6 +10,7 @@ use mlua::{
     Error, Function, HookTriggers, Lua, LuaOptions, MultiValue, StdLib, Table, Value, VmState,
 };
 
+use crate::allocator::{self, HEADROOM_BYTES, array_capacity};
 use crate::bounds::{Bounds, Stop, Watch};
 use crate::commands::{Channel, CommandError};
 use crate::library::{self, SCRIPT_NAME};
@@ -77,15 +78,27 @@ impl Interpreter {
         script: &Function,
         (invocation, seed): (&Invocation, u32),
         mut channel: Channel,
-        max_bytes: usize,
+        bounds: &Bounds,
     ) -> Result<Vec<u8>, Failure> {
         let watch = &*self.watch;
-        let outcome = self.lua.scope(|scope| {
-            let call = |lua: &Lua, words: MultiValue| channel.call(lua, watch, &words);
-            let (keys, arguments) = (self.list(invocation.keys)?, self.list(invocation.arguments)?);
-            self.run.call((script, scope.create_function_mut(call)?, keys, arguments, seed))
-        });
-        let is_resp3 = invocation.is_resp3;
+        let mut call_script = || {
+            self.lua.scope(|scope| {
+                let call = |lua: &Lua, words: MultiValue| channel.call(lua, watch, &words);
+                let (keys, arguments) =
+                    (self.list(invocation.keys)?, self.list(invocation.arguments)?);
+                self.run.call((script, scope.create_function_mut(call)?, keys, arguments, seed))
+            })
+        };
+        let outcome = if bounds.is_brief {
+            call_script()
+        } else {
+            let room_bytes = bounds.memory_bytes;
+            self.lua.set_memory_limit(self.lua.used_memory() + room_bytes + HEADROOM_BYTES)?;
+            let outcome = allocator::guarded(&self.lua, watch, room_bytes, call_script);
+            // Its last instructions may have been slow ones.
+            watch.check().and(outcome)
+        };
+        let (is_resp3, max_bytes) = (invocation.is_resp3, bounds.reply_bytes);
         let outcome = outcome.map_err(Failure::from).and_then(|outcome| match outcome {
             _ if !channel.has_caught_up() => Err(Failure::Stopped(Stop::Diverged)),
             (false, Value::String(message), line) => {
@@ -101,7 +114,7 @@ impl Interpreter {
     }
 
     fn list(&self, words: Keys) -> mlua::Result<Table> {
-        let list = self.lua.create_table_with_capacity(words.len(), 0)?;
+        let list = self.lua.create_table_with_capacity(array_capacity(words.len()), 0)?;
         for (word, index) in words.iter().zip(1..) {
             // Lua hashes only some bytes of a string, so similar words take it quadratic time.
             if index % 64 == 0 {

@@ -6,6 +6,7 @@
 //! wait. The next attempt starts from the top, and is given the earlier commands' replies again
 //! instead of running them twice. A script has no clock, and its random numbers repeat.
 
+mod allocator;
 mod bounds;
 mod commands;
 mod interpreter;
@@ -31,6 +32,8 @@ pub use self::source::Source;
 pub const MAX_TIME: Duration = Duration::from_secs(1);
 /// How much memory one script may use.
 pub const MAX_MEMORY_BYTES: usize = 32 << 20;
+/// How many entries a table may have besides those of its array.
+pub const MAX_HASHED_ENTRIES: usize = 8192;
 
 const BRIEF_TIME: Duration = Duration::from_millis(1);
 /// Bounds a brief attempt's memory, commands and reply, and so the cost of any one step of it.
@@ -110,6 +113,12 @@ impl<'a> Run<'a> {
         Self { only_compiles: true, ..self }
     }
 
+    /// Cuts what is left of its allowance's time to `most`, and returns what is left then.
+    pub fn limit_time(&mut self, most: Duration) -> Duration {
+        self.allowance.time = self.allowance.time.min(most);
+        self.allowance.time
+    }
+
     /// Tries to finish within about a millisecond.
     pub fn attempt_briefly(&mut self, commands: &mut Commands) -> Result<Finished, Unfinished> {
         if self.allowance.time.is_zero() {
@@ -157,6 +166,7 @@ impl<'a> Run<'a> {
         let bounds = Bounds {
             deadline: began + time.min(allowance.time),
             memory_bytes: bytes,
+            is_brief: bytes <= BRIEF_BYTES,
             command_bytes: bytes.min(allowance.command_bytes),
             reply_bytes: bytes.min(allowance.reply_bytes),
         };
@@ -165,7 +175,7 @@ impl<'a> Run<'a> {
                 return Ok(Vec::new());
             }
             let channel = self.history.replay(commands, bounds.command_bytes);
-            interpreter.run(&script, (&self.invocation, self.seed), channel, bounds.reply_bytes)
+            interpreter.run(&script, (&self.invocation, self.seed), channel, &bounds)
         });
         allowance.time = allowance.time.saturating_sub(began.elapsed());
         outcome

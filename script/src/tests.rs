@@ -87,6 +87,7 @@ fn memory_commands_replies_and_stacks_are_bounded() {
             "MiB of memory",
         ),
         ("local t = {('a'):rep(1e5)} for i = 2, 1e9 do t[i] = t[1] .. i end", "MiB of memory"),
+        ("local s, t = ('a'):rep(1e6), {} for i = 1, 34 do t[i] = s .. i end", "MiB of memory"),
         ("local s = ('a'):rep(1e5) while true do redis.pcall('x', s) end", "commands are too long"),
         (
             "local t = {('a'):rep(999)} for _ = 1, 60 do t = {t, t} end return t",
@@ -105,6 +106,30 @@ fn memory_commands_replies_and_stacks_are_bounded() {
     ] {
         assert_fails(&run(text), cause, text);
     }
+}
+
+#[test]
+fn a_tables_hash_part_is_bounded_and_its_array_is_not() {
+    let colliding = "local t = {} for i = 0, 65536 do
+        local h = i % 8 t[2 ^ 52 + h * 2 ^ 32 + ((i - h) / 8 + 1) * 131071 - h] = true
+    end return 1";
+    let fill =
+        |count, key| format!("local t = {{}} for i = 1, {count} do t[{key}] = 1 end return 1");
+    let caught = format!("pcall(function() {colliding} end) return 1");
+    for text in [colliding, &caught, &fill(8193, "'k' .. i")] {
+        assert_fails(&run(text), "over 8192 entries", text);
+    }
+    assert_eq!(run(&fill(8192, "'k' .. i")), ":1\r\n");
+    assert_eq!(run(&fill(200_000, "i")), ":1\r\n");
+    assert_eq!(run("local s = ('a'):rep(655360) return #(s .. s)"), ":1310720\r\n");
+
+    // So many values take as many bytes as 16,384 nodes.
+    let (spans, mut allowance) = (vec![Span::new(0, 1); 40_960], ALLOWANCE);
+    let (source, keys) = (Source::new(b"return #ARGV").expect("it is short"), Keys::default());
+    let invocation =
+        Invocation { source, keys, arguments: Keys::new(b"k", &spans), is_resp3: false };
+    let finished = Run::new(invocation, &mut allowance).finish(&mut |_, _| Poll::Ready(()));
+    assert_eq!(finished.reply, b":40960\r\n");
 }
 
 #[test]
