@@ -121,6 +121,49 @@ fn an_endless_script_is_stopped_and_holds_up_only_its_own_filters() {
 }
 
 #[test]
+fn a_transactions_scripts_end_before_its_client_would_send_it_again() {
+    let server = Server::start();
+    let mut client = server.connect();
+    client.call("MULTI");
+    for _ in 0..5 {
+        client.script("EVAL", "redis.call('CF.ADD', KEYS[1], 'a') while true do end", "1 f");
+    }
+    client.call("EXEC");
+    // Each that begins runs for 1 s, so a third would begin after the 2 s.
+    let begun = client.call("CF.COUNT f a");
+    assert!([":1\r\n", ":2\r\n"].contains(&begun.as_str()), "{begun}");
+    assert_eq!(client.script("EVAL", "return 1", "1 f"), ":1");
+}
+
+#[test]
+fn a_caller_who_may_only_check_holds_a_filter_briefly() {
+    let mut server = Server::unstarted(&[]);
+    with_users(&mut server);
+    server.launch();
+    let mut checker = server.connect();
+    checker.call("AUTH checker checker-secret");
+    checker.call("MULTI");
+    checker.script("EVAL", "while true do end", "1 a:f");
+    // A writer would have half a second left for this one.
+    checker.script("EVAL", "return 1", "1 a:f");
+    assert_eq!(checker.call("EXEC").matches("used up its time").count(), 2);
+    wait_until("its next script runs", || checker.script("EVAL", "return 1", "1 a:f") == ":1");
+}
+
+#[test]
+fn a_leader_whose_disk_refuses_writes_logs_nothing_for_scripts() {
+    let mut group = Group::of_size(1, &[]);
+    group.launch();
+    let mut client = group.nodes[0].connect();
+    group.nodes[0].limit_file_size(Some(0));
+    client.call("BF.ADD f a");
+    for verb in ["EVAL", "EVAL_RO", "SCRIPT EXISTS"] {
+        let reply = client.script(verb, "return 1", "0");
+        assert!(reply.contains("too large") && !reply.contains("unknown"), "{verb}: {reply}");
+    }
+}
+
+#[test]
 fn no_caller_sees_a_script_half_done() {
     let server = Server::start();
     let script = "redis.call('CF.ADD', KEYS[1], 'a')

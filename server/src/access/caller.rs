@@ -135,6 +135,10 @@ impl Caller {
         self.rights.user.is_none() && self.rights.right < Right::Manage
     }
 
+    pub fn may_write(&self) -> bool {
+        self.rights.right > Right::Check
+    }
+
     pub fn is_authenticated(&self) -> bool {
         self.rights.right > Right::None
     }

@@ -17,7 +17,7 @@ pub use self::accounts::{Accounts, Attempt};
 use self::caller::Rights;
 pub use self::caller::{Address, Caller, Identity};
 use self::guesses::Guesses;
-pub use self::needs::{is_write, needs_leader};
+pub use self::needs::{has_script, is_write, needs_leader};
 use crate::config::{Right, User};
 
 /// Keeps a guesser from using a core.

@@ -27,7 +27,7 @@ pub fn is_write(request: &Request) -> bool {
 /// What a script does is known only once it has run. And on a follower its claim would keep all
 /// records from being applied meanwhile.
 #[inline]
-fn has_script(request: &Request) -> bool {
+pub fn has_script(request: &Request) -> bool {
     match request {
         Request::Transaction(parts) => parts.iter().any(|it| matches!(it, Request::Script(_))),
         _ => matches!(request, Request::Script(_)),

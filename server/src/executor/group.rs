@@ -4,12 +4,12 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use maybed_cluster::{Change, Member, Served};
-use maybed_engine::Ticket;
+use maybed_engine::{Error as EngineError, Ticket};
 use maybed_protocol::{Error, ErrorCode, HostPort, NodesOp, Reach, Reply, Request, slot_of};
 
 use super::Executor;
-use crate::access::needs_leader;
-use crate::errors::{from_forwarding, unavailable};
+use crate::access::{has_script, needs_leader};
+use crate::errors::{from_engine, from_forwarding, unavailable};
 use crate::routing::{is_wrong_group, rebuild_slots, route_one, wrong_group};
 
 impl<'a> Executor<'a> {
@@ -92,6 +92,12 @@ impl<'a> Executor<'a> {
 
     /// No move waits for a mirror's call, so its filter may have gone to another group meanwhile.
     pub(super) async fn reply_as_leader(&mut self, request: &Request<'_>) -> Reply {
+        // Whatever a script answers needs an entry, as proof that this node leads.
+        if has_script(request)
+            && let Some(outage) = self.engine.namespace.journal.outage()
+        {
+            return Reply::Error(from_engine(EngineError::WritesRefused(outage.to_string())));
+        }
         match (self.reply_to(request).await, request) {
             (Reply::Error(_), Request::Mirror { name, .. })
                 if !self.engine.namespace.serves(name) =>

@@ -22,7 +22,7 @@ use std::sync::Arc;
 
 use maybed_cluster::{Member, Unavailable, Writing};
 use maybed_engine::{Claim, Engine, EngineSlot, Error as EngineError, Maintenance, Ticket};
-use maybed_protocol::{Error, ExpiryConditions, Reply, Request, Slots};
+use maybed_protocol::{Error, ExpiryConditions, Reply, Request, ScriptOp, Slots};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
@@ -229,6 +229,11 @@ impl<'a> Executor<'a> {
     async fn reply_to(&mut self, request: &Request<'_>) -> Reply {
         let outcome = match request {
             Request::Keys(request) => self.keys(request).await,
+            // Scripts come too often to build the state of every other command.
+            Request::Script(ScriptOp::Run(_)) if self.claim.is_none() => {
+                Box::pin(self.script_as_transaction(request)).await
+            }
+            Request::Script(op) => Box::pin(self.script(op)).await,
             // Boxed, so that an idle connection does not carry the state of every other command.
             other => Box::pin(self.manage_within_budget(other)).await,
         };
@@ -244,7 +249,7 @@ impl<'a> Executor<'a> {
             Request::Nothing => Ok(Reply::Done),
             Request::Auth { user, password } => self.auth(user, password.0).await.map(done),
             Request::Transaction(ref requests) => self.transaction(requests).await,
-            Request::Script(ref op) => Box::pin(self.script(request, op)).await,
+            Request::Script(_) => Ok(Box::pin(self.reply_to(request)).await),
 
             Request::Create { name, ref options, family } => {
                 self.create(name, options, family).await.map(done)

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Instant;
 
 use maybed_engine::{Blocked, Claim, Namespace, Ticket};
 use maybed_protocol::{
@@ -12,7 +13,7 @@ use maybed_protocol::{
 use super::Executor;
 use super::auth::require_own;
 use super::waiting::COMMAND_WORK;
-use crate::access::is_write;
+use crate::access::has_script;
 use crate::options;
 
 /// Dropping more filters than this at once takes too long for a runtime thread.
@@ -181,7 +182,8 @@ impl Executor<'_> {
         }
         let names = Vec::from_iter(names);
         let (drops_all, writes) =
-            (requests.contains(&Request::DropAll), requests.iter().any(is_write));
+            (requests.contains(&Request::DropAll), requests.iter().any(|it| self.may_change(it)));
+        let began = requests.iter().any(has_script).then(Instant::now);
         let caller = self.caller.clone();
         let claim = self.retry(|engine, _| match (drops_all, writes) {
             (true, _) => engine.namespace.claim_all_of(|name| caller.sees(name), &names),
@@ -191,6 +193,9 @@ impl Executor<'_> {
         });
         let claim = claim.await?;
         self.claim = Some(Box::new(claim));
+        if let Some(began) = began {
+            self.start_script_clocks(began);
+        }
         let replies = self.each(requests, false).await.0.into_each(requests);
         if let Some(claim) = self.claim.take() {
             self.ticket.merge(claim.release());

@@ -19,16 +19,17 @@ use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
 use super::Executor;
+use super::waiting::{COMMAND_WORK, MAX_SCRIPTS_TIME};
 use crate::access::{Caller, is_write};
 
 /// How many scripts of one user may each have a thread.
 const MAX_LONG_SCRIPTS: usize = 4;
-/// With a script's own time, this keeps within the 2 s in which a write is answered.
+/// How long a script waits for one, if it has that much time left.
 const MAX_THREAD_WAIT: Duration = Duration::from_millis(800);
 /// Each attempt repeats the work of those before it.
 const MAX_BRIEF_ATTEMPTS: usize = 4;
-/// What the scripts of one transaction, or of one forwarded batch, may take between them.
-const MAX_TOTAL_TIME: Duration = Duration::from_secs(5);
+/// How long the scripts of a caller who may only check can keep writers from their filters.
+const MAX_CHECKER_TIME: Duration = Duration::from_millis(50);
 /// After a long script, those who have waited for its filters get this long to take them.
 const HANDOVER_PAUSE: Duration = Duration::from_millis(2);
 const NO_SCRIPT: &[u8] = b"-NOSCRIPT No matching script. Please use EVAL.\r\n";
@@ -47,6 +48,8 @@ pub(super) struct ScriptState {
     user: Arc<UserScripts>,
     allowance: Allowance,
     has_been_long: bool,
+    /// How long they have run under the present claim.
+    claimed_time: Duration,
 }
 
 /// An executor that a script is using.
@@ -73,25 +76,48 @@ impl Default for UserScripts {
 }
 
 impl<'a> Executor<'a> {
-    /// `op` is all of `request`.
-    pub(super) async fn script(
-        &mut self,
-        request: &Request<'_>,
-        op: &ScriptOp<'_>,
-    ) -> Result<Reply, Error> {
-        if let (ScriptOp::Run(_), None) = (op, &self.claim) {
-            return self.as_transaction(request).await;
+    /// Whether a part of a transaction may change a filter.
+    pub(super) fn may_change(&self, request: &Request) -> bool {
+        match request {
+            Request::Script(ScriptOp::Run(call)) => !call.read_only && self.caller.may_write(),
+            Request::Script(_) => false,
+            _ => is_write(request),
         }
+    }
+
+    /// Follows the claim of a transaction that has scripts, which `began` before it.
+    pub(super) fn start_script_clocks(&mut self, began: Instant) {
+        self.deadline.run_from(began.into());
+        if let Some(state) = &mut self.script_state {
+            state.claimed_time = Duration::ZERO;
+        }
+    }
+
+    /// A script that is to run has its `KEYS` claimed already.
+    pub(super) async fn script(&mut self, op: &ScriptOp<'_>) -> Result<Reply, Error> {
         let mut state = self.script_state.take().unwrap_or_else(|| {
             let bytes = self.shared.config.max_request_bytes;
             let allowance =
-                Allowance { time: MAX_TOTAL_TIME, command_bytes: bytes, reply_bytes: bytes };
+                Allowance { time: MAX_SCRIPTS_TIME, command_bytes: bytes, reply_bytes: bytes };
             let user = self.shared.scripts.of(&self.caller);
-            Box::new(ScriptState { user, allowance, has_been_long: false })
+            Box::new(ScriptState {
+                user,
+                allowance,
+                has_been_long: false,
+                claimed_time: Duration::ZERO,
+            })
         });
         let (began, time_left) = (Instant::now(), state.allowance.time);
+        if self.claim.is_some() && !self.caller.may_write() {
+            state.allowance.time =
+                time_left.min(MAX_CHECKER_TIME.saturating_sub(state.claimed_time));
+        }
         let reply = match *op {
-            ScriptOp::Run(ref call) => self.run_script(call, &mut state).await,
+            ScriptOp::Run(ref call) => {
+                let charged_before = self.working_memory.bytes();
+                let reply = self.run_script(call, &mut state).await;
+                self.charge_for_script(charged_before, reply)
+            }
             ScriptOp::Load { text } => self.load_script(text, &mut state).await,
             ScriptOp::Exists { digests } => {
                 let find = |word| state.user.cache.get(ScriptDigest::parse(word)?);
@@ -106,17 +132,21 @@ impl<'a> Executor<'a> {
         // Its waits count too, since its filters stay claimed through them.
         let took = began.elapsed();
         state.allowance.time = time_left.saturating_sub(took);
+        state.claimed_time += took;
         state.has_been_long |= took > 5 * HANDOVER_PAUSE;
         self.script_state = Some(state);
         self.pace_time(took).await;
         reply
     }
 
-    async fn as_transaction(&mut self, request: &Request<'_>) -> Result<Reply, Error> {
+    pub(super) async fn script_as_transaction(
+        &mut self,
+        request: &Request<'_>,
+    ) -> Result<Reply, Error> {
         // Others get their turn once the filters are free, or they would only queue for them.
         let work = std::mem::take(&mut self.work);
         let replies = self.transaction(std::slice::from_ref(request)).await;
-        self.pace(work).await;
+        self.pace(work + COMMAND_WORK).await;
         if self.script_state.as_mut().is_some_and(|it| std::mem::take(&mut it.has_been_long)) {
             sleep(HANDOVER_PAUSE).await;
         }
@@ -170,6 +200,7 @@ impl<'a> Executor<'a> {
         threads: &Semaphore,
     ) -> Result<Finished, Error> {
         for _ in 0..MAX_BRIEF_ATTEMPTS {
+            run.limit_time(self.deadline.time_to_run());
             let mut lent = Some(Lent::Idle(self));
             let attempt =
                 run.attempt_briefly(&mut |words, out| try_now(&mut lent, words, read_only, out));
@@ -182,13 +213,15 @@ impl<'a> Executor<'a> {
                 Err(Unfinished::TooLong) => break,
             }
         }
-        let Ok(_permit) = timeout(MAX_THREAD_WAIT, threads.acquire()).await else {
+        let (began, time_left) = (Instant::now(), run.limit_time(self.deadline.time_to_run()));
+        let Ok(_permit) = timeout(MAX_THREAD_WAIT.min(time_left), threads.acquire()).await else {
             let message = format!(
                 "the script was stopped, and its writes so far stand: its user has \
                 {MAX_LONG_SCRIPTS} other long scripts running"
             );
             return Err(Error::new(ErrorCode::Overloaded, message));
         };
+        run.limit_time(time_left.saturating_sub(began.elapsed()));
         let runtime = Handle::current();
         Ok(block_in_place(|| {
             run.finish(&mut |words, out| {

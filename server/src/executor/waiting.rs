@@ -26,6 +26,10 @@ pub const COMMAND_WORK: usize = 128;
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// A write with a deadline is answered within 2 s. The rest of that is for the reply's way.
 const WRITE_TIMEOUT: Duration = Duration::from_millis(1800);
+/// Its scripts end this long before its deadline, so that their writes can still be synced.
+const SYNC_TIME: Duration = Duration::from_millis(300);
+/// What the scripts of one transaction, or of one forwarded batch, may take between them.
+pub const MAX_SCRIPTS_TIME: Duration = WRITE_TIMEOUT.saturating_sub(SYNC_TIME);
 /// Such a write waits this long for a journal that is no more than this far past its limit.
 const OVERDRAFT_WAIT: Duration = Duration::from_millis(200);
 const MAX_OVERDRAFT_BYTES: u64 = 256 << 10;
@@ -39,6 +43,8 @@ pub struct Deadline {
     /// them waits once and not for each.
     at: Option<Instant>,
     was_missed: bool,
+    /// The request runs scripts, so its time passes even while it waits for nothing.
+    is_running: bool,
 }
 
 impl Deadline {
@@ -48,13 +54,32 @@ impl Deadline {
         if !std::mem::take(&mut self.applies) {
             return None;
         }
+        let was_running = std::mem::take(&mut self.is_running);
         if std::mem::take(&mut self.was_missed) {
             return self.at.filter(|_| is_held);
         }
         let at = self.at.take();
+        if was_running {
+            return at.filter(|_| is_held);
+        }
         // A write that got through after an earlier one was refused has a wait of its own.
         let now = is_held.then(Instant::now)?;
         Some(at.filter(|at| *at > now).unwrap_or(now + WRITE_TIMEOUT))
+    }
+
+    /// Counts all time since `began`, and grants no other wait afterwards.
+    pub(super) fn run_from(&mut self, began: Instant) {
+        if self.applies {
+            // One that an earlier write has missed is not this request's.
+            let (own, unmissed) = (began + WRITE_TIMEOUT, self.at.filter(|at| *at > began));
+            (self.at, self.is_running) = (Some(unmissed.map_or(own, |at| at.min(own))), true);
+        }
+    }
+
+    /// How long scripts may still run.
+    pub(super) fn time_to_run(&self) -> Duration {
+        let left = |at: Instant| at.saturating_duration_since(Instant::now() + SYNC_TIME);
+        self.at.filter(|_| self.is_running).map_or(Duration::MAX, left)
     }
 
     /// Forgets a missed deadline, when new input has arrived.

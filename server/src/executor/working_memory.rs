@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use maybed_protocol::{
-    Error, ErrorCode, FilterOp, MAX_WHICH_ANSWERS, Reply, Request, ScriptOp, TopologyShard,
+    Error, ErrorCode, FilterOp, MAX_WHICH_ANSWERS, Reply, Request, TopologyShard,
 };
 
 use super::Executor;
@@ -38,14 +38,21 @@ impl Executor<'_> {
         }
         self.working_memory.set(charged_before);
         let reply = outcome?;
-        match (self.charge_for_reply(&reply), request) {
-            (Err(_), Request::Script(ScriptOp::Run(_))) => {
-                let message =
-                    "outcome unknown: the script has run, but no memory is left for its reply";
-                Err(Error::new(ErrorCode::OutcomeUnknown, message))
-            }
-            (charged, _) => charged.map(|()| reply),
-        }
+        self.charge_for_reply(&reply).map(|()| reply)
+    }
+
+    /// Charges for a script's reply in place of those of its commands.
+    pub(super) fn charge_for_script(
+        &mut self,
+        charged_before: usize,
+        reply: Result<Reply, Error>,
+    ) -> Result<Reply, Error> {
+        self.working_memory.set(charged_before);
+        let reply = reply?;
+        let message = "outcome unknown: the script has run, but no memory is left for its reply";
+        self.charge_for_reply(&reply)
+            .map_err(|_| Error::new(ErrorCode::OutcomeUnknown, message))?;
+        Ok(reply)
     }
 
     /// Charges for the lists that `request` builds while it runs.
