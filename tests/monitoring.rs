@@ -256,6 +256,19 @@ fn each_filter_shows_the_lookups_that_it_saved() {
 }
 
 #[test]
+fn a_filter_that_does_not_fit_in_memory_counts_as_full() {
+    let mut server = watched(&[]);
+    let mut client = server.connect();
+    client.done("create f capacity=1000000");
+    client.add("f", 0..10);
+    server.variables.push(("MAYBED_MAX_MEMORY", "1MiB".into()));
+    let mut client = server.restart(Stop::Terminate);
+    assert_eq!(server.get("/metrics").metric("maybed_filters_full"), 0.0);
+    assert!(client.refused("set f k").contains("memory"));
+    assert_eq!(server.get("/metrics").metric("maybed_filters_full"), 1.0);
+}
+
+#[test]
 fn a_filter_is_full_from_a_refused_add_until_it_has_room() {
     let server = watched(&["--max-memory", "128KiB"]);
     let mut client = server.connect();

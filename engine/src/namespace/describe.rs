@@ -123,7 +123,8 @@ impl Namespace {
                 _ => maybed_types::State::Loading,
             },
             in_memory: local.filter().is_some(),
-            is_full: self.role() == Role::Leader && entry.is_full(self.clock.now_ms()),
+            is_full: self.role() == Role::Leader && entry.is_full(self.clock.now_ms())
+                || matches!(&local.body, Body::PagedOut(paged_out) if paged_out.does_not_fit),
             sync: entry.sync,
             counters: entry.usage.counters(),
             loading_checks: entry.usage.loading_checks.load(Relaxed),

@@ -85,6 +85,8 @@ pub struct PagedOut {
     pub reading: bool,
     /// Its file has been read or written whole since this start.
     pub verified: bool,
+    /// A request has failed for want of memory to page it in.
+    pub does_not_fit: bool,
     /// Its last replay ran out of memory, so the next one shares the budget with no other.
     pub replays_alone: bool,
     /// It cannot be read, or does not fit beside its rebuild, so that is loaded without it.

@@ -56,7 +56,24 @@ impl Pager {
     }
 
     /// Does the work that a call was blocked on, and whatever that work needs in turn.
-    pub fn unblock(&self, mut work: Work, retry: &mut Retry) -> Result<Next, Error> {
+    pub fn unblock(&self, work: Work, retry: &mut Retry) -> Result<Next, Error> {
+        let needy = match &work {
+            Work::PageIn(pin) | Work::MakeRoom { growing: Some(pin), .. } => Some(Arc::clone(pin)),
+            _ => None,
+        };
+        self.do_work(work, retry).inspect_err(|error| {
+            if let (Some(entry), Error::OutOfMemory { .. } | Error::OverQuota { .. }) =
+                (needy, error)
+            {
+                match entry.state.write().local.paged_out_mut() {
+                    Some(paged_out) => paged_out.does_not_fit = true,
+                    None => entry.usage.full_at.set(self.namespace.coarse_now_ms()),
+                }
+            }
+        })
+    }
+
+    fn do_work(&self, mut work: Work, retry: &mut Retry) -> Result<Next, Error> {
         loop {
             let outcome = match work {
                 Work::PageIn(pin) => {
@@ -75,15 +92,8 @@ impl Pager {
                     Ok(())
                 }
                 Work::MakeRoom { bytes, budget, growing } => {
-                    let entry = growing.as_deref().cloned();
                     retry.pins.extend(growing);
-                    return retry.make_room(self, bytes, &budget).inspect_err(|error| {
-                        if let (Some(entry), Error::OutOfMemory { .. } | Error::OverQuota { .. }) =
-                            (entry, error)
-                        {
-                            entry.usage.full_at.set(self.namespace.coarse_now_ms());
-                        }
-                    });
+                    return retry.make_room(self, bytes, &budget);
                 }
             };
             work = match outcome {

@@ -11,11 +11,13 @@ const MAX_LINE_BYTES: usize = 64 << 10;
 pub(crate) const MAX_VERB_BYTES: usize = 16;
 
 /// Whether a connection that begins with these bytes sends inline commands: its first word is
-/// `PING` in capitals, or a command that the text protocol lacks. `None` asks for more bytes.
+/// `PING`, or a command that the text protocol lacks. `None` asks for more bytes.
 pub(crate) fn is_chosen_by(start: &[u8]) -> Option<bool> {
     match start.iter().take(MAX_VERB_BYTES).position(u8::is_ascii_whitespace) {
         Some(end) => Some(match &start[..end] {
             b"PING" => true,
+            // A person who guesses `del users ann` means a key, and would lose the filter.
+            verb if verb.iter().any(u8::is_ascii_lowercase) && !verb.contains(&b'.') => false,
             verb => table::named(verb).is_some() && command::find(verb).is_none(),
         }),
         None => (start.len() >= MAX_VERB_BYTES).then_some(false),

@@ -204,9 +204,13 @@ fn command_tells_what_a_command_does_and_which_words_are_names() {
 fn the_first_word_decides_whether_lines_are_inline_commands() {
     let output = |input: &str| check_any_input(input.as_bytes(), 4096).output;
     assert_eq!(output("PING\r\nping\n  \r\nECHO 'a b'\n"), b"+PONG\r\n+PONG\r\n$3\r\na b\r\n");
-    assert_eq!(output("echo a\n*1\r\n$4\r\nPING\r\nPING\n"), b"$1\r\na\r\n+PONG\r\n+PONG\r\n");
+    assert_eq!(output("ECHO a\n*1\r\n$4\r\nPING\r\nPING\n"), b"$1\r\na\r\n+PONG\r\n+PONG\r\n");
+    assert_eq!(output("bf.exists f 1\n"), b":1\r\n");
     assert_eq!(output("ping\nPING\n"), b"Pong\nPong\n");
-    for shared in ["INFO", "MULTI", "AUTH", "RENAME", "EXPIRE", "TTL", "PERSIST", "PINGS"] {
+    for shared in [
+        "INFO", "MULTI", "AUTH", "RENAME", "EXPIRE", "TTL", "PERSIST", "PINGS", "del f k",
+        "Exists f",
+    ] {
         assert!(output(&format!("{shared}\n")).starts_with(b"Client Error"), "{shared}");
     }
 }
