@@ -2,7 +2,7 @@
 
 use std::pin::pin;
 
-use maybed_engine::{Namespace, Ticket};
+use maybed_engine::Namespace;
 use maybed_protocol::{Reach, ReplyFormat, Request};
 
 use super::before_waits;
@@ -90,7 +90,7 @@ impl Forwarded {
                 send_earlier_replies(outbox, stream, namespace, context)
             });
             for (reply, format) in replies.await.into_iter().zip(formats) {
-                let executed = Executed { reply, ticket: Ticket::default(), deadline: None };
+                let executed = Executed::at_once(reply);
                 outbox.push(format, &executed, namespace);
             }
         }

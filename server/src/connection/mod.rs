@@ -13,6 +13,7 @@ mod earlier_replies;
 mod forwarded;
 mod outbox;
 mod refusals;
+mod silence;
 mod stall;
 mod stream;
 mod turn;
@@ -34,6 +35,7 @@ pub use self::closing::reject;
 use self::closing::{LONG_LINGER, SHORT_LINGER, accept_node, linger};
 use self::forwarded::Forwarded;
 use self::outbox::Outbox;
+use self::silence::Silence;
 use self::stall::Stall;
 pub use self::stream::Stream;
 use crate::access::Session;
@@ -80,6 +82,7 @@ pub async fn serve(
         permit,
         charge: shared.buffers.charge(),
         stall: Stall::default(),
+        silence: Silence::new(),
         alarm: Alarm::default(),
         keep_buffers: None,
         moved_bytes: 0,
@@ -127,6 +130,7 @@ struct Connection<'a, S> {
     outbox: Outbox,
     charge: BufferCharge<'a>,
     stall: Stall,
+    silence: Silence,
     alarm: Alarm,
     /// Runs while the buffers of a large request are kept.
     keep_buffers: Option<Pin<Box<Sleep>>>,
@@ -229,7 +233,10 @@ impl<S: Stream> Connection<'_, S> {
     /// Writes and reads what the socket allows. Returns whether there is something new to do.
     fn poll_socket(&mut self, context: &mut Context) -> io::Result<bool> {
         let mut stream = Pin::new(&mut self.stream);
-        while let sendable @ [_, ..] = self.outbox.sendable() {
+        // After a silence it reads first, to tell what had arrived from what follows the reply.
+        while !self.silence.was_long
+            && let sendable @ [_, ..] = self.outbox.sendable()
+        {
             if self.moved_bytes >= TURN_WRITE_BYTES {
                 return Ok(true);
             }
@@ -273,7 +280,7 @@ impl<S: Stream> Connection<'_, S> {
                 self.reading = Reading::Ended
             }
             Poll::Ready(Err(error)) => return Err(error),
-            Poll::Pending => return Ok(false),
+            Poll::Pending => return Ok(std::mem::take(&mut self.silence.was_long)),
         }
         Ok(true)
     }

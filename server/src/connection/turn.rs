@@ -16,6 +16,7 @@ use super::forwarded::Forwarded;
 use super::{
     Connection, MAX_UNAUTHENTICATED_BYTES, Stream, TURN_WRITE_BYTES, before_waits, busy_poll,
 };
+use crate::executor::{Executed, too_late};
 use crate::limits::Pressure;
 
 /// After a request this large, its buffers are kept for a moment in case another follows. Growing
@@ -35,6 +36,7 @@ impl<S: Stream> Connection<'_, S> {
         let buffers = &self.shared.buffers;
         busy_poll::note_turn(self.permit.id());
         self.meter.begin_turn();
+        self.silence.begin_turn();
         self.executor.begin_turn();
         self.outbox.begin_turn();
         self.decoder.allow_batches(true);
@@ -56,8 +58,24 @@ impl<S: Stream> Connection<'_, S> {
                     self.input.consume(consumed);
                     self.pace(REFUSAL_WORK_BYTES).await;
                 }
-                Ok(Some(Frame { request, .. })) if self.executor.must_take_apart(&request) => {
+                Ok(Some(Frame { request: request @ Request::Batch(_), .. }))
+                    if self.executor.must_take_apart(&request)
+                        || self.silence.refuses(&request) =>
+                {
                     self.decoder.allow_batches(false);
+                }
+                Ok(Some(Frame { consumed, request, format }))
+                    if self.silence.refuses(&request) && format.caller_resends() =>
+                {
+                    self.send_forwarded(engine).await;
+                    let error = too_late("it has waited behind a slow command");
+                    self.shared.meters.count_error(error.code);
+                    self.outbox.push(
+                        format,
+                        &Executed::at_once(Reply::Error(error)),
+                        &engine.namespace,
+                    );
+                    self.input.consume(consumed);
                 }
                 Ok(Some(Frame { consumed, request, format }))
                     if self.executor.must_forward(&request, self.forwarded.is_some()) =>
@@ -132,6 +150,7 @@ impl<S: Stream> Connection<'_, S> {
                     let (commands, closes) = (format.commands(), format.closes());
                     let held =
                         self.outbox.push(format, &executed, namespace).then_some(executed.ticket);
+                    self.silence.end();
                     self.meter.end_request(&request, commands, &executed.reply, held);
                     if let Some(left) = &mut self.unauthenticated_bytes_left {
                         *left -= consumed;
@@ -174,6 +193,7 @@ impl<S: Stream> Connection<'_, S> {
             let (outbox, stream, namespace) =
                 (&mut self.outbox, &mut self.stream, &*engine.namespace);
             Box::pin(forwarded.send(self.shared, outbox, stream, namespace)).await;
+            self.silence.end();
         }
     }
 

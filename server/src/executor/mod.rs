@@ -30,7 +30,7 @@ pub use self::forwarded::carry_out_forwarded;
 use self::redirects::Redirects;
 use self::scripts::{ScriptState, Scripts};
 use self::waiting::Deadline;
-pub use self::waiting::run_blocking;
+pub use self::waiting::{run_blocking, too_late};
 use crate::access::{Access, Caller, is_write};
 use crate::audit::Audit;
 use crate::compat::redis_dump::Restores;
@@ -124,6 +124,13 @@ pub struct Executed {
     pub deadline: Option<Instant>,
 }
 
+impl Executed {
+    /// A reply that waits for nothing.
+    pub fn at_once(reply: Reply) -> Self {
+        Self { reply, ticket: Ticket::default(), deadline: None }
+    }
+}
+
 /// One connection's executor.
 pub struct Executor<'a> {
     shared: &'a Shared,
@@ -195,21 +202,19 @@ impl<'a> Executor<'a> {
         &self.engine
     }
 
-    /// Whether a request is a batch whose commands must be decoded again one by one, because some
+    /// Whether a batch's commands must be decoded again one by one, because some
     /// may be refused or redirected.
     #[inline]
     pub fn must_take_apart(&self, request: &Request) -> bool {
-        matches!(request, Request::Batch(_))
-            && (!self.caller.permits(request)
-                || self.redirects.concern(request)
-                || self.engine.namespace.journal.outage().is_some() && is_write(request))
+        !self.caller.permits(request)
+            || self.redirects.concern(request)
+            || self.engine.namespace.journal.outage().is_some() && is_write(request)
     }
 
     /// `caller_resends` says that the caller would repeat a write that it hears nothing of.
     pub async fn execute(&mut self, request: &Request<'_>, caller_resends: bool) -> Executed {
         if !self.caller.permits(request) {
-            let reply = Reply::Error(self.caller.refusal(request));
-            return Executed { reply, ticket: Ticket::default(), deadline: None };
+            return Executed::at_once(Reply::Error(self.caller.refusal(request)));
         }
         (self.deadline.applies, self.may_cut_batch) = (caller_resends && is_write(request), true);
         let reply = match &self.shared.group {

@@ -228,6 +228,6 @@ impl<'a> Executor<'a> {
     }
 }
 
-fn too_late(cause: &str) -> Error {
+pub fn too_late(cause: &str) -> Error {
     Error::new(ErrorCode::Overloaded, format!("the write was not applied: {cause}; try again"))
 }

@@ -171,6 +171,25 @@ fn a_key_command_that_waits_neither_holds_up_its_batch_nor_takes_on_its_deadline
 }
 
 #[test]
+fn removals_that_have_waited_behind_a_slow_check_are_refused() {
+    let server = Server::start();
+    let (mut caller, mut other) = (server.connect(), server.connect());
+    let merge = server.shared.engine.get().namespace.claim(&["memory"]).ok().unwrap();
+    caller.send(&["PING", "BF.EXISTS memory k", "CF.DEL c k", "CF.ADD c other"]);
+    caller.expect(&["+PONG"]);
+    caller.send(&["CF.DEL c k"]);
+    // Two deadlines are longer than a client waits.
+    for _ in 0..2 {
+        other.send(&["BF.ADD memory k"]);
+        other.expect(&["not applied"]);
+    }
+    drop(merge);
+    caller.expect(&[":0", "not applied", ":1", "not applied"]);
+    caller.send(&["CF.DEL c k", "CF.COUNT c k"]);
+    caller.expect(&[":1", ":2"]);
+}
+
+#[test]
 fn a_long_drop_is_refused_while_another_keeps_its_turn() {
     let server = Server::start();
     let mut caller = server.connect();

@@ -14,6 +14,7 @@ use maybed_protocol::{ErrorCode, KeyOp, Request};
 
 pub use self::histogram::{Distribution, Histogram};
 pub use self::meter::Meter;
+pub use self::slow_log::CoarseInstant;
 use self::slow_log::SlowLog;
 
 /// Threads beyond this many share shards, which costs speed and loses nothing.

@@ -1,0 +1,51 @@
+//! Refuses the removals that have waited behind a slow command.
+//!
+//! A Redis client that hears nothing for 3 s sends its unanswered commands again, on another
+//! connection. A removal that runs twice can take out another key.
+
+use std::time::Duration;
+
+use maybed_protocol::{KeyOp, Request, ScriptOp};
+
+use crate::metrics::CoarseInstant;
+
+/// Longer than the deadline of a write.
+const LONG: Duration = Duration::from_millis(2500);
+
+pub struct Silence {
+    since: CoarseInstant,
+    /// A request has taken long, and what had arrived by its end has not all been dealt with.
+    pub was_long: bool,
+}
+
+impl Silence {
+    pub fn new() -> Self {
+        Self { since: CoarseInstant::now(), was_long: false }
+    }
+
+    #[inline]
+    pub fn begin_turn(&mut self) {
+        self.since = CoarseInstant::now();
+    }
+
+    /// Follows each request.
+    #[inline]
+    pub fn end(&mut self) {
+        let now = CoarseInstant::now();
+        self.was_long |= now.since(std::mem::replace(&mut self.since, now)) >= LONG;
+    }
+
+    #[inline]
+    pub fn refuses(&self, request: &Request) -> bool {
+        self.was_long && may_remove(request)
+    }
+}
+
+fn may_remove(request: &Request) -> bool {
+    match request {
+        Request::Keys(request) => request.op == KeyOp::Remove,
+        Request::Script(ScriptOp::Run(call)) => !call.read_only,
+        Request::Batch(parts) | Request::Transaction(parts) => parts.iter().any(may_remove),
+        _ => false,
+    }
+}
