@@ -107,20 +107,34 @@ impl Checkpoints {
 
     /// Takes a checkpoint, unless nothing has changed since the last one.
     pub fn write(&self) -> Result<(), Error> {
+        let is_taken = self.write_unless_left()?;
+        is_taken.then_some(()).ok_or_else(|| Error::snapshot_failed("the server is stopping"))
+    }
+
+    /// The checkpoint of a stop. It may be left to the next start, since the log has the keys.
+    pub fn write_at_stop(&self) -> Result<(), Error> {
+        let sync = || self.pager.snapshots.log.sync_with_marker().map_err(Error::snapshot_failed);
+        // The checkpoint may fail before it syncs the log. If this fails, it may yet make room.
+        let _ = sync();
+        if self.write_unless_left()? { Ok(()) } else { sync() }
+    }
+
+    /// Returns false if a stop leaves the checkpoint to the next start.
+    fn write_unless_left(&self) -> Result<bool, Error> {
         let mut leftovers = self.leftovers.lock();
         self.pager.namespace.log_clock_step();
         if !leftovers.needs_checkpoint && self.log_bytes() == 0 {
-            return Ok(());
+            return Ok(true);
         }
         // Their files are room that the snapshots may need.
         self.remove_dropped();
         let outcome = self.write_files();
         leftovers.needs_checkpoint = outcome != Ok(Progress::Trimmed);
         if outcome == Ok(Progress::Left) {
-            return self.pager.snapshots.log.sync_with_marker().map_err(Error::snapshot_failed);
+            return Ok(false);
         }
         if self.pager.namespace.journal.take_interruption() && outcome.is_err() {
-            return outcome.map(drop);
+            return outcome.map(|_| true);
         }
         let mut status = self.status.lock();
         match &outcome {
@@ -137,11 +151,11 @@ impl Checkpoints {
         }
         self.remove_dropped();
         self.pager.snapshots.log.reserve.refill();
-        Ok(())
+        Ok(true)
     }
 
-    /// From now on, a checkpoint with very many files still to write only syncs the log, and leaves
-    /// them to the next start. This does not block.
+    /// From now on, a checkpoint with very many files still to write leaves them to the next start.
+    /// This does not block.
     pub(crate) fn begin_stop(&self) {
         self.is_stopping.store(true, Relaxed);
     }
@@ -173,6 +187,14 @@ impl Checkpoints {
 
     fn write_files(&self) -> Result<Progress, Error> {
         let Pager { namespace, snapshots, .. } = &*self.pager;
+        // What is left to the next start needs no room.
+        if self.is_stopping.load(Relaxed) {
+            let (end, mut entries) = (namespace.journal.end(), namespace.registry.entries());
+            entries.retain(|entry| is_due_before(entry, end));
+            if self.would_hold_up_stop(&entries) {
+                return Ok(Progress::Left);
+            }
+        }
         self.require_room().map_err(Error::snapshot_failed)?;
         let cut = namespace.journal.roll().map_err(Error::snapshot_failed)?;
         namespace.registry.checkpoint_position.store(cut, Relaxed);
@@ -260,10 +282,7 @@ impl Checkpoints {
         mut entries: Vec<Arc<Entry>>,
         cannot_page_in: impl Fn(&Entry, Error) -> Result<(), Error>,
     ) -> Result<bool, Error> {
-        let is_due = |entry: &Arc<Entry>| {
-            let state = entry.state.read();
-            state.has_unsaved_before(position) && !state.local.freeze().is_some_and(|f| f.is_export)
-        };
+        let is_due = |entry: &Arc<Entry>| is_due_before(entry, position);
         entries.retain(is_due);
         while !entries.is_empty() {
             let mut left = Vec::new();
@@ -338,4 +357,10 @@ impl Checkpoints {
         }
         Ok(())
     }
+}
+
+/// Whether a checkpoint at `position` must write the filter's file.
+fn is_due_before(entry: &Entry, position: u64) -> bool {
+    let state = entry.state.read();
+    state.has_unsaved_before(position) && !state.local.freeze().is_some_and(|f| f.is_export)
 }

@@ -201,6 +201,30 @@ def test_the_name_stays_taken_while_the_table_is_refused(postgres, server, users
         assert server.answers("users", ["theirs"]) == [True]
 
 
+@pytest.mark.parametrize("is_retaken", [False, True])
+def test_replace_holds_only_for_the_filter_that_was_there(postgres, server, users, is_retaken):
+    def take_name(tag):
+        with socket.create_connection(server.reserved.getsockname()) as feed:
+            feed.sendall(b"create users tag=%d\n" % tag)
+            assert feed.recv(16) == b"Done\n"
+        server.client.filter("users").add("theirs")
+
+    take_name(7)
+    postgres.run("ALTER TABLE users RENAME TO away")
+    postgres.await_standbys("maybed_users")
+    with server.follow(*users, "--replace") as follower:
+        follower.wait_for("until that is changed")
+        if is_retaken:
+            assert server.run("drop", "users").returncode == 0
+            take_name(8)
+        postgres.run("ALTER TABLE away RENAME TO users")
+        if is_retaken:
+            assert follower.process.wait(PATIENCE) != 0
+        else:
+            server.wait_until_ready("users")
+        assert server.answers("users", ["theirs", "old1"]) == [is_retaken, not is_retaken]
+
+
 def test_new_options_take_effect_on_a_filter_that_is_resumed(server, users):
     for options, copies in [
         ([], 1),

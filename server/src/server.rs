@@ -213,7 +213,7 @@ impl Server {
             shared.maintenance.stop();
             drop(stop_watch);
             maintenance_threads.into_iter().chain(watch_thread).for_each(join);
-            shared.engine.get().checkpoints.write()
+            shared.engine.get().checkpoints.write_at_stop()
         });
         let left = membership.end().await.map_err(ServerError::Group);
         shared.engine.get().log.stop();

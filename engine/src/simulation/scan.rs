@@ -145,6 +145,47 @@ fn a_snapshot_from_beyond_the_end_shows_that_the_log_is_short() {
 }
 
 #[test]
+fn without_the_marker_zeros_pass_only_if_they_have_the_length_of_padding() {
+    for count in [3, 60] {
+        let (disk, log) = open_log();
+        for id in 0..count {
+            log.append(&record(id));
+            log.flush(true).unwrap();
+        }
+        disk.remove(segment::MARKER_PATH).unwrap();
+        assert_eq!(scan(&disk, 0, 0).faults, []);
+
+        let (path, kept) = (segment::path(0), PREAMBLE_BYTES + FRAME_BYTES);
+        disk.platter().contents(&path)[kept as usize..].fill(0);
+        if count == 3 {
+            // So it would be after a large sync, which is not padded.
+            disk.platter().contents(&path).truncate(segment::offset(0, log.end()) as usize);
+        }
+        let found = scan(&disk, 0, 0);
+        assert_eq!(found.faults, [(path, kept)]);
+        assert!(found.scan.doubtful_until >= Some(log.end()) && found.scan.extent >= log.end());
+    }
+}
+
+#[test]
+fn a_segment_that_shrinks_under_a_cursor_leaves_a_gap() {
+    let (disk, log) = open_log();
+    let first = log.append(&record(0));
+    // It is larger than what a cursor reads ahead.
+    log.append(&vec![1; 300 << 10]);
+    log.append(&record(1));
+    let cut = log.roll().unwrap();
+    let last = log.append(&record(2));
+    log.flush(true).unwrap();
+    let mut cursor = Cursor::new(&disk, vec![first.start..cut, last.clone()]).unwrap();
+    assert!(matches!(cursor.advance(), Ok(Some(Step::Frame(at))) if at == first));
+    disk.platter().contents(&segment::path(0)).truncate(100);
+    assert!(matches!(cursor.advance(), Ok(Some(Step::Gap(at))) if at == (first.end..cut)));
+    assert!(matches!(cursor.advance(), Ok(Some(Step::Frame(at))) if at == last));
+    assert!(matches!(cursor.advance(), Ok(None)));
+}
+
+#[test]
 fn unsynced_frames_are_kept_up_to_the_torn_end() {
     let (disk, log) = open_log();
     log.append(&record(0));

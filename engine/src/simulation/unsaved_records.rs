@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use super::operation::{Operation, filter};
 use super::process::{AMPLE_BYTES, KeyList, Process};
+use super::scan::encoded;
 use crate::disk::Disk;
-use crate::record::{Base, Row};
+use crate::record::{Base, Record, Row};
 use crate::recovery::{Directory, repair_disk};
 use crate::storage::catalogue::{self, Catalogue};
 use crate::storage::log::segment;
@@ -219,7 +220,9 @@ fn checks_after_a_crash_share_their_pass_over_the_log() {
 
 #[test]
 fn a_stop_leaves_very_many_filters_to_the_next_start() {
-    for (filter_count, file_count) in [(50, 50), (5000, 0)] {
+    for (filter_count, is_full, file_count) in
+        [(50, false, 50), (50, true, 0), (5000, false, 0), (5000, true, 0)]
+    {
         let disk = SimulatedDisk::new(0);
         let process = Process::boot_in(&disk, AMPLE_BYTES).unwrap();
         let names: Vec<_> = (0..filter_count).map(|number| &*format!("f{number}").leak()).collect();
@@ -227,11 +230,26 @@ fn a_stop_leaves_very_many_filters_to_the_next_start() {
             process.must(Operation::Create(name, filter("capacity=10")));
             process.must(Operation::Add(name, KeyList::new([key as u8])));
         }
+        // As with `sync=os`, the last record is not synced yet.
+        let end = process.log.append(&encoded(&Record::Drop { id: 1 << 40 })).end;
+        process.log.flush(false).unwrap();
+        assert!(process.log.reached().committed < end);
+        if is_full {
+            disk.platter().capacity_bytes = Some(1 << 30);
+            disk.platter().fill_but(1000);
+        }
         process.maintenance.stop();
-        process.checkpoints.write().unwrap();
+        if filter_count == 5000 {
+            assert!(matches!(process.checkpoints.write(), Err(Error::SnapshotFailed(_))));
+        }
+        assert_eq!(process.checkpoints.write_at_stop().is_ok(), !is_full || filter_count == 5000);
+        assert!(process.log.reached().committed >= end);
         assert_eq!(snapshot_file::ids(&disk).unwrap().len(), file_count);
 
         disk.platter().cut_power();
+        let disk = disk.fork();
+        let report = verify_disk(&disk).unwrap();
+        assert!(report.faults.is_empty() && report.damaged.is_empty());
         let process = Process::boot_in(&disk, AMPLE_BYTES).unwrap();
         assert!(file_count > 0 || process.checkpoints.is_needed());
         assert!(names.iter().enumerate().all(|(key, name)| process.holds(name, key as u8)));

@@ -21,8 +21,8 @@ pub trait Disk: Send + Sync {
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     /// Removes a file.
     fn remove(&self, path: &str) -> io::Result<()>;
-    /// Removes a large file that nobody reads, in steps between which the disk serves others. A
-    /// crash may bring it back cut short.
+    /// Removes a large file, in steps between which the disk serves others. Whoever has it open may
+    /// find it cut short, and a crash may bring it back so.
     fn remove_in_steps(&self, path: &str) -> io::Result<()>;
     /// The names in a folder.
     fn list(&self, folder: &str) -> io::Result<Vec<String>>;

@@ -75,6 +75,10 @@ impl FrameReader {
         self.position
     }
 
+    pub fn end(&self) -> u64 {
+        self.end
+    }
+
     pub fn at_end(&self) -> bool {
         self.position >= self.end
     }

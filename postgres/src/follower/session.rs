@@ -5,6 +5,7 @@
 
 use std::convert::Infallible;
 use std::num::NonZeroU64;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use maybed_client::{FilterInfo, State};
@@ -12,7 +13,7 @@ use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::sleep;
 
 use super::shared::Shared;
-use super::tag::Origin;
+use super::tag::{Origin, last_tag};
 use super::target::{self, Target};
 use super::{Follow, copy, stream, vouch};
 use crate::error::{Error, Result, printable};
@@ -35,12 +36,16 @@ pub struct Session<'a> {
     pub has_streamed: bool,
     /// The filter has been this follower's, so `replace` has had its effect.
     has_taken: bool,
+    /// The tag of the filter that had the name at the first look, if one did. `replace` is for that
+    /// filter alone.
+    first_seen: OnceLock<Option<Option<u64>>>,
 }
 
 impl<'a> Session<'a> {
     pub fn new(follow: &'a Follow) -> Self {
         let (has_begun, has_filter, has_streamed, has_taken) = Default::default();
-        Self { follow, source: follow.source(), has_begun, has_filter, has_streamed, has_taken }
+        let (source, first_seen) = (follow.source(), OnceLock::new());
+        Self { follow, source, has_begun, has_filter, has_streamed, has_taken, first_seen }
     }
 
     pub async fn run(&mut self) -> Result<Infallible> {
@@ -111,11 +116,15 @@ impl<'a> Session<'a> {
 
     /// The filter as it is. It fails if that has keys which are not this follower's to drop.
     async fn own_filter(&self, origin: Origin, slot: Slot) -> Result<Option<FilterInfo>> {
-        let Some(info) = Target(&self.follow.filter).info().await? else { return Ok(None) };
-        if self.has_taken || !self.follow.replace {
+        let info = Target(&self.follow.filter).info().await?;
+        let seen = info.as_ref().map(last_tag);
+        let is_first_seen = *self.first_seen.get_or_init(|| seen) == seen;
+        let Some(info) = info else { return Ok(None) };
+        let may_replace = self.follow.replace && is_first_seen;
+        if self.has_taken || !may_replace {
             origin.require_own(&info)?;
         }
-        let is_new_here = slot == Slot::Missing && !self.has_taken && !self.follow.replace;
+        let is_new_here = slot == Slot::Missing && !self.has_taken && !may_replace;
         if is_new_here && info.size > 0 && !target::is_followed(&info) {
             return Err(Error::Foreign("has keys from elsewhere"));
         }

@@ -32,11 +32,16 @@ impl Origin {
 
     /// Fails if the name is another column's, or another change feed's.
     pub fn require_own(self, info: &FilterInfo) -> Result<()> {
-        match number(info, "tag").or(number(info, "former_tag")) {
+        match last_tag(info) {
             Some(tag) if tag >> COPY_BITS != self.0 => {
                 Err(Error::Foreign("has the keys of another column or database"))
             }
             _ => Ok(()),
         }
     }
+}
+
+/// The filter's tag, or the one that it has lost.
+pub fn last_tag(info: &FilterInfo) -> Option<u64> {
+    number(info, "tag").or(number(info, "former_tag"))
 }

@@ -44,12 +44,15 @@ impl<'a> Cursor<'a> {
     pub fn advance(&mut self) -> io::Result<Option<Step>> {
         loop {
             if let Some(frames) = self.frames.as_mut().filter(|frames| !frames.at_end()) {
-                let start = frames.position();
-                if frames.read()?.is_some() {
-                    return Ok(Some(Step::Frame(start..frames.position())));
-                }
-                frames.skip_fault()?;
-                return Ok(Some(Step::Gap(start..frames.position())));
+                let rest = frames.position()..frames.end();
+                return match step(frames) {
+                    // A segment shrinks as it is removed, which is as if it had been gone before.
+                    Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                        self.frames = None;
+                        Ok(Some(Step::Gap(rest)))
+                    }
+                    outcome => outcome.map(Some),
+                };
             }
             let Some(range) = self.ranges.pop() else { return Ok(None) };
             if let Some(gap) = self.open(range)? {
@@ -83,4 +86,13 @@ impl<'a> Cursor<'a> {
         }
         Ok(self.frames.is_none().then_some(range.start..end))
     }
+}
+
+fn step(frames: &mut FrameReader) -> io::Result<Step> {
+    let start = frames.position();
+    if frames.read()?.is_some() {
+        return Ok(Step::Frame(start..frames.position()));
+    }
+    frames.skip_fault()?;
+    Ok(Step::Gap(start..frames.position()))
 }

@@ -166,6 +166,13 @@ impl Scanner<'_, '_> {
         if let Some(next) = next.filter(|next| file_end < *next) {
             self.fault(start, file_end, next, "it ends before the next file begins");
         }
+        // Without the marker, only the file's length tells padding from frames that were zeroed.
+        let padded_bytes = segment::offset(start, end).next_multiple_of(self.disk.padding_bytes());
+        let is_padded = file_end <= end || segment::offset(start, file_end) == padded_bytes;
+        if next.is_none() && self.marker.is_none() && !is_padded {
+            self.fault(start, end, file_end, "it ends in zeros that are not padding");
+            self.scan.extent = self.scan.extent.max(file_end);
+        }
         self.scan.extent = self.scan.extent.max(limit);
         Ok(end)
     }
