@@ -4,7 +4,7 @@ use maybed_engine::{Step, Target};
 use maybed_protocol::{KeyOp, Outcomes, Reply, Request};
 
 use super::Executor;
-use super::keys::{CHANGE_WORK, change_of};
+use super::keys::{CHANGE_WORK, RUN_WORK, change_of};
 
 impl Executor<'_> {
     /// A batch with a deadline ends before a request that may have to wait. That wait would hold
@@ -31,7 +31,7 @@ impl Executor<'_> {
             self.ticket.merge(progress.ticket);
             next += progress.steps;
             let work = if progress.ticket == Default::default() { 1 } else { CHANGE_WORK };
-            self.pace((answers.len() - answered) * work + progress.steps).await;
+            self.pace((answers.len() - answered) * work + progress.steps * RUN_WORK / 2).await;
 
             let reply = match (progress.begun, requests.get(next)) {
                 (Some((key_count, entry)), Some(Request::Keys(request))) => {
