@@ -200,7 +200,10 @@ impl Sabotage {
                 (Self::UnloggedRelease, Some(filter)) => {
                     filter.release_expired(leader.namespace.now_ms())
                 }
-                (Self::UnloggedClear, None) => state.logged.attributes.cleared = true,
+                (Self::UnloggedClear, None) => {
+                    state.logged.attributes.cleared = true;
+                    leader.namespace.registry.lock().hidden_from_ms.insert(entry.id, 0);
+                }
                 _ => {}
             }
         }

@@ -14,7 +14,7 @@ use super::{StorageError, syncfs};
 pub(crate) const LOCK_PATH: &str = "lock";
 const MAX_HOLDER_BYTES: u64 = 256;
 /// A sync takes two thirds of the time if it need not record a new length too.
-const PADDING_BYTES: u64 = 64 << 10;
+const PADDING_BYTES: u64 = 256 << 10;
 /// A disk that discards freed blocks holds up the log's syncs until it has done so.
 const REMOVAL_STEP_BYTES: u64 = 4 << 20;
 // Filters reveal which keys were added, and may hold secret seeds.
