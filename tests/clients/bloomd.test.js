@@ -63,7 +63,7 @@ test("telnet works beside the client", async (t) => {
   while (!(await nextLine()).startsWith("Escape character"));
 
   for (const [typed, reply] of [
-    ["PING", "Pong"],
+    ["Ping", "Pong"],
     ["check shared Zürich", "Yes"],
     ["set shared typed by hand", "Yes"],
     ["multi shared Zürich typed", "Yes No"],
