@@ -65,13 +65,11 @@ impl Group {
 
     /// Makes another server, whose peers are itself and those before it. Returns its index.
     pub fn push(&mut self, flags: &[&str]) -> usize {
-        let port = TcpSocket::new_v4().unwrap();
-        port.set_reuseaddr(true).unwrap();
-        port.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        let ports = std::iter::repeat_with(reserve_ports).flatten().next().unwrap();
         let mut node = Server::unstarted(flags);
-        node.listen = port.local_addr().unwrap().to_string();
+        node.listen = ports[0].local_addr().unwrap().to_string();
         self.nodes.push(node);
-        self.ports.push(port);
+        self.ports.extend(ports);
         let (index, peers) = (self.nodes.len() - 1, self.addresses());
         set_peers(&mut self.nodes[index], &peers);
         index
@@ -166,6 +164,20 @@ impl Group {
             client.assert_holds(name, numbers.clone());
         }
     }
+}
+
+/// A member also listens 10,000 above its port, where it could take another node's.
+fn reserve_ports() -> Option<[TcpSocket; 2]> {
+    let reserve = |port| {
+        let socket = TcpSocket::new_v4().unwrap();
+        socket.bind(([127, 0, 0, 1], port).into()).ok()?;
+        // Set only now, so that the binding fails if another test has reserved the port.
+        socket.set_reuseaddr(true).unwrap();
+        Some(socket)
+    };
+    let main = reserve(0).unwrap();
+    let second = reserve(main.local_addr().unwrap().port().checked_add(10_000)?)?;
+    Some([main, second])
 }
 
 /// An empty list makes it a single node.
