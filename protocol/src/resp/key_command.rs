@@ -42,9 +42,13 @@ impl KeyCommand {
     /// A run of single-key commands.
     #[inline(always)]
     pub(super) fn run<'a>(self, name: &'a [u8], keys: Keys<'a>) -> Parsed<'a> {
-        let mut request = self.request(name, keys);
-        request.after_refusal = AfterRefusal::Continue;
-        (Request::Keys(request), Format::Each(keys.len(), self.style))
+        (Request::Keys(self.singles(name, keys)), Format::Each(keys.len(), self.style))
+    }
+
+    /// The request for single-key commands, of which a refused one does not stop the next.
+    #[inline(always)]
+    fn singles<'a>(self, name: &'a [u8], keys: Keys<'a>) -> KeyRequest<'a> {
+        KeyRequest { after_refusal: AfterRefusal::Continue, ..self.request(name, keys) }
     }
 
     /// The request of one command of a batch.
@@ -54,11 +58,10 @@ impl KeyCommand {
         name: &'a [u8],
         keys: Keys<'a>,
     ) -> Request<'a> {
-        let mut request = command.verb.request(name, keys);
-        if !command.is_list {
-            request.after_refusal = AfterRefusal::Continue;
-        }
-        Request::Keys(request)
+        Request::Keys(match command.is_list {
+            true => command.verb.request(name, keys),
+            false => command.verb.singles(name, keys),
+        })
     }
 
     /// Reads `BF.INSERT` and its like. `read_option` is given each word before `ITEMS` but

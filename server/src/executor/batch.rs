@@ -56,7 +56,7 @@ impl Executor<'_> {
                 }
                 reply => outcomes.others.push((next, reply)),
             }
-            // The engine hashes all steps before it does any, and the next may be refused too.
+            // The engine hashes a round's keys before it does any, and the next may be refused too.
             (next, most_steps) = (next + 1, 1);
             if stops_early {
                 break;
