@@ -5,8 +5,8 @@ use std::sync::Arc;
 use fastrand::Rng;
 use maybed_filter::Change;
 
-use super::operation::{NAMES, Operation, filter, random_filter};
-use super::process::{AMPLE_BYTES, KeyList, Process};
+use super::operation::{KeyList, NAMES, Operation, filter, random_filter};
+use super::process::{AMPLE_BYTES, Process};
 use super::seeds;
 use crate::{SimulatedDisk, Step, Target, Ticket};
 

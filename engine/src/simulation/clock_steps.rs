@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use maybed_filter::{Budget, Filter};
 
-use super::operation::{Operation, filter};
-use super::process::{self, AMPLE_BYTES, KeyList, Process, destination};
+use super::operation::{KeyList, Operation, filter};
+use super::process::{self, AMPLE_BYTES, Process, destination};
 use crate::disk::Disk;
 use crate::recovery::repair_disk;
 use crate::storage::catalogue::{self, Globals};

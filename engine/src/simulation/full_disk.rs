@@ -2,8 +2,8 @@
 
 use maybed_filter::Budget;
 
-use super::operation::{Operation, filter};
-use super::process::{AMPLE_BYTES, KeyList, Process, Reply};
+use super::operation::{KeyList, Operation, filter};
+use super::process::{AMPLE_BYTES, Process, Reply};
 use crate::{Error, Journal, Outage, SimulatedDisk, read_filter};
 
 const DISK_BYTES: u64 = 32 << 20;

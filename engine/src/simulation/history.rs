@@ -53,7 +53,7 @@ impl History {
         let (mut model, mut ticket, mut steps) =
             (self.present().clone(), Ticket::default(), Vec::new());
         for _ in 0..4 {
-            let operation = Operation::random_step(rng, &model);
+            let operation = model.random_step(rng);
             let (reply, step_ticket) = process.perform_in(Some(&mut claim), &operation);
             model.apply(&operation, &reply, now_ms);
             ticket.merge(step_ticket);

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use maybed_types::{Kind, State, SyncMode};
+use fastrand::Rng;
+use maybed_types::{Family, Kind, State, SyncMode};
 
-use super::operation::{FilterName, Operation};
+use super::operation::{
+    BUSY_NAMES, FilterName, KeyList, MERGED_PROB, NAMES, Operation, WINDOW_MS, random_filter,
+};
 use super::process::{Process, Reply};
 use crate::namespace::SyncPolicy;
 use crate::{Name, NewFilter, Status};
-
-pub const WINDOW_MS: u64 = 1000;
-/// Leaves room for most merges and folds.
-pub const MERGED_PROB: f64 = 1e-6;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Model {
@@ -43,6 +42,47 @@ pub struct Held {
 }
 
 impl Model {
+    /// An operation that keeps the caller's side of the bargain in this state.
+    pub fn random_operation(&self, rng: &mut Rng) -> Operation {
+        let [to, from] = [(); 2].map(|()| NAMES[rng.usize(..BUSY_NAMES)]);
+        match rng.u8(..40) {
+            0..3 => Operation::Merge(to, from, Some(MERGED_PROB)),
+            3 => Operation::Shrink(to, Some(MERGED_PROB)),
+            4 | 5 => Operation::Copy(to, from),
+            _ => self.random_step(rng),
+        }
+    }
+
+    /// One that can be part of a transaction.
+    pub fn random_step(&self, rng: &mut Rng) -> Operation {
+        let [name, other] = [(); 2].map(|()| NAMES[rng.usize(..BUSY_NAMES)]);
+        let Some(filter) = self.filters.get(name).filter(|filter| !filter.cleared) else {
+            return Operation::Create(name, random_filter(rng));
+        };
+        // When a sweep drops an expired filter is up to the engine, so a rebuild never has one.
+        let may_link = filter.expires_at_ms.is_none() && filter.partner.is_none();
+        let next = NAMES[BUSY_NAMES];
+        match rng.u8(..34) {
+            0 => Operation::Create(name, random_filter(rng)),
+            1 => Operation::Drop(name),
+            2 => Operation::Rename(name, other),
+            3 if filter.partner.is_none() => Operation::Expire(name, rng.u64(1..2 * WINDOW_MS)),
+            4 => Operation::Persist(name),
+            5 | 6 => Operation::Ready(name),
+            7..=9 if may_link => Operation::Rebuild(name, next, random_filter(rng)),
+            7..=9 => Operation::Promote { next, force: rng.bool() },
+            10 => Operation::Reset(name),
+            11 => Operation::Unready(name),
+            12 | 13 => Operation::Clear(name),
+            14 | 15 if filter.partner.is_some() => Operation::random_add(rng, next),
+            16..=21 if filter.kind.family() == Family::Cuckoo && !filter.keys.is_empty() => {
+                let added = filter.keys.keys().copied();
+                Operation::Remove(name, KeyList::new(rng.choose_multiple(added, 3)))
+            }
+            _ => Operation::random_add(rng, name),
+        }
+    }
+
     pub fn apply(&mut self, operation: &Operation, reply: &Reply, now_ms: u64) {
         match (operation, reply) {
             (_, Reply::Error(_)) => {}

@@ -7,8 +7,8 @@ use fastrand::Rng;
 use maybed_filter::Budget;
 use maybed_types::{Group, GroupNode, Phase, ShardMap, Slots};
 
-use super::operation::{Operation, filter};
-use super::process::{self, AMPLE_BYTES, KeyList, Process};
+use super::operation::{KeyList, Operation, filter};
+use super::process::{self, AMPLE_BYTES, Process};
 use super::seeds;
 use crate::{EngineOptions, SimulatedDisk, TimeSource, read_filter};
 

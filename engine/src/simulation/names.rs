@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use maybed_types::Family;
 
-use super::operation::{Operation, filter};
-use super::process::{AMPLE_BYTES, KeyList, Process, Reply};
+use super::operation::{KeyList, Operation, filter};
+use super::process::{AMPLE_BYTES, Process, Reply};
 use crate::disk::Disk;
 use crate::recovery::repair_disk;
 use crate::storage::catalogue;

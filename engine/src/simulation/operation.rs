@@ -2,10 +2,8 @@
 
 use fastrand::Rng;
 use maybed_filter::{Defaults, Settings};
-use maybed_types::{Family, OptionError};
+use maybed_types::{Keys, OptionError, Span};
 
-use super::model::{MERGED_PROB, Model, WINDOW_MS};
-use super::process::KeyList;
 use crate::{Definition, Durability, NewFilter, Status};
 
 /// Enough that a snapshot of all takes the path for many files.
@@ -13,6 +11,9 @@ pub const NAMES: [&str; 12] = ["a", "b", "c", "d", "e", "f", "g", "h", "i", "j",
 /// Most operations use these first few, so that they meet. The next one is kept for rebuilds.
 pub const BUSY_NAMES: usize = 3;
 const DISTINCT_KEYS: u8 = 60;
+pub const WINDOW_MS: u64 = 1000;
+/// Leaves room for most merges and folds.
+pub const MERGED_PROB: f64 = 1e-6;
 
 pub type FilterName = &'static str;
 
@@ -43,47 +44,6 @@ pub enum Operation {
 }
 
 impl Operation {
-    /// One that keeps the caller's side of the bargain in the state `model`.
-    pub fn random(rng: &mut Rng, model: &Model) -> Self {
-        let [to, from] = [(); 2].map(|()| NAMES[rng.usize(..BUSY_NAMES)]);
-        match rng.u8(..40) {
-            0..3 => Self::Merge(to, from, Some(MERGED_PROB)),
-            3 => Self::Shrink(to, Some(MERGED_PROB)),
-            4 | 5 => Self::Copy(to, from),
-            _ => Self::random_step(rng, model),
-        }
-    }
-
-    /// One that can be part of a transaction.
-    pub fn random_step(rng: &mut Rng, model: &Model) -> Self {
-        let [name, other] = [(); 2].map(|()| NAMES[rng.usize(..BUSY_NAMES)]);
-        let Some(filter) = model.filters.get(name).filter(|filter| !filter.cleared) else {
-            return Self::Create(name, random_filter(rng));
-        };
-        // When a sweep drops an expired filter is up to the engine, so a rebuild never has one.
-        let may_link = filter.expires_at_ms.is_none() && filter.partner.is_none();
-        let next = NAMES[BUSY_NAMES];
-        match rng.u8(..34) {
-            0 => Self::Create(name, random_filter(rng)),
-            1 => Self::Drop(name),
-            2 => Self::Rename(name, other),
-            3 if filter.partner.is_none() => Self::Expire(name, rng.u64(1..2 * WINDOW_MS)),
-            4 => Self::Persist(name),
-            5 | 6 => Self::Ready(name),
-            7..=9 if may_link => Self::Rebuild(name, next, random_filter(rng)),
-            7..=9 => Self::Promote { next, force: rng.bool() },
-            10 => Self::Reset(name),
-            11 => Self::Unready(name),
-            12 | 13 => Self::Clear(name),
-            14 | 15 if filter.partner.is_some() => Self::random_add(rng, next),
-            16..=21 if filter.kind.family() == Family::Cuckoo && !filter.keys.is_empty() => {
-                let added = filter.keys.keys().copied();
-                Self::Remove(name, KeyList::new(rng.choose_multiple(added, 3)))
-            }
-            _ => Self::random_add(rng, name),
-        }
-    }
-
     pub fn random_add(rng: &mut Rng, name: FilterName) -> Self {
         Self::Add(name, KeyList::new((0..rng.usize(1..12)).map(|_| rng.u8(..DISTINCT_KEYS))))
     }
@@ -138,4 +98,32 @@ pub fn random_filter(rng: &mut Rng) -> NewFilter {
         new.status = Status::Loading;
     }
     new
+}
+
+/// Keys of one length.
+#[derive(Clone, Debug)]
+pub struct KeyList {
+    pub bytes: Vec<u8>,
+    spans: Vec<Span>,
+}
+
+impl KeyList {
+    /// Keys of one byte each.
+    pub fn new(keys: impl IntoIterator<Item = u8>) -> Self {
+        Self::cut(keys.into_iter().collect(), 1)
+    }
+
+    /// The numbers' little-endian bytes.
+    pub fn numbers(numbers: impl IntoIterator<Item = u32>) -> Self {
+        Self::cut(numbers.into_iter().flat_map(u32::to_le_bytes).collect(), 4)
+    }
+
+    pub fn as_keys(&self) -> Keys<'_> {
+        Keys::new(&self.bytes, &self.spans)
+    }
+
+    fn cut(bytes: Vec<u8>, length: u32) -> Self {
+        let starts = (0..bytes.len() as u32).step_by(length as usize);
+        Self { bytes, spans: starts.map(|start| Span { start, end: start + length }).collect() }
+    }
 }

@@ -244,31 +244,3 @@ pub fn destination(name: &str) -> Destination {
     let attributes = Attributes::new(name.as_bytes());
     Destination { attributes, durability: Durability::ServerDefault, replace: true, force: true }
 }
-
-/// Keys of one length.
-#[derive(Clone, Debug)]
-pub struct KeyList {
-    pub bytes: Vec<u8>,
-    spans: Vec<Span>,
-}
-
-impl KeyList {
-    /// Keys of one byte each.
-    pub fn new(keys: impl IntoIterator<Item = u8>) -> Self {
-        Self::cut(keys.into_iter().collect(), 1)
-    }
-
-    /// The numbers' little-endian bytes.
-    pub fn numbers(numbers: impl IntoIterator<Item = u32>) -> Self {
-        Self::cut(numbers.into_iter().flat_map(u32::to_le_bytes).collect(), 4)
-    }
-
-    pub fn as_keys(&self) -> Keys<'_> {
-        Keys::new(&self.bytes, &self.spans)
-    }
-
-    fn cut(bytes: Vec<u8>, length: u32) -> Self {
-        let starts = (0..bytes.len() as u32).step_by(length as usize);
-        Self { bytes, spans: starts.map(|start| Span { start, end: start + length }).collect() }
-    }
-}

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::operation::{Operation, filter};
-use super::process::{AMPLE_BYTES, KeyList, Process, Reply};
+use super::operation::{KeyList, Operation, filter};
+use super::process::{AMPLE_BYTES, Process, Reply};
 use crate::disk::Disk;
 use crate::storage::snapshot_file;
 use crate::{Durability, Error, Mishap, SimulatedDisk};

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use maybed_types::State;
 use parking_lot::Mutex;
 
-use super::operation::{Operation, filter};
-use super::process::{AMPLE_BYTES, KeyList, Process, Reply};
+use super::operation::{KeyList, Operation, filter};
+use super::process::{AMPLE_BYTES, Process, Reply};
 use crate::paging::Room;
 use crate::storage::snapshot_file;
 use crate::{Blocked, Error, Journal, Maintenance, Retry, SimulatedDisk};

@@ -7,8 +7,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use maybed_filter::Outcome;
 
 use super::follower::Sabotage;
-use super::operation::{Operation, filter};
-use super::process::{self, AMPLE_BYTES, KeyList, Process, Reply};
+use super::operation::{KeyList, Operation, filter};
+use super::process::{self, AMPLE_BYTES, Process, Reply};
 use super::run::{Plan, Run};
 use super::{seeds, stormy_plan};
 use crate::namespace::Batch;

@@ -9,8 +9,8 @@ use parking_lot::Mutex;
 
 use super::follower::{Feed, Follower, Sabotage};
 use super::history::History;
-use super::model::WINDOW_MS;
-use super::operation::{BUSY_NAMES, NAMES, Operation, random_filter};
+use super::model::Model;
+use super::operation::{BUSY_NAMES, NAMES, Operation, WINDOW_MS, random_filter};
 use super::process::{self, AMPLE_BYTES, Process, Reply};
 use crate::{Mishap, Retry, Role, SimulatedDisk, StorageError, verify_disk};
 
@@ -105,7 +105,7 @@ impl Run {
             self.fill_or_free(process);
         }
         match self.rng.u8(..100) {
-            0..50 => self.callers.lock().call(process, now_ms, Operation::random),
+            0..50 => self.callers.lock().call(process, now_ms, Model::random_operation),
             50..53 => self.callers.lock().use_every_name(process, now_ms),
             53..67 => drop(process.log.flush(true)),
             67..73 => drop(process.log.flush(false)),
@@ -174,7 +174,7 @@ impl Run {
             if let Some((process, mut callers)) = weak.upgrade().zip(callers.try_lock())
                 && callers.rng.u8(..4) == 0
             {
-                callers.call(&process, now_ms.load(Relaxed), Operation::random_step);
+                callers.call(&process, now_ms.load(Relaxed), Model::random_step);
             }
         }));
         Ok(process)
@@ -220,14 +220,9 @@ impl Run {
 }
 
 impl Callers {
-    fn call(
-        &mut self,
-        process: &Process,
-        now_ms: u64,
-        draw: fn(&mut Rng, &super::model::Model) -> Operation,
-    ) {
+    fn call(&mut self, process: &Process, now_ms: u64, draw: fn(&Model, &mut Rng) -> Operation) {
         if self.rng.u8(..8) > 0 {
-            let operation = draw(&mut self.rng, self.history.present());
+            let operation = draw(self.history.present(), &mut self.rng);
             return self.history.perform(process, &operation, now_ms);
         }
         for (step, reply) in self.history.transact(process, &mut self.rng, now_ms) {

@@ -6,8 +6,8 @@ use std::thread;
 use maybed_filter::Change;
 use maybed_types::Keys;
 
-use super::operation::{NAMES, Operation, filter};
-use super::process::{AMPLE_BYTES, KeyList, Process};
+use super::operation::{KeyList, NAMES, Operation, filter};
+use super::process::{AMPLE_BYTES, Process};
 use super::seeds;
 use crate::paging::POLL_INTERVAL;
 use crate::{Blocked, Claim, Journal, SimulatedDisk, Target};

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use super::operation::{Operation, filter};
-use super::process::{AMPLE_BYTES, KeyList, Process};
+use super::operation::{KeyList, Operation, filter};
+use super::process::{AMPLE_BYTES, Process};
 use super::scan::encoded;
 use crate::disk::Disk;
 use crate::record::{Base, Record, Row};

@@ -5,8 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Node;
 use super::mirror::{ANY, Mirror};
-use crate::simulation::operation::{FilterName, Operation, filter};
-use crate::simulation::process::{KeyList, Process};
+use crate::simulation::operation::{FilterName, KeyList, Operation, filter};
+use crate::simulation::process::Process;
 use crate::{Error, MirrorLimits, NewFilter, Ticket};
 
 const LEASE_MS: u64 = 200;

@@ -12,9 +12,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use fastrand::Rng;
 
 use self::mirror::Mirror;
-use super::model::{MERGED_PROB, WINDOW_MS};
-use super::operation::{BUSY_NAMES, FilterName, NAMES, Operation, random_filter};
-use super::process::{KeyList, Process, Reply};
+use super::operation::{
+    BUSY_NAMES, FilterName, KeyList, MERGED_PROB, NAMES, Operation, WINDOW_MS, random_filter,
+};
+use super::process::{Process, Reply};
 use super::seeds;
 use crate::{NewFilter, SimulatedDisk, Ticket};
 
