@@ -1,4 +1,4 @@
-# maybed with Prometheus. docs/deployment.md shows how to make the two files in secrets/.
+# maybed with Prometheus. docs/deployment.md shows how to make the files in secrets/.
 name: maybed
 
 services:

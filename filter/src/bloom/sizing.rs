@@ -4,7 +4,7 @@
 //! Sizing must leave enough headroom that a layer reaches its capacity before that happens.
 //!
 //! All arithmetic is `libm`'s or exact in IEEE 754, so
-//! equal settings give equal geometry on every platform. docs/sizing.md explains the formulas.
+//! equal settings give equal geometry on every platform.
 
 use super::geometry::{Geometry, MAX_PROBE_BITS};
 use crate::lines::LINE_BITS;

@@ -1,5 +1,5 @@
 //! A Bloom filter as one JSON document, for readers in other languages.
-//! docs/moving-filters.md describes every field.
+//! docs/filter-format.md describes every field.
 
 use std::borrow::Cow;
 use std::io::{self, BufRead, Write};

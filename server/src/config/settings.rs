@@ -211,7 +211,7 @@ pub const SETTINGS: &[Setting] = &[
     Setting {
         name: "tls_cert",
         value_name: "FILE",
-        help: "A PEM certificate chain; with it, both ports speak only TLS [default: none]",
+        help: "A PEM certificate chain; with it, all ports speak only TLS [default: none]",
         apply: |config, text| set(&mut config.tls_cert, path(text).map(Some)),
     },
     Setting {

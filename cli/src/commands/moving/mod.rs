@@ -19,7 +19,7 @@ pub enum Command {
     Backup(backup::Args),
     /// Make a data directory from a backup
     Restore(restore::Args),
-    /// Copy the Bloom filters of a running RedisBloom
+    /// Copy the Bloom filters of a running RedisBloom, or the filters of another maybed
     Migrate(migrate::Args),
     /// Make a filter's file from keys, with no server
     Build(build::Args),
