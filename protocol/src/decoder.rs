@@ -40,7 +40,7 @@ enum Codec {
 
 impl Decoder {
     /// This much of a connection's input is enough to tell its protocol.
-    pub const TELLING_BYTES: usize = inline::MAX_VERB_BYTES;
+    pub const TELLING_BYTES: usize = crate::name::MAX_VERB_BYTES;
 
     /// A decoder for a new connection. Limits of 4 GiB or more count as just under that.
     pub fn new(connection_id: u64, max_request_bytes: usize) -> Self {

@@ -4,6 +4,9 @@ pub(crate) use maybed_types::excerpt;
 
 use crate::{Error, MAX_NAME_BYTES};
 
+/// More than the name of any command has.
+pub(crate) const MAX_VERB_BYTES: usize = 16;
+
 /// Refuses a name that no filter can have.
 #[inline]
 pub(crate) fn checked_name(name: &[u8]) -> Result<&[u8], Error> {
@@ -29,4 +32,9 @@ pub(crate) fn is_word(word: &[u8], lower_case: &str) -> bool {
             }
             _ => word.iter().zip(known).all(|(a, b)| a.to_ascii_lowercase() == *b),
         }
+}
+
+/// The byte that two hexadecimal digits stand for.
+pub(crate) fn hex(high: u8, low: u8) -> Option<u8> {
+    Some((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8)
 }

@@ -21,7 +21,7 @@ pub enum Reach {
     CrossSlot,
 }
 
-impl<'a> Request<'a> {
+impl Request<'_> {
     /// What it needs of a cluster.
     pub fn reach(&self) -> Reach {
         let of = |name: &[u8]| Reach::Slot(slot_of(name));
@@ -58,26 +58,6 @@ impl<'a> Request<'a> {
                     _ => reach,
                 }
             }
-        }
-    }
-
-    /// Calls `found` with each name whose slot matters, unless this is a transaction.
-    pub(crate) fn for_each_routing_name(&self, found: &mut impl FnMut(&'a [u8])) {
-        let Self::FilterOp(op) = self else { return self.for_each_name(found) };
-        match *op {
-            FilterOp::Merge { destination, sources, .. } => {
-                std::iter::once(destination).chain(sources.iter()).for_each(found);
-            }
-            FilterOp::Compare { a, b } | FilterOp::Copy { from: a, to: b, .. } => {
-                [a, b].into_iter().for_each(found)
-            }
-            FilterOp::Shrink { name, .. }
-            | FilterOp::Export { name }
-            | FilterOp::Import { name, .. }
-            | FilterOp::DumpRead { name, .. }
-            | FilterOp::DumpWrite { name, .. }
-            | FilterOp::Layers { name } => found(name),
-            FilterOp::ExportRead { .. } | FilterOp::ImportWrite { .. } => {}
         }
     }
 }

@@ -86,13 +86,8 @@ impl ClientCodec {
         Self { greeting_sent: false, max_request_bytes: None, max_reply_bytes }
     }
 
-    /// The most that a frame may take, its length included, once the server's greeting is read.
-    pub fn max_request_bytes(&self) -> Option<usize> {
-        self.max_request_bytes
-    }
-
     /// Appends the greeting, unless that has been done.
-    pub fn write_greeting(&mut self, out: &mut BytesMut) {
+    fn write_greeting(&mut self, out: &mut BytesMut) {
         if !std::mem::replace(&mut self.greeting_sent, true) {
             out.extend_from_slice(&GREETING);
         }

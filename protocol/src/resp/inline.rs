@@ -2,13 +2,11 @@
 
 use super::table;
 use super::writer::{Version, Writer};
-use crate::name::is_word;
+use crate::name::{MAX_VERB_BYTES, hex, is_word};
 use crate::{Error, ErrorCode, Fatal, command};
 
 /// As in Redis.
 const MAX_LINE_BYTES: usize = 64 << 10;
-/// More than the name of any command has.
-pub(crate) const MAX_VERB_BYTES: usize = 16;
 
 /// Whether a connection that begins with these bytes sends inline commands: its first word is
 /// `PING`, or a command that the text protocol lacks. `None` asks for more bytes.
@@ -93,11 +91,6 @@ fn take_word<'a>(mut line: &'a [u8], word: &mut Vec<u8>) -> Option<&'a [u8]> {
         };
         word.push(byte);
     }
-}
-
-/// The byte that two hexadecimal digits stand for.
-pub(crate) fn hex(high: u8, low: u8) -> Option<u8> {
-    Some((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8)
 }
 
 fn unescape(letter: u8) -> u8 {

@@ -1,9 +1,9 @@
 //! `COMMAND`, from which cluster clients learn where a command's keys are and where to send it.
 
 use super::call::{Call, CommandError, Keyword, Outcome, SYNTAX_ERROR};
+use super::eval::keys_in;
 use super::format::Format;
 use super::local_reply;
-use super::script::keys_in;
 use super::server::check_topics;
 use super::table::{self, Access, COMMANDS, Command};
 use super::writer::Writer;

@@ -1,13 +1,11 @@
 //! Every RESP command: its name, how many words follow it, and what reads them.
 
 use self::Access::{Admin, Grow, Neither, Read, ReadVaried, Varies, Write};
-use super::call::{Call, CommandError, Outcome, Session};
+use super::call::{Call, CommandError, Outcome};
 use super::format::Format;
 use super::key_command::{CHECK, KeyCommand};
-use super::transaction::TransactionCommand;
 use super::{
-    bloom, cluster, connection, cuckoo, dump, expiry, framing, introspection, keyspace, maybed,
-    script, server,
+    bloom, cluster, connection, cuckoo, dump, expiry, framing, keyspace, maybed, script, server,
 };
 use crate::name::{excerpt, is_word};
 use crate::{Keys, MAX_NAME_BYTES, Request, Span, batch};
@@ -46,8 +44,18 @@ pub(super) enum Grammar {
     /// A name and keys.
     Keys(KeyCommand),
     Words(Parse),
+    /// This and the next consult the table, which therefore cannot name their functions.
+    Eval,
+    Introspection,
     Transaction(TransactionCommand),
     Quit,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum TransactionCommand {
+    Multi,
+    Exec,
+    Discard,
 }
 
 type Parse = for<'a> fn(&mut Call<'a, '_>) -> Outcome<'a>;
@@ -68,10 +76,10 @@ pub(super) static COMMANDS: &[Command] = &[
     row("cf.addnx", 2, 2, 1, Grow, Grammar::Key(cuckoo::ADD_NEW)),
     row("cf.del", 2, 2, 1, Write, Grammar::Key(cuckoo::DELETE)),
     row("cf.mexists", 2, ANY, 1, Read, Grammar::Keys(CHECK)),
-    words("evalsha", 2, ANY, 0, Varies, script::eval),
-    words("eval", 2, ANY, 0, Varies, script::eval),
-    words("evalsha_ro", 2, ANY, 0, ReadVaried, script::eval),
-    words("eval_ro", 2, ANY, 0, ReadVaried, script::eval),
+    row("evalsha", 2, ANY, 0, Varies, Grammar::Eval),
+    row("eval", 2, ANY, 0, Varies, Grammar::Eval),
+    row("evalsha_ro", 2, ANY, 0, ReadVaried, Grammar::Eval),
+    row("eval_ro", 2, ANY, 0, ReadVaried, Grammar::Eval),
     words("bf.insert", 3, ANY, 1, Grow, bloom::insert),
     words("bf.reserve", 3, 6, 1, Grow, bloom::reserve),
     words("bf.info", 1, 2, 1, Read, bloom::info),
@@ -121,7 +129,7 @@ pub(super) static COMMANDS: &[Command] = &[
     words("client", 1, ANY, 0, Neither, connection::client),
     row("quit", 0, ANY, 0, Neither, Grammar::Quit),
     words("info", 0, ANY, 0, Neither, server::info),
-    words("command", 0, ANY, 0, Neither, introspection::command),
+    row("command", 0, ANY, 0, Neither, Grammar::Introspection),
     words("config", 1, ANY, 0, Neither, server::config),
     words("script", 1, ANY, 0, Neither, script::script),
     words("module", 1, ANY, 0, Neither, server::module),
@@ -212,31 +220,6 @@ impl Command {
         match (&self.grammar, arguments) {
             (Grammar::Key(command), [name, _]) if name.len() <= MAX_NAME_BYTES => Some(*command),
             _ => None,
-        }
-    }
-
-    /// Reads the words after the command's name. They end with the keys of any commands joined
-    /// to this one; `commands` counts them all.
-    #[inline]
-    pub(super) fn parse<'a>(
-        &self,
-        rest: Keys<'a>,
-        commands: usize,
-        session: &mut Session,
-    ) -> Outcome<'a> {
-        if rest.len() - (commands - 1) > self.max_words {
-            return Err(CommandError::arity(self.name));
-        }
-        let mut call = Call { command: self.name, rest, session };
-        match self.grammar {
-            Grammar::Key(command) => Ok(command.run(call.name()?, call.rest)),
-            Grammar::Keys(command) => {
-                let request = command.request(call.name()?, call.rest);
-                Ok((Request::Keys(request), Format::Array(command.style)))
-            }
-            Grammar::Words(parse) => parse(&mut call),
-            Grammar::Quit => Ok((Request::Nothing, Format::Quit)),
-            Grammar::Transaction(_) => Err("ERR Command not allowed inside a transaction".into()),
         }
     }
 }

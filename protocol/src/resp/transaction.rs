@@ -7,20 +7,13 @@ use maybed_types::is_same_name;
 use super::call::{CommandError, Outcome, Session};
 use super::format::Format;
 use super::local_reply;
-use super::table::{self, Command};
+use super::table::{self, Command, TransactionCommand};
 use crate::{
     Keys, MAX_COALESCED_COMMANDS, MAX_TRANSACTION_COMMANDS, MAX_TRANSACTION_LISTINGS, Request, Span,
 };
 
 /// About what a command takes during `EXEC`, as a request and as a reply.
 const PARSED_COMMAND_BYTES: usize = 320;
-
-#[derive(Clone, Copy, Debug)]
-pub(super) enum TransactionCommand {
-    Multi,
-    Exec,
-    Discard,
-}
 
 #[derive(Debug, Default)]
 pub(super) struct Transaction {

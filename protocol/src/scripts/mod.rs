@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 pub use self::cache::ScriptCache;
 pub(crate) use self::one_liner::{OneLiner, Passed};
 use crate::Keys;
+use crate::name::hex;
 
 /// A request about scripts. Only a group's leader keeps and runs them.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,7 +74,7 @@ impl ScriptDigest {
     pub fn parse(word: &[u8]) -> Option<Self> {
         let mut bytes = [0; 20];
         for (byte, [high, low]) in bytes.iter_mut().zip(word.as_chunks().0) {
-            *byte = crate::resp::inline::hex(*high, *low)?;
+            *byte = hex(*high, *low)?;
         }
         (word.len() == 2 * bytes.len()).then_some(Self(bytes))
     }

@@ -3,7 +3,7 @@
 //! The codec reads a call of one as that command. It then needs no interpreter and no claim, is
 //! joined to its neighbours, and if it is a check is answered by any node.
 
-use crate::resp::inline::MAX_VERB_BYTES;
+use crate::name::MAX_VERB_BYTES;
 
 /// Anything longer is left to the interpreter.
 const MAX_BYTES: usize = 256;
