@@ -22,13 +22,12 @@ mod existing;
 mod fields;
 
 pub use maybed_protocol::{
-    Answer, Answers, Counters, Error as ServerError, ErrorCode, FilterInfo, GroupNumber, Hash,
-    Kind, Layout, ListRow, OptionError, Options, Reply, Scheme, Seed, Slots, State, SyncMode, Ttl,
-    WhichRow,
+    Answer, Answers, Comparison, Counters, Error as ServerError, ErrorCode, FilterInfo,
+    GroupNumber, Hash, Kind, Layout, ListRow, OptionError, Options, Reply, Scheme, Seed, Slots,
+    State, SyncMode, Ttl, WhichRow,
 };
 
 pub use self::address::{Address, Login};
-pub use self::asynchronous::algebra::Comparison;
 pub use self::asynchronous::batch::Batch;
 pub use self::asynchronous::builder::Builder;
 pub use self::asynchronous::client::{Client, Stats};

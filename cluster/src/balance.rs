@@ -218,6 +218,14 @@ mod tests {
         ShardMap::new(Group { id: [0; 16], version: 0, nodes, has_left: false })
     }
 
+    fn owned_ranges(map: &ShardMap) -> Vec<(std::ops::RangeInclusive<Slot>, GroupNumber)> {
+        let owned = |number| {
+            let slots = map.slots(|whose| whose.owner == number);
+            Vec::from_iter(slots.ranges().map(|range| (range, number)))
+        };
+        map.groups().flat_map(|(number, _)| owned(number)).collect()
+    }
+
     fn filters(sizes: impl IntoIterator<Item = u64>, rng: &mut fastrand::Rng) -> Usage {
         let mut usage = Usage::new();
         for bytes in sizes {
@@ -260,7 +268,8 @@ mod tests {
                 assert!(is_near(&moved) && loads(&map, &usage).iter().all(is_near), "seed {seed}");
                 assert_eq!(carry_out(&mut map, &usage, None), 0, "seed {seed}");
             }
-            assert!(map.owners().len() < 300, "seed {seed}: {} ranges", map.owners().len());
+            let ranges = owned_ranges(&map).len();
+            assert!(ranges < 300, "seed {seed}: {ranges} ranges");
             let before = loads(&map, &usage);
             assert_eq!(carry_out(&mut map, &usage, Some(1)), before[1]);
             assert!(map.slots(|whose| whose.owner == 1).is_empty());
@@ -292,8 +301,8 @@ mod tests {
         (0..3).for_each(|_| add_group(&mut map));
         carry_out(&mut map, &Usage::new(), None);
         assert_eq!(
-            map.owners(),
-            [(0..=4095, 0), (4096..=8191, 3), (8192..=12287, 2), (12288..=16383, 1)]
+            owned_ranges(&map),
+            [(0..=4095, 0), (12288..=16383, 1), (8192..=12287, 2), (4096..=8191, 3)]
         );
     }
 }

@@ -5,6 +5,8 @@
 
 use std::fmt::Display;
 
+use maybed_types::Comparison;
+
 use crate::filter::kinds::Body;
 use crate::merging::{AlgebraError, check_union, refused};
 use crate::{Budget, Filter, Hasher, Kind, Noise, Settings, bloom, counting};
@@ -24,21 +26,6 @@ pub struct Union {
 enum Layers {
     Bloom(bloom::algebra::Merger),
     Counting(counting::algebra::Merger),
-}
-
-/// What two filters' bits say about their keys. All are estimates.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Comparison {
-    /// Keys in the first.
-    pub size_a: f64,
-    /// Keys in the second.
-    pub size_b: f64,
-    /// Keys in either.
-    pub union: f64,
-    /// Keys in both.
-    pub intersection: f64,
-    /// The intersection over the union, and 1 for two empty filters.
-    pub jaccard: f64,
 }
 
 impl Union {

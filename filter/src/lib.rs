@@ -60,7 +60,7 @@ pub mod token_key;
 mod window;
 
 pub use adopted::{ForeignHash, ForeignLayer};
-pub use algebra::{Comparison, Union};
+pub use algebra::Union;
 pub use bloom::deniable::Noise;
 pub use budget::{Budget, NoMemory, Reservation};
 pub use change::{Change, Refusal, ReplayError};
@@ -71,7 +71,8 @@ pub use file::{FORMAT_VERSION, FileError, FileHeader, MAX_NOTE_BYTES};
 pub use filter::{Effects, Filter, LayerPlan, LayerSummary, NeedsKeys, NewLayer};
 pub use foreign::ForeignFilter;
 pub use maybed_types::{
-    KindSettings as Kind, Layout, MAX_CAPACITY, MAX_HASHES, MIN_PROB, Scheme, SettingsError, Shape,
+    Comparison, KindSettings as Kind, Layout, MAX_CAPACITY, MAX_HASHES, MIN_PROB, Scheme,
+    SettingsError, Shape,
 };
 pub use merging::{AlgebraError, MAX_STACKED_LAYERS};
 pub use options::Defaults;

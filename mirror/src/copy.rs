@@ -3,13 +3,14 @@
 //! The filter is kept twice. An update goes to the spare, and then the two change places. So a
 //! check takes no lock, never waits, and sees all of an update or none of it.
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::Duration;
 
 use arc_swap::ArcSwapOption;
 use maybed_filter::{Budget, Effects, FileError, FileHeader, Filter, ReplayError};
+use maybed_types::read_pieces;
 
 use crate::update::{Update, replay};
 
@@ -91,8 +92,13 @@ impl Writer {
         let budget = Budget::new(max_bytes);
         let mut first = FileHeader::read(file)?.load(file, &budget)?;
         first.freeze(&[]);
-        let file = &mut Frozen { filter: &mut first, piece: io::Cursor::default() };
-        let second = FileHeader::read(file)?.load(file, &budget)?;
+        let second = {
+            let file = &mut read_pieces(|piece| {
+                first.read_frozen(piece);
+                Ok(())
+            });
+            FileHeader::read(file)?.load(file, &budget)?
+        };
         first.thaw();
         reader.0.store(Some(Side::new(first)));
         let (reader, spare) = (reader.clone(), Side::new(second));
@@ -146,22 +152,5 @@ impl Side {
         self.server_ms.store(server_ms, Relaxed);
         // A lease that is taken away must be gone for every thread before the next poll says so.
         self.lease_end_ns.store(lease_end_ns, SeqCst);
-    }
-}
-
-/// The file of a frozen filter.
-struct Frozen<'a> {
-    filter: &'a mut Filter,
-    piece: io::Cursor<Vec<u8>>,
-}
-
-impl Read for Frozen<'_> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if self.piece.position() == self.piece.get_ref().len() as u64 {
-            self.piece.set_position(0);
-            self.piece.get_mut().clear();
-            self.filter.read_frozen(self.piece.get_mut());
-        }
-        self.piece.read(out)
     }
 }

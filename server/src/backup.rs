@@ -21,7 +21,8 @@ impl Backup {
         maybed_engine::Backup::create(directory).map(Self)
     }
 
-    /// Stores and verifies one filter's export, as the server sent it.
+    /// Stores and verifies one filter's export, as the server sent it. Of a filter whose keys are
+    /// never saved, it takes only the settings.
     pub fn add(
         &mut self,
         name: &[u8],
@@ -29,18 +30,11 @@ impl Backup {
         ttl: Option<Ttl>,
         export: &mut impl Read,
     ) -> Result<(), FileError> {
-        self.0.add(attributes(name, info, ttl), summary(info), export)
-    }
-
-    /// Takes only the settings from the export of a filter whose keys are never saved.
-    pub fn add_in_memory(
-        &mut self,
-        name: &[u8],
-        info: &FilterInfo,
-        ttl: Option<Ttl>,
-        export: &mut impl Read,
-    ) -> Result<(), FileError> {
-        self.0.add_in_memory(attributes(name, info, ttl), summary(info), export)
+        let (attributes, summary) = (attributes(name, info, ttl), summary(info));
+        match info.sync {
+            Some(_) => self.0.add(attributes, summary, export),
+            None => self.0.add_in_memory(attributes, summary, export),
+        }
     }
 
     /// Records a filter that lacks keys already, and so has no export.

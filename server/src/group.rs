@@ -1,4 +1,4 @@
-//! The server as a member of a group: reaching the other nodes, and running beside them.
+//! The server as a member of a group: its options, and the task that takes part.
 
 use std::io;
 use std::net::SocketAddr;
@@ -6,20 +6,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{self, BoxFuture, FutureExt, MaybeDone};
-use maybed_cluster::{Dialer, GroupError, Member, MemberOptions, Socket, Threads};
+use maybed_cluster::{GroupError, Member, MemberOptions, Threads};
 use maybed_engine::{SyncObserver, TimeSource};
 use maybed_filter::Budget;
-use maybed_protocol::tls::{Trusted, client_config};
 use maybed_protocol::{ErrorCode, Reply, Request};
-use parking_lot::Mutex;
-use rustls::pki_types::ServerName;
-use tokio::net::TcpStream;
-use tokio_rustls::TlsConnector;
 
 use crate::access::Caller;
 use crate::config::{Config, ConfigError, Reads};
+use crate::dialer::TcpDialer;
 use crate::executor::{Shared, carry_out_forwarded};
-use crate::routing::{Heading, Patience, begin_batch, route};
+use crate::routing::{RequestHeader, WaitLimit, begin_message, route};
 
 /// A transaction's records can be this many times as large as its request...
 const RECORD_GROWTH: usize = 8;
@@ -34,11 +30,6 @@ const FOUNDING_HOLD: Duration = Duration::from_millis(1300);
 pub struct Membership {
     member: Option<Arc<Member>>,
     task: MaybeDone<BoxFuture<'static, Result<(), GroupError>>>,
-}
-
-/// Reaches the other nodes.
-pub struct TcpDialer {
-    tls: Mutex<Option<TlsConnector>>,
 }
 
 pub fn options(
@@ -76,12 +67,12 @@ pub async fn hand_over(shared: &Shared) {
 
 /// Has the leader put filters in the loading state. Those that are gone need none.
 pub async fn unready(shared: &Shared, member: &Arc<Member>, names: &[&[u8]]) -> io::Result<()> {
-    let mut requests = begin_batch(&Caller::server());
+    let mut requests = begin_message(&Caller::server());
     for name in names {
-        Heading::new(false, 1).write(&Request::Unready { name }, &mut requests);
+        RequestHeader::new(false, 1).write(&Request::Unready { name }, &mut requests);
     }
     let replies =
-        route(member, &shared.meters, requests.into(), names.len(), Patience::Short).await;
+        route(member, &shared.meters, requests.into(), names.len(), WaitLimit::Short).await;
     replies.into_iter().try_for_each(|reply| match reply {
         Reply::Error(error) if error.code != ErrorCode::NoSuchFilter => {
             Err(io::Error::other(error))
@@ -120,37 +111,5 @@ impl Membership {
         member.stop();
         (&mut self.task).await;
         std::pin::Pin::new(&mut self.task).take_output().unwrap_or(Ok(()))
-    }
-}
-
-impl TcpDialer {
-    pub fn new(config: &Config) -> Result<Self, ConfigError> {
-        let dialer = Self { tls: Mutex::default() };
-        dialer.load_roots(config).map(|()| dialer)
-    }
-
-    /// Reads the certificates that later connections trust. A failure changes nothing.
-    pub fn load_roots(&self, config: &Config) -> Result<(), ConfigError> {
-        let trusted = config.tls_cert.as_deref().map(|own| match &config.cluster_ca {
-            Some(authorities) => Trusted::File(authorities),
-            None => Trusted::FileAndSystem(own),
-        });
-        let tls = trusted.map(client_config).transpose();
-        let tls = tls.map_err(|cause| ConfigError::new("cluster_ca", cause))?;
-        *self.tls.lock() = tls.map(Into::into);
-        Ok(())
-    }
-}
-
-impl Dialer for TcpDialer {
-    fn dial<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Socket>>> {
-        Box::pin(async move {
-            let stream = TcpStream::connect(address).await?;
-            stream.set_nodelay(true)?;
-            let Some(tls) = self.tls.lock().clone() else { return Ok(Box::new(stream) as _) };
-            let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
-            let name = ServerName::try_from(host.trim_matches(['[', ']']).to_owned());
-            Ok(Box::new(tls.connect(name.map_err(io::Error::other)?, stream).await?) as _)
-        })
     }
 }

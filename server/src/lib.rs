@@ -14,6 +14,8 @@ mod backup;
 mod compat;
 mod config;
 mod connection;
+mod credentials;
+mod dialer;
 mod errors;
 mod executor;
 mod filter_search;
@@ -36,6 +38,7 @@ pub use config::{
     Config, ConfigError, LogFormat, MissingFilters, Password, PasswordSource, Prefixes, Reads,
     Right, SETTINGS, Setting, Sources, User,
 };
+pub use credentials::Credentials;
 pub use maybed_engine::{Fault, Report, StorageError, repair, restore, verify};
 pub use options::settings_from_options;
-pub use server::{Credentials, MemoryGauge, Server, ServerError};
+pub use server::{MemoryGauge, Server, ServerError};

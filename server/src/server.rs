@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use maybed_cluster::{GroupError, Member};
-use maybed_engine::{Engine, EngineOptions, EngineSlot, Error, LocalDisk, Quotas, StorageError};
+use maybed_engine::{Engine, EngineOptions, Error, LocalDisk, StorageError};
 use maybed_filter::Budget;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
@@ -16,8 +16,10 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use crate::access::Accounts;
 use crate::compat::bloomd;
 use crate::config::{Config, ConfigError};
+use crate::credentials::{Credentials, quotas};
+use crate::dialer::TcpDialer;
 use crate::executor::Shared;
-use crate::group::{self, Membership, TcpDialer};
+use crate::group::{self, Membership};
 use crate::http;
 use crate::listen::{Listeners, TcpPort, Tls, UnixSocket};
 use crate::memory::resident_bytes;
@@ -68,14 +70,6 @@ pub struct Server {
     listeners: Listeners,
     http_port: Option<TcpPort>,
     bloomd_watch: Option<bloomd::Watch>,
-    dialer: Option<Arc<TcpDialer>>,
-}
-
-/// A running server's certificate, passwords and users.
-#[derive(Clone)]
-pub struct Credentials {
-    shared: Arc<Shared>,
-    tls: Option<Arc<Tls>>,
     dialer: Option<Arc<TcpDialer>>,
 }
 
@@ -232,63 +226,6 @@ impl MemoryGauge {
         let charged = self.0.engine.get().namespace.budget().used() + self.0.buffers.used() as u64;
         Some(resident_bytes()?.cast_signed() - charged.cast_signed())
     }
-}
-
-impl Credentials {
-    /// Reads the users, the password files and the certificate again, and logs the outcome. Whichever cannot
-    /// be used stays as it was. It blocks.
-    pub fn reload(&self) {
-        let config = &self.shared.config;
-        let source = config.password.as_ref().or(config.cluster_password.as_ref());
-        let users =
-            config.file.is_some().then(|| self.put_in_force(&config.with_users_read_again()?));
-        // A bad settings file must not keep a leaked password in force.
-        let passwords = match users {
-            Some(Ok(())) => Some(Ok(())),
-            _ => (source.is_some() || users.is_some()).then(|| {
-                self.put_in_force(&Config { users: self.shared.access.users(), ..config.clone() })
-            }),
-        };
-        let certificate = self.tls.as_deref().map(Tls::reload);
-        let dialer = self.dialer.as_ref().filter(|_| self.tls.is_some());
-        let roots = dialer.map(|dialer| dialer.load_roots(config));
-        for (what, outcome) in [
-            ("users", users),
-            ("passwords", passwords),
-            ("certificate", certificate),
-            ("roots for nodes", roots),
-        ] {
-            match outcome {
-                Some(Ok(())) => tracing::info!("reloaded the {what}"),
-                Some(Err(error)) => tracing::error!("keeping the old {what}: {error}"),
-                None => {}
-            }
-        }
-    }
-
-    /// All change or none, so that callers never have the password that nodes use.
-    fn put_in_force(&self, config: &Config) -> Result<(), ConfigError> {
-        let Shared { access, engine, group, .. } = &*self.shared;
-        let cluster_password = config.read_cluster_password()?;
-        let (accounts, quotas) = (Accounts::read(config)?, quotas(config, engine)?);
-        engine.set_quotas(quotas);
-        let ended = access.replace(accounts);
-        if ended > 0 {
-            tracing::info!("closing {ended} connections whose rights are gone");
-        }
-        if let Some((member, password)) = group.as_ref().zip(cluster_password) {
-            member.set_password(password.reveal());
-        }
-        Ok(())
-    }
-}
-
-fn quotas(config: &Config, engine: &EngineSlot) -> Result<Quotas, ConfigError> {
-    let (mut quotas, engine) = (Quotas::default(), engine.get());
-    for (prefixes, bytes) in config.quotas()? {
-        quotas.add(engine.namespace.budget(), prefixes.iter(), bytes);
-    }
-    Ok(quotas)
 }
 
 fn bind(address: SocketAddr, backlog: i32) -> Result<TcpPort, ServerError> {

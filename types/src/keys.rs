@@ -73,6 +73,29 @@ impl<'a> Keys<'a> {
     }
 }
 
+/// A list of keys that owns their bytes.
+pub struct KeyBuffer {
+    bytes: Vec<u8>,
+    spans: Vec<Span>,
+}
+
+impl KeyBuffer {
+    /// Copies the keys, which must take less than 4 GiB together.
+    pub fn new<'a>(keys: impl Iterator<Item = &'a [u8]> + Clone) -> Self {
+        let mut bytes = Vec::with_capacity(keys.clone().map(<[u8]>::len).sum());
+        let spans = Vec::from_iter(keys.map(|key| {
+            bytes.extend_from_slice(key);
+            Span::new(bytes.len() - key.len(), bytes.len())
+        }));
+        Self { bytes, spans }
+    }
+
+    /// Lends the keys.
+    pub fn keys(&self) -> Keys<'_> {
+        Keys::new(&self.bytes, &self.spans)
+    }
+}
+
 /// Only the keys: the rest of the buffer holds other commands, perhaps with a password.
 impl fmt::Debug for Keys<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

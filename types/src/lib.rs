@@ -10,6 +10,7 @@
 //! ```
 
 mod capacity;
+mod comparison;
 mod duration;
 mod error;
 mod keys;
@@ -19,20 +20,23 @@ mod name;
 mod number;
 mod option_words;
 mod options;
+mod pieces;
 mod shard_map;
 mod slots;
 mod status;
 mod words;
 
 pub use capacity::{MAX_CAPACITY, MIN_PROB, check_capacity_and_prob, check_grow};
+pub use comparison::Comparison;
 pub use duration::{LEASE_MS, format_duration, lease_ms, parse_duration, parse_lease};
 pub use error::{OptionError, SettingsError};
-pub use keys::{Keys, Span};
+pub use keys::{KeyBuffer, Keys, Span};
 pub use kind::{Family, Kind};
 pub use kind_settings::{KindSettings, Layout, MAX_HASHES, Scheme, Shape};
 pub use name::{MAX_NAME_BYTES, escape_name, excerpt, is_same_name};
 pub use number::{NumberError, parse_count, parse_count_in, parse_real};
 pub use options::{Hash, Options, Seed, SyncMode};
+pub use pieces::read_pieces;
 pub use shard_map::{
     Assignment, Group, GroupNode, GroupNumber, MAX_ADDRESS_BYTES, MAX_GROUPS, Phase, ShardMap,
 };

@@ -147,19 +147,6 @@ impl ShardMap {
         self.ranges.iter().zip(ends).map(|((first, whose), end)| (*first..=end - 1, *whose))
     }
 
-    /// Every slot, in the longest ranges that have one owner each.
-    pub fn owners(&self) -> Vec<(RangeInclusive<Slot>, GroupNumber)> {
-        let mut owners: Vec<_> = self.ranges().map(|(range, whose)| (range, whose.owner)).collect();
-        owners.dedup_by(|later, earlier| {
-            let joins = later.1 == earlier.1;
-            if joins {
-                earlier.0 = *earlier.0.start()..=*later.0.end();
-            }
-            joins
-        });
-        owners
-    }
-
     /// The slots whose assignment is wanted.
     pub fn slots(&self, is_wanted: impl Fn(Assignment) -> bool) -> Slots {
         let mut slots = Slots::default();
@@ -194,7 +181,7 @@ impl ShardMap {
     }
 
     /// Whether both are maps of one cluster.
-    pub fn is_of_same_cluster(&self, other: &Self) -> bool {
+    fn is_of_same_cluster(&self, other: &Self) -> bool {
         self.groups.iter().zip(&other.groups).all(|(own, other)| own.id == other.id)
     }
 
@@ -287,8 +274,10 @@ mod tests {
         };
         let map = merged([&old, &first, &second]);
         assert_eq!(map, merged([&second, &first, &old]));
-        let owners = [(0..=9, 2), (10..=99, 0), (100..=149, 1), (150..=200, 2), (201..=16382, 0)];
-        assert_eq!(map.owners(), [&owners[..], &[(16383..=16383, 2)]].concat());
+        let owned = |number| Vec::from_iter(map.slots(|whose| whose.owner == number).ranges());
+        assert_eq!(owned(0), [10..=99, 201..=16382]);
+        assert_eq!(owned(1), [100..=149]);
+        assert_eq!(owned(2), [0..=9, 150..=200, 16383..=16383]);
         assert_eq!(map.group(1).unwrap().nodes[0].id, 7);
 
         let mut stranger = ShardMap::new(group(9));

@@ -2,22 +2,7 @@
 
 use std::str::FromStr;
 
-use crate::{Error, Filter, Options, Reply, Result};
-
-/// What two filters' bits say about their keys. All are estimates.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Comparison {
-    /// Keys in the first.
-    pub size_a: f64,
-    /// Keys in the second.
-    pub size_b: f64,
-    /// Keys in either.
-    pub union: f64,
-    /// Keys in both.
-    pub intersection: f64,
-    /// The intersection over the union.
-    pub jaccard: f64,
-}
+use crate::{Comparison, Error, Filter, Options, Reply, Result};
 
 impl Filter {
     /// Makes this filter the union of itself, if it exists, and the filters named in `sources`.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use foldhash::fast::RandomState;
 use maybed_filter::{Budget, Effects, FileError, FileHeader, Filter, NoMemory, ReplayError};
+use maybed_types::read_pieces;
 
 use crate::namespace::{Entry, LOST_RECORDS};
 use crate::record::{Base, FilterId, Record};
@@ -56,13 +57,15 @@ impl Source {
             }
             (Base::Chunks, None) => {
                 let cursor = Cursor::new(disk, self.unsaved.clone()).map_err(FileError::Io)?;
-                let mut chunks =
-                    Chunks { id: self.entry.id, cursor, bytes: Default::default(), end: 0 };
+                let mut end = 0;
+                let mut chunks = read_chunks(self.entry.id, cursor, &mut end);
                 let header = FileHeader::read(&mut chunks)?;
                 if *header.settings() != self.entry.definition.settings {
                     return Err(lost_records());
                 }
-                Ok((snapshot_file::load_rest(header, &mut chunks, budget)?, chunks.end))
+                let filter = snapshot_file::load_rest(header, &mut chunks, budget)?;
+                drop(chunks);
+                Ok((filter, end))
             }
             (Base::Snapshot(_) | Base::Lost, None) => Err(lost_records()),
         }
@@ -160,27 +163,22 @@ fn lost_records() -> FileError {
 
 /// The payloads of one filter's chunk records, as one stream. It ends at a gap in the log, or at
 /// the filter's first key record. The file's own checksums show whether it is whole.
-struct Chunks<'a> {
-    id: FilterId,
-    cursor: Cursor<'a>,
-    bytes: io::Cursor<Vec<u8>>,
-    /// Where the last chunk that has been read ends.
-    end: u64,
-}
-
-impl Read for Chunks<'_> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        while self.bytes.position() == self.bytes.get_ref().len() as u64 {
-            let Some(Step::Frame(frame)) = self.cursor.advance()? else { return Ok(0) };
+///
+/// `end` is set to where the last chunk that has been read ends.
+fn read_chunks(id: FilterId, mut cursor: Cursor<'_>, end: &mut u64) -> impl Read {
+    read_pieces(move |piece| {
+        while piece.is_empty() {
+            let Some(Step::Frame(frame)) = cursor.advance()? else { break };
             // A chunk has its frame to itself.
-            match Record::decode(&mut self.cursor.payload()) {
-                Some((Record::Chunk { id, .. }, payload)) if id == self.id => {
-                    (self.bytes, self.end) = (io::Cursor::new(payload.to_vec()), frame.end);
+            match Record::decode(&mut cursor.payload()) {
+                Some((Record::Chunk { id: of, .. }, payload)) if of == id => {
+                    piece.extend_from_slice(payload);
+                    *end = frame.end;
                 }
-                Some((Record::Keys { id, .. }, _)) if id == self.id => return Ok(0),
+                Some((Record::Keys { id: of, .. }, _)) if of == id => break,
                 _ => {}
             }
         }
-        self.bytes.read(out)
-    }
+        Ok(())
+    })
 }

@@ -31,7 +31,7 @@ pub struct Attempt<'a> {
 
 /// One thing that an attempt may mean.
 #[derive(Clone, Copy, Hash)]
-pub struct Reading<'a> {
+pub struct Candidate<'a> {
     /// `None` for the server's own passwords, in an attempt that seems to name a user.
     pub user: Option<&'a [u8]>,
     pub password: &'a [u8],
@@ -40,18 +40,17 @@ pub struct Reading<'a> {
 impl<'a> Attempt<'a> {
     /// A text line cannot tell `USER PASSWORD` from a password with a space in it, so that form
     /// counts as both. Which users exist makes no difference here, or the limits would show it.
-    pub fn readings(&self) -> Vec<Reading<'a>> {
+    pub fn candidates(&self) -> Vec<Candidate<'a>> {
         let Self { user, password, takes_any_name } = *self;
-        let (is_default, mut readings) = (user == DEFAULT_USER.as_bytes(), Vec::new());
-        readings.extend((!is_default).then_some(Reading { user: Some(user), password }));
+        let (is_default, mut candidates) = (user == DEFAULT_USER.as_bytes(), Vec::new());
+        candidates.extend((!is_default).then_some(Candidate { user: Some(user), password }));
         if is_default || takes_any_name {
-            readings.extend(password.iter().position(|byte| *byte == b' ').map(|space| Reading {
-                user: Some(&password[..space]),
-                password: &password[space + 1..],
+            candidates.extend(password.iter().position(|byte| *byte == b' ').map(|space| {
+                Candidate { user: Some(&password[..space]), password: &password[space + 1..] }
             }));
-            readings.push(Reading { user: readings.is_empty().then_some(user), password });
+            candidates.push(Candidate { user: candidates.is_empty().then_some(user), password });
         }
-        readings
+        candidates
     }
 }
 
@@ -118,7 +117,7 @@ impl Accounts {
     }
 
     /// The rights that a password gives, if it is right.
-    pub fn verify(&self, Reading { user, password }: Reading) -> Option<Arc<Rights>> {
+    pub fn verify(&self, Candidate { user, password }: Candidate) -> Option<Arc<Rights>> {
         let given = Password::padded(password)?;
         if let Some(user) = user.filter(|user| *user != DEFAULT_USER.as_bytes()) {
             let account = self.users.get(user).filter(|account| account.password == given)?;

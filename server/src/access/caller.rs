@@ -16,7 +16,7 @@ pub struct Caller {
     pub(super) rights: Arc<Rights>,
     pub address: Address,
     /// The node that it is connected to gives it other rights than this one does.
-    pub(super) is_disputed: bool,
+    pub(super) rights_differ: bool,
 }
 
 /// What the callers who have given one password may do.
@@ -47,12 +47,12 @@ pub struct Identity<'a> {
     #[serde(borrow)]
     pub(super) user: Option<&'a str>,
     pub(super) address: Address,
-    /// Its [`Rights::terms`] on the node that it is connected to.
-    pub(super) terms: Terms,
+    /// Its [`Rights::digest`] on the node that it is connected to.
+    pub(super) digest: RightsDigest,
 }
 
 /// A right, and a digest of the prefixes and `missing_filters`.
-pub(super) type Terms = (Right, u64);
+pub(super) type RightsDigest = (Right, u64);
 
 impl Caller {
     /// The server itself.
@@ -61,13 +61,13 @@ impl Caller {
     }
 
     pub(super) fn new(rights: Arc<Rights>, address: Address) -> Self {
-        Self { rights, address, is_disputed: false }
+        Self { rights, address, rights_differ: false }
     }
 
     #[inline]
     pub fn permits(&self, request: &Request) -> bool {
         let Rights { right, prefixes, .. } = &*self.rights;
-        if prefixes.is_all() && !self.is_disputed {
+        if prefixes.is_all() && !self.rights_differ {
             return *right == Right::Manage || *right >= needs(request, &mut |_| {});
         }
         let mut reaches_all = true;
@@ -96,13 +96,13 @@ impl Caller {
                 "The read-only password has no permissions to run this command".to_owned()
             }
             Some(Target::Filter(name)) => outside(&escape_name(name)),
-            Some(Target::Prefix(prefix)) if !self.is_disputed => {
+            Some(Target::Prefix(prefix)) if !self.rights_differ => {
                 outside(&format!("{}*", escape_name(prefix)))
             }
-            Some(Target::Server) if !self.is_disputed => format!(
+            Some(Target::Server) if !self.rights_differ => format!(
                 "User {user} has no permissions to run this command, which is for operators"
             ),
-            Some(_) => return disputed(user),
+            Some(_) => return different_rights(user),
             None => format!(
                 "User {user} has no permissions to run this command: it takes the right {needed}, \
                 and the user has {right}"
@@ -145,7 +145,7 @@ impl Caller {
 
     /// Its own setting, or else the server's. In doubt a missing filter gives no No.
     pub fn missing_filters(&self, of_server: MissingFilters) -> MissingFilters {
-        match self.is_disputed {
+        match self.rights_differ {
             true => MissingFilters::Error,
             false => self.rights.missing_filters.unwrap_or(of_server),
         }
@@ -160,8 +160,8 @@ impl Caller {
     }
 
     pub fn identity(&self) -> Identity<'_> {
-        let (user, terms) = (self.rights.user.as_deref(), self.rights.terms());
-        Identity { user, address: self.address, terms }
+        let (user, digest) = (self.rights.user.as_deref(), self.rights.digest());
+        Identity { user, address: self.address, digest }
     }
 
     /// Nodes that disagree on a caller's prefixes can each check a name. They cannot agree on what
@@ -170,9 +170,9 @@ impl Caller {
     fn reaches(&self, target: Target) -> bool {
         match target {
             Target::Filter(name) => self.sees(name),
-            Target::Prefix(prefix) => self.rights.prefixes.overlap(prefix) && !self.is_disputed,
-            Target::OwnFilters => !self.is_disputed,
-            Target::Server => self.sees_all() && !self.is_disputed,
+            Target::Prefix(prefix) => self.rights.prefixes.overlap(prefix) && !self.rights_differ,
+            Target::OwnFilters => !self.rights_differ,
+            Target::Server => self.sees_all() && !self.rights_differ,
         }
     }
 }
@@ -183,7 +183,7 @@ impl Rights {
         Arc::new(Self { user: None, right, prefixes, missing_filters: None, successor })
     }
 
-    pub(super) fn terms(&self) -> Terms {
+    pub(super) fn digest(&self) -> RightsDigest {
         let is_strict = self.missing_filters.map(|it| it == MissingFilters::Error);
         let digest = |_| {
             let bytes = postcard::to_stdvec(&(&self.prefixes, is_strict));
@@ -208,7 +208,7 @@ impl fmt::Display for Address {
     }
 }
 
-pub(super) fn disputed(user: &str) -> Error {
+pub(super) fn different_rights(user: &str) -> Error {
     let message = format!(
         "User {} has no permissions just now, since the nodes' settings for it differ: give all \
         nodes the same users, and send each SIGHUP",

@@ -2,8 +2,8 @@
 
 mod accounts;
 mod caller;
-mod guesses;
 mod needs;
+mod throttle;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -16,8 +16,8 @@ use tokio_util::sync::CancellationToken;
 pub use self::accounts::{Accounts, Attempt};
 use self::caller::Rights;
 pub use self::caller::{Address, Caller, Identity};
-use self::guesses::Guesses;
 pub use self::needs::{has_script, is_write, needs_leader};
+use self::throttle::Throttle;
 use crate::config::{Right, User};
 
 /// Keeps a guesser from using a core.
@@ -27,7 +27,7 @@ const WRONG_PASSWORD_DELAY: Duration = Duration::from_millis(100);
 #[derive(Default)]
 pub struct Access {
     accounts: RwLock<Accounts>,
-    guesses: Mutex<Guesses>,
+    throttle: Mutex<Throttle>,
     /// By connection id: its caller, and what ends it.
     sessions: Mutex<HashMap<u64, (Caller, CancellationToken)>>,
 }
@@ -60,16 +60,17 @@ impl Access {
     }
 
     /// A caller that has given no password.
-    pub fn newcomer(&self, address: Address) -> Caller {
+    pub fn anonymous(&self, address: Address) -> Caller {
         Caller::new(self.accounts.read().initial.clone(), address)
     }
 
     /// The caller that a password makes. Wrong ones are answered slowly.
     pub async fn log_in(&self, attempt: &Attempt<'_>, address: Address) -> Result<Caller, Error> {
         let (mut error, mut delay) = (wrong_password(), WRONG_PASSWORD_DELAY);
-        for reading in attempt.readings() {
-            let verify = || self.accounts.read().verify(reading);
-            let outcome = self.guesses.lock().attempt((address, reading), Instant::now(), verify);
+        for candidate in attempt.candidates() {
+            let verify = || self.accounts.read().verify(candidate);
+            let outcome =
+                self.throttle.lock().attempt((address, candidate), Instant::now(), verify);
             match outcome {
                 Some((Some(rights), wait)) => {
                     if !wait.is_zero() {
@@ -94,14 +95,14 @@ impl Access {
     }
 
     /// The caller that another node speaks for. That node has checked its requests too.
-    pub fn recognise(&self, identity: &Identity) -> Result<Caller, Error> {
-        let Identity { user, address, terms } = *identity;
+    pub fn forwarded_caller(&self, identity: &Identity) -> Result<Caller, Error> {
+        let Identity { user, address, digest } = *identity;
         let Some(user) = user else {
-            return Ok(Caller::new(Rights::of_default_user(terms.0), address));
+            return Ok(Caller::new(Rights::of_default_user(digest.0), address));
         };
         let rights = self.accounts.read().rights_of(user.as_bytes()).cloned();
-        let rights = rights.ok_or_else(|| caller::disputed(user))?;
-        Ok(Caller { is_disputed: rights.terms() != terms, rights, address })
+        let rights = rights.ok_or_else(|| caller::different_rights(user))?;
+        Ok(Caller { rights_differ: rights.digest() != digest, rights, address })
     }
 
     pub fn session<'a>(&'a self, id: u64, stop: &'a CancellationToken) -> Session<'a> {

@@ -7,6 +7,7 @@ mod password;
 mod settings;
 mod sources;
 mod users;
+mod values;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;

@@ -9,7 +9,7 @@ use maybed_protocol::MAX_NAME_BYTES;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
-use super::{Config, ConfigError, MissingFilters, PasswordSource, Sources, settings};
+use super::{Config, ConfigError, MissingFilters, PasswordSource, Sources, values};
 
 /// The user of `password` and `read_only_password`. Redis's clients send it when they have none.
 pub const DEFAULT_USER: &str = "default";
@@ -219,16 +219,16 @@ fn parse_user(name: &str, section: &Table) -> Result<User, String> {
     for (key, value) in section {
         let text = || value.as_str().ok_or_else(|| "in quotes".to_owned());
         let outcome = match key.as_str() {
-            "password" => text().and_then(settings::password).map(|it| password = it),
-            "password_file" => text().and_then(settings::password_file).map(|it| password = it),
+            "password" => text().and_then(values::password).map(|it| password = it),
+            "password_file" => text().and_then(values::password_file).map(|it| password = it),
             "prefixes" => Prefixes::parse(value).map(|it| prefixes = Some(it)),
             "right" => text().and_then(parse_right).map(|it| right = Some(it)),
             "max_memory" => {
                 let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-                settings::memory(&text).map(|it| max_memory_bytes = Some(it))
+                values::memory(&text).map(|it| max_memory_bytes = Some(it))
             }
             "missing_filters" => {
-                text().and_then(settings::missing_filters).map(|it| missing_filters = Some(it))
+                text().and_then(values::missing_filters).map(|it| missing_filters = Some(it))
             }
             _ => {
                 return Err(format!(

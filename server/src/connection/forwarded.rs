@@ -11,7 +11,7 @@ use super::outbox::Outbox;
 use super::stream::Stream;
 use crate::access::{Caller, is_write};
 use crate::executor::{Executed, Shared};
-use crate::routing::{Heading, Patience, begin_batch, route};
+use crate::routing::{RequestHeader, WaitLimit, begin_message, route};
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_REQUESTS: usize = 4096;
@@ -27,7 +27,7 @@ pub struct Forwarded {
 struct Batch {
     requests: Vec<u8>,
     formats: Vec<ReplyFormat>,
-    patience: Patience,
+    wait_limit: WaitLimit,
 }
 
 impl Forwarded {
@@ -44,17 +44,17 @@ impl Forwarded {
                 | Request::Flush { .. }
                 | Request::Close { .. }
         );
-        let has_deadline = self.batch.patience == Patience::Deadline;
+        let has_deadline = self.batch.wait_limit == WaitLimit::Deadline;
         let batch = if is_slow && has_deadline { &mut self.slow } else { &mut self.batch };
-        batch.patience = batch.patience.max(match format.caller_resends() {
-            false => Patience::Long,
-            true if is_slow || !is_write(request) => Patience::Short,
-            true => Patience::Deadline,
+        batch.wait_limit = batch.wait_limit.max(match format.caller_resends() {
+            false => WaitLimit::Long,
+            true if is_slow || !is_write(request) => WaitLimit::Short,
+            true => WaitLimit::Deadline,
         });
         if batch.requests.is_empty() {
-            batch.requests = begin_batch(&self.caller);
+            batch.requests = begin_message(&self.caller);
         }
-        Heading::new(format.caller_resends(), format.commands())
+        RequestHeader::new(format.caller_resends(), format.commands())
             .write(request, &mut batch.requests);
         batch.formats.push(format);
         let may_have_large_reply = !matches!(request, Request::Keys(_) | Request::Batch(_))
@@ -80,12 +80,12 @@ impl Forwarded {
         namespace: &Namespace,
     ) {
         let Some(group) = &shared.group else { return };
-        for Batch { requests, formats, patience } in [self.batch, self.slow] {
+        for Batch { requests, formats, wait_limit } in [self.batch, self.slow] {
             if formats.is_empty() {
                 break;
             }
             let routing =
-                pin!(route(group, &shared.meters, requests.into(), formats.len(), patience));
+                pin!(route(group, &shared.meters, requests.into(), formats.len(), wait_limit));
             let replies = before_waits(routing, |context| {
                 send_earlier_replies(outbox, stream, namespace, context)
             });

@@ -65,7 +65,7 @@ pub async fn serve(
     permit: ConnectionPermit,
     stop: &CancellationToken,
 ) {
-    let caller = shared.access.newcomer(stream.peer());
+    let caller = shared.access.anonymous(stream.peer());
     let mut connection = Connection {
         stream,
         shared,

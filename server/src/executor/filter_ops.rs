@@ -7,8 +7,8 @@ use maybed_protocol::{Error, ErrorCode, FilterOp, Options, Reply};
 use tokio::sync::Semaphore;
 
 use super::Executor;
-use super::describe::field;
-use super::waiting::run_blocking;
+use super::info::field;
+use super::pacing::run_blocking;
 use crate::compat::redis_dump;
 use crate::errors::from_engine;
 use crate::options;

@@ -14,7 +14,7 @@ use super::{Executor, Shared};
 use crate::access::is_write;
 use crate::errors::{outcome_unknown, slowness, unavailable};
 use crate::metrics::Meter;
-use crate::routing::{Heading, is_wrong_group, split_batch, wrong_group};
+use crate::routing::{RequestHeader, is_wrong_group, split_message, wrong_group};
 
 /// With `writing`, this node leads. Without, the requests change nothing.
 pub async fn carry_out_forwarded(
@@ -45,22 +45,22 @@ async fn write_all(
     replies: &mut Vec<u8>,
 ) -> Result<(), Error> {
     let engine = writing.engine().clone();
-    let (identity, requests) = split_batch(requests)?;
-    let caller = shared.access.recognise(&identity)?;
+    let (identity, requests) = split_message(requests)?;
+    let caller = shared.access.forwarded_caller(&identity)?;
     let mut executor = Executor { engine: engine.clone(), ..Executor::new(shared, caller) };
     let (mut decoder, mut meter) = (forward::Decoder::default(), Meter::new(&shared.meters));
     let (mut rest, mut deadline, mut all_refused) = (requests, None, true);
     let mut writing = Some(writing);
     while !rest.is_empty() {
         let is_first = rest.len() == requests.len();
-        let (heading, request, _) = Heading::read(&mut decoder, &mut rest)?;
-        executor.scope = heading.scope;
+        let (header, request, _) = RequestHeader::read(&mut decoder, &mut rest)?;
+        executor.scope = header.scope;
         let is_served =
             writing.as_ref().is_some_and(|it| executor.may_serve(it.served(), &request));
         writing
             .take_if(|_| is_first && rest.is_empty() && matches!(request, Request::Mirror { .. }));
         meter.begin_request();
-        executor.deadline.applies = heading.caller_resends && is_write(&request);
+        executor.deadline.applies = header.caller_resends && is_write(&request);
         let reply = match (executor.caller.permits(&request), is_served) {
             (false, _) => Reply::Error(executor.caller.refusal(&request)),
             (true, false) => wrong_group(),
@@ -73,7 +73,7 @@ async fn write_all(
         executor.working_memory.set(0);
         all_refused &= executor.is_refused_by_disk(&reply);
         deadline = executor.deadline.finish_request(true).or(deadline);
-        meter.end_request(&request, heading.commands as usize, &reply, None);
+        meter.end_request(&request, header.commands as usize, &reply, None);
     }
     meter.end_turn();
     if all_refused {
@@ -101,15 +101,15 @@ async fn read_all(
     requests: &[u8],
     replies: &mut Vec<u8>,
 ) -> Result<(), Error> {
-    let (identity, mut rest) = split_batch(requests)?;
-    let mut executor = Executor::new(shared, shared.access.recognise(&identity)?);
+    let (identity, mut rest) = split_message(requests)?;
+    let mut executor = Executor::new(shared, shared.access.forwarded_caller(&identity)?);
     let (mut decoder, mut meter) = (forward::Decoder::default(), Meter::new(&shared.meters));
     while !rest.is_empty() {
-        let (heading, request, _) = Heading::read(&mut decoder, &mut rest)?;
+        let (header, request, _) = RequestHeader::read(&mut decoder, &mut rest)?;
         if is_write(&request) {
             return Err(Error::new(ErrorCode::Forbidden, "a write came among reads"));
         }
-        executor.scope = heading.scope;
+        executor.scope = header.scope;
         meter.begin_request();
         let reply = match executor.caller.permits(&request) {
             true => executor.read_fresh(group, &request).await,
@@ -128,7 +128,7 @@ async fn read_all(
             namespace.wait(ticket).await;
             namespace.has_reached(ticket).then_some(()).ok_or_else(|| unavailable(Unavailable))?;
         }
-        meter.end_request(&request, heading.commands as usize, &reply, None);
+        meter.end_request(&request, header.commands as usize, &reply, None);
     }
     meter.end_turn();
     Ok(())

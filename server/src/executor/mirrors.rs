@@ -4,7 +4,7 @@ use maybed_engine::{MirrorLimits, NewMirror, Poll};
 use maybed_protocol::{Error, MirrorOp, Reply};
 
 use super::Executor;
-use super::describe::field;
+use super::info::field;
 use crate::errors::{from_engine, unavailable};
 
 impl Executor<'_> {

@@ -1,119 +1,44 @@
 //! Carries out requests. It never learns which protocol they came in.
 
-mod audited;
+mod audit;
 mod auth;
 mod batch;
-mod describe;
+mod deadline;
 mod filter_ops;
 mod forwarded;
 mod group;
+mod info;
 mod keys;
+mod listing;
 mod mirrors;
 mod names;
+mod pacing;
 mod redirects;
 mod scripts;
 mod shards;
+mod shared;
+mod snapshots;
+mod stats;
 mod waiting;
 mod which;
 mod working_memory;
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
-use maybed_cluster::{Member, Unavailable, Writing};
-use maybed_engine::{Claim, Engine, EngineSlot, Error as EngineError, Maintenance, Ticket};
+use maybed_cluster::{Unavailable, Writing};
+use maybed_engine::{Claim, Engine, Ticket};
 use maybed_protocol::{Error, ExpiryConditions, Reply, Request, ScriptOp, Slots};
-use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use self::deadline::Deadline;
+pub use self::deadline::too_late;
 pub use self::forwarded::carry_out_forwarded;
+pub use self::pacing::run_blocking;
 use self::redirects::Redirects;
-use self::scripts::{ScriptState, Scripts};
-use self::waiting::Deadline;
-pub use self::waiting::{run_blocking, too_late};
-use crate::access::{Access, Caller, is_write};
-use crate::audit::Audit;
-use crate::compat::redis_dump::Restores;
-use crate::config::Config;
-use crate::errors::from_engine;
-use crate::limits::{BufferBudget, BufferCharge, Connections};
-use crate::metrics::{Histogram, Meters};
-
-/// How many requests may read the disk or scan all filters at once. Each takes a thread.
-pub const MAX_SLOW_REQUESTS: usize = 8;
-
-/// What all connections have in common.
-pub struct Shared {
-    pub config: Config,
-    /// The main port, once it is bound.
-    pub listening: SocketAddr,
-    pub engine: EngineSlot,
-    /// `None` on a single node.
-    pub group: Option<Arc<Member>>,
-    pub maintenance: Maintenance,
-    pub restores: Restores,
-    pub scripts: Scripts,
-    pub connections: Connections,
-    pub buffers: BufferBudget,
-    pub access: Access,
-    pub audit: Audit,
-    pub meters: Meters,
-    /// How long the syncs of the log took.
-    pub sync_times: Arc<Histogram>,
-    pub started_at_ms: u64,
-    /// Tells this process from any other.
-    run_id: u64,
-    slow_requests: Arc<Semaphore>,
-    /// Snapshots queue here and not on `slow_requests`, where they would hold up page-ins.
-    snapshot_requests: Arc<Semaphore>,
-    /// For dropping many filters at once.
-    pub long_claims: Semaphore,
-    /// The engine runs one at a time, and the others should not each take a thread meanwhile.
-    algebra_requests: Semaphore,
-    mirror_openings: Semaphore,
-    transfer_requests: Semaphore,
-}
-
-impl Shared {
-    pub fn new(config: Config, engine: EngineSlot, sync_times: Arc<Histogram>) -> Self {
-        Self {
-            listening: config.listen,
-            group: None,
-            maintenance: Maintenance::new(
-                engine.clone(),
-                config.snapshot_interval,
-                config.cold_interval,
-            ),
-            restores: Restores::default(),
-            scripts: Scripts::default(),
-            sync_times,
-            connections: Connections::new(&config),
-            buffers: BufferBudget::new(&config),
-            access: Access::default(),
-            audit: Audit::default(),
-            meters: Meters::new(config.slow_request),
-            started_at_ms: engine.get().namespace.clock.now_ms(),
-            run_id: fastrand::u64(..),
-            slow_requests: Semaphore::new(MAX_SLOW_REQUESTS).into(),
-            snapshot_requests: Semaphore::new(1).into(),
-            long_claims: Semaphore::new(1),
-            algebra_requests: Semaphore::new(1),
-            mirror_openings: Semaphore::new(1),
-            transfer_requests: Semaphore::new(MAX_SLOW_REQUESTS / 2),
-            config,
-            engine,
-        }
-    }
-
-    /// This node as a member, if its group is or is to be one of several.
-    pub fn sharded_member(&self) -> Option<&Arc<Member>> {
-        self.group.as_ref().filter(|member| !member.served_by(&self.engine.get()).is_everything())
-    }
-
-    pub fn uptime_seconds(&self) -> u64 {
-        self.engine.get().namespace.clock.now_ms().saturating_sub(self.started_at_ms) / 1000
-    }
-}
+use self::scripts::ScriptState;
+pub use self::shared::Shared;
+use crate::access::{Caller, is_write};
+use crate::limits::BufferCharge;
 
 /// What came of a request.
 pub struct Executed {
@@ -240,13 +165,13 @@ impl<'a> Executor<'a> {
             }
             Request::Script(op) => Box::pin(self.script(op)).await,
             // Boxed, so that an idle connection does not carry the state of every other command.
-            other => Box::pin(self.manage_within_budget(other)).await,
+            other => Box::pin(self.dispatch_within_budget(other)).await,
         };
         outcome.unwrap_or_else(Reply::Error)
     }
 
-    async fn manage(&mut self, request: &Request<'_>) -> Result<Reply, Error> {
-        self.pace(waiting::COMMAND_WORK).await;
+    async fn dispatch(&mut self, request: &Request<'_>) -> Result<Reply, Error> {
+        self.pace(pacing::COMMAND_WORK).await;
         let done = |()| Reply::Done;
         match *request {
             Request::Keys(ref request) => self.keys(request).await,
@@ -313,37 +238,5 @@ impl<'a> Executor<'a> {
             Request::Shards(op) => self.shards(op).await,
             Request::Topology { will_route } => self.topology(will_route),
         }
-    }
-
-    async fn close(&mut self, name: &[u8]) -> Result<(), Error> {
-        let (entry, _) =
-            self.retry(|engine, claim| engine.namespace.find(name, claim.as_deref())).await?;
-        self.snapshot(|engine| engine.pager.page_out(&[entry])).await
-    }
-
-    async fn flush(&mut self, name: Option<&[u8]>) -> Result<(), Error> {
-        let Some(name) = name else {
-            if self.caller.sees_all() {
-                return self.snapshot(|engine| engine.checkpoints.write()).await;
-            }
-            let own = self.with_filters(b"", |page| page).await;
-            let flush = move |engine: &Engine| {
-                own.iter().try_for_each(|(_, it)| engine.checkpoints.flush(it))
-            };
-            return self.snapshot(flush).await;
-        };
-        let (entry, _) =
-            self.retry(|engine, claim| engine.namespace.find(name, claim.as_deref())).await?;
-        self.snapshot(move |engine| engine.checkpoints.flush(&entry)).await
-    }
-
-    async fn snapshot(
-        &self,
-        work: impl FnOnce(&Engine) -> Result<(), EngineError> + Send + 'static,
-    ) -> Result<(), Error> {
-        self.require_no_transaction()?;
-        let engine = self.engine.clone();
-        let work = move || work(&engine).map_err(from_engine);
-        waiting::spawn_blocking(&self.shared.snapshot_requests, work).await?
     }
 }

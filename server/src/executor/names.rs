@@ -12,7 +12,7 @@ use maybed_protocol::{
 
 use super::Executor;
 use super::auth::require_own;
-use super::waiting::COMMAND_WORK;
+use super::pacing::COMMAND_WORK;
 use crate::access::has_script;
 use crate::options;
 
@@ -144,9 +144,9 @@ impl Executor<'_> {
         let (audit, caller) = (&self.shared.audit, self.caller.clone());
         let drop = |claim: &mut Claim| {
             let note = |name: &[u8]| audit.note(&caller, "drop", Some(name));
-            let leave =
+            let allowed =
                 require_own(&caller, names.iter().filter_map(|name| claim.partner_of(name)));
-            if_allowed(leave, || claim.drop_existing_with(names.iter(), note))
+            if_allowed(allowed, || claim.drop_existing_with(names.iter(), note))
         };
         self.with_claim_from(take, is_long, drop).await?
     }
@@ -243,8 +243,8 @@ impl Executor<'_> {
 
 /// A refusal is not the engine's, so it travels beside the operation's own errors.
 fn if_allowed<T, E>(
-    leave: Result<(), Error>,
+    allowed: Result<(), Error>,
     operation: impl FnOnce() -> Result<T, E>,
 ) -> Result<Result<T, Error>, E> {
-    leave.map_or_else(|refusal| Ok(Err(refusal)), |()| operation().map(Ok))
+    allowed.map_or_else(|refusal| Ok(Err(refusal)), |()| operation().map(Ok))
 }

@@ -7,9 +7,10 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
+use maybed_protocol::KeyBuffer;
 use maybed_protocol::{
     Answers, Decoder, Error, ErrorCode, Keys, Reply, Request, ScriptCache, ScriptCall,
-    ScriptDigest, ScriptOp, Span, escape_name,
+    ScriptDigest, ScriptOp, escape_name,
 };
 use maybed_script::{Allowance, Finished, Invocation, Run, Source, Unfinished};
 use parking_lot::Mutex;
@@ -19,7 +20,8 @@ use tokio::task::block_in_place;
 use tokio::time::{sleep, timeout};
 
 use super::Executor;
-use super::waiting::{COMMAND_WORK, MAX_SCRIPTS_TIME};
+use super::deadline::MAX_SCRIPTS_TIME;
+use super::pacing::COMMAND_WORK;
 use crate::access::{Caller, is_write};
 
 /// How many scripts of one user may each have a thread.
@@ -277,14 +279,10 @@ fn try_now(lent: &mut Option<Lent>, words: Keys, read_only: bool, out: &mut Vec<
     let Some(Lent::Idle(executor)) = lent.take_if(|lent| matches!(lent, Lent::Idle(_))) else {
         return Poll::Pending;
     };
-    let mut bytes = Vec::with_capacity(words.iter().map(<[u8]>::len).sum());
-    let spans = Vec::from_iter(words.iter().map(|word| {
-        bytes.extend_from_slice(word);
-        Span::new(bytes.len() - word.len(), bytes.len())
-    }));
+    let words = KeyBuffer::new(words.iter());
     let mut command: BoxFuture<_> = Box::pin(async move {
         let mut reply = Vec::new();
-        executor.command_of_script(Keys::new(&bytes, &spans), read_only, &mut reply).await;
+        executor.command_of_script(words.keys(), read_only, &mut reply).await;
         (executor, reply)
     });
     let Poll::Ready((executor, reply)) =

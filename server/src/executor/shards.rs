@@ -8,8 +8,8 @@ use maybed_protocol::{
 };
 
 use super::Executor;
-use super::describe::field;
-use super::waiting::run_blocking;
+use super::info::field;
+use super::pacing::run_blocking;
 use crate::errors::from_shards;
 use crate::filter_search::Query;
 

@@ -1,122 +1,22 @@
-//! Getting a request past whatever blocks it, without holding up other connections.
-//!
-//! Redis's clients send a command again after 3 to 5 s without a reply, and a repeated removal can
-//! take out another key. So their writes have a deadline: one that is still blocked then is refused.
+//! Getting a request past whatever blocks it, within its deadline if it has one.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use maybed_engine::{Blocked, Claim, Engine, Next, Retry, Ticket, Work};
 use maybed_protocol::{Error, ErrorCode};
-use tokio::sync::{Semaphore, SemaphorePermit};
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::sync::SemaphorePermit;
+use tokio::time::timeout;
 
 use super::Executor;
 use super::auth::refusal_for;
+use super::deadline::too_late;
+use super::pacing::spawn_blocking;
 
-/// Keys' worth of work, a fraction of a millisecond, after which other connections get a turn.
-const TURN_WORK: usize = 8192;
-/// Moving this many bytes through a socket counts for one key.
-const BYTES_PER_WORK: usize = 32;
-/// Running a script for this long counts for one key.
-const NANOSECONDS_PER_WORK: u128 = 32;
-/// What a command that is not about keys counts for.
-pub const COMMAND_WORK: usize = 128;
 /// How long a request sleeps while other callers have the memory that it needs.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
-/// A write with a deadline is answered within 2 s. The rest of that is for the reply's way.
-const WRITE_TIMEOUT: Duration = Duration::from_millis(1800);
-/// Its scripts end this long before its deadline, so that their writes can still be synced.
-const SYNC_TIME: Duration = Duration::from_millis(300);
-/// What the scripts of one transaction, or of one forwarded batch, may take between them.
-pub const MAX_SCRIPTS_TIME: Duration = WRITE_TIMEOUT.saturating_sub(SYNC_TIME);
-/// Such a write waits this long for a journal that is no more than this far past its limit.
+/// A write with a deadline waits this long for a journal that is no more than this far past its limit.
 const OVERDRAFT_WAIT: Duration = Duration::from_millis(200);
 const MAX_OVERDRAFT_BYTES: u64 = 256 << 10;
-
-/// When the present write must be answered.
-#[derive(Default)]
-pub struct Deadline {
-    /// The present request is a write from a caller that would send it again.
-    pub applies: bool,
-    /// Set when it first has to wait. It stays while writes keep missing it, so that a pipeline of
-    /// them waits once and not for each.
-    at: Option<Instant>,
-    was_missed: bool,
-    /// The request runs scripts, so its time passes even while it waits for nothing.
-    is_running: bool,
-}
-
-impl Deadline {
-    /// Ends a request. Returns when its reply must be sent, if it `is_held` and has a deadline.
-    #[inline]
-    pub fn finish_request(&mut self, is_held: bool) -> Option<Instant> {
-        if !std::mem::take(&mut self.applies) {
-            return None;
-        }
-        let was_running = std::mem::take(&mut self.is_running);
-        if std::mem::take(&mut self.was_missed) {
-            return self.at.filter(|_| is_held);
-        }
-        let at = self.at.take();
-        if was_running {
-            return at.filter(|_| is_held);
-        }
-        // A write that got through after an earlier one was refused has a wait of its own.
-        let now = is_held.then(Instant::now)?;
-        Some(at.filter(|at| *at > now).unwrap_or(now + WRITE_TIMEOUT))
-    }
-
-    /// Counts all time since `began`, and grants no other wait afterwards.
-    pub(super) fn run_from(&mut self, began: Instant) {
-        if self.applies {
-            // One that an earlier write has missed is not this request's.
-            let (own, unmissed) = (began + WRITE_TIMEOUT, self.at.filter(|at| *at > began));
-            (self.at, self.is_running) = (Some(unmissed.map_or(own, |at| at.min(own))), true);
-        }
-    }
-
-    /// How long scripts may still run.
-    pub(super) fn time_to_run(&self) -> Duration {
-        let left = |at: Instant| at.saturating_duration_since(Instant::now() + SYNC_TIME);
-        self.at.filter(|_| self.is_running).map_or(Duration::MAX, left)
-    }
-
-    /// Forgets a missed deadline, when new input has arrived.
-    #[inline]
-    pub fn reset(&mut self) {
-        self.at = None;
-    }
-
-    /// `None` if the deadline comes first.
-    async fn bound<T>(&mut self, wait: impl Future<Output = T>) -> Option<T> {
-        if !self.applies {
-            return Some(wait.await);
-        }
-        let now = Instant::now();
-        let at = *self.at.get_or_insert(now + WRITE_TIMEOUT);
-        let outcome = if now < at { timeout_at(at, wait).await.ok() } else { None };
-        self.was_missed |= outcome.is_none();
-        outcome
-    }
-}
-
-/// Runs blocking work on this thread, after handing its other connections to another.
-pub async fn run_blocking<T>(permits: &Semaphore, work: impl FnOnce() -> T) -> T {
-    let _permit = permits.acquire().await;
-    tokio::task::block_in_place(work)
-}
-
-/// Runs blocking work on another thread. The connection can send earlier replies meanwhile, and the
-/// work is finished even if nobody waits for it any more.
-pub async fn spawn_blocking<T: Send + 'static>(
-    permits: &Arc<Semaphore>,
-    work: impl FnOnce() -> T + Send + 'static,
-) -> Result<T, Error> {
-    let permit = permits.clone().acquire_owned().await;
-    let task = tokio::task::spawn_blocking(move || (work(), permit).0);
-    task.await.map_err(|error| Error::new(ErrorCode::Internal, error.to_string()))
-}
 
 impl<'a> Executor<'a> {
     /// Waits until no other request is dropping many filters.
@@ -207,27 +107,4 @@ impl<'a> Executor<'a> {
         }
         Ok(())
     }
-
-    /// Counts as work the bytes that the connection has read or written.
-    pub async fn pace_transfer(&mut self, bytes: usize) {
-        self.pace(bytes / BYTES_PER_WORK).await;
-    }
-
-    /// Counts as work the time that a script has taken.
-    pub(super) async fn pace_time(&mut self, time: Duration) {
-        self.pace((time.as_nanos() / NANOSECONDS_PER_WORK).min(TURN_WORK as u128) as usize).await;
-    }
-
-    /// Counts work done, and lets other connections run when there has been enough.
-    pub(super) async fn pace(&mut self, work: usize) {
-        self.work += work;
-        if self.work >= TURN_WORK {
-            self.work = 0;
-            tokio::task::yield_now().await;
-        }
-    }
-}
-
-pub fn too_late(cause: &str) -> Error {
-    Error::new(ErrorCode::Overloaded, format!("the write was not applied: {cause}; try again"))
 }

@@ -25,13 +25,13 @@ const MIN_PAUSE: Duration = Duration::from_millis(5);
 
 impl Executor<'_> {
     /// Runs a request that is not about keys, if there is memory for it and for its reply.
-    pub(super) async fn manage_within_budget(
+    pub(super) async fn dispatch_within_budget(
         &mut self,
         request: &Request<'_>,
     ) -> Result<Reply, Error> {
         let charged_before = self.working_memory.bytes();
         self.charge_for_request(request).await?;
-        let outcome = self.manage(request).await.inspect(|reply| self.audit(request, reply));
+        let outcome = self.dispatch(request).await.inspect(|reply| self.audit(request, reply));
         // Their commands have been charged one by one, and their writes keep their replies.
         if let Request::Transaction(_) | Request::Batch(_) = request {
             return outcome;

@@ -19,13 +19,13 @@ pub async fn caller(
     address: Address,
     shared: &Shared,
 ) -> Result<Caller, Response> {
-    let (access, newcomer) = (&shared.access, shared.access.newcomer(address));
-    if newcomer.is_authenticated() {
+    let (access, anonymous) = (&shared.access, shared.access.anonymous(address));
+    if anonymous.is_authenticated() {
         let message = "without a password, only IP addresses, localhost and http_hosts are served";
         let is_known = headers
             .get(header::HOST)
             .is_none_or(|host| is_known_host(host, &shared.config.http_hosts));
-        return if is_known { Ok(newcomer) } else { Err(plain(StatusCode::FORBIDDEN, message)) };
+        return if is_known { Ok(anonymous) } else { Err(plain(StatusCode::FORBIDDEN, message)) };
     }
     if let Some((user, password)) = headers.get(header::AUTHORIZATION).and_then(credentials) {
         // A browser asks for a name, which the server's own passwords do not have.

@@ -6,7 +6,7 @@ use maybed_protocol::{
     Answer, Error, ErrorCode, MAX_WHICH_ANSWERS, Outcome, OutcomeReader, Outcomes, Reply, Request,
 };
 
-use super::batch::no_reply;
+use super::message::no_reply;
 use super::split::Piece;
 use crate::access::is_write;
 use crate::errors::too_many_answers;

@@ -1,11 +1,11 @@
 //! Getting requests to the groups that serve them, and their replies back in order.
 //!
-//! Each round sends every group one batch. A group stops at the first request that it does not
+//! Each round sends every group one message. A group stops at the first request that it does not
 //! serve, having done nothing of it, so the next round can send that and the rest again. Requests
 //! about one slot therefore run in order, and none runs twice.
 
-mod batch;
 mod join;
+mod message;
 mod split;
 
 use std::collections::BTreeMap;
@@ -20,7 +20,7 @@ use maybed_protocol::{
 };
 use tokio::time::{Instant, sleep, timeout_at};
 
-pub use self::batch::{Heading, begin_batch, is_wrong_group, split_batch, wrong_group};
+pub use self::message::{RequestHeader, begin_message, is_wrong_group, split_message, wrong_group};
 use self::split::Piece;
 pub use self::split::rebuild_slots;
 use crate::access::{Caller, needs_leader};
@@ -36,7 +36,7 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(1), Duration::from_millis(2
 
 /// How long a caller's requests may take.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Patience {
+pub enum WaitLimit {
     /// They outwait a slow election, and then run to their end.
     #[default]
     Long,
@@ -48,7 +48,7 @@ pub enum Patience {
 
 /// One of a caller's requests.
 struct Routed {
-    heading: Heading,
+    header: RequestHeader,
     body: Bytes,
     /// If it begins a rebuild: the slots of the new filter and of the live one.
     rebuild: Option<(Slot, Slot)>,
@@ -59,7 +59,7 @@ struct Routed {
 
 /// What one group is sent in one round.
 #[derive(Default)]
-struct Batch {
+struct Message {
     requests: Vec<u8>,
     has_writes: bool,
     /// Each with the index of its request.
@@ -73,7 +73,7 @@ pub async fn route_one(
     caller: &Caller,
     request: &Request<'_>,
 ) -> Reply {
-    route_alone(member, meters, caller, request, Heading::new(false, 1)).await
+    route_alone(member, meters, caller, request, RequestHeader::new(false, 1)).await
 }
 
 /// Carries out a request about all filters for those in some slots only. There must be some.
@@ -89,7 +89,7 @@ pub async fn route_within(
         meters,
         caller,
         request,
-        Heading { scope: Some(scope), ..Heading::new(true, 1) },
+        RequestHeader { scope: Some(scope), ..RequestHeader::new(true, 1) },
     )
     .await
 }
@@ -99,41 +99,41 @@ async fn route_alone(
     meters: &Meters,
     caller: &Caller,
     request: &Request<'_>,
-    heading: Heading,
+    header: RequestHeader,
 ) -> Reply {
-    let mut requests = begin_batch(caller);
-    heading.write(request, &mut requests);
-    let reply = route(member, meters, requests.into(), 1, Patience::Short).await.pop();
-    reply.unwrap_or_else(|| Reply::Error(batch::no_reply()))
+    let mut requests = begin_message(caller);
+    header.write(request, &mut requests);
+    let reply = route(member, meters, requests.into(), 1, WaitLimit::Short).await.pop();
+    reply.unwrap_or_else(|| Reply::Error(message::no_reply()))
 }
 
-/// Carries out a batch of `count` requests, and returns a reply for each.
+/// Carries out a message of `count` requests, and returns a reply for each.
 pub async fn route(
     member: &Arc<Member>,
     meters: &Meters,
     requests: Bytes,
     count: usize,
-    patience: Patience,
+    wait_limit: WaitLimit,
 ) -> Vec<Reply> {
-    let deadline = (patience == Patience::Deadline).then(|| Instant::now() + RESEND_LIMIT);
+    let deadline = (wait_limit == WaitLimit::Deadline).then(|| Instant::now() + RESEND_LIMIT);
     let mut replies = Vec::new();
     // A group that is a cluster by itself needs no look at the requests.
     if member.served_by(&member.slot().get()).is_everything() {
-        let answer = match patience {
-            Patience::Long => Some(member.forward_patiently(requests.clone()).await),
-            _ => by(deadline, member.forward(requests.clone())).await,
+        let answer = match wait_limit {
+            WaitLimit::Long => Some(member.forward_patiently(requests.clone()).await),
+            _ => until(deadline, member.forward(requests.clone())).await,
         };
         let answer = answer.unwrap_or(Err(ForwardError::OutcomeUnknown)).map_err(from_forwarding);
         replies.extend(read_replies(&answer, meters, count).take_while(|it| !is_wrong_group(it)));
     }
     if replies.len() < count {
-        let unread = split_batch(&requests).map_or(&[][..], |(_, unread)| unread);
+        let unread = split_message(&requests).map_or(&[][..], |(_, unread)| unread);
         let identity = &requests[..requests.len() - unread.len()];
         let mut routed = read_requests(&requests.slice_ref(unread));
         routed.drain(..replies.len().min(routed.len()));
         send_in_rounds(member, meters, identity, &mut routed, deadline).await;
         replies.extend(routed.into_iter().map(Routed::into_reply));
-        replies.resize_with(count, || Reply::Error(batch::no_reply()));
+        replies.resize_with(count, || Reply::Error(message::no_reply()));
     }
     replies
 }
@@ -147,7 +147,7 @@ async fn send_in_rounds(
 ) {
     let mut held_since = None;
     for (next, live) in routed.iter().filter_map(|request| request.rebuild) {
-        by(deadline, member.bring_together(next, live)).await;
+        until(deadline, member.bring_together(next, live)).await;
     }
     let error = loop {
         let Some(map) = member.shard_map() else { break from_shards(ShardError::NotJoined) };
@@ -158,7 +158,7 @@ async fn send_in_rounds(
         };
         sleep((waited / 4).clamp(PAUSES[0], PAUSES[1])).await;
         let refreshes = refusing.into_iter().map(|number| member.refresh_map(&map, number));
-        by(deadline, join_all(refreshes)).await;
+        until(deadline, join_all(refreshes)).await;
         if waited >= HOLD_TIME || deadline.is_some_and(|at| Instant::now() >= at) {
             let message =
                 "this node cannot reach a majority of both groups that its slot moves between";
@@ -182,28 +182,28 @@ async fn send_round(
     routed: &mut [Routed],
     deadline: Option<Instant>,
 ) -> Vec<GroupNumber> {
-    let (mut batches, mut decoder) = (BTreeMap::<_, Batch>::new(), forward::Decoder::default());
+    let (mut messages, mut decoder) = (BTreeMap::<_, Message>::new(), forward::Decoder::default());
     let own = member.group_number(map).unwrap_or_default();
-    for (index, Routed { heading, body, unsent, replies, .. }) in routed.iter_mut().enumerate() {
+    for (index, Routed { header, body, unsent, replies, .. }) in routed.iter_mut().enumerate() {
         let Some(Ok((request, _))) = (!unsent.is_empty()).then(|| decoder.decode(body)) else {
             continue;
         };
         for (piece, group) in unsent.drain(..).flat_map(|piece| piece.split(&request, map, own)) {
             match group {
                 Ok(number) => {
-                    let new = || Batch { requests: identity.to_vec(), ..Batch::default() };
-                    let batch = batches.entry(number).or_insert_with(new);
-                    piece.write(heading, (&request, body), &mut batch.requests);
-                    batch.has_writes |= needs_leader(&request);
-                    batch.pieces.push((index, piece));
+                    let new = || Message { requests: identity.to_vec(), ..Message::default() };
+                    let message = messages.entry(number).or_insert_with(new);
+                    piece.write(header, (&request, body), &mut message.requests);
+                    message.has_writes |= needs_leader(&request);
+                    message.pieces.push((index, piece));
                 }
                 Err(reply) => replies.push((piece, reply)),
             }
         }
     }
-    let send = async |(number, Batch { requests, has_writes, pieces })| {
+    let send = async |(number, Message { requests, has_writes, pieces })| {
         let answer = member.send_to_group(map, number, (requests.into(), has_writes));
-        let answer = by(deadline, answer).await.unwrap_or(Err(match has_writes {
+        let answer = until(deadline, answer).await.unwrap_or(Err(match has_writes {
             true => ForwardError::OutcomeUnknown,
             false => ForwardError::Unavailable(Unavailable),
         }));
@@ -214,7 +214,7 @@ async fn send_round(
         (number, pieces, answer)
     };
     let mut refusing = Vec::new();
-    for (number, pieces, answer) in join_all(batches.into_iter().map(send)).await {
+    for (number, pieces, answer) in join_all(messages.into_iter().map(send)).await {
         for (reply, (index, piece)) in read_replies(&answer, meters, pieces.len()).zip(pieces) {
             if is_wrong_group(&reply) {
                 routed[index].unsent.push(piece);
@@ -229,7 +229,7 @@ async fn send_round(
 }
 
 /// `None` if the deadline comes first.
-async fn by<T>(deadline: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
+async fn until<T>(deadline: Option<Instant>, work: impl Future<Output = T>) -> Option<T> {
     match deadline {
         Some(at) => timeout_at(at, work).await.ok(),
         None => Some(work.await),
@@ -238,10 +238,10 @@ async fn by<T>(deadline: Option<Instant>, work: impl Future<Output = T>) -> Opti
 
 fn read_requests(requests: &Bytes) -> Vec<Routed> {
     let (mut routed, mut unread, mut decoder) = (Vec::new(), &requests[..], Default::default());
-    while let Ok((heading, request, body)) = Heading::read(&mut decoder, &mut unread) {
+    while let Ok((header, request, body)) = RequestHeader::read(&mut decoder, &mut unread) {
         let (body, rebuild) = (requests.slice_ref(body), rebuild_slots(&request));
-        let unsent = vec![heading.scope.clone().map_or(Piece::Whole, Piece::Slots)];
-        routed.push(Routed { heading, body, rebuild, unsent, replies: Vec::new() });
+        let unsent = vec![header.scope.clone().map_or(Piece::Whole, Piece::Slots)];
+        routed.push(Routed { header, body, rebuild, unsent, replies: Vec::new() });
     }
     routed
 }
@@ -255,7 +255,7 @@ fn read_replies<'a>(
     if let Err(error) = answer {
         (0..count).for_each(|_| meters.count_error(error.code));
     }
-    batch::replies(answer).take(count)
+    message::replies(answer).take(count)
 }
 
 impl Routed {

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use maybed_engine::{Error as EngineError, group_of_transfer};
+use maybed_protocol::KeyBuffer;
 use maybed_protocol::{
-    Error, ErrorCode, GroupNumber, Keys, Reach, Reply, Request, ShardMap, Slot, Slots, Span,
-    escape_name, name_in_slot_of, slot_of,
+    Error, ErrorCode, GroupNumber, Reach, Reply, Request, ShardMap, Slot, Slots, escape_name,
+    name_in_slot_of, slot_of,
 };
 
-use super::batch::Heading;
+use super::message::RequestHeader;
 use crate::errors::from_engine;
 
 /// A part of a request.
@@ -52,13 +53,18 @@ impl Piece {
     }
 
     /// Appends this much of a request, which is given both read and as bytes.
-    pub fn write(&self, heading: &Heading, (request, body): (&Request, &[u8]), out: &mut Vec<u8>) {
+    pub fn write(
+        &self,
+        header: &RequestHeader,
+        (request, body): (&Request, &[u8]),
+        out: &mut Vec<u8>,
+    ) {
         match self {
-            Self::Whole => heading.write_alone(out),
+            Self::Whole => header.write_alone(out),
             Self::Slots(slots) => {
-                Heading { scope: Some(slots.clone()), ..*heading }.write_alone(out)
+                RequestHeader { scope: Some(slots.clone()), ..*header }.write_alone(out)
             }
-            Self::Names(indexes) => return write_names(indexes, heading, request, out),
+            Self::Names(indexes) => return write_names(indexes, header, request, out),
         }
         out.extend_from_slice(body);
     }
@@ -110,26 +116,22 @@ fn split_slots(slots: &Slots, map: &ShardMap) -> Vec<(Piece, Destination)> {
         .collect()
 }
 
-fn write_names(indexes: &[u32], heading: &Heading, request: &Request, out: &mut Vec<u8>) {
-    let commands = heading.commands.min(indexes.len() as u32);
-    let heading = Heading { commands, scope: None, ..*heading };
+fn write_names(indexes: &[u32], header: &RequestHeader, request: &Request, out: &mut Vec<u8>) {
+    let commands = header.commands.min(indexes.len() as u32);
+    let header = RequestHeader { commands, scope: None, ..*header };
     let indexes = indexes.iter().map(|index| *index as usize);
     if let Request::Batch(requests) = request {
-        return heading
+        return header
             .write(&Request::Batch(indexes.map(|at| requests[at].clone()).collect()), out);
     }
-    let (all, mut bytes) = (names_of(request), Vec::new());
-    let copy = |index: usize| {
-        bytes.extend_from_slice(all[index]);
-        Span::new(bytes.len() - all[index].len(), bytes.len())
-    };
-    let spans: Vec<_> = indexes.map(copy).collect();
-    let names = Keys::new(&bytes, &spans);
+    let all = names_of(request);
+    let chosen = KeyBuffer::new(indexes.map(|at| all[at]));
+    let names = chosen.keys();
     let piece = match request {
         Request::DropExisting { .. } => Request::DropExisting { names },
         _ => Request::CountExisting { names },
     };
-    heading.write(&piece, out);
+    header.write(&piece, out);
 }
 
 fn cross_slot(request: &Request) -> Reply {

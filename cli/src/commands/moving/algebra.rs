@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 
 use anyhow::{Context, ensure};
-use maybed_client::Comparison;
 use maybed_filter::{Filter, Summary, Union};
 use maybed_protocol::{Options, parse_real};
 
@@ -133,9 +132,7 @@ pub fn compare(args: &CompareArgs) -> anyhow::Result<()> {
     let found = if args.location.offline {
         let budget = filter_file::budget();
         let [a, b] = [&args.a, &args.b].map(|name| filter_file::read(name.as_path(), &budget));
-        let maybed_filter::Comparison { size_a, size_b, union, intersection, jaccard } =
-            a?.compare(&b?)?;
-        Comparison { size_a, size_b, union, intersection, jaccard }
+        a?.compare(&b?)?
     } else {
         args.location.on_server(&args.a, |client| Ok(client.filter(&args.a).compare(&args.b)?))?
     };

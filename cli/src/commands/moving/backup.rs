@@ -153,12 +153,13 @@ fn copy(
     contents.exported += usize::from(export.is_some());
     contents.damaged += usize::from(info.state == State::Damaged);
     match export {
-        Some(mut export) if info.sync.is_some() => backup.add(&name.0, &info, ttl, &mut export)?,
         Some(mut export) => {
-            output::remark(format_args!(
-                "{name} has in_memory=1, so the backup has none of its keys; export saves them"
-            ));
-            backup.add_in_memory(&name.0, &info, ttl, &mut export)?;
+            if info.sync.is_none() {
+                output::remark(format_args!(
+                    "{name} has in_memory=1, so the backup has none of its keys; export saves them"
+                ));
+            }
+            backup.add(&name.0, &info, ttl, &mut export)?;
         }
         None => {
             let state = info.state;

@@ -2,11 +2,12 @@
 //!
 //! Everybody's adds wait for it, so it shares neither a runtime nor a connection with the caller.
 
-use std::io::{self, Cursor, Read};
+use std::io::{self, Read};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use maybed_mirror::{Reader, Update, Writer, steady_ns};
+use maybed_protocol::read_pieces;
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
 use tokio::time::sleep;
@@ -58,15 +59,6 @@ struct Subscription<'a> {
     checks_before: u64,
     snapshot_time: Duration,
     had_lease: bool,
-}
-
-/// The snapshot, fetched as it is read.
-struct Snapshot<'a, 's> {
-    subscription: &'a Subscription<'s>,
-    id: u64,
-    offset: u64,
-    piece: Cursor<Vec<u8>>,
-    failure: Option<Error>,
 }
 
 impl Follower {
@@ -157,7 +149,7 @@ impl Subscription<'_> {
             let reply = match self.call(&client, "poll", &[id, applied, self.checks()], None) {
                 Ok(Reply::Bytes(reply)) => reply,
                 Ok(_) => return Err(Error::UnfitReply),
-                Err(error) if is_passing(&error) => {
+                Err(error) if is_transient(&error) => {
                     follower.report(error);
                     follower.pause(self.runtime, 5 * MIN_BACKOFF)?;
                     continue;
@@ -178,26 +170,35 @@ impl Subscription<'_> {
 
     /// Returns the mirror's id, the last change that the snapshot has, and the copy.
     fn load(&mut self) -> Result<(u64, u64, Writer)> {
-        let Follower { reader, max_bytes, .. } = self.follower;
         let client = self.client.with_timeout(OPEN_TIMEOUT).failing_fast();
-        let open = |option| self.call(&client, "open", &[max_bytes / 2], option);
+        let open = |option| self.call(&client, "open", &[self.follower.max_bytes / 2], option);
         // Asking for a secret seed takes the right to export, which most filters do not need.
         let reply = match open(Some("secret=1")) {
             Err(error) if error.code() == Some(ErrorCode::Forbidden) => open(None)?,
             other => other?,
         };
         let id = *self.id.insert(field(&reply, "mirror")?);
-        let snapshot = &mut Snapshot {
-            subscription: self,
-            id,
-            offset: 0,
-            piece: Cursor::default(),
-            failure: None,
-        };
-        let writer = Writer::load(reader, &mut snapshot.take(field(&reply, "bytes")?), *max_bytes);
-        let writer =
-            writer.map_err(|error| snapshot.failure.take().unwrap_or_else(|| unusable(error)))?;
+        let writer = self.load_snapshot(id, field(&reply, "bytes")?)?;
         Ok((id, field(&reply, "sequence")?, writer))
+    }
+
+    fn load_snapshot(&self, id: u64, size_bytes: u64) -> Result<Writer> {
+        let client = self.client.failing_fast();
+        let (mut offset, mut failure) = (0, None);
+        let file = read_pieces(|piece| {
+            match self.call(&client, "read", &[id, offset], None) {
+                Ok(Reply::Bytes(bytes)) => *piece = bytes,
+                other => {
+                    failure = Some(other.err().unwrap_or(Error::UnfitReply));
+                    return Err(io::ErrorKind::Other.into());
+                }
+            }
+            offset += piece.len() as u64;
+            Ok(())
+        });
+        let Follower { reader, max_bytes, .. } = self.follower;
+        let writer = Writer::load(reader, &mut file.take(size_bytes), *max_bytes);
+        writer.map_err(|error| failure.unwrap_or_else(|| unusable(error)))
     }
 
     /// Hands back the lease. Returns how many checks it has reported.
@@ -233,25 +234,8 @@ impl Subscription<'_> {
     }
 }
 
-impl Read for Snapshot<'_, '_> {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if self.piece.position() == self.piece.get_ref().len() as u64 {
-            let client = self.subscription.client.failing_fast();
-            match self.subscription.call(&client, "read", &[self.id, self.offset], None) {
-                Ok(Reply::Bytes(piece)) => self.piece = Cursor::new(piece),
-                other => {
-                    self.failure = Some(other.err().unwrap_or(Error::UnfitReply));
-                    return Err(io::ErrorKind::Other.into());
-                }
-            }
-            self.offset += self.piece.get_ref().len() as u64;
-        }
-        self.piece.read(out)
-    }
-}
-
 /// Whether the server may still have the mirror's changes.
-fn is_passing(error: &Error) -> bool {
+fn is_transient(error: &Error) -> bool {
     use ErrorCode::{OutcomeUnknown, Overloaded, Storage, Unavailable};
 
     error

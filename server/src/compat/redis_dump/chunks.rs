@@ -1,27 +1,25 @@
 //! The chunks of a dump, gathered in any order until none is missing.
 
 use std::collections::BTreeMap;
-use std::io::{self, Cursor, Read};
+use std::io::Read;
 
+use maybed_protocol::read_pieces;
 use maybed_protocol::{Error, ErrorCode};
 
 /// Keeping a chunk costs some memory, so past a number they must be this long on average.
 const MEAN_CHUNK_BYTES: u64 = 4096;
 const SHORT_CHUNKS: u64 = 4096;
 
-/// Reading gives the whole, and frees each chunk on the way.
 pub struct Chunks {
     total_bytes: u64,
     missing_bytes: u64,
     /// None is empty, and none overlaps another.
     by_offset: BTreeMap<u64, Vec<u8>>,
-    reading: Cursor<Vec<u8>>,
 }
 
 impl Chunks {
     pub fn new(total_bytes: u64) -> Self {
-        let (by_offset, reading) = Default::default();
-        Self { total_bytes, missing_bytes: total_bytes, by_offset, reading }
+        Self { total_bytes, missing_bytes: total_bytes, by_offset: BTreeMap::new() }
     }
 
     pub fn total_bytes(&self) -> u64 {
@@ -55,14 +53,13 @@ impl Chunks {
         self.by_offset.insert(offset, chunk);
         Ok(())
     }
-}
 
-impl Read for Chunks {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        if self.reading.position() == self.reading.get_ref().len() as u64 {
-            self.reading = Cursor::new(self.by_offset.pop_first().unwrap_or_default().1);
-        }
-        self.reading.read(bytes)
+    /// Reads the whole, and frees each chunk on the way.
+    pub fn into_reader(mut self) -> impl Read {
+        read_pieces(move |piece| {
+            *piece = self.by_offset.pop_first().unwrap_or_default().1;
+            Ok(())
+        })
     }
 }
 

@@ -233,9 +233,10 @@ fn assemble(
     engine: &Engine,
     name: &[u8],
     origin: &Origin,
-    mut chunks: Chunks,
+    chunks: Chunks,
 ) -> Result<Filter, Error> {
     let (budget, total_bytes) = (&engine.namespace.filter_budget(name), chunks.total_bytes());
+    let mut chunks = chunks.into_reader();
     let filter = match origin {
         Origin::Redis(foreign) => {
             // Each layer is rounded up to whole lines.

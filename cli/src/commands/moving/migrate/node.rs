@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::io::{self, Cursor, Read};
+use std::io::{self, Read};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use maybed_filter::{Budget, FileError, Filter, ForeignFilter};
+use maybed_protocol::read_pieces;
 use redis::{Connection, ConnectionInfo, ConnectionLike, InfoDict, RedisResult};
 
 /// The one that redis-cli reads.
@@ -53,14 +54,6 @@ pub struct Node {
     connection: Connection,
     /// After a timeout, a late reply would be taken for the next one.
     is_lost: bool,
-}
-
-/// The bits of one dump, fetched a chunk at a time.
-struct Bits<'a> {
-    node: &'a mut Node,
-    name: &'a [u8],
-    iterator: u64,
-    chunk: Cursor<Vec<u8>>,
 }
 
 impl Node {
@@ -169,9 +162,16 @@ impl Node {
         name: &[u8],
         budget: &Budget,
     ) -> anyhow::Result<(Vec<u8>, ForeignFilter, Filter)> {
-        let (iterator, header) = self.dump(name, 0)?;
+        let (mut iterator, header) = self.dump(name, 0)?;
         let foreign = ForeignFilter::from_redis_header(&header).map_err(dump_error)?;
-        let mut bits = Bits { node: self, name, iterator, chunk: Cursor::default() };
+        let mut bits = read_pieces(|piece| {
+            let (next, chunk) = self.dump(name, iterator).map_err(io::Error::other)?;
+            if chunk.is_empty() || iterator.checked_add(chunk.len() as u64) != Some(next) {
+                return Err(io::Error::other("its chunks do not fit its header"));
+            }
+            (iterator, *piece) = (next, chunk);
+            Ok(())
+        });
         let filter =
             foreign.adopt(budget, |_, layer| bits.read_exact(layer)).map_err(dump_error)?;
         Ok((header, foreign, filter))
@@ -205,20 +205,6 @@ impl Node {
 impl fmt::Display for Node {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         write!(out, "Redis at {}", self.address)
-    }
-}
-
-impl Read for Bits<'_> {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        if self.chunk.position() == self.chunk.get_ref().len() as u64 {
-            let (next, chunk) =
-                self.node.dump(self.name, self.iterator).map_err(io::Error::other)?;
-            if chunk.is_empty() || self.iterator.checked_add(chunk.len() as u64) != Some(next) {
-                return Err(io::Error::other("its chunks do not fit its header"));
-            }
-            (self.iterator, self.chunk) = (next, Cursor::new(chunk));
-        }
-        self.chunk.read(bytes)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The requests that one node sends another in one message, and the replies to them.
 //!
-//! A batch is its caller's identity, and then each request behind a heading.
+//! A message is its caller's identity, and then each request behind a header.
 
 use bytes::Bytes;
 use maybed_protocol::{Error, ErrorCode, Reply, Request, Slots, forward};
@@ -10,7 +10,7 @@ use crate::errors::outcome_unknown;
 
 /// Goes before each request.
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
-pub struct Heading {
+pub struct RequestHeader {
     pub caller_resends: bool,
     /// How many commands the request stands for.
     pub commands: u32,
@@ -18,7 +18,7 @@ pub struct Heading {
     pub scope: Option<Slots>,
 }
 
-impl Heading {
+impl RequestHeader {
     pub fn new(caller_resends: bool, commands: usize) -> Self {
         Self { caller_resends, commands: commands as u32, scope: None }
     }
@@ -33,26 +33,26 @@ impl Heading {
         postcard::to_io(self, out).expect("a vector takes any bytes");
     }
 
-    /// Takes a heading and its request off the front of `unread`. Also gives the request's bytes.
+    /// Takes a header and its request off the front of `unread`. Also gives the request's bytes.
     pub fn read<'d, 'i: 'd>(
         decoder: &'d mut forward::Decoder,
         unread: &mut &'i [u8],
     ) -> Result<(Self, Request<'d>, &'i [u8]), Error> {
-        let (heading, rest) = postcard::take_from_bytes(unread).map_err(outcome_unknown)?;
+        let (header, rest) = postcard::take_from_bytes(unread).map_err(outcome_unknown)?;
         let (request, length) = decoder.decode(rest).map_err(outcome_unknown)?;
         *unread = &rest[length..];
-        Ok((heading, request, &rest[..length]))
+        Ok((header, request, &rest[..length]))
     }
 }
 
-/// A batch with no requests yet.
-pub fn begin_batch(caller: &Caller) -> Vec<u8> {
+/// A message with no requests yet.
+pub fn begin_message(caller: &Caller) -> Vec<u8> {
     postcard::to_stdvec(&caller.identity()).expect("plain data always encodes into a vector")
 }
 
-/// A batch's caller, and its requests.
-pub fn split_batch(batch: &[u8]) -> Result<(Identity<'_>, &[u8]), Error> {
-    postcard::take_from_bytes(batch).map_err(outcome_unknown)
+/// A message's caller, and its requests.
+pub fn split_message(message: &[u8]) -> Result<(Identity<'_>, &[u8]), Error> {
+    postcard::take_from_bytes(message).map_err(outcome_unknown)
 }
 
 /// The replies in an answer, without end: an error that comes last stands for all the rest.

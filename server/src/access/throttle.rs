@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::accounts::Reading;
+use super::accounts::Candidate;
 use super::caller::Address;
 
 /// What a wrong password adds to a debt.
@@ -32,7 +32,7 @@ const MAX_TRUSTED: usize = 8192;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub struct Guesses {
+pub struct Throttle {
     debts: HashMap<Pair, Debt>,
     /// Pairs that have given the right password.
     trusted: HashSet<Pair>,
@@ -79,19 +79,19 @@ impl From<Address> for Source {
     }
 }
 
-impl Guesses {
+impl Throttle {
     /// Calls `verify` unless the pair has guessed too much. Returns its outcome, and how long that
     /// must be kept from the caller.
     pub fn attempt<T>(
         &mut self,
-        (address, reading): (Address, Reading),
+        (address, candidate): (Address, Candidate),
         now: Instant,
         verify: impl FnOnce() -> Option<T>,
     ) -> Option<(Option<T>, Duration)> {
         let pair = Pair {
             source: address.into(),
-            name: self.hasher.hash_one(reading.user),
-            has_long_password: reading.password.len() >= LONG_PASSWORD_BYTES,
+            name: self.hasher.hash_one(candidate.user),
+            has_long_password: candidate.password.len() >= LONG_PASSWORD_BYTES,
         };
         let debtor = self.debtor(pair, now);
         let paid_at = self.debts.get(&debtor).map_or(now, |debt| debt.paid_at.max(now));
@@ -99,7 +99,7 @@ impl Guesses {
         if wait > MAX_WAIT {
             return None;
         }
-        let (outcome, last_guess) = (verify(), self.hasher.hash_one(reading));
+        let (outcome, last_guess) = (verify(), self.hasher.hash_one(candidate));
         if outcome.is_some() {
             self.trust(pair);
         } else if self.debts.get(&debtor).is_none_or(|debt| debt.last_guess != last_guess) {
@@ -144,94 +144,94 @@ mod tests {
     }
 
     /// How long the answer takes, if there is one.
-    fn give(guesses: &mut Guesses, who: Who, password: &str, now: Instant) -> Option<Duration> {
+    fn give(throttle: &mut Throttle, who: Who, password: &str, now: Instant) -> Option<Duration> {
         let verify = || password.ends_with("right").then_some(());
-        let reading = Reading { user: Some(who.1.as_bytes()), password: password.as_bytes() };
-        guesses.attempt((who.0, reading), now, verify).map(|(_, wait)| wait)
+        let candidate = Candidate { user: Some(who.1.as_bytes()), password: password.as_bytes() };
+        throttle.attempt((who.0, candidate), now, verify).map(|(_, wait)| wait)
     }
 
     /// How many of 100 wrong passwords at once are tried.
-    fn tried(guesses: &mut Guesses, who: impl Fn(u8) -> Who<'static>, now: Instant) -> usize {
-        (0..100).filter_map(|at| give(guesses, who(at), &at.to_string(), now)).count()
+    fn tried(throttle: &mut Throttle, who: impl Fn(u8) -> Who<'static>, now: Instant) -> usize {
+        (0..100).filter_map(|at| give(throttle, who(at), &at.to_string(), now)).count()
     }
 
     #[test]
     fn loopback_is_one_source_and_each_user_of_the_unix_socket_is_another() {
-        let (guesses, now) = (&mut Guesses::default(), Instant::now());
-        assert_eq!(tried(guesses, |at| pair([127, at, 0, 1], "a"), now), 41);
-        assert_eq!(tried(guesses, |_| pair(Ipv6Addr::LOCALHOST, "a"), now), 0);
+        let (throttle, now) = (&mut Throttle::default(), Instant::now());
+        assert_eq!(tried(throttle, |at| pair([127, at, 0, 1], "a"), now), 41);
+        assert_eq!(tried(throttle, |_| pair(Ipv6Addr::LOCALHOST, "a"), now), 0);
         for uid in [1000, 1001] {
-            assert_eq!(tried(guesses, |_| (Address::UnixSocket { uid }, "a"), now), 41);
+            assert_eq!(tried(throttle, |_| (Address::UnixSocket { uid }, "a"), now), 41);
         }
     }
 
     #[test]
     fn a_long_password_gets_past_a_guesser_at_its_own_address_and_is_still_limited() {
-        let (guesses, now) = (&mut Guesses::default(), Instant::now());
+        let (throttle, now) = (&mut Throttle::default(), Instant::now());
         let (who, long) = (pair([10, 0, 0, 1], "a"), |end: &str| format!("{end:->32}"));
-        tried(guesses, |_| who, now);
-        assert_eq!(give(guesses, who, &long("right")[1..], now), None);
-        let mut guess = |at: u32| give(guesses, who, &long(&at.to_string()), now);
+        tried(throttle, |_| who, now);
+        assert_eq!(give(throttle, who, &long("right")[1..], now), None);
+        let mut guess = |at: u32| give(throttle, who, &long(&at.to_string()), now);
         assert!((0..1000).all(|at| guess(at) == Some(Duration::ZERO)));
         assert_eq!((1000..5000).filter_map(guess).count(), 3001);
-        assert_eq!(give(guesses, who, &long("right"), now), None);
-        assert!(give(guesses, who, &long("right"), now + COST).is_some());
+        assert_eq!(give(throttle, who, &long("right"), now), None);
+        assert!(give(throttle, who, &long("right"), now + COST).is_some());
     }
 
     #[test]
     fn made_up_names_take_bounded_memory_and_spare_known_callers() {
-        let (guesses, now, ip) = (&mut Guesses::default(), Instant::now(), [10, 0, 0, 1]);
-        give(guesses, pair(ip, "a"), "right", now);
-        (0..70_000).for_each(|at| _ = give(guesses, pair(ip, &at.to_string()), "wrong", now));
-        assert!(guesses.debts.len() as u64 <= NAME_GROUPS);
-        assert_eq!(give(guesses, pair(ip, "a"), "right", now), Some(Duration::ZERO));
+        let (throttle, now, ip) = (&mut Throttle::default(), Instant::now(), [10, 0, 0, 1]);
+        give(throttle, pair(ip, "a"), "right", now);
+        (0..70_000).for_each(|at| _ = give(throttle, pair(ip, &at.to_string()), "wrong", now));
+        assert!(throttle.debts.len() as u64 <= NAME_GROUPS);
+        assert_eq!(give(throttle, pair(ip, "a"), "right", now), Some(Duration::ZERO));
     }
 
     #[test]
     fn a_guesser_gets_ten_tries_a_second_and_delays_nobody_else() {
-        let (mut guesses, start, mut tried) = (Guesses::default(), Instant::now(), 0);
+        let (mut throttle, start, mut tried) = (Throttle::default(), Instant::now(), 0);
         for ms in 0..60_000 {
             let now = start + Duration::from_millis(ms);
             let guesser = pair([0xfd00, 0, 0, 1, 0, 0, 0, ms as u16], "a");
-            tried += u32::from(give(&mut guesses, guesser, &ms.to_string(), now).is_some());
+            tried += u32::from(give(&mut throttle, guesser, &ms.to_string(), now).is_some());
             for other in
                 [pair([0xfd00, 0, 0, 2, 0, 0, 0, 1], "a"), pair([0xfd00, 0, 0, 1, 0, 0, 0, 1], "b")]
             {
-                assert_eq!(give(&mut guesses, other, "right", now), Some(Duration::ZERO));
+                assert_eq!(give(&mut throttle, other, "right", now), Some(Duration::ZERO));
             }
         }
         assert!((600..=641).contains(&tried), "{tried}");
         let guesser = || pair([0xfd00, 0, 0, 1, 0, 0, 0, 1], "a");
         let mut wait_at =
-            |s| give(&mut guesses, guesser(), "right", start + Duration::from_secs(s));
+            |s| give(&mut throttle, guesser(), "right", start + Duration::from_secs(s));
         assert!(wait_at(61) > Some(Duration::from_secs(1)));
         assert_eq!(wait_at(64), Some(Duration::ZERO));
     }
 
     #[test]
     fn an_outdated_password_may_be_repeated() {
-        let (mut guesses, now) = (Guesses::default(), Instant::now());
+        let (mut throttle, now) = (Throttle::default(), Instant::now());
         for password in ["old", "right"].repeat(1000) {
-            let wait = give(&mut guesses, pair([10, 0, 0, 1], "a"), password, now);
+            let wait = give(&mut throttle, pair([10, 0, 0, 1], "a"), password, now);
             assert_eq!(wait, Some(Duration::ZERO));
         }
     }
 
     #[test]
     fn guessers_on_any_number_of_addresses_take_bounded_memory_and_spare_known_callers() {
-        let (mut guesses, now) = (Guesses::default(), Instant::now());
-        give(&mut guesses, pair([10, 0, 0, 1], "a"), "right", now);
+        let (mut throttle, now) = (Throttle::default(), Instant::now());
+        give(&mut throttle, pair([10, 0, 0, 1], "a"), "right", now);
         let from = |number: u32, user| pair(number.to_be_bytes(), user);
         let tried = (0..100_000)
-            .filter(|at| give(&mut guesses, from(*at, "a"), &at.to_string(), now).is_some())
+            .filter(|at| give(&mut throttle, from(*at, "a"), &at.to_string(), now).is_some())
             .count();
-        assert!(tried < MAX_DEBTS + 50 && guesses.debts.len() <= MAX_DEBTS + 1, "{tried}");
-        let group = |name: &str| guesses.hasher.hash_one(Some(name.as_bytes())) % NAME_GROUPS;
+        assert!(tried < MAX_DEBTS + 50 && throttle.debts.len() <= MAX_DEBTS + 1, "{tried}");
+        let group = |name: &str| throttle.hasher.hash_one(Some(name.as_bytes())) % NAME_GROUPS;
         let other = ["b", "c", "d"].into_iter().find(|name| group(name) != group("a")).unwrap();
         for caller in [pair([10, 0, 0, 1], "a"), pair([10, 0, 0, 2], other)] {
-            assert_eq!(give(&mut guesses, caller, "right", now), Some(Duration::ZERO));
+            assert_eq!(give(&mut throttle, caller, "right", now), Some(Duration::ZERO));
         }
-        (0..20_000).for_each(|at| _ = give(&mut guesses, from(at, "b"), "right", now));
-        assert_eq!(guesses.trusted.len(), MAX_TRUSTED);
+        (0..20_000).for_each(|at| _ = give(&mut throttle, from(at, "b"), "right", now));
+        assert_eq!(throttle.trusted.len(), MAX_TRUSTED);
     }
 }
