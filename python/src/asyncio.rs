@@ -20,7 +20,7 @@ use tokio::task::AbortHandle;
 use crate::errors::{self, OrRaise};
 use crate::fork::{GilLock, Local};
 use crate::imports;
-use crate::session::{Link, Output, Request};
+use crate::link::{Link, Output, Request};
 
 /// Turns a call's result into a Python value or exception.
 type Outcome = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;

@@ -11,8 +11,9 @@ use crate::arguments::{self, Name, Seconds};
 use crate::asyncio::Call;
 use crate::filter::{BaseFilter, NewFilter};
 use crate::imports;
+use crate::link::{self, Link, Output, Request};
 use crate::records::Nothing;
-use crate::session::{self, Link, Mode, Output, Request, Session};
+use crate::session::{Mode, Session};
 
 #[pyclass(frozen, subclass, module = "maybed._native")]
 pub struct BaseClient {
@@ -130,7 +131,7 @@ impl BaseClient {
         let session = Arc::new(Session::new(mode, builder, settings.fail_fast));
         let link = session.link(py)?;
         if mode == Mode::Blocking && !settings.lazy {
-            session::wait(py, link.clone(), connect(&link))?;
+            link::wait(py, link.clone(), connect(&link))?;
         }
         Ok(Self { session, address, is_lazy: settings.lazy })
     }

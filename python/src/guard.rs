@@ -9,7 +9,8 @@ use pyo3::prelude::*;
 use crate::arguments::{self, Seconds};
 use crate::asyncio::Call;
 use crate::fork::PerProcess;
-use crate::session::{self, Link, Mode, Request, Session};
+use crate::link::{self, Link, Request};
+use crate::session::{Mode, Session};
 use crate::{imports, records};
 
 type Make = Box<dyn Fn(Python<'_>, &Link) -> PyResult<Inner> + Send + Sync>;
@@ -100,7 +101,7 @@ impl BaseGuard {
         let link = self.session.link(py)?;
         let request = start(self.inner(py, &link)?, key);
         match (self.session.mode, action) {
-            (Mode::Blocking, _) => act(py, session::wait(py, link, request)?, action),
+            (Mode::Blocking, _) => act(py, link::wait(py, link, request)?, action),
             (Mode::Asyncio, None) => Call::new(link, request).into_coroutine(py),
             (Mode::Asyncio, Some(action)) => {
                 let arguments = (Call::new(link, request), action);
