@@ -54,10 +54,7 @@ fn count(path: &Path, reading: &key_file::Args) -> anyhow::Result<Option<u64>> {
     };
     // All handles of standard input share one offset, which a script may have moved past a header.
     let start = file.stream_position()?;
-    let (mut reader, mut count) = (open(path, reading)?, 0);
-    while reader.next_key()?.is_some() {
-        count += 1;
-    }
+    let count = open(path, reading)?.count_rest()?;
     file.seek(SeekFrom::Start(start))?;
     Ok(Some(count))
 }

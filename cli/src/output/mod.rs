@@ -83,6 +83,15 @@ impl Cell {
         Self::new("-", Value::Null)
     }
 
+    /// A figure that could not be found out.
+    pub fn unknown() -> Self {
+        Self::new("unknown", Value::Null)
+    }
+
+    pub fn flag(yes: bool) -> Self {
+        Self::new(if yes { "yes" } else { "no" }, yes)
+    }
+
     pub fn count(count: u64) -> Self {
         Self::new(count, count)
     }
@@ -115,7 +124,7 @@ pub fn json_text(bytes: &[u8]) -> String {
     str::from_utf8(bytes).map_or_else(|_| escape_name(bytes).into_owned(), str::to_owned)
 }
 
-pub fn print_json(value: &impl Serialize) -> io::Result<()> {
+fn print_json(value: &impl Serialize) -> io::Result<()> {
     let mut out = stdout();
     serde_json::to_writer_pretty(&mut out, value)?;
     writeln!(out)?;

@@ -1,8 +1,7 @@
 //! Merging, shrinking and comparing on the server. Large filters may need a longer timeout.
 
-use std::str::FromStr;
-
-use crate::{Comparison, Error, Filter, Options, Reply, Result};
+use crate::fields::reply_field;
+use crate::{Comparison, Error, Filter, Options, Result};
 
 impl Filter {
     /// Makes this filter the union of itself, if it exists, and the filters named in `sources`.
@@ -33,17 +32,11 @@ impl Filter {
     pub async fn compare(&self, other: impl AsRef<[u8]>) -> Result<Comparison> {
         let reply = self.client().query([b"compare", self.name(), other.as_ref()]).await?;
         Ok(Comparison {
-            size_a: field(&reply, "size_a")?,
-            size_b: field(&reply, "size_b")?,
-            union: field(&reply, "union")?,
-            intersection: field(&reply, "intersection")?,
-            jaccard: field(&reply, "jaccard")?,
+            size_a: reply_field(&reply, "size_a")?,
+            size_b: reply_field(&reply, "size_b")?,
+            union: reply_field(&reply, "union")?,
+            intersection: reply_field(&reply, "intersection")?,
+            jaccard: reply_field(&reply, "jaccard")?,
         })
     }
-}
-
-pub(crate) fn field<T: FromStr>(reply: &Reply, name: &str) -> Result<T> {
-    let Reply::Fields(fields) = reply else { return Err(Error::UnfitReply) };
-    let found = fields.iter().find(|field| field.0 == name);
-    found.and_then(|field| field.1.parse().ok()).ok_or(Error::UnfitReply)
 }

@@ -1,7 +1,7 @@
 //! The members of a group. A single server refuses these calls with `Conflict`.
 
-use crate::fields::field;
-use crate::{Client, Error, Reply, Result};
+use crate::fields::{field, parse_lines};
+use crate::{Client, Result};
 
 /// One member of a group.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -24,12 +24,7 @@ pub struct Node {
 impl Client {
     /// The members of the server's group.
     pub async fn nodes(&self) -> Result<Vec<Node>> {
-        match self.query(["nodes"]).await? {
-            Reply::Text(text) => {
-                text.lines().map(|line| Node::parse(line).ok_or(Error::UnfitReply)).collect()
-            }
-            _ => Err(Error::UnfitReply),
-        }
+        parse_lines(self.query(["nodes"]).await?, 0, Node::parse)
     }
 
     /// Makes the node at `HOST:PORT` a member.

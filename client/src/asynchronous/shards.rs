@@ -2,8 +2,8 @@
 
 use maybed_protocol::{GroupNumber, Slots};
 
-use crate::fields::{field, value};
-use crate::{Client, Error, Reply, Result};
+use crate::fields::{field, parse_lines, reply_field, value};
+use crate::{Client, Result};
 
 /// One group of a cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,13 +69,9 @@ impl Client {
     pub async fn poll_move(&self, step: &SlotMove) -> Result<Option<u64>> {
         let [from, to, slots] =
             [step.from.to_string(), step.to.to_string(), step.slots.to_string()];
-        let Reply::Fields(fields) = self.query(["shards", "move", &from, &to, &slots]).await?
-        else {
-            return Err(Error::UnfitReply);
-        };
-        let number = |name| fields.iter().find(|(it, _)| it == name)?.1.parse::<u64>().ok();
-        let (moving, sent_bytes) =
-            number("moving").zip(number("sent_bytes")).ok_or(Error::UnfitReply)?;
+        let reply = self.query(["shards", "move", &from, &to, &slots]).await?;
+        let moving: u64 = reply_field(&reply, "moving")?;
+        let sent_bytes = reply_field(&reply, "sent_bytes")?;
         Ok((moving > 0).then_some(sent_bytes))
     }
 
@@ -116,9 +112,4 @@ impl SlotMove {
             bytes: value(line, "bytes")?,
         })
     }
-}
-
-fn parse_lines<T>(reply: Reply, skipped: usize, parse: fn(&str) -> Option<T>) -> Result<Vec<T>> {
-    let Reply::Text(text) = reply else { return Err(Error::UnfitReply) };
-    text.lines().skip(skipped).map(|line| parse(line).ok_or(Error::UnfitReply)).collect()
 }

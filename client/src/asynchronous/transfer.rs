@@ -4,7 +4,7 @@
 
 use maybed_protocol::MAX_PIECE_BYTES;
 
-use super::algebra::field;
+use crate::fields::reply_field;
 use crate::{Client, Error, Filter, Options, Reply, Result};
 
 /// The bytes kept free in a request for the words before its piece.
@@ -34,7 +34,7 @@ impl Filter {
     /// Begins to fetch the filter's file, which holds every key acknowledged by now.
     pub async fn export(&self) -> Result<Export> {
         let reply = self.client().query([b"export", self.name()]).await?;
-        Ok(Export(self.transfer(&reply, field(&reply, "bytes")?)?))
+        Ok(Export(self.transfer(&reply, reply_field(&reply, "bytes")?)?))
     }
 
     /// Begins to send a plain filter file of `size_bytes`, which is to take this name. Of the
@@ -70,7 +70,7 @@ impl Filter {
     }
 
     fn transfer(&self, reply: &Reply, size_bytes: u64) -> Result<Transfer> {
-        let id = field(reply, "transfer")?;
+        let id = reply_field(reply, "transfer")?;
         // A transfer ends with its server, so there is no use in waiting for a restart.
         Ok(Transfer { client: self.client().failing_fast(), id, size_bytes, offset: 0 })
     }

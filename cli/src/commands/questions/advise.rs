@@ -76,8 +76,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         ("ignoring_cost", Cell::real(advice.ignoring_cost)),
         ("fallback", Cell::text(fallback)),
         ("break_even_prob", cells::optional(advice.break_even_prob)),
-        ("pays", cells::flag(advice.pays)),
-        ("settled", cells::flag(is_settled)),
+        ("pays", Cell::flag(advice.pays)),
+        ("settled", Cell::flag(is_settled)),
     ])?;
     if !args.format.json {
         output::print_line(format_args!("\n{}", verdict(&advice, costs, fallback)))?;

@@ -54,7 +54,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         ("rate", Cell::real(row.rate)),
         ("by_chance", Cell::real(found.expected_by_chance)),
         ("p_value", Cell::real(found.p_value)),
-        ("exposed", cells::flag(found.exposed)),
+        ("exposed", Cell::flag(found.exposed)),
         ("held", Cell::count(found.held.round() as u64)),
         ("deniable_rate", cells::optional(found.deniable_rate)),
     ])?;

@@ -53,10 +53,6 @@ pub fn printable(text: &[u8]) -> String {
     join_escaped(&words.collect::<Vec<_>>())
 }
 
-pub fn flag(yes: bool) -> Cell {
-    Cell::new(if yes { "yes" } else { "no" }, yes)
-}
-
 pub fn optional(value: Option<f64>) -> Cell {
     value.map_or_else(|| Cell::new("none", Value::Null), Cell::real)
 }

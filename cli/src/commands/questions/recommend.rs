@@ -130,7 +130,7 @@ fn print_weights(
         let numbers = [weight.history_share, weight.yes_weight, weight.no_weight, weight.copies];
         let mut row = vec![Cell::name(informative.name(position))];
         row.extend(numbers.map(cells::decimal));
-        row.push(cells::flag(weight.is_own));
+        row.push(Cell::flag(weight.is_own));
         row
     };
     Ok(format.table(&columns, &weights.iter().enumerate().map(row).collect::<Vec<_>>())?)

@@ -4,7 +4,6 @@ use anyhow::{Context, ensure};
 use maybed_filter::token_key::{TokenKey, tokens};
 use maybed_protocol::escape_name;
 
-use super::cells;
 use crate::input::key_input;
 use crate::output::{Cell, Format};
 
@@ -52,5 +51,5 @@ fn make(url: &[u8]) -> Vec<Cell> {
 fn ask(word: &[u8], token: &str) -> anyhow::Result<Vec<Cell>> {
     let key: TokenKey =
         String::from_utf8_lossy(word).parse().with_context(|| escape_name(word).into_owned())?;
-    Ok(vec![Cell::text(key), cells::flag(key.has(token.as_bytes())), Cell::real(key.rate())])
+    Ok(vec![Cell::text(key), Cell::flag(key.has(token.as_bytes())), Cell::real(key.rate())])
 }

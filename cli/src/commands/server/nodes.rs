@@ -2,7 +2,6 @@
 
 use maybed_client::Node;
 use maybed_protocol::HostPort;
-use serde_json::Value;
 
 use crate::args::connect;
 use crate::output::{self, Cell, Format};
@@ -54,13 +53,12 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
 
 fn row(node: &Node) -> Vec<Cell> {
     let word = |text: &String| Cell::name(text.as_bytes());
-    let unknown = || Cell::new("unknown", Value::Null);
     vec![
         word(&node.address),
         word(&node.id),
         word(&node.role),
-        node.lag_bytes.map_or_else(unknown, Cell::count),
-        node.version.as_ref().map_or_else(unknown, word),
-        Cell::new(if node.reachable { "yes" } else { "no" }, node.reachable),
+        node.lag_bytes.map_or_else(Cell::unknown, Cell::count),
+        node.version.as_ref().map_or_else(Cell::unknown, word),
+        Cell::flag(node.reachable),
     ]
 }

@@ -8,7 +8,6 @@ use indicatif::{ProgressBar, ProgressStyle};
 use maybed_client::blocking::Client;
 use maybed_client::{ErrorCode, Shard, SlotMove};
 use maybed_protocol::GroupNumber;
-use serde_json::Value;
 
 use crate::args::connect;
 use crate::output::{self, Cell, Format};
@@ -55,7 +54,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     );
     let client = args.server.connect()?;
     if args.change.is_some() {
-        let moves = insist(|| client.plan_moves(args.group))?;
+        let moves = with_retries(|| client.plan_moves(args.group))?;
         if args.dry_run {
             return Ok(args
                 .format
@@ -64,7 +63,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         carry_out(&client, &moves)?;
     }
     if let Some(group) = args.group {
-        insist(|| client.remove_group(group))?;
+        with_retries(|| client.remove_group(group))?;
         output::remark(format_args!(
             "group {group} has left: stop its nodes, and delete their directories"
         ));
@@ -84,7 +83,7 @@ fn carry_out(client: &Client, moves: &[SlotMove]) -> anyhow::Result<()> {
             }
             Ok(())
         };
-        insist(finish).with_context(|| {
+        with_retries(finish).with_context(|| {
             format!("cannot move slots from group {from} to group {to}; the earlier moves stand")
         })?;
         progress.set_position(before.saturating_add(*bytes));
@@ -101,7 +100,7 @@ fn carry_out(client: &Client, moves: &[SlotMove]) -> anyhow::Result<()> {
 }
 
 /// Every call of this command can be made again safely.
-fn insist<T>(call: impl Fn() -> maybed_client::Result<T>) -> maybed_client::Result<T> {
+fn with_retries<T>(call: impl Fn() -> maybed_client::Result<T>) -> maybed_client::Result<T> {
     for _ in 1..MAX_ATTEMPTS {
         match call() {
             Err(error)
@@ -116,14 +115,13 @@ fn insist<T>(call: impl Fn() -> maybed_client::Result<T>) -> maybed_client::Resu
 }
 
 fn row(shard: &Shard) -> Vec<Cell> {
-    let unknown = || Cell::new("unknown", Value::Null);
     let nodes = maybed_protocol::escape_name(shard.nodes.join(",").as_bytes()).into_owned();
     vec![
         Cell::count(shard.group.into()),
         Cell::count(shard.slots.len() as u64),
-        shard.usage.map_or_else(unknown, |usage| Cell::count(usage.filters)),
-        shard.usage.map_or_else(unknown, |usage| Cell::bytes(usage.bytes)),
-        shard.usage.map_or_else(unknown, |usage| Cell::bytes(usage.max_bytes)),
+        shard.usage.map_or_else(Cell::unknown, |usage| Cell::count(usage.filters)),
+        shard.usage.map_or_else(Cell::unknown, |usage| Cell::bytes(usage.bytes)),
+        shard.usage.map_or_else(Cell::unknown, |usage| Cell::bytes(usage.max_bytes)),
         Cell::new(nodes, shard.nodes.clone()),
     ]
 }

@@ -84,12 +84,16 @@ impl KeyReader {
         if is_stream(path) || (path.exists() && regular_file_size(path).is_none()) {
             return Ok(None);
         }
-        let mut reader = Self::open(path, args)?;
+        Self::open(path, args)?.count_rest().map(Some)
+    }
+
+    /// Counts the keys that have not been read.
+    pub fn count_rest(mut self) -> Result<u64, Error> {
         let mut count = 0;
-        while reader.next_key()?.is_some() {
+        while self.next_key()?.is_some() {
             count += 1;
         }
-        Ok(Some(count))
+        Ok(count)
     }
 
     /// Reads from any source. One without a size is taken for a stream that may pause.

@@ -13,8 +13,8 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use crate::asynchronous::algebra::field;
 use crate::asynchronous::counter::Counter;
+use crate::fields::reply_field;
 use crate::{Builder, Client, Error, ErrorCode, Reply, Result};
 
 /// A server holds a poll for half a second, and a group for two more while it has no leader.
@@ -177,9 +177,9 @@ impl Subscription<'_> {
             Err(error) if error.code() == Some(ErrorCode::Forbidden) => open(None)?,
             other => other?,
         };
-        let id = *self.id.insert(field(&reply, "mirror")?);
-        let writer = self.load_snapshot(id, field(&reply, "bytes")?)?;
-        Ok((id, field(&reply, "sequence")?, writer))
+        let id = *self.id.insert(reply_field(&reply, "mirror")?);
+        let writer = self.load_snapshot(id, reply_field(&reply, "bytes")?)?;
+        Ok((id, reply_field(&reply, "sequence")?, writer))
     }
 
     fn load_snapshot(&self, id: u64, size_bytes: u64) -> Result<Writer> {

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::Context;
 
-const SLOT_COUNT: usize = 16_384;
+const SLOT_COUNT: usize = maybed_protocol::SLOT_COUNT as usize;
 
 /// One node, as a line of the reply describes it.
 #[derive(Debug, PartialEq, Eq)]
