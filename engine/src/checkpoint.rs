@@ -12,7 +12,7 @@ use maybed_types::escape_name;
 use parking_lot::Mutex;
 
 use crate::error::Error;
-use crate::namespace::{Blocked, Body, Entry, Pin, Work};
+use crate::namespace::{Blocked, Entry, Pin, Work};
 use crate::paging::{BATCH_FILES, POLL_INTERVAL, Pager, file_bytes};
 use crate::record::FilterId;
 use crate::storage::catalogue::CatalogueWriter;
@@ -167,11 +167,7 @@ impl Checkpoints {
         let end = journal.end();
         journal.commit_blocking(end).map_err(Error::snapshot_failed)?;
         self.save_before(end, vec![entry.clone()], |_, error| Err(error))?;
-        let state = entry.state.read();
-        match (&state.local.body, Blocked::not_in_memory(entry, &state)) {
-            (Body::Damaged(_), Blocked::Failed(error)) => Err(error),
-            _ => Ok(()),
-        }
+        entry.state.read().require_undamaged()
     }
 
     /// Whether the last run, or this one so far, has left work for a checkpoint.

@@ -33,6 +33,7 @@ mod signal;
 #[cfg(test)]
 mod simulation;
 mod storage;
+mod ticket;
 mod transfer;
 
 pub use checkpoint::{CheckpointStatus, Checkpoints};
@@ -40,7 +41,7 @@ pub use clock::{Clock, MAX_TIME_MS, TimeSource, millis};
 pub use engine::{Engine, EngineOptions, EngineSlot};
 pub use error::{Error, ShownName};
 pub use feeds::{MirrorCounts, MirrorId};
-pub use journal::{Journal, MirrorTicket, Outage, Ticket};
+pub use journal::{Journal, Outage};
 pub use keys::{Asked, KeyPath, KeyRun, Progress, RUN_KEYS, Step, Target};
 pub use maintenance::Maintenance;
 pub use mirrors::{MirrorLimits, Mirrors, NewMirror, Poll};
@@ -62,4 +63,5 @@ pub use storage::log::{Log, SyncObserver};
 pub use storage::simulated_disk::{Mishap, SimulatedDisk};
 pub use storage::snapshot_file::read_filter;
 pub use storage::{Fault, StorageError, disk};
+pub use ticket::{MirrorTicket, Ticket};
 pub use transfer::{Algebra, BulkImport, Destination, Transfers, group_of_transfer};

@@ -10,10 +10,10 @@ use parking_lot::Mutex;
 use tokio::time::timeout;
 
 use crate::error::Error;
-use crate::feeds::{MirrorCounts, MirrorId, Next, Source, Terms};
-use crate::journal::Ticket;
+use crate::feeds::{LeaseTerms, MirrorCounts, MirrorId, PollStep, Source};
 use crate::namespace::{Blocked, Entry, Namespace, State};
 use crate::record::FilterId;
+use crate::ticket::Ticket;
 use crate::transfer::{Copies, Export};
 
 /// Each holds a file open. A filter has at most one, which the mirrors that start together share.
@@ -138,12 +138,12 @@ impl Mirrors {
         let led_at_ms = loop {
             let now_ms = clock.now_ms();
             match feeds.next(id, arrived_ms, now_ms) {
-                Next::Hold(until_ms, changed, count) => {
+                PollStep::Hold(until_ms, changed, count) => {
                     let hold = Duration::from_millis(until_ms - now_ms);
                     let _ = timeout(hold, changed.fired_since(count)).await;
                 }
-                Next::Answer => break None,
-                Next::Renew => break Some(now_ms),
+                PollStep::Answer => break None,
+                PollStep::Renew => break Some(now_ms),
             }
         };
         if led_at_ms.is_some() && !still_leads.await? {
@@ -265,7 +265,7 @@ fn source(name: &[u8], entry: &Entry, state: &State) -> Result<Source, Blocked> 
     Ok(Source {
         filter: entry.id,
         name: attributes.name.clone(),
-        terms: Terms::of(attributes).ok_or_else(|| Error::NoMirrors(name.into()))?,
+        terms: LeaseTerms::of(attributes).ok_or_else(|| Error::NoMirrors(name.into()))?,
         size_bytes: state.local.summary(0).bytes,
         ticket: Ticket::committed(state.logged.position),
     })

@@ -15,7 +15,7 @@ use super::{Answer, Call, Link, closed, decode, encode};
 const MAX_CALLS: usize = 16_384;
 
 /// The calling end. Dropping it closes the link.
-pub struct Caller {
+pub struct CallClient {
     calls: mpsc::UnboundedSender<(Call, oneshot::Sender<Answer>)>,
     _task: AbortOnDropHandle<io::Result<((), ())>>,
 }
@@ -27,7 +27,7 @@ pub enum CallError {
     NoAnswer,
 }
 
-impl Caller {
+impl CallClient {
     pub fn new(link: Link) -> Self {
         let (calls, mut queued) = mpsc::unbounded_channel();
         let task = tokio::spawn(async move {

@@ -25,7 +25,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 const WRONG_PASSWORD_DELAY: Duration = Duration::from_millis(500);
 
 /// What it takes to open links, and to accept them.
-pub struct Keys {
+pub struct Handshaker {
     dialer: Arc<dyn Dialer>,
     password: Mutex<hmac::Key>,
     max_message_bytes: usize,
@@ -44,7 +44,7 @@ struct Greeting {
     nonce: [u8; 16],
 }
 
-impl Keys {
+impl Handshaker {
     pub fn new(dialer: Arc<dyn Dialer>, password: &[u8], max_message_bytes: usize) -> Self {
         Self { dialer, password: key(password).into(), max_message_bytes }
     }

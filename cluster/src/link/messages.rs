@@ -51,7 +51,7 @@ pub struct Stored {
 
 /// A node, and the leader or candidate that has its last vote.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Witness {
+pub struct VoteReport {
     pub node: NodeId,
     pub voted_for: Option<LeaderId>,
 }
@@ -83,9 +83,9 @@ pub enum Call {
     PreVote(VoteRequest<Types>),
     TakeLead(TransferLeaderRequest<Types>),
     /// Asks the leader up to which entry a copy must have applied to be fresh.
-    ReadIndex(Witness),
+    ReadIndex(VoteReport),
     /// Asks whom a node has last voted for.
-    Testify,
+    ReportVote,
     /// Asks the leader whether a node still belongs to the group.
     HasMember(NodeId),
     /// Callers' requests for the leader.
@@ -107,7 +107,7 @@ pub enum Answer {
     TakeLead(TransferLeaderResponse<Types>),
     /// With the time on the leader's engine.
     ReadIndex(u64, u64),
-    Witness(Witness),
+    VoteReport(VoteReport),
     HasMember(bool),
     Replies(Bytes),
     Done(Result<(), String>),

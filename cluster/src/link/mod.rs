@@ -18,10 +18,10 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::codec::{Framed, LengthDelimitedCodec};
 
-pub use self::calls::{CallError, Caller, serve_calls};
-pub use self::handshake::{Keys, Refused, VERSION};
+pub use self::calls::{CallClient, CallError, serve_calls};
+pub use self::handshake::{Handshaker, Refused, VERSION};
 pub use self::messages::{
-    Answer, Call, Change, CopyPiece, Hello, Purpose, Standing, Status, Stored, Witness,
+    Answer, Call, Change, CopyPiece, Hello, Purpose, Standing, Status, Stored, VoteReport,
     is_well_formed,
 };
 pub use self::shard_messages::{Report, ShardAnswer, ShardCall};

@@ -19,7 +19,7 @@ impl Member {
     /// Takes a connection whose first byte was [`MAGIC`](crate::MAGIC). Returns once the other side
     /// has proved to be a node of this cluster, or has failed to. A task serves it from then on.
     pub async fn accept(self: &Arc<Self>, socket: Box<dyn Socket>) -> io::Result<()> {
-        let (link, hello) = self.peers.keys.accept(socket, |hello| self.admit(hello)).await?;
+        let (link, hello) = self.peers.handshaker.accept(socket, |hello| self.admit(hello)).await?;
         let member = self.clone();
         tokio::spawn(async move {
             let served = member.stopped.run_until_cancelled(member.serve(link, hello)).await;
@@ -34,9 +34,9 @@ impl Member {
     pub(super) async fn answer(self: &Arc<Self>, call: Call) -> Answer {
         // A read may wait for these, so they do not carry the state of every other call.
         match call {
-            Call::Testify => Answer::Witness(self.witness()),
+            Call::ReportVote => Answer::VoteReport(self.vote_report()),
             Call::ReadIndex(asker) => {
-                self.reach.was_called.store(true, Relaxed);
+                self.reachability.was_called.store(true, Relaxed);
                 let index = self.confirm_lead_with(Some(asker)).await;
                 let now_ms = self.slot().get().namespace.clock.now_ms();
                 index.map_or(Answer::NotServed, |index| Answer::ReadIndex(index, now_ms))
@@ -52,7 +52,7 @@ impl Member {
                 let result = raft.append_entries(request).await.ok();
                 result.map(|result| Answer::Heartbeat(result.map_err(Into::into)))
             }
-            Call::Heartbeat(_) | Call::Testify | Call::ReadIndex(_) => None,
+            Call::Heartbeat(_) | Call::ReportVote | Call::ReadIndex(_) => None,
             Call::Vote(request) => raft.vote(request).await.ok().map(Answer::Vote),
             Call::PreVote(request) => raft.pre_vote(request).await.ok().map(Answer::Vote),
             Call::TakeLead(request) => {

@@ -10,7 +10,7 @@ use openraft::Instant as _;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::elections::LastElection;
-use super::leading::Writing;
+use super::epoch::Writing;
 use super::peers::{Lane, Peer};
 use super::{ELECTION_HOLD_TIME, HOLD_TIME, Member, POLL_INTERVAL, Unavailable};
 use crate::link::{Answer, Call, CallError};
@@ -177,7 +177,7 @@ impl Member {
             while heard_at.elapsed() < LOST_TIME {
                 sleep(SUSPECT_TIME / 3).await;
                 if matches!(self.leader(), Some(Leader::Other(leader)) if leader.id == peer.id)
-                    && !self.reach.cannot_call_leader.load(Relaxed)
+                    && !self.reachability.cannot_call_leader.load(Relaxed)
                 {
                     heard_at = Instant::now();
                 }

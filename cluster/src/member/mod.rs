@@ -1,23 +1,27 @@
 //! One node of a group: joining it, leading it, and serving callers and the other members.
 
 mod accept;
+mod admission;
 mod announcing;
 mod changes;
 pub mod copy;
 mod elections;
+mod epoch;
 mod formation;
 mod forwarding;
+mod handover;
+mod leader_check;
 mod leading;
 mod mending;
+mod moves;
 mod network;
 mod peers;
-mod reach;
+mod reachability;
 mod reads;
 mod removal;
 mod shards;
 mod status;
 mod upkeep;
-mod witnesses;
 
 use std::io;
 use std::sync::{Arc, OnceLock};
@@ -35,21 +39,22 @@ use openraft::{Config, RaftMetrics, SnapshotPolicy};
 use tokio::sync::{Mutex, watch};
 use tokio_util::sync::CancellationToken;
 
+pub use self::admission::Served;
 use self::announcing::Announced;
 use self::elections::LastElection;
+use self::epoch::Epoch;
+pub use self::epoch::Writing;
 pub use self::forwarding::{ForwardError, WriteHandler};
-use self::leading::Epoch;
-pub use self::leading::Writing;
+use self::leader_check::FastestVoters;
 use self::network::Network;
 use self::peers::Peers;
-use self::reach::Reach;
+use self::reachability::Reachability;
 use self::reads::Barriers;
 use self::shards::{DISPLACED, Shards};
-pub use self::shards::{ReadHandler, Served, ShardError, Survey};
+pub use self::shards::{ReadHandler, ShardError, Survey};
 pub use self::status::{GroupStatus, MemberRole, MemberRow};
-use self::witnesses::LastRace;
 pub use crate::link::Change;
-use crate::link::{Dialer, Keys};
+use crate::link::{Dialer, Handshaker};
 use crate::replica::{Replica, StateMachine};
 use crate::store::{RaftLog, State, Store};
 use crate::threads::Threads;
@@ -88,11 +93,11 @@ pub struct Member {
     /// Set while it takes writes.
     epoch: watch::Sender<Option<Arc<Epoch>>>,
     barriers: Barriers,
-    last_race: LastRace,
+    fastest_voters: FastestVoters,
     last_election: LastElection,
     /// When a request was last refused for want of a leader.
     gave_up_at: parking_lot::Mutex<Option<tokio::time::Instant>>,
-    reach: Reach,
+    reachability: Reachability,
     shards: Shards,
     /// Held through a change of the members.
     changing: Mutex<()>,
@@ -179,7 +184,8 @@ impl Member {
         let replica =
             Replica::open(store.clone(), Parts { disk, log: store.log.clone(), budget, time })?;
         let namespace = &replica.slot.get().namespace;
-        let keys = Keys::new(options.dialer, &options.password, options.max_message_bytes);
+        let handshaker =
+            Handshaker::new(options.dialer, &options.password, options.max_message_bytes);
         peers.sort();
         Ok(Arc::new(Self {
             address,
@@ -189,15 +195,15 @@ impl Member {
             kept_log_bytes: options.kept_log_bytes.unwrap_or(KEPT_LOG_BYTES),
             has_filters: namespace.filter_count() > 0 || namespace.has_lost_names(),
             replica: Arc::new(replica),
-            peers: Arc::new(Peers::new(keys, store)),
+            peers: Arc::new(Peers::new(handshaker, store)),
             raft: OnceLock::new(),
             handler: OnceLock::new(),
             epoch: watch::Sender::default(),
             barriers: Barriers::default(),
-            last_race: LastRace::default(),
+            fastest_voters: FastestVoters::default(),
             last_election: LastElection::default(),
             gave_up_at: None.into(),
-            reach: Reach::default(),
+            reachability: Reachability::default(),
             shards: Shards::new(options.join, options.founding_hold),
             changing: Mutex::default(),
             receiving_copy: Arc::default(),
@@ -237,7 +243,7 @@ impl Member {
 
     /// Changes the password for new links. Those that are open stay.
     pub fn set_password(&self, password: &[u8]) {
-        self.peers.keys.set_password(password);
+        self.peers.handshaker.set_password(password);
     }
 
     /// Makes [`Member::run`] return, and closes its links.
@@ -268,10 +274,10 @@ impl Member {
             outcome = fatal => outcome.and(Err(io::Error::other("Raft has stopped"))),
             outcome = self.lead_when_elected(raft) => outcome,
             () = store.report_syncs() => Ok(()),
-            () = self.keep_up(raft) => Ok(()),
+            () = self.run_upkeep(raft) => Ok(()),
             () = self.mend_filters() => Ok(()),
-            () = self.watch_reach() => Ok(()),
-            () = self.tend_shards() => Ok(()),
+            () = self.watch_reachability() => Ok(()),
+            () = self.run_shard_upkeep() => Ok(()),
             () = self.pace_elections(raft) => Ok(()),
             () = self.wait_for_removal() => Err(io::Error::other(
                 "it has been removed from the group; delete its data directory",

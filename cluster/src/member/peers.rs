@@ -8,8 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::link::{
-    self, Answer, Call, CallError, Caller, Hello, Keys, Link, Purpose, Refused, Status, Stored,
-    within,
+    self, Answer, Call, CallClient, CallError, Handshaker, Hello, Link, Purpose, Refused, Status,
+    Stored, within,
 };
 use crate::store::Store;
 use crate::types::NodeId;
@@ -21,7 +21,7 @@ pub const CALL_TIMEOUT: Duration = Duration::from_secs(1);
 pub const IS_JOINING: &str = "a node that is still joining the group has its address";
 
 pub struct Peers {
-    pub keys: Keys,
+    pub handshaker: Handshaker,
     store: Arc<Store>,
     known: Mutex<HashMap<NodeId, Arc<Peer>>>,
     /// The last refusal from each address, so that each is logged once.
@@ -45,13 +45,13 @@ pub enum Lane {
 
 #[derive(Default)]
 struct LaneLink {
-    caller: Mutex<Option<Caller>>,
+    caller: Mutex<Option<CallClient>>,
     dialling: tokio::sync::Mutex<()>,
 }
 
 impl Peers {
-    pub fn new(keys: Keys, store: Arc<Store>) -> Self {
-        Self { keys, store, known: Mutex::default(), refusals: Mutex::default() }
+    pub fn new(handshaker: Handshaker, store: Arc<Store>) -> Self {
+        Self { handshaker, store, known: Mutex::default(), refusals: Mutex::default() }
     }
 
     pub fn get(&self, id: NodeId, address: &str) -> Arc<Peer> {
@@ -85,7 +85,7 @@ impl Peers {
             let _dialling = dialling.lock().await;
             if !is_open() {
                 let link = Box::pin(self.open(peer, Purpose::Calls)).await?;
-                *caller.lock() = Some(Caller::new(link));
+                *caller.lock() = Some(CallClient::new(link));
             }
         }
         Ok(())
@@ -100,7 +100,7 @@ impl Peers {
     }
 
     pub async fn connect(&self, address: &str, hello: &Hello) -> io::Result<Link> {
-        let outcome = self.keys.connect(address, hello).await;
+        let outcome = self.handshaker.connect(address, hello).await;
         let refusal = outcome.as_ref().err().and_then(|e| e.get_ref()?.downcast_ref::<Refused>());
         if let Some(cause) = refusal.map(Refused::to_string).filter(|cause| cause != IS_JOINING)
             && self.refusals.lock().insert(address.to_owned(), cause.clone()) != Some(cause.clone())

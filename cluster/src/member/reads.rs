@@ -13,7 +13,7 @@ use tokio::time::sleep;
 
 use super::forwarding::Leader;
 use super::{ELECTION_HOLD_TIME, Member, POLL_INTERVAL, Unavailable};
-use crate::link::{Answer, Call, Witness};
+use crate::link::{Answer, Call, VoteReport};
 
 /// One question serves every request that arrived before it was asked.
 #[derive(Default)]
@@ -31,7 +31,7 @@ impl Member {
     pub async fn fresh_engine(&self) -> Result<Arc<Engine>, Unavailable> {
         let barrier = async {
             let index = self.shared_read_index().await;
-            let _ = self.replica.applied_count.subscribe().wait_for(|count| *count > index).await;
+            self.replica.wait_until_applied(index).await;
             let engine = self.replica.engine().await;
             engine.namespace.note_leader_time(self.barriers.leader_ms.load(SeqCst));
             engine
@@ -61,8 +61,8 @@ impl Member {
     }
 
     /// Does the same for another node, which counts towards that majority.
-    pub(super) async fn confirm_lead_with(&self, asker: Option<Witness>) -> Option<u64> {
-        if let Some(index) = self.read_index_by_witnesses(asker).await {
+    pub(super) async fn confirm_lead_with(&self, asker: Option<VoteReport>) -> Option<u64> {
+        if let Some(index) = self.read_index_by_votes(asker).await {
             return Some(index);
         }
         let policy = match self.reads_by_lease {
@@ -89,7 +89,7 @@ impl Member {
 
     async fn read_index(&self) -> Option<u64> {
         let Leader::Other(peer) = self.leader()? else { return self.confirm_lead().await };
-        match self.peers.call(&peer, Call::ReadIndex(self.witness())).await {
+        match self.peers.call(&peer, Call::ReadIndex(self.vote_report())).await {
             Ok(Answer::ReadIndex(index, leader_ms)) => {
                 self.barriers.leader_ms.store(leader_ms, SeqCst);
                 Some(index)

@@ -21,7 +21,7 @@ impl Member {
                 let mut others: BTreeSet<_> = self.addresses();
                 others.extend(self.peer_list.iter().cloned());
                 others.remove(&self.address);
-                let verdicts = join_all(others.iter().map(|other| self.is_disowned_by(other)));
+                let verdicts = join_all(others.iter().map(|other| self.confirms_removal(other)));
                 if verdicts.await.contains(&true) {
                     return;
                 }
@@ -32,13 +32,13 @@ impl Member {
     /// `None` unless this node leads, and no change of the members is under way.
     pub(super) async fn has_member(&self, node: NodeId) -> Option<bool> {
         let index = self.confirm_lead().await?;
-        let _ = self.replica.applied_count.subscribe().wait_for(|count| *count > index).await;
+        self.replica.wait_until_applied(index).await;
         let (_, membership) = self.replica.store.settled_commit()?;
         Some(membership.get_node(&node).is_some())
     }
 
     /// A node joins only once its entry is committed, so a leader that lacks it has removed it.
-    async fn is_disowned_by(&self, address: &str) -> bool {
+    async fn confirms_removal(&self, address: &str) -> bool {
         let own = self.replica.store.node;
         let Ok(status) = self.peers.status(address).await else { return false };
         if !matches!(&status.standing, Standing::Member { members, .. } if !members.contains(&own))

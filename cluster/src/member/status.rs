@@ -104,7 +104,7 @@ impl Member {
                 is_in_step: has_caught_up
                     && votes
                     && leader.is_some()
-                    && !self.reach.cannot_call_leader.load(Relaxed),
+                    && !self.reachability.cannot_call_leader.load(Relaxed),
                 role,
                 leader,
                 term: metrics.current_term,

@@ -17,7 +17,7 @@ const CATCH_UP_FACTOR: u64 = 16;
 
 impl Member {
     /// Never returns.
-    pub(super) async fn keep_up(&self, raft: &Raft) {
+    pub(super) async fn run_upkeep(&self, raft: &Raft) {
         // Asking silent members takes time, in which the log must not go untended.
         let renew = async {
             loop {

@@ -28,7 +28,7 @@ pub struct Replica {
     pub store: Arc<Store>,
     pub slot: EngineSlot,
     /// How many entries the engine in the slot shows.
-    pub applied_count: watch::Sender<u64>,
+    applied_count: watch::Sender<u64>,
     parts: Parts,
     /// Held for writing while an entry is applied, and while the engine is replaced.
     current: RwLock<Generation>,
@@ -60,6 +60,11 @@ impl Replica {
             engine if engine.is_retired() => self.current.read().await.engine.clone(),
             engine => engine,
         }
+    }
+
+    /// Returns once the engine that serves shows the entry with this index.
+    pub async fn wait_until_applied(&self, index: u64) {
+        let _ = self.applied_count.subscribe().wait_for(|count| *count > index).await;
     }
 
     /// Keeps entries from being applied, unless the engine leads and so applies none.

@@ -20,7 +20,7 @@ use super::network::{Port, link_pair};
 use super::run::{form, with_group};
 use super::store::committed_log;
 use crate::fuzzing::{first_append, take_from_peer};
-use crate::link::{self, Call, Hello, Keys, Link, Purpose, Standing, Status, encode};
+use crate::link::{self, Call, Handshaker, Hello, Link, Purpose, Standing, Status, encode};
 use crate::types::{Batch, LogId, Membership, Types};
 use crate::{Dialer, MAGIC};
 
@@ -30,7 +30,7 @@ struct Peer(Arc<Port>);
 
 impl Peer {
     async fn connect(&self, password: &[u8], hello: &Hello) -> io::Result<Link> {
-        Keys::new(self.0.clone(), password, usize::MAX).connect("0", hello).await
+        Handshaker::new(self.0.clone(), password, usize::MAX).connect("0", hello).await
     }
 
     async fn hello(&self, purpose: Purpose) -> Hello {
@@ -94,7 +94,7 @@ fn a_wrong_password_another_cluster_and_another_node_are_refused_with_the_cause(
 async fn another_protocol_is_refused_with_its_version_as_one_line() {
     let (ours, mut link) = link_pair();
     link::send(&mut link, &(u32::MAX, "9.9\nforged", [0u8; 16])).await.unwrap();
-    let keys = Keys::new(Arc::new(Port(0, Arc::default())), PASSWORD, MAX_MESSAGE_BYTES);
+    let keys = Handshaker::new(Arc::new(Port(0, Arc::default())), PASSWORD, MAX_MESSAGE_BYTES);
     let refusal = keys.accept(ours.into_inner(), |_| Ok(())).await.err().unwrap().to_string();
     assert!(refusal.contains("it runs maybed 9.9 forged, which cannot work"), "{refusal}");
 }
@@ -120,7 +120,7 @@ fn an_oversized_message_ends_the_link_before_it_has_arrived() {
 #[test]
 fn a_malformed_message_ends_the_link() {
     against_a_group(|peer| async move {
-        let call = encode(&(0u64, Call::Testify)).unwrap();
+        let call = encode(&(0u64, Call::ReportVote)).unwrap();
         assert!(peer.is_answered(Purpose::Calls, call).await);
         for purpose in [Purpose::Calls, Purpose::Append, Purpose::Copy] {
             assert!(!peer.is_answered(purpose, vec![0xFF; 40].into()).await);

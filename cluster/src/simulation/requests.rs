@@ -209,9 +209,7 @@ async fn lead(writing: Writing, write: &Write) -> Outcome {
 }
 
 pub async fn commits(Engine { namespace, .. }: &Engine, ticket: Ticket) -> bool {
-    namespace.journal.request(ticket);
-    namespace.wait(ticket).await;
-    namespace.has_reached(ticket)
+    namespace.reach(ticket).await
 }
 
 fn retry<T>(engine: &Engine, mut attempt: impl FnMut() -> Result<T, Blocked>) -> Result<T, Error> {

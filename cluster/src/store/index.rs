@@ -14,13 +14,13 @@ const CACHED_BYTES: u64 = 16 << 20;
 
 #[derive(Default)]
 pub struct Index {
-    slots: VecDeque<Slot>,
-    /// No slot with an earlier index than this has its frames in memory.
+    entries: VecDeque<IndexedEntry>,
+    /// No entry with an earlier index than this has its frames in memory.
     cached_from: u64,
 }
 
 #[derive(Clone)]
-pub struct Slot {
+pub struct IndexedEntry {
     pub log_id: LogId,
     /// The part of the log that it takes.
     pub range: Range<u64>,
@@ -46,86 +46,91 @@ impl Index {
     ) -> Self {
         let mut own = own.into_iter().peekable();
         let mut in_log = in_log.into_iter().map(|(id, end)| (decode_id(id), end)).peekable();
-        let (mut slots, mut last) = (VecDeque::new(), purged);
+        let (mut entries, mut last) = (VecDeque::new(), purged);
         loop {
             let follows = |id: &LogId| id.index == last.next_index() && last < Some(*id);
-            let slot = if let Some(entry) = own.next_if(|entry| follows(&entry.log_id)) {
-                Slot::own(entry, position)
+            let indexed = if let Some(entry) = own.next_if(|entry| follows(&entry.log_id)) {
+                IndexedEntry::own(entry, position)
             } else if let Some((log_id, end)) = in_log.next_if(|(id, _)| follows(id)) {
-                Slot { log_id, range: position..end, body: Body::OnDisk }
+                IndexedEntry { log_id, range: position..end, body: Body::OnDisk }
             } else {
-                return Self { slots, cached_from: 0 };
+                return Self { entries, cached_from: 0 };
             };
-            (last, position) = (Some(slot.log_id), slot.range.end);
-            slots.push_back(slot);
+            (last, position) = (Some(indexed.log_id), indexed.range.end);
+            entries.push_back(indexed);
         }
     }
 
-    pub fn last(&self) -> Option<&Slot> {
-        self.slots.back()
+    pub fn last(&self) -> Option<&IndexedEntry> {
+        self.entries.back()
     }
 
-    pub fn get(&self, index: u64) -> Option<&Slot> {
+    pub fn get(&self, index: u64) -> Option<&IndexedEntry> {
         self.range(index..=index).next()
     }
 
-    pub fn range(&self, indexes: impl RangeBounds<u64>) -> impl Iterator<Item = &Slot> {
+    pub fn range(&self, indexes: impl RangeBounds<u64>) -> impl Iterator<Item = &IndexedEntry> {
         let first = match indexes.start_bound() {
             Bound::Included(index) => self.place(*index),
             Bound::Excluded(index) => self.place(index.saturating_add(1)),
             Bound::Unbounded => 0,
         };
-        self.slots.range(first..).take_while(move |slot| indexes.contains(&slot.log_id.index))
+        self.entries
+            .range(first..)
+            .take_while(move |indexed| indexes.contains(&indexed.log_id.index))
     }
 
     pub fn own_entries(&self) -> Vec<Entry> {
-        let own = |slot: &Slot| {
-            if let Body::Own(entry) = &slot.body { Some((**entry).clone()) } else { None }
+        let own = |indexed: &IndexedEntry| {
+            if let Body::Own(entry) = &indexed.body { Some((**entry).clone()) } else { None }
         };
-        self.slots.iter().filter_map(own).collect()
+        self.entries.iter().filter_map(own).collect()
     }
 
     /// The last entry that ends at or before `position`.
-    pub fn last_before(&self, position: u64) -> Option<&Slot> {
-        self.slots
-            .get(self.slots.partition_point(|slot| slot.range.end <= position).checked_sub(1)?)
+    pub fn last_before(&self, position: u64) -> Option<&IndexedEntry> {
+        self.entries.get(
+            self.entries.partition_point(|indexed| indexed.range.end <= position).checked_sub(1)?,
+        )
     }
 
-    pub fn push(&mut self, slot: Slot) {
-        self.cached_from = self.cached_from.min(slot.log_id.index);
-        self.slots.push_back(slot);
+    pub fn push(&mut self, indexed: IndexedEntry) {
+        self.cached_from = self.cached_from.min(indexed.log_id.index);
+        self.entries.push_back(indexed);
     }
 
     /// Frees old frames that the log's files hold, which they do up to `synced`.
     pub fn shrink_cache(&mut self, synced: u64) {
-        let end = self.last().map_or(0, |slot| slot.range.end);
+        let end = self.last().map_or(0, |indexed| indexed.range.end);
         let limit = synced.min(end.saturating_sub(CACHED_BYTES));
         let first = self.place(self.cached_from);
-        for slot in self.slots.range_mut(first..).take_while(|slot| slot.range.end <= limit) {
-            self.cached_from = slot.log_id.index + 1;
-            if let Body::Cached(_) = slot.body {
-                slot.body = Body::OnDisk;
+        for indexed in
+            self.entries.range_mut(first..).take_while(|indexed| indexed.range.end <= limit)
+        {
+            self.cached_from = indexed.log_id.index + 1;
+            if let Body::Cached(_) = indexed.body {
+                indexed.body = Body::OnDisk;
             }
         }
     }
 
     /// Removes the entries from `index` on.
     pub fn truncate(&mut self, index: u64) {
-        self.slots.truncate(self.place(index));
+        self.entries.truncate(self.place(index));
     }
 
     /// Removes the entries up to `index`, and returns where the last of them ended.
     pub fn purge(&mut self, index: u64) -> Option<u64> {
         let count = self.place(index.saturating_add(1));
-        self.slots.drain(..count).next_back().map(|slot| slot.range.end)
+        self.entries.drain(..count).next_back().map(|indexed| indexed.range.end)
     }
 
     fn place(&self, index: u64) -> usize {
-        self.slots.partition_point(|slot| slot.log_id.index < index)
+        self.entries.partition_point(|indexed| indexed.log_id.index < index)
     }
 }
 
-impl Slot {
+impl IndexedEntry {
     pub fn own(entry: Entry, position: u64) -> Self {
         debug_assert!(!matches!(entry.payload, EntryPayload::Normal(_)));
         Self { log_id: entry.log_id, range: position..position, body: Body::Own(Box::new(entry)) }

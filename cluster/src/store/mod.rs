@@ -5,7 +5,9 @@
 
 mod index;
 mod raft_log;
+mod reading;
 mod state_file;
+mod syncs;
 
 use std::collections::VecDeque;
 use std::io;
@@ -13,16 +15,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use bytes::Bytes;
 use maybed_engine::disk::Disk;
 use maybed_engine::replica::{self, IncomingCopy};
-use maybed_engine::{Journal, Log, StorageError, SyncObserver, Ticket};
+use maybed_engine::{Journal, Log, StorageError, SyncObserver};
 use openraft::storage::IOFlushed;
 use openraft::{EntryPayload, LogIdOptionExt};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use self::index::{Body, Index, Slot};
+use self::index::{Body, Index, IndexedEntry};
 pub use self::raft_log::RaftLog;
 pub use self::state_file::State;
 #[cfg(test)]
@@ -130,7 +131,7 @@ impl Store {
 
     pub fn last_log_id(&self) -> Option<LogId> {
         let inner = self.inner.lock();
-        inner.index.last().map(|slot| slot.log_id).or(inner.state.purged)
+        inner.index.last().map(|indexed| indexed.log_id).or(inner.state.purged)
     }
 
     /// Precedes telling another node of a commit, which that may apply before this one does.
@@ -144,7 +145,7 @@ impl Store {
         let Inner { state, index } = &*self.inner.lock();
         let applied = state.applied.log_id?.index;
         let last = applied.max(self.announced_commit.load(SeqCst));
-        let is_settled = !index.range(applied + 1..).any(Slot::changes_members);
+        let is_settled = !index.range(applied + 1..).any(IndexedEntry::changes_members);
         is_settled.then(|| (last, state.applied.membership.clone()))
     }
 
@@ -215,14 +216,9 @@ impl Store {
         self.save_locked(&mut saved_position)
     }
 
-    /// The entry with this index, with its frames.
-    pub async fn entry(&self, index: u64) -> io::Result<Option<Entry>> {
-        Ok(self.read(|slots| slots.get(index).cloned().into_iter().collect()).await?.pop())
-    }
-
     /// Whether the log has this very entry.
     pub fn contains(&self, log_id: LogId) -> bool {
-        self.inner.lock().index.get(log_id.index).is_some_and(|slot| slot.log_id == log_id)
+        self.inner.lock().index.get(log_id.index).is_some_and(|indexed| indexed.log_id == log_id)
     }
 
     /// The last entry that need not be kept for members that are up to `kept_bytes` behind.
@@ -230,7 +226,8 @@ impl Store {
         let Inner { state, index } = &*self.inner.lock();
         let applied = state.applied.log_id?.index;
         let position = state.applied.position.checked_sub(kept_bytes);
-        let by_size = position.and_then(|at| index.last_before(at)).map(|slot| slot.log_id.index);
+        let by_size =
+            position.and_then(|at| index.last_before(at)).map(|indexed| indexed.log_id.index);
         let by_count = applied.checked_sub(kept_bytes / MIN_ENTRY_COST_BYTES);
         Some(by_size.max(by_count)?.min(applied)).filter(|_| self.copies.load(SeqCst) == 0)
     }
@@ -245,25 +242,6 @@ impl Store {
         KeptLog(self.clone())
     }
 
-    /// Tells Raft of the appends that are synced, for as long as it runs.
-    pub async fn report_syncs(&self) {
-        loop {
-            let count = self.log.progress().count();
-            self.report_synced();
-            self.log.progress().fired_since(count).await;
-        }
-    }
-
-    /// Waits while the log has more unsynced than its disk can be expected to sync soon.
-    pub async fn wait_for_room(&self) {
-        loop {
-            let count = self.log.progress().count();
-            let Some(ticket) = self.log.backlog() else { return };
-            self.log.request(ticket);
-            self.log.progress().fired_since(count).await;
-        }
-    }
-
     /// Queues entries. Returns whether any is one of Raft's own, which only a save makes durable.
     fn append(&self, entries: impl IntoIterator<Item = Entry>) -> io::Result<bool> {
         let (index, mut has_own) = (&mut self.inner.lock().index, false);
@@ -274,7 +252,11 @@ impl Store {
             match entry.payload {
                 EntryPayload::Normal(Batch { start, frames }) if start == position => {
                     let end = self.log.append_entry(&frames, index::encode_id(log_id));
-                    index.push(Slot { log_id, range: start..end, body: Body::Cached(frames) });
+                    index.push(IndexedEntry {
+                        log_id,
+                        range: start..end,
+                        body: Body::Cached(frames),
+                    });
                     continue;
                 }
                 // Raft has rejected a batch before this one, and this one builds on that.
@@ -288,25 +270,11 @@ impl Store {
                 }
                 EntryPayload::Blank | EntryPayload::Membership(_) => {}
             }
-            index.push(Slot::own(entry, position));
+            index.push(IndexedEntry::own(entry, position));
             has_own = true;
         }
         index.shrink_cache(self.log.reached().committed);
         Ok(has_own)
-    }
-
-    fn report_when_synced(&self, callback: IOFlushed<Types>) {
-        let position = self.log.end();
-        self.waiting.lock().push_back((position, callback));
-        self.log.request(Ticket::committed(position));
-        self.report_synced();
-    }
-
-    fn report_synced(&self) {
-        let (mut waiting, synced) = (self.waiting.lock(), self.log.reached().committed);
-        while let Some((_, callback)) = waiting.pop_front_if(|(position, _)| *position <= synced) {
-            callback.io_completed(Ok(()));
-        }
     }
 
     /// Removes the entries from `index` on. It blocks.
@@ -314,7 +282,8 @@ impl Store {
         let mut saved_position = self.saved_position.lock();
         let mut inner = self.inner.lock();
         inner.index.truncate(index);
-        let end = inner.index.last().map_or(inner.state.purged_position, |slot| slot.range.end);
+        let end =
+            inner.index.last().map_or(inner.state.purged_position, |indexed| indexed.range.end);
         drop(inner);
         self.save_locked(&mut saved_position)?;
         if end == self.log.end() {
@@ -357,46 +326,6 @@ impl Store {
         *saved_position = state.applied.position;
         self.saved_start.store(state.purged_position, SeqCst);
         Ok(())
-    }
-
-    /// The entries of the neighbouring slots that `select` picks.
-    async fn read(&self, select: impl Fn(&Index) -> Vec<Slot>) -> io::Result<Vec<Entry>> {
-        loop {
-            let restarts = self.restarts.load(SeqCst);
-            let slots = select(&self.inner.lock().index);
-            let entries = self.load(slots).await;
-            if self.restarts.load(SeqCst) == restarts {
-                return entries;
-            }
-        }
-    }
-
-    /// Makes entries of slots, and reads the frames that are not in memory.
-    async fn load(&self, slots: Vec<Slot>) -> io::Result<Vec<Entry>> {
-        let mut on_disk = slots.iter().filter(|slot| matches!(slot.body, Body::OnDisk));
-        let first = on_disk.next().map_or(0..0, |slot| slot.range.clone());
-        let range = first.start..on_disk.next_back().map_or(first.end, |slot| slot.range.end);
-        let (disk, start, length) = (self.disk.clone(), range.start, range.end - range.start);
-        let read = match range.is_empty() {
-            true => Bytes::new(),
-            false => self.threads.run(move || replica::read_frames(&*disk, range)).await?.into(),
-        };
-        if read.len() as u64 != length {
-            return Err(io::Error::other(format!("the log is damaged at {start}")));
-        }
-        let entry = |slot: Slot| {
-            let frames = match slot.body {
-                Body::Own(entry) => return *entry,
-                Body::Cached(frames) => frames,
-                Body::OnDisk => {
-                    let frames = slot.frames();
-                    read.slice((frames.start - start) as usize..(frames.end - start) as usize)
-                }
-            };
-            let payload = EntryPayload::Normal(Batch { start: slot.range.start, frames });
-            Entry { log_id: slot.log_id, payload }
-        };
-        Ok(slots.into_iter().map(entry).collect())
     }
 }
 

@@ -11,7 +11,7 @@ use openraft::{EntryPayload, LogIdOptionExt, LogState, RaftLogReader};
 use tokio::time::Instant;
 
 use super::Store;
-use super::index::{Body, Index, Slot};
+use super::index::{Body, Index, IndexedEntry};
 use crate::types::{Batch, Entry, LogId, Types, Vote};
 
 /// One message to a follower holds this much, or else a single entry.
@@ -43,9 +43,9 @@ impl RaftLogReader<Types> for RaftLog {
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
         let select = |index: &Index| {
             let mut first = None;
-            let fits = |slot: &&Slot| match first {
-                None => first.replace(slot.range.start).is_none(),
-                Some(first) => slot.range.end - first <= MAX_APPEND_BYTES,
+            let fits = |indexed: &&IndexedEntry| match first {
+                None => first.replace(indexed.range.start).is_none(),
+                Some(first) => indexed.range.end - first <= MAX_APPEND_BYTES,
             };
             index.range(start..end).take_while(fits).cloned().collect()
         };
@@ -58,9 +58,12 @@ impl RaftLogReader<Types> for RaftLog {
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        let bare = |slot: &Slot| match &slot.body {
+        let bare = |indexed: &IndexedEntry| match &indexed.body {
             Body::Own(entry) => Ok((**entry).clone()),
-            _ => Ok(Entry { log_id: slot.log_id, payload: EntryPayload::Normal(Batch::default()) }),
+            _ => Ok(Entry {
+                log_id: indexed.log_id,
+                payload: EntryPayload::Normal(Batch::default()),
+            }),
         };
         stream::iter(self.0.inner.lock().index.range(range).map(bare).collect::<Vec<_>>())
     }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use maybed_types::MAX_PIECE_BYTES;
 
 use super::MirrorId;
-use super::holder::Holder;
-use crate::journal::Ticket;
+use super::subscriber::Subscriber;
 use crate::record::{Attributes, FilterId, Name};
 use crate::signal::Signal;
+use crate::ticket::Ticket;
 
 /// What a change takes besides its records.
 const CHANGE_BYTES: usize = 64;
@@ -21,8 +21,8 @@ pub struct Feed {
     pub filter: FilterId,
     pub name: Name,
     /// `None` once the name has lost the filter or its lease. Its mirrors must then start anew.
-    pub terms: Option<Terms>,
-    pub holders: BTreeMap<MirrorId, Holder>,
+    pub terms: Option<LeaseTerms>,
+    pub subscribers: BTreeMap<MirrorId, Subscriber>,
     /// The change that set the terms.
     pub terms_sequence: u64,
     /// The last change. A change of the terms, and the feed's end, count as changes.
@@ -41,13 +41,13 @@ pub struct Feed {
 
 /// The attributes that decide what leases a filter's mirrors get.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Terms {
+pub struct LeaseTerms {
     pub lease_ms: u16,
     /// No mirror may answer from then on. That is at once, if the filter is not ready.
     pub answers_end_ms: u64,
 }
 
-impl Terms {
+impl LeaseTerms {
     /// `None` if the filter may have no mirrors.
     pub fn of(attributes: &Attributes) -> Option<Self> {
         let lease_ms = attributes.lease_ms.filter(|_| !attributes.cleared)?;
@@ -58,12 +58,18 @@ impl Terms {
 
 impl Feed {
     /// One that begins after the change `last`.
-    pub fn new(filter: FilterId, name: Name, terms: Terms, last: u64, filter_bytes: u64) -> Self {
+    pub fn new(
+        filter: FilterId,
+        name: Name,
+        terms: LeaseTerms,
+        last: u64,
+        filter_bytes: u64,
+    ) -> Self {
         Self {
             filter,
             name,
             terms: Some(terms),
-            holders: BTreeMap::new(),
+            subscribers: BTreeMap::new(),
             terms_sequence: last,
             last,
             ticket: Ticket::default(),
@@ -87,9 +93,9 @@ impl Feed {
     }
 
     /// Sets the terms as of the last change.
-    pub fn set_terms(&mut self, terms: Option<Terms>) {
+    pub fn set_terms(&mut self, terms: Option<LeaseTerms>) {
         (self.terms, self.terms_sequence) = (terms, self.last);
-        self.holders.values_mut().for_each(|holder| holder.granted_at_ms = None);
+        self.subscribers.values_mut().for_each(|subscriber| subscriber.granted_at_ms = None);
         if terms.is_none() {
             self.shrink_to(0);
         }
@@ -116,13 +122,14 @@ impl Feed {
 
     /// Until when one of its mirrors may answer without the changes up to `sequence`.
     pub fn may_lack_until_ms(&self, sequence: u64) -> u64 {
-        let ends = self.holders.values().map(|h| h.may_lack_until_ms(sequence.min(self.last)));
+        let ends =
+            self.subscribers.values().map(|it| it.may_lack_until_ms(sequence.min(self.last)));
         ends.max().unwrap_or(0)
     }
 
     /// Frees the changes that no mirror can use.
     pub fn trim(&mut self) {
-        let positions = self.holders.values().map(|holder| holder.applied);
+        let positions = self.subscribers.values().map(|subscriber| subscriber.applied);
         let applied = positions.filter(|at| *at >= self.kept_after).min().unwrap_or(self.last);
         while self.changes.front().is_some_and(|(change, _)| *change <= applied) {
             self.forget_first();

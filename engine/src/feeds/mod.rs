@@ -7,24 +7,25 @@
 //! The table's lock comes last in the lock order.
 
 mod feed;
-mod holder;
 mod polls;
+mod subscriber;
+mod table;
 
-use std::collections::BTreeMap;
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
 use self::feed::Feed;
-pub use self::feed::Terms;
-use self::holder::Holder;
-pub use self::polls::Next;
+pub use self::feed::LeaseTerms;
+pub use self::polls::PollStep;
+use self::subscriber::Subscriber;
+use self::table::Table;
 use crate::error::Error;
-use crate::journal::{MirrorTicket, NameHash, Ticket, name_hash};
 use crate::record::{FilterId, Name};
 use crate::signal::Signal;
+use crate::ticket::{MirrorTicket, Ticket, name_hash};
 
 /// The changes that are kept for mirrors take at most this share of the memory budget.
 const MEMORY_SHARE: u64 = 16;
@@ -48,24 +49,11 @@ pub struct Feeds {
     max_kept_bytes: usize,
 }
 
-#[derive(Default)]
-struct Table {
-    /// Each feed is known by its name and its first mirror.
-    feeds: BTreeMap<(NameHash, MirrorId), Feed>,
-    feed_of: BTreeMap<MirrorId, (NameHash, MirrorId)>,
-    /// When the leases end that an earlier leader may have granted, on a name or on any.
-    inherited: BTreeMap<Option<NameHash>, u64>,
-    /// At least the size of the feeds' changes. It is counted anew when it passes the limit.
-    kept_bytes: usize,
-    ids: RandomState,
-    id_count: u64,
-}
-
 /// A filter that a mirror is to follow.
 pub struct Source {
     pub filter: FilterId,
     pub name: Name,
-    pub terms: Terms,
+    pub terms: LeaseTerms,
     pub size_bytes: u64,
     /// What the journal must reach before the filter's present state counts.
     pub ticket: Ticket,
@@ -127,7 +115,7 @@ impl Feeds {
         let feed = table.feeds.entry(key).or_insert_with(new);
         let sequence = sequence.unwrap_or(feed.last);
         feed.ticket.merge(ticket);
-        feed.holders.insert(id, Holder::new(sequence));
+        feed.subscribers.insert(id, Subscriber::new(sequence));
         table.feed_of.insert(id, key);
         self.update_flags(table);
         Some((id, sequence))
@@ -139,8 +127,8 @@ impl Feeds {
         if table.feed_of.len() < max_mirrors {
             return Ok(());
         }
-        let holders = table.feeds.values().flat_map(|feed| &feed.holders);
-        let longest = holders.filter_map(|(id, h)| Some((h.silence_ms(now_ms)?, *id))).max();
+        let subscribers = table.feeds.values().flat_map(|feed| &feed.subscribers);
+        let longest = subscribers.filter_map(|(id, it)| Some((it.silence_ms(now_ms)?, *id))).max();
         let (_, id) = longest
             .filter(|(silence_ms, _)| *silence_ms > EVICTION_SILENCE_MS)
             .ok_or(Error::TooManyMirrors(max_mirrors))?;
@@ -163,7 +151,7 @@ impl Feeds {
 
     /// Forgets a mirror that answers no more. Returns the checks that it had reported.
     pub fn remove_mirror(&self, id: MirrorId) -> Option<u64> {
-        self.remove_from(self.table.lock(), id).map(|holder| holder.checks)
+        self.remove_from(self.table.lock(), id).map(|subscriber| subscriber.checks)
     }
 
     /// Gives a filter's mirrors one change: its records, and the attributes that it leaves. They
@@ -173,7 +161,7 @@ impl Feeds {
         &self,
         (name, filter): (&[u8], FilterId),
         records: &[u8],
-        terms: Option<Terms>,
+        terms: Option<LeaseTerms>,
         ticket: Ticket,
     ) -> bool {
         let records = Arc::<[u8]>::from(records);
@@ -234,8 +222,9 @@ impl Feeds {
         let feeds = table.feeds_of(name.map(name_hash)).map(|(_, feed)| feed);
         for feed in feeds.filter(|f| f.terms.is_some() && name.is_none_or(|name| *name == *f.name))
         {
-            counts.mirrors += feed.holders.len() as u64;
-            counts.leased += feed.holders.values().filter(|h| h.has_lease(now_ms)).count() as u64;
+            counts.mirrors += feed.subscribers.len() as u64;
+            counts.leased +=
+                feed.subscribers.values().filter(|it| it.has_lease(now_ms)).count() as u64;
             counts.kept_bytes += feed.kept_bytes as u64;
         }
         counts
@@ -250,12 +239,14 @@ impl Feeds {
         table.inherited.retain(|_, end_ms| now_ms < *end_ms);
         table.feeds.retain(|_, feed| {
             let has_ended = feed.terms.is_none();
-            let is_over = |_: &MirrorId, holder: &mut Holder| {
-                holder.is_gone(now_ms) || has_ended && !holder.has_lease(now_ms)
+            let is_over = |_: &MirrorId, subscriber: &mut Subscriber| {
+                subscriber.is_gone(now_ms) || has_ended && !subscriber.has_lease(now_ms)
             };
-            feed.holders.extract_if(.., is_over).for_each(|(id, _)| _ = table.feed_of.remove(&id));
+            feed.subscribers
+                .extract_if(.., is_over)
+                .for_each(|(id, _)| _ = table.feed_of.remove(&id));
             feed.trim();
-            !feed.holders.is_empty()
+            !feed.subscribers.is_empty()
         });
         self.update_flags(table);
     }
@@ -264,18 +255,18 @@ impl Feeds {
         &self,
         mut table: parking_lot::MutexGuard<Table>,
         id: MirrorId,
-    ) -> Option<Holder> {
+    ) -> Option<Subscriber> {
         let key = table.feed_of.remove(&id)?;
         let feed = table.feeds.get_mut(&key)?;
-        let holder = feed.holders.remove(&id);
+        let subscriber = feed.subscribers.remove(&id);
         feed.changed.fire();
-        if feed.holders.is_empty() {
+        if feed.subscribers.is_empty() {
             table.feeds.remove(&key);
             self.update_flags(&table);
         }
         drop(table);
         self.progress.fire();
-        holder
+        subscriber
     }
 
     fn next_sequence(&self) -> u64 {
@@ -287,47 +278,5 @@ impl Feeds {
         self.is_in_use.store(has_inherited || !table.feeds.is_empty(), Relaxed);
         let has_ended = table.feeds.values().any(|feed| feed.terms.is_none());
         self.has_orphans.store(has_inherited || has_ended, Relaxed);
-    }
-}
-
-impl Table {
-    fn feeds_of(&self, name: Option<NameHash>) -> impl Iterator<Item = (NameHash, &Feed)> {
-        let (first, last) = (name.unwrap_or(NameHash::MIN), name.unwrap_or(NameHash::MAX));
-        self.feeds.range((first, 0)..=(last, MirrorId::MAX)).map(|(key, feed)| (key.0, feed))
-    }
-
-    fn open_feed(
-        &mut self,
-        name: &[u8],
-        filter: FilterId,
-    ) -> Option<(&(NameHash, MirrorId), &mut Feed)> {
-        let name = name_hash(name);
-        let mut feeds = self.feeds.range_mut((name, 0)..=(name, MirrorId::MAX));
-        feeds.find(|(_, feed)| feed.filter == filter && feed.terms.is_some())
-    }
-
-    fn wait_end_ms(&self, ticket: MirrorTicket) -> u64 {
-        let name = ticket.only_name();
-        let inherited = if name.is_some() {
-            self.inherited.get(&name).max(self.inherited.get(&None))
-        } else {
-            let all = self.inherited.iter();
-            all.filter_map(|(name, ms)| name.is_none_or(|n| ticket.may_have(n)).then_some(ms)).max()
-        };
-        let feeds = self.feeds_of(name).filter(|(name, _)| ticket.may_have(*name));
-        let granted = feeds.map(|(_, feed)| feed.may_lack_until_ms(ticket.sequence));
-        granted.chain(inherited.copied()).max().unwrap_or(0)
-    }
-
-    /// Takes from the feed that keeps the most, so that a stalled mirror does not cost other
-    /// filters' mirrors their changes.
-    fn shrink_to(&mut self, bytes: usize) {
-        while self.kept_bytes > bytes {
-            self.kept_bytes = self.feeds.values().map(|feed| feed.kept_bytes).sum();
-            let largest = self.feeds.values_mut().max_by_key(|feed| feed.kept_bytes);
-            if let Some(largest) = largest.filter(|_| self.kept_bytes > bytes) {
-                largest.shrink_to(largest.kept_bytes / 2);
-            }
-        }
     }
 }

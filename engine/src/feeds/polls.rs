@@ -4,16 +4,15 @@ use std::sync::Arc;
 
 use maybed_mirror::Update;
 
-use super::feed::Feed;
-use super::{Feeds, MirrorId, Table};
-use crate::journal::Ticket;
+use super::{Feeds, MirrorId};
 use crate::signal::Signal;
+use crate::ticket::Ticket;
 
 /// No poll is held for longer.
 const MAX_HOLD_MS: u64 = 500;
 
 /// What is to become of a poll.
-pub enum Next {
+pub enum PollStep {
     /// It is held until this time, or until the signal has fired more than so many times.
     Hold(u64, Arc<Signal>, u64),
     /// It is answered.
@@ -28,11 +27,11 @@ impl Feeds {
     pub fn note_poll(&self, id: MirrorId, applied: u64, checks: u64, now_ms: u64) -> Option<u64> {
         let mut table = self.table.lock();
         let feed = table.feed_mut(id).filter(|feed| feed.continues(applied))?;
-        let (lease_ms, holder) = (feed.terms?.lease_ms, feed.holders.get_mut(&id)?);
-        let has_advanced = holder.applied < applied && holder.has_lease(now_ms);
-        holder.note_poll(applied, lease_ms, now_ms).then_some(())?;
-        let more_checks = checks.saturating_sub(holder.checks);
-        holder.checks += more_checks;
+        let (lease_ms, subscriber) = (feed.terms?.lease_ms, feed.subscribers.get_mut(&id)?);
+        let has_advanced = subscriber.applied < applied && subscriber.has_lease(now_ms);
+        subscriber.note_poll(applied, lease_ms, now_ms).then_some(())?;
+        let more_checks = checks.saturating_sub(subscriber.checks);
+        subscriber.checks += more_checks;
         feed.trim();
         drop(table);
         if has_advanced {
@@ -44,31 +43,31 @@ impl Feeds {
     /// Notes that a mirror is still reading its snapshot. Returns false if it is unknown.
     pub fn note_reading(&self, id: MirrorId, now_ms: u64) -> bool {
         let mut table = self.table.lock();
-        let holder = table.feed_mut(id).and_then(|feed| feed.holders.get_mut(&id));
-        holder.map(|holder| holder.note_sent(0, now_ms)).is_some()
+        let subscriber = table.feed_mut(id).and_then(|feed| feed.subscribers.get_mut(&id));
+        subscriber.map(|subscriber| subscriber.note_sent(0, now_ms)).is_some()
     }
 
     /// Decides on a poll that arrived at `arrived_ms`.
-    pub fn next(&self, id: MirrorId, arrived_ms: u64, now_ms: u64) -> Next {
+    pub fn next(&self, id: MirrorId, arrived_ms: u64, now_ms: u64) -> PollStep {
         let mut table = self.table.lock();
-        let Some(feed) = table.feed_mut(id) else { return Next::Answer };
-        let Some((terms, holder)) = feed.terms.zip(feed.holders.get(&id)) else {
-            return Next::Answer;
+        let Some(feed) = table.feed_mut(id) else { return PollStep::Answer };
+        let Some((terms, subscriber)) = feed.terms.zip(feed.subscribers.get(&id)) else {
+            return PollStep::Answer;
         };
         // All mirrors renew at the same moments, so that they share one proof of leadership.
         let interval_ms = u64::from(terms.lease_ms / 2).max(1);
-        let renews_at_ms = match holder.granted_at_ms {
+        let renews_at_ms = match subscriber.granted_at_ms {
             _ if terms.answers_end_ms <= now_ms => u64::MAX,
             Some(at_ms) => (at_ms + 1).next_multiple_of(interval_ms),
             None => 0,
         };
         let hold_end_ms = renews_at_ms.min(arrived_ms + MAX_HOLD_MS);
-        if renews_at_ms <= now_ms && !holder.is_behind() {
-            Next::Renew
-        } else if holder.applied < feed.last || hold_end_ms <= now_ms {
-            Next::Answer
+        if renews_at_ms <= now_ms && !subscriber.is_behind() {
+            PollStep::Renew
+        } else if subscriber.applied < feed.last || hold_end_ms <= now_ms {
+            PollStep::Answer
         } else {
-            Next::Hold(hold_end_ms, feed.changed.clone(), feed.changed.count())
+            PollStep::Hold(hold_end_ms, feed.changed.clone(), feed.changed.count())
         }
     }
 
@@ -85,13 +84,13 @@ impl Feeds {
         let feed = table.feed_mut(id).filter(|feed| feed.continues(applied))?;
         let (terms, ticket, (records, sequence)) =
             (feed.terms?, feed.ticket, feed.records_after(applied));
-        let holder = feed.holders.get_mut(&id)?;
+        let subscriber = feed.subscribers.get_mut(&id)?;
         if let Some(from_ms) = led_at_ms.filter(|_| sequence == feed.last) {
-            holder.grant(sequence, from_ms, terms.lease_ms);
+            subscriber.grant(sequence, from_ms, terms.lease_ms);
         }
-        holder.note_sent(sequence, now_ms);
+        subscriber.note_sent(sequence, now_ms);
         let answers_end_ms = if sequence >= feed.terms_sequence { terms.answers_end_ms } else { 0 };
-        let end_ms = holder.lease_end_ms(sequence).min(answers_end_ms);
+        let end_ms = subscriber.lease_end_ms(sequence).min(answers_end_ms);
         drop(table);
         // The mirror counts from when it sent the poll, which is earlier still. The clock rounds down.
         let lease_ms = end_ms.saturating_sub(arrived_ms + 1);
@@ -99,11 +98,5 @@ impl Feeds {
         Update { sequence, lease_ms, now_ms, records: &[] }.encode(&mut reply);
         records.iter().for_each(|records| reply.extend_from_slice(records));
         Some((reply, ticket))
-    }
-}
-
-impl Table {
-    fn feed_mut(&mut self, id: MirrorId) -> Option<&mut Feed> {
-        self.feeds.get_mut(self.feed_of.get(&id)?)
     }
 }

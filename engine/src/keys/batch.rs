@@ -14,8 +14,8 @@ use parking_lot::RwLockReadGuard;
 use super::RUN_KEYS;
 use super::locked::{Locked, count_use};
 use super::writer::Writer;
-use crate::journal::Ticket;
 use crate::namespace::{Claim, Entry, Lookup, Namespace, State, Verdict};
+use crate::ticket::Ticket;
 
 /// The most runs in a round: enough that the first key's lines have arrived when the last one's
 /// have been asked for.

@@ -10,10 +10,10 @@ use maybed_filter::{Action, Change, ChangeRecord, Effects};
 use maybed_types::SyncMode;
 use parking_lot::RwLockWriteGuard;
 
-use crate::feeds::Terms;
-use crate::journal::Ticket;
+use crate::feeds::LeaseTerms;
 use crate::namespace::{Entry, Namespace, State};
 use crate::record::{Coverage, Record};
+use crate::ticket::Ticket;
 
 /// After a run this long, the lock is handed to whoever waits. Otherwise a bulk load takes it
 /// again before a sleeping check has woken.
@@ -146,7 +146,7 @@ pub fn append<'a>(
         if !records.for_mirrors.is_empty() {
             let ticket = ticket(entry.sync, if records.removes { frame.end } else { 0 });
             let attributes = &state.logged.attributes;
-            let (filter, terms) = ((&*attributes.name, entry.id), Terms::of(attributes));
+            let (filter, terms) = ((&*attributes.name, entry.id), LeaseTerms::of(attributes));
             state.local.has_mirrors =
                 namespace.feeds.push(filter, &records.for_mirrors, terms, ticket);
         }

@@ -23,9 +23,9 @@ use self::locked::count_use;
 pub(crate) use self::locked::release_expired;
 pub use self::which::{Asked, KeyRun};
 use self::writer::Writer;
-use crate::journal::Ticket;
 use crate::namespace::{Blocked, Claim, Entry, Gate, Lookup, Namespace, Verdict};
 use crate::record::FilterId;
+use crate::ticket::Ticket;
 
 /// The most keys that are to be handled under one taking of a filter's lock.
 pub const RUN_KEYS: usize = 1024;

@@ -33,7 +33,7 @@ pub fn ask(
     run: &mut KeyRun,
     answers: &mut Vec<bool>,
 ) -> Result<Option<Asked>, Blocked> {
-    let name = listed.state.read().logged.attributes.name.clone();
+    let name = listed.name();
     let lookup = &mut Lookup { bound: Some(listed.clone()), ..Lookup::new(&name, None) };
     let all_yes = |state, size| Asked { state, rate: 1.0, size, hashed_bytes: 0 };
     answers.clear();

@@ -6,9 +6,9 @@ use maybed_types::Family;
 
 use super::locked::{self, Changed, Locked};
 use crate::error::Error;
-use crate::journal::Ticket;
 use crate::namespace::{Blocked, Claim, Gate, Lookup, Namespace, State};
 use crate::record::Status;
+use crate::ticket::Ticket;
 
 /// During a snapshot, writes wait once the lines that they made it copy pass this share of the
 /// filter's size...

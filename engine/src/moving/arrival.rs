@@ -38,7 +38,7 @@ impl Arrival {
         let namespace = self.namespace().clone();
         while !records.is_empty() {
             namespace.require_writable()?;
-            match Record::decode(&mut records).ok_or_else(senseless)? {
+            match Record::decode(&mut records).ok_or_else(invalid_records)? {
                 (Record::Chunk { length, .. }, chunk) => {
                     let id = *self.incoming.get_or_insert_with(|| namespace.registry.allocate_id());
                     namespace.log(Record::Chunk { id, length }, chunk);
@@ -54,7 +54,7 @@ impl Arrival {
                     claim.log(Record::Drop { id }, &[]);
                     self.filters.remove(&source_id);
                 }
-                _ => return Err(senseless()),
+                _ => return Err(invalid_records()),
             }
         }
         Ok(())
@@ -64,16 +64,17 @@ impl Arrival {
     pub fn verify(&mut self) -> Result<(), Error> {
         std::mem::take(&mut self.unread)
             .iter()
-            .try_for_each(|entry| self.copies.pager.require(entry))
+            .try_for_each(|entry| self.copies.pager.require_sound(entry))
     }
 
     fn create(&mut self, row: Row) -> Result<(), Error> {
         let (source_id, name) = (row.id, row.attributes.name.clone());
         let mut claim = self.claim_name(&name)?;
-        let id = self.incoming.take_if(|_| claim.get(&name).is_none()).ok_or_else(senseless)?;
+        let id =
+            self.incoming.take_if(|_| claim.get(&name).is_none()).ok_or_else(invalid_records)?;
         let row = Row { id, base: Base::Chunks, unsaved: Vec::new(), ..row };
         claim.log(Record::Create(Box::new(row)), &[]);
-        let entry = claim.get(&name).ok_or_else(senseless)?;
+        let entry = claim.get(&name).ok_or_else(invalid_records)?;
         self.filters.insert(source_id, entry.clone());
         self.unread.push(entry);
         Ok(())
@@ -87,7 +88,7 @@ impl Arrival {
         record: &ChangeRecord,
         digests: &[u8],
     ) -> Result<(), Error> {
-        let entry = self.filters.get(&source_id).ok_or_else(senseless)?.clone();
+        let entry = self.filters.get(&source_id).ok_or_else(invalid_records)?.clone();
         let shift_ms = entry.window_ms().map_or(0, |_| self.shift_ms);
         self.copies.pager.clone().retry_blocking(None, || {
             let (mut claim, id) = self.claim(source_id, None)?;
@@ -124,9 +125,8 @@ impl Arrival {
 
     /// Claims a filter that has come, and gives its id here. It must have `name`, if that is given.
     fn claim(&self, source_id: FilterId, name: Option<&Name>) -> Result<(Claim, FilterId), Error> {
-        let entry = self.filters.get(&source_id).ok_or_else(senseless)?;
-        let name =
-            name.cloned().unwrap_or_else(|| entry.state.read().logged.attributes.name.clone());
+        let entry = self.filters.get(&source_id).ok_or_else(invalid_records)?;
+        let name = name.cloned().unwrap_or_else(|| entry.name());
         let claim = self.claim_name(&name)?;
         match claim.get(&name) {
             Some(found) if found.id == entry.id => Ok((claim, entry.id)),
@@ -137,7 +137,7 @@ impl Arrival {
     fn claim_name(&self, name: &Name) -> Result<Claim, Error> {
         let namespace = self.namespace();
         if !self.slots.contains_name(name) || namespace.serves(name) {
-            return Err(senseless());
+            return Err(invalid_records());
         }
         self.copies.pager.retry_blocking(None, || namespace.claim_now(&[name]))
     }
@@ -156,6 +156,6 @@ impl Drop for Arrival {
     }
 }
 
-fn senseless() -> Error {
+fn invalid_records() -> Error {
     Error::move_failed("a record from the other group makes no sense")
 }

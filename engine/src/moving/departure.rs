@@ -12,11 +12,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use maybed_types::Slots;
 
 use crate::error::Error;
-use crate::namespace::{Blocked, Body, Entry, Gate, Namespace};
-use crate::paging::file_bytes;
+use crate::namespace::{Blocked, Entry, Gate, Namespace};
+use crate::paging::{file_bytes, first_header};
 use crate::record::{Attributes, Base, FilterId, Record, Row};
 use crate::storage::log::cursor::{Cursor, Step};
-use crate::transfer::{Copies, FileCopy, first_header};
+use crate::transfer::{Copies, FileCopy};
 
 /// A batch is closed once it has this much, and no chunk is larger.
 const BATCH_BYTES: usize = 1 << 20;
@@ -98,11 +98,7 @@ impl Departure {
                 continue;
             }
             // Another member may have a sound copy, which a move would throw away.
-            if let (Body::Damaged(_), Blocked::Failed(error)) =
-                (&state.local.body, Blocked::not_in_memory(&entry, &state))
-            {
-                return Err(error);
-            }
+            state.require_undamaged()?;
             if attributes.rebuild.as_ref().is_some_and(|it| !self.slots.contains_name(it.partner()))
             {
                 return Err(Error::InRebuild((&name).into()));

@@ -16,9 +16,9 @@ use parking_lot::Mutex;
 pub use self::arrival::Arrival;
 pub use self::departure::{Departure, Round};
 use crate::error::Error;
-use crate::journal::Ticket;
 use crate::namespace::{Entry, Namespace, overhead_bytes};
 use crate::record::{Name, Record};
+use crate::ticket::Ticket;
 use crate::transfer::Copies;
 
 /// This many filters are dropped in one frame.

@@ -1,8 +1,9 @@
 //! The one way in which a record changes the state.
 //!
-//! Recovery, followers and the leader's own claims all apply their records to a [`Batch`], and
-//! publish it once its frame has a place in the journal. Only the leader's key path changes a filter
-//! first and writes the record from that; the simulation checks that both ways leave the same bits.
+//! Recovery, followers and the leader's own claims all apply their records to a [`PendingFrame`],
+//! and publish it once its frame has a place in the journal. Only the leader's key path changes a
+//! filter first and writes the record from that; the simulation checks that both ways leave the
+//! same bits.
 //!
 //! Applying never reads the disk and never fails for want of memory. The key records of a
 //! paged-out filter stay in the log until it is paged in.
@@ -21,7 +22,7 @@ use super::state::{Body, ClaimId, Hold, State};
 use crate::record::{Attributes, Base, FilterId, Name, Record, Row, Shard, Status};
 
 /// The records of one frame: applied, but hidden from other callers until they are published.
-pub struct Batch {
+pub struct PendingFrame {
     pub(super) claim: ClaimId,
     /// The names that it has claimed or changed, with what each means by now.
     pub(super) names: BTreeMap<Name, Option<Arc<Entry>>>,
@@ -29,7 +30,7 @@ pub struct Batch {
     /// The filters that it has made.
     pub(super) created: Vec<Arc<Entry>>,
     changes_names: bool,
-    /// Changes to the table, which wait until the batch is published.
+    /// Changes to the table, which wait until the frame is published.
     deferred: Vec<TableChange>,
     effects: Effects,
 }
@@ -66,7 +67,7 @@ pub enum ApplyError {
     UnknownFilter(FilterId),
 }
 
-impl Default for Batch {
+impl Default for PendingFrame {
     fn default() -> Self {
         static CLAIMS: AtomicU64 = AtomicU64::new(0);
 
@@ -82,7 +83,7 @@ impl Default for Batch {
     }
 }
 
-impl Batch {
+impl PendingFrame {
     /// Applies and publishes a frame that is in the log already. A record about an unknown filter
     /// is reported, and does not stop the others.
     pub fn apply_frame(
@@ -157,7 +158,7 @@ impl Batch {
         Ok(())
     }
 
-    /// Makes the changes visible as those of `frame`, lets go of the filters, and leaves the batch
+    /// Makes the changes visible as those of `frame`, lets go of the filters, and leaves this
     /// empty. The caller keeps the table locked from the frame's append on, so that a checkpoint
     /// which begins after the frame sees all its effects.
     pub(super) fn publish(&mut self, registry: &Registry, table: &mut Table, frame: Range<u64>) {
@@ -206,7 +207,7 @@ impl Batch {
         }
     }
 
-    /// Keeps other callers away from a filter until the batch is published.
+    /// Keeps other callers away from a filter until the frame is published.
     pub(super) fn hold(&mut self, entry: Arc<Entry>) -> &mut Held {
         self.held.entry(entry.id).or_insert_with(|| {
             entry.state.write().local.claim =
@@ -270,7 +271,7 @@ impl Batch {
     /// name to another filter, which keeps it.
     fn unbind(&mut self, registry: &Registry, entry: &Entry) {
         self.changes_names = true;
-        let name = entry.state.read().logged.attributes.name.clone();
+        let name = entry.name();
         let owner = self.names.get(&name).cloned().unwrap_or_else(|| registry.get(&name));
         if owner.is_some_and(|owner| owner.id == entry.id) {
             self.names.insert(name, None);

@@ -7,7 +7,7 @@ use maybed_filter::Budget;
 use super::entry::{Entry, Pin};
 use super::state::{Body, State};
 use crate::error::Error;
-use crate::journal::Ticket;
+use crate::ticket::Ticket;
 
 /// Why a call could not finish. Unless it has failed, make the call again once the cause is gone.
 pub enum Blocked {
@@ -55,13 +55,10 @@ impl Blocked {
 
     /// What a call that needs a filter's bits must do if they are not in memory.
     pub(crate) fn not_in_memory(entry: &Arc<Entry>, state: &State) -> Self {
-        match &state.local.body {
-            Body::Damaged(damage) => {
-                let name = (&state.logged.attributes.name).into();
-                Error::Damaged { name, cause: damage.cause.as_str().into() }.into()
-            }
-            Body::PagedOut(paged_out) if paged_out.reading => Self::Busy,
-            Body::PagedOut(_) | Body::InMemory(_) => Self::Needs(Work::PageIn(Pin::new(entry))),
+        match (state.require_undamaged(), &state.local.body) {
+            (Err(error), _) => error.into(),
+            (_, Body::PagedOut(paged_out)) if paged_out.reading => Self::Busy,
+            _ => Self::Needs(Work::PageIn(Pin::new(entry))),
         }
     }
 

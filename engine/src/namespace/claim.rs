@@ -4,25 +4,25 @@
 //! A claim takes all its names at once, so claims cannot deadlock. Others who want those names
 //! wait. Its records reach the journal as one frame when it ends, so a crash keeps all or none.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use maybed_types::SyncMode;
 
 use super::Namespace;
-use super::apply::Batch;
+use super::apply::PendingFrame;
 use super::blocked::Blocked;
 use super::entry::Entry;
 use super::leases::MirrorChange;
 use super::registry::Table;
 use super::state::ClaimId;
-use crate::journal::Ticket;
 use crate::record::{FilterId, Name, Record};
+use crate::ticket::Ticket;
 
 /// Some names, and the filters that have them, kept from all other callers.
 pub struct Claim {
     pub(crate) namespace: Arc<Namespace>,
-    pub(super) batch: Batch,
+    pub(super) pending: PendingFrame,
     /// The frame so far.
     records: Vec<u8>,
     /// The reply speaks of which filters exist.
@@ -35,6 +35,53 @@ pub struct Claim {
     released: bool,
 }
 
+impl Namespace {
+    /// Claims names in order to change them. It is blocked while the journal is behind.
+    pub fn claim(self: &Arc<Self>, names: &[impl AsRef<[u8]>]) -> Result<Claim, Blocked> {
+        self.require_no_backlog()?;
+        self.claim_now(names)
+    }
+
+    /// Claims names however far behind the journal is, for work that adds little or nothing to it.
+    pub fn claim_now(self: &Arc<Self>, names: &[impl AsRef<[u8]>]) -> Result<Claim, Blocked> {
+        let names = names.iter().map(|name| name.as_ref().into()).collect();
+        Claim::take(self, &mut self.registry.lock(), names)
+    }
+
+    /// Claims those of the names that are in use, as of one moment.
+    pub fn claim_existing<'a>(
+        self: &Arc<Self>,
+        names: impl Iterator<Item = &'a [u8]>,
+    ) -> Result<Claim, Blocked> {
+        self.require_no_backlog()?;
+        let mut table = self.registry.lock();
+        let in_use =
+            |name: &&[u8]| table.claimed.contains(*name) || self.registry.get(name).is_some();
+        let names = names.filter(in_use).collect::<BTreeSet<_>>();
+        Claim::take(self, &mut table, names.into_iter().map(Name::from).collect())
+    }
+
+    /// Claims every wanted name that is in use as of one moment, and `more`.
+    pub fn claim_all(
+        self: &Arc<Self>,
+        is_wanted: impl Fn(&[u8]) -> bool,
+        more: &[impl AsRef<[u8]>],
+    ) -> Result<Claim, Blocked> {
+        self.require_no_backlog()?;
+        let mut table = self.registry.lock();
+        // A name that is claimed may be about to get a filter.
+        if table.claimed.iter().any(|name| is_wanted(name)) {
+            return Err(Blocked::Busy);
+        }
+        let used = table.by_id.values().map(|entry| entry.name());
+        let names = used
+            .filter(|name| is_wanted(name))
+            .chain(more.iter().map(|name| name.as_ref().into()))
+            .collect();
+        Claim::take(self, &mut table, names)
+    }
+}
+
 impl Claim {
     /// Claims the names, and with each the other filter of a rebuild that it is part of.
     pub(super) fn take(
@@ -42,12 +89,12 @@ impl Claim {
         table: &mut Table,
         mut wanted: Vec<Name>,
     ) -> Result<Self, Blocked> {
-        let mut batch = Batch::default();
+        let mut pending = PendingFrame::default();
         while let Some(name) = wanted.pop() {
             if table.claimed.contains(&name) {
                 return Err(Blocked::Busy);
             }
-            if batch.names.contains_key(&name) {
+            if pending.names.contains_key(&name) {
                 continue;
             }
             let entry = namespace.registry.get(&name);
@@ -58,15 +105,15 @@ impl Claim {
                 let rebuild = &state.logged.attributes.rebuild;
                 wanted.extend(rebuild.iter().map(|rebuild| rebuild.partner().clone()));
             }
-            batch.names.insert(name, entry);
+            pending.names.insert(name, entry);
         }
-        table.claimed.extend(batch.names.keys().cloned());
-        for entry in batch.names.values().flatten().cloned().collect::<Vec<_>>() {
-            batch.hold(entry);
+        table.claimed.extend(pending.names.keys().cloned());
+        for entry in pending.names.values().flatten().cloned().collect::<Vec<_>>() {
+            pending.hold(entry);
         }
         Ok(Self {
             namespace: namespace.clone(),
-            batch,
+            pending,
             records: Vec::new(),
             reads_names: false,
             keys_need_commit: false,
@@ -83,34 +130,34 @@ impl Claim {
 
     /// The names that it has claimed.
     pub fn names(&self) -> Vec<Name> {
-        self.batch.names.keys().cloned().collect()
+        self.pending.names.keys().cloned().collect()
     }
 
     /// Lets checks go on during long work that changes nothing until its last step.
     pub fn admit_checks(&mut self) {
-        for held in self.batch.held.values() {
+        for held in self.pending.held.values() {
             held.entry.state.write().local.claim.iter_mut().for_each(|h| h.admits_checks = true);
         }
         self.namespace.progress.fire();
     }
 
     pub(crate) fn id(&self) -> ClaimId {
-        self.batch.claim
+        self.pending.claim
     }
 
     /// Whether it has claimed this name.
     pub fn has_name(&self, name: &[u8]) -> bool {
-        self.batch.names.contains_key(name)
+        self.pending.names.contains_key(name)
     }
 
     /// The filter that has a claimed name, even if it is cleared or has expired.
     pub(crate) fn get(&self, name: &[u8]) -> Option<Arc<Entry>> {
-        self.batch.names.get(name).cloned().flatten()
+        self.pending.names.get(name).cloned().flatten()
     }
 
     /// The filters that it has made, which the registry does not show yet.
     pub(crate) fn created(&self) -> &[Arc<Entry>] {
-        &self.batch.created
+        &self.pending.created
     }
 
     /// Says that the reply will speak of which filters exist. "It exists" and "there was none to
@@ -127,7 +174,7 @@ impl Claim {
         }
         record.encode(&mut self.records);
         self.records.extend_from_slice(payload);
-        let applied = self.batch.apply(&self.namespace.registry, record, payload);
+        let applied = self.pending.apply(&self.namespace.registry, record, payload);
         debug_assert_eq!(applied, Ok(()), "a claim only logs records about filters that exist");
     }
 
@@ -138,7 +185,7 @@ impl Claim {
 
     /// Says that some of those records are of this filter.
     pub(crate) fn note_keys(&mut self, entry: &Entry) {
-        self.batch.note_keys(entry.id);
+        self.pending.note_keys(entry.id);
         self.keys_need_commit |= entry.sync == Some(SyncMode::Disk);
     }
 
@@ -150,9 +197,9 @@ impl Claim {
         let frame = if self.records.is_empty() { 0..0 } else { journal.append(&self.records) };
         self.publish_to_mirrors(frame.end);
         let acknowledges = self.reads_names || !self.mirror_changes.is_empty();
-        let names = self.batch.names.keys().filter(|_| acknowledges);
+        let names = self.pending.names.keys().filter(|_| acknowledges);
         let mirrors = feeds.ticket_for_all(names.map(|name| &**name));
-        self.batch.publish(registry, &mut table, frame.clone());
+        self.pending.publish(registry, &mut table, frame.clone());
         let committed = [(self.keys_need_commit, frame.end), (self.reads_names, table.position)];
         drop(table);
         progress.fire();

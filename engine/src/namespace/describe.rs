@@ -100,7 +100,7 @@ impl Namespace {
         if let Some(claim) = claim {
             let on_page = cursor..next.unwrap_or(u64::MAX);
             page.retain(|(name, _)| !claim.has_name(name));
-            let own = claim.batch.names.iter().filter_map(|(n, e)| Some((n.clone(), e.clone()?)));
+            let own = claim.pending.names.iter().filter_map(|(n, e)| Some((n.clone(), e.clone()?)));
             page.extend(
                 own.filter(|(name, _)| on_page.contains(&cursor_of(name)) && is_wanted(name)),
             );

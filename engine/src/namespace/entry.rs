@@ -9,7 +9,7 @@ use maybed_types::{Counters, Family, KindSettings, SyncMode};
 use parking_lot::RwLock;
 
 use super::state::State;
-use crate::record::{Definition, FilterId, Row};
+use crate::record::{Definition, FilterId, Name, Row};
 
 /// What a filter is charged against the memory budget besides its bits and its name.
 const OVERHEAD_BYTES: u64 = 1024;
@@ -74,6 +74,11 @@ impl Entry {
     /// Which Redis commands serve it.
     pub fn family(&self) -> Family {
         self.definition.settings.family()
+    }
+
+    /// Its name just now. This takes its lock.
+    pub(crate) fn name(&self) -> Name {
+        self.state.read().logged.attributes.name.clone()
     }
 
     /// Whether it has been dropped or replaced.

@@ -12,9 +12,9 @@ use tokio::time::timeout;
 
 use super::{Claim, Entry, Namespace, Role};
 use crate::error::Error;
-use crate::feeds::Terms;
-use crate::journal::Ticket;
+use crate::feeds::LeaseTerms;
 use crate::record::{FilterId, Name, Record};
+use crate::ticket::Ticket;
 
 /// What a claim has to tell the mirrors of one filter.
 pub struct MirrorChange {
@@ -40,6 +40,13 @@ impl Namespace {
             // Boxed, so that a connection does not carry a timer for mirrors that it never meets.
             let _ = Box::pin(timeout(wait, self.feeds.progress.fired_since(count))).await;
         }
+    }
+
+    /// Asks the journal for a ticket, and waits for it. Returns false if the journal has failed.
+    pub async fn reach(&self, ticket: Ticket) -> bool {
+        self.journal.request(ticket);
+        self.wait(ticket).await;
+        self.has_reached(ticket)
     }
 
     /// Breaks the wait after an election, for a simulation that must notice.
@@ -106,7 +113,7 @@ impl Claim {
 
     /// Notes how a filter is before a record changes its attributes or drops it.
     pub(super) fn note_lease(&mut self, id: FilterId) {
-        let Some(entry) = self.batch.held.get(&id).map(|held| held.entry.clone()) else { return };
+        let Some(entry) = self.pending.held.get(&id).map(|held| held.entry.clone()) else { return };
         let state = entry.state.read();
         let attributes = &state.logged.attributes;
         self.leases.extend(attributes.lease_ms.map(|ms| (attributes.name.clone(), ms)));
@@ -136,7 +143,7 @@ impl Claim {
         for MirrorChange { entry, name, records } in self.mirror_changes.values() {
             let logged = &entry.state.read().logged;
             let keeps_name = !logged.dropped && logged.attributes.name == *name;
-            let terms = Terms::of(&logged.attributes).filter(|_| keeps_name);
+            let terms = LeaseTerms::of(&logged.attributes).filter(|_| keeps_name);
             feeds.push((name, entry.id), records, terms, ticket);
         }
     }

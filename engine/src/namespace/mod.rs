@@ -6,6 +6,7 @@
 mod apply;
 mod blocked;
 mod claim;
+mod create;
 mod describe;
 mod entry;
 mod gate;
@@ -26,15 +27,15 @@ use maybed_types::SyncMode;
 use parking_lot::Mutex;
 
 pub use self::apply::ApplyError;
-pub(crate) use self::apply::Batch;
+pub(crate) use self::apply::PendingFrame;
 pub use self::blocked::{Blocked, Work};
 pub use self::claim::Claim;
+pub use self::create::NewFilter;
+pub(crate) use self::create::Prepared;
 pub use self::describe::{Description, Page};
 pub use self::entry::{Entry, Pin};
 pub(crate) use self::entry::{empty_summary, overhead_bytes};
 pub(crate) use self::gate::{Gate, Lookup, Verdict};
-pub use self::lifecycle::NewFilter;
-pub(crate) use self::lifecycle::Prepared;
 pub use self::ownership::Ownership;
 pub use self::quotas::Quotas;
 pub use self::registry::cursor_of;
@@ -43,9 +44,10 @@ pub(crate) use self::state::{Body, ClaimId, Freeze, LOST_RECORDS, State};
 use crate::clock::Clock;
 use crate::error::Error;
 use crate::feeds::Feeds;
-use crate::journal::{Journal, Ticket};
-use crate::record::{Name, Record};
+use crate::journal::Journal;
+use crate::record::Record;
 use crate::signal::Signal;
+use crate::ticket::Ticket;
 
 /// The named filters, with the journal that records their changes.
 pub struct Namespace {
@@ -132,56 +134,6 @@ impl Namespace {
     /// When its engine was opened.
     pub fn opened_at_ms(&self) -> u64 {
         self.opened_at_ms
-    }
-
-    /// Claims names in order to change them. It is blocked while the journal is behind.
-    pub fn claim(self: &Arc<Self>, names: &[impl AsRef<[u8]>]) -> Result<Claim, Blocked> {
-        self.require_no_backlog()?;
-        self.claim_now(names)
-    }
-
-    /// Claims names however far behind the journal is, for work that adds little or nothing to it.
-    pub fn claim_now(self: &Arc<Self>, names: &[impl AsRef<[u8]>]) -> Result<Claim, Blocked> {
-        let names = names.iter().map(|name| name.as_ref().into()).collect();
-        Claim::take(self, &mut self.registry.lock(), names)
-    }
-
-    /// Claims those of the names that are in use, as of one moment.
-    pub fn claim_existing<'a>(
-        self: &Arc<Self>,
-        names: impl Iterator<Item = &'a [u8]>,
-    ) -> Result<Claim, Blocked> {
-        self.require_no_backlog()?;
-        let mut table = self.registry.lock();
-        let in_use =
-            |name: &&[u8]| table.claimed.contains(*name) || self.registry.get(name).is_some();
-        let names = names.filter(in_use).collect::<std::collections::BTreeSet<_>>();
-        Claim::take(self, &mut table, names.into_iter().map(Name::from).collect())
-    }
-
-    /// Claims every name that is in use as of one moment, and `more`.
-    pub fn claim_all(self: &Arc<Self>, more: &[impl AsRef<[u8]>]) -> Result<Claim, Blocked> {
-        self.claim_all_of(|_| true, more)
-    }
-
-    /// Does the same, but leaves the names that are not wanted to other callers.
-    pub fn claim_all_of(
-        self: &Arc<Self>,
-        is_wanted: impl Fn(&[u8]) -> bool,
-        more: &[impl AsRef<[u8]>],
-    ) -> Result<Claim, Blocked> {
-        self.require_no_backlog()?;
-        let mut table = self.registry.lock();
-        // A name that is claimed may be about to get a filter.
-        if table.claimed.iter().any(|name| is_wanted(name)) {
-            return Err(Blocked::Busy);
-        }
-        let used = table.by_id.values().map(|e| e.state.read().logged.attributes.name.clone());
-        let names = used
-            .filter(|name| is_wanted(name))
-            .chain(more.iter().map(|name| name.as_ref().into()))
-            .collect();
-        Claim::take(self, &mut table, names)
     }
 
     pub(crate) fn role(&self) -> Role {

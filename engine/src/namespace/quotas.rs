@@ -7,7 +7,9 @@ use std::sync::Arc;
 
 use maybed_filter::Budget;
 
-use super::{Namespace, State};
+use super::entry::overhead_bytes;
+use super::{Claim, Entry, Namespace, State};
+use crate::error::Error;
 
 /// A node's quotas.
 #[derive(Default)]
@@ -40,6 +42,30 @@ impl Quotas {
     /// Those that a rename or a new limit has left with too much in memory.
     pub(crate) fn exceeded(&self) -> impl Iterator<Item = &Budget> {
         self.each.iter().filter(|quota| quota.used() > quota.limit())
+    }
+}
+
+impl Claim {
+    /// Refuses to move a filter to a name whose quota cannot hold it in place of what has that name.
+    pub(super) fn require_room_in_quota(
+        &self,
+        entry: &Entry,
+        from: &[u8],
+        to: &[u8],
+    ) -> Result<(), Error> {
+        let quota = self.namespace.budget_for(to);
+        if !quota.is_part() || quota == self.namespace.budget_for(from) {
+            return Ok(());
+        }
+        let bytes = entry.state.read().local.summary(0).bytes + overhead_bytes(to);
+        let replaced_bytes = self.get(to).map_or(0, |replaced| replaced.charged_bytes());
+        // Only a filter that can be paged out may take a quota past its limit for a moment.
+        let others =
+            if entry.is_durable() { 0 } else { quota.used().saturating_sub(replaced_bytes) };
+        match bytes.saturating_add(others) > quota.limit() {
+            true => Err(Error::out_of_memory(bytes, &quota)),
+            false => Ok(()),
+        }
     }
 }
 

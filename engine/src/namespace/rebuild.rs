@@ -55,9 +55,7 @@ impl Claim {
         };
         // The live filter is about to go, so its successor must be sound.
         Blocked::unless_verified(&entry, &state)?;
-        if matches!(state.local.body, Body::Damaged(_)) {
-            return Err(Blocked::not_in_memory(&entry, &state));
-        }
+        state.require_undamaged()?;
         let next_size = state.local.summary(self.namespace.now_ms()).size;
         drop(state);
         let live_entry = self.visible(&live)?;

@@ -1,7 +1,7 @@
 //! The filters by name and by id.
 //!
-//! Only publishing a [`Batch`](super::apply::Batch) changes it, with the table locked. So it shows
-//! what the journal holds, and nothing that is under way.
+//! Only publishing a [`PendingFrame`](super::apply::PendingFrame) changes it, with the table
+//! locked. So it shows what the journal holds, and nothing that is under way.
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use maybed_filter::{Filter, Reservation, Summary};
 
+use crate::error::Error;
 use crate::record::{Attributes, Base, Row, Snapshot};
 
 /// Why a filter with [`Base::Lost`] is damaged.
@@ -99,6 +100,13 @@ pub struct Damage {
 }
 
 impl State {
+    /// Refuses a filter that is known to be damaged.
+    pub fn require_undamaged(&self) -> Result<(), Error> {
+        let Body::Damaged(damage) = &self.local.body else { return Ok(()) };
+        let name = (&self.logged.attributes.name).into();
+        Err(Error::Damaged { name, cause: damage.cause.as_str().into() })
+    }
+
     pub fn new(Row { attributes, base, unsaved, summary, .. }: Row) -> Self {
         let verified = matches!(base, Base::Empty(_));
         let mut local = Local {

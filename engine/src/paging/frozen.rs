@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::RwLockWriteGuard;
 
 use crate::namespace::{Body, Entry, Freeze, Namespace, State};
+use crate::record::{Attributes, Definition, FilterId};
 use crate::storage::snapshot_file::SnapshotHeader;
 
 /// Dropping it thaws the filter.
@@ -34,12 +35,8 @@ impl FrozenFile {
         static FREEZES: AtomicU64 = AtomicU64::new(0);
 
         let header = SnapshotHeader {
-            id: entry.id,
             position: state.local.keys_position(),
-            log_end: namespace.journal.end(),
-            name: state.logged.attributes.name.clone(),
-            durability: entry.definition.durability,
-            loading: state.logged.attributes.ready_until_ms() < u64::MAX,
+            ..first_header(namespace, entry.id, &entry.definition, &state.logged.attributes)
         };
         let Body::InMemory(memory) = &mut state.local.body else { return None };
         if memory.freeze.is_some() {
@@ -93,5 +90,22 @@ impl Drop for FrozenFile {
             memory.filter.thaw();
         }
         self.namespace.progress.fire();
+    }
+}
+
+/// The header of the file of a filter that has no records yet.
+pub fn first_header(
+    namespace: &Namespace,
+    id: FilterId,
+    definition: &Definition,
+    attributes: &Attributes,
+) -> SnapshotHeader {
+    SnapshotHeader {
+        id,
+        position: 0,
+        log_end: namespace.journal.end(),
+        name: attributes.name.clone(),
+        durability: definition.durability,
+        loading: attributes.ready_until_ms() < u64::MAX,
     }
 }

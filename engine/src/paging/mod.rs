@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 #[cfg(test)]
 pub(crate) use self::eviction::Room;
-pub(crate) use self::frozen::FrozenFile;
+pub(crate) use self::frozen::{FrozenFile, first_header};
 pub(crate) use self::page_in::Reader;
 pub(crate) use self::retry::POLL_INTERVAL;
 pub use self::retry::{Next, Retry};
@@ -177,7 +177,7 @@ impl Pager {
     }
 
     /// Returns once a filter has been in memory, which shows that it is sound.
-    pub(crate) fn require(&self, entry: &Arc<Entry>) -> Result<(), Error> {
+    pub(crate) fn require_sound(&self, entry: &Arc<Entry>) -> Result<(), Error> {
         self.retry_blocking(None, || match entry.state.read() {
             state if state.logged.dropped => {
                 Err(Error::NoSuchFilter((&state.logged.attributes.name).into()).into())

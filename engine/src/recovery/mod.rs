@@ -21,7 +21,7 @@ pub(crate) use self::repair::repair_disk;
 pub(crate) use self::restore::require_no_marker;
 pub use self::restore::{MEMBER_FILE, restore};
 pub use self::verify::{Report, verify, verify_disk};
-use crate::namespace::{ApplyError, Batch, Entry, Registry, SyncPolicy};
+use crate::namespace::{ApplyError, Entry, PendingFrame, Registry, SyncPolicy};
 use crate::record::{FilterId, Name, Rebuild, Row};
 use crate::storage::catalogue::{self, Catalogue, Globals};
 use crate::storage::disk::Disk;
@@ -95,9 +95,9 @@ impl Directory {
         let registry = Registry::new(log_start, rows, globals, budget, sync_policy);
         file_ids.iter().for_each(|id| registry.note_id(*id));
 
-        let mut batch = Batch::default();
+        let mut pending = PendingFrame::default();
         let mut apply = |records: &[u8], frame| {
-            let outcome = batch.apply_frame(&registry, records, frame);
+            let outcome = pending.apply_frame(&registry, records, frame);
             // The files of dropped filters are found below, as orphans.
             registry.lock().dropped.clear();
             // An unknown filter is no fault: the catalogue may lack one that a later record drops.

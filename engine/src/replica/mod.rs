@@ -17,7 +17,7 @@ pub use self::directory_copy::{IncomingCopy, OutgoingCopy, install_copy};
 use crate::clock::TimeSource;
 use crate::engine::{Engine, tidy};
 use crate::journal::Journal;
-use crate::namespace::{ApplyError, Batch, Body, Namespace, SyncPolicy};
+use crate::namespace::{ApplyError, Body, Namespace, PendingFrame, SyncPolicy};
 use crate::record::FilterId;
 use crate::recovery::Directory;
 pub use crate::recovery::MEMBER_FILE;
@@ -45,7 +45,7 @@ pub struct Parts {
 /// The right to apply committed frames. Checkpoints and page-ins wait for its end.
 pub struct Following<'a> {
     namespace: &'a Namespace,
-    batch: Batch,
+    pending: PendingFrame,
     _applying: MutexGuard<'a, ()>,
 }
 
@@ -143,18 +143,18 @@ impl Engine {
     /// Whether this node has a sound copy of a filter. It blocks while it reads the filter.
     pub fn holds(&self, id: FilterId) -> bool {
         let entry = self.namespace.registry.lock().by_id.get(&id).cloned();
-        entry.is_some_and(|entry| self.pager.require(&entry).is_ok())
+        entry.is_some_and(|entry| self.pager.require_sound(&entry).is_ok())
     }
 }
 
 impl<'a> Following<'a> {
     fn new(namespace: &'a Namespace, applying: MutexGuard<'a, ()>) -> Self {
-        Self { namespace, batch: Batch::default(), _applying: applying }
+        Self { namespace, pending: PendingFrame::default(), _applying: applying }
     }
 
     /// Applies the next frame, which is in the log already.
     pub fn apply(&mut self, frame: Range<u64>, records: &[u8]) -> Result<(), ApplyError> {
-        self.batch.apply_frame(&self.namespace.registry, records, frame)
+        self.pending.apply_frame(&self.namespace.registry, records, frame)
     }
 }
 

@@ -55,7 +55,7 @@ fn dropping_thousands_of_filters_takes_one_frame() {
     names.extend(["f1".to_owned(), "none".to_owned()]);
     let names = || names.iter().map(String::as_bytes);
     let mut claim = process.namespace.claim_existing(names()).ok().unwrap();
-    assert_eq!(claim.drop_existing(names()), Ok(3000));
+    assert_eq!(claim.drop_existing(names(), |_| {}), Ok(3000));
     assert_eq!(process.filters().len(), 3000, "others see none of it yet");
     claim.release();
     assert_eq!(process.filters().len(), 0);

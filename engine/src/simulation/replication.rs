@@ -11,7 +11,7 @@ use super::operation::{KeyList, Operation, filter};
 use super::process::{self, AMPLE_BYTES, Process, Reply};
 use super::run::{Plan, Run};
 use super::{seeds, stormy_plan};
-use crate::namespace::Batch;
+use crate::namespace::PendingFrame;
 use crate::record::Record;
 use crate::storage::log::cursor::{Cursor, Step};
 use crate::{ApplyError, Error, Journal, Role, SimulatedDisk};
@@ -146,7 +146,7 @@ fn a_page_in_on_a_follower_takes_the_records_that_come_meanwhile() {
             std::thread::yield_now();
         }
         let frame = namespace.journal.append(&frames[1]);
-        Batch::default().apply_frame(&namespace.registry, &frames[1], frame).unwrap();
+        PendingFrame::default().apply_frame(&namespace.registry, &frames[1], frame).unwrap();
     });
     assert!(process.holds("a", 1));
 }

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 
 use super::copies::Copies;
 use crate::error::Error;
-use crate::journal::Ticket;
 use crate::namespace::{Blocked, Claim, Entry};
 use crate::record::{Attributes, Durability, FilterId, Rebuild, Status};
+use crate::ticket::Ticket;
 
 /// Merges, shrinks and compares a namespace's filters. Every method blocks.
 pub struct Algebra {
@@ -126,7 +126,7 @@ impl Algebra {
         let _alone = self.one_at_a_time.lock();
         let entry = self.copies.pager.namespace.registry.lock().by_id.get(&id).cloned();
         let Some(entry) = entry else { return Ok(Ticket::default()) };
-        let name = entry.state.read().logged.attributes.name.clone();
+        let name = entry.name();
         let (claim, existing) = self.claim_against_writes(&name)?;
         let Some((_, attributes)) = existing.filter(|(found, _)| found.id == id) else {
             return Ok(Ticket::default());

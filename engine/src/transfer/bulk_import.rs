@@ -7,9 +7,8 @@ use std::io;
 
 use maybed_filter::{Filter, Settings};
 
-use super::copies::first_header;
 use crate::namespace::empty_summary;
-use crate::paging::{BATCH_FILES, Pager};
+use crate::paging::{BATCH_FILES, Pager, first_header};
 use crate::record::{Attributes, Base, Definition, Durability, Record, Row, Snapshot};
 use crate::storage::disk::{self, SyncBatch};
 use crate::storage::snapshot_file::{self, FOLDER};

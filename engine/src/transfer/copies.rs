@@ -11,14 +11,14 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use maybed_filter::{FileError, Filter};
 
 use crate::error::Error;
-use crate::journal::Ticket;
 use crate::namespace::{
     Blocked, Body, Claim, Entry, Gate, Namespace, Prepared, State, overhead_bytes,
 };
-use crate::paging::{FrozenFile, Pager, Retry, file_bytes};
+use crate::paging::{FrozenFile, Pager, Retry, file_bytes, first_header};
 use crate::record::{Attributes, Base, Definition, Durability, FilterId, Record, Snapshot};
 use crate::storage::disk::{self, File};
-use crate::storage::snapshot_file::{self, FOLDER, SnapshotHeader};
+use crate::storage::snapshot_file::{self, FOLDER};
+use crate::ticket::Ticket;
 
 /// Each chunk is committed before the next is logged, so other writes wait for one at most.
 const CHUNK_BYTES: usize = 1 << 20;
@@ -140,9 +140,7 @@ impl Copies {
         let open = || {
             let entry = find()?;
             match self.open(&entry, false)? {
-                FileCopy::OnDisk(file) => {
-                    Ok((file, entry.state.read().logged.attributes.name.clone()))
-                }
+                FileCopy::OnDisk(file) => Ok((file, entry.name())),
                 FileCopy::InMemory(_) => Err(Blocked::Busy),
             }
         };
@@ -252,23 +250,6 @@ impl Copies {
         }
         let write = |mut file: &mut dyn Write| filter.write_to(&header, &mut file);
         disk::replace_with(&*snapshots.disk, &snapshot_file::path(*id), write).map(drop)
-    }
-}
-
-/// The header of the file of a filter that has no records yet.
-pub fn first_header(
-    namespace: &Namespace,
-    id: FilterId,
-    definition: &Definition,
-    attributes: &Attributes,
-) -> SnapshotHeader {
-    SnapshotHeader {
-        id,
-        position: 0,
-        log_end: namespace.journal.end(),
-        name: attributes.name.clone(),
-        durability: definition.durability,
-        loading: attributes.ready_until_ms() < u64::MAX,
     }
 }
 

@@ -7,6 +7,7 @@ mod algebra;
 mod bulk_import;
 mod copies;
 mod export;
+mod import;
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -19,14 +20,16 @@ use parking_lot::Mutex;
 
 pub use self::algebra::Algebra;
 pub use self::bulk_import::BulkImport;
-pub(crate) use self::copies::{Copies, FileCopy, first_header};
+pub(crate) use self::copies::{Copies, FileCopy};
 pub(crate) use self::export::Export;
+pub use self::import::Destination;
+use self::import::Import;
 use crate::error::Error;
-use crate::journal::Ticket;
 use crate::namespace::{Claim, Namespace};
 use crate::paging::file_bytes;
 use crate::record::{Attributes, Durability, Name, Status};
-use crate::storage::disk::{self, File};
+use crate::storage::disk;
+use crate::ticket::Ticket;
 
 /// Each holds a file open.
 const MAX_TRANSFERS: usize = 16;
@@ -63,27 +66,6 @@ enum Stage {
     Closed,
     Export(Export),
     Import(Import),
-}
-
-struct Import {
-    destination: Destination,
-    path: String,
-    file: Box<dyn File>,
-    received_bytes: u64,
-    size_bytes: u64,
-}
-
-/// Where and how an imported filter is to appear.
-#[derive(Clone)]
-pub struct Destination {
-    /// Its name, expiry and status.
-    pub attributes: Attributes,
-    /// When its writes are acknowledged.
-    pub durability: Durability,
-    /// Whether a filter that has the name is dropped. Otherwise that is an error.
-    pub replace: bool,
-    /// Whether that filter is dropped even for a ready one with under half as many keys.
-    pub force: bool,
 }
 
 impl Transfers {
@@ -294,17 +276,5 @@ impl Transfers {
 
     fn namespace(&self) -> &Arc<Namespace> {
         &self.copies.pager.namespace
-    }
-}
-
-impl Import {
-    fn write(&mut self, offset: u64, piece: &[u8]) -> Result<(), Error> {
-        let (received, left) = (self.received_bytes, self.size_bytes - self.received_bytes);
-        if offset != received || piece.len() as u64 > left {
-            let cause = format!("the next piece starts at {received} and has up to {left} bytes");
-            return Err(Error::BadPiece(cause));
-        }
-        self.received_bytes += piece.len() as u64;
-        self.file.write_all(piece).map_err(Error::copy_failed)
     }
 }

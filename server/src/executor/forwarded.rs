@@ -123,10 +123,8 @@ async fn read_all(
         // The next request may be answered by another engine, whose tickets are its own.
         let (ticket, namespace) =
             (std::mem::take(&mut executor.ticket), &executor.engine.namespace);
-        if !namespace.has_reached(ticket) {
-            namespace.journal.request(ticket);
-            namespace.wait(ticket).await;
-            namespace.has_reached(ticket).then_some(()).ok_or_else(|| unavailable(Unavailable))?;
+        if !namespace.has_reached(ticket) && !namespace.reach(ticket).await {
+            return Err(unavailable(Unavailable));
         }
         meter.end_request(&request, header.commands as usize, &reply, None);
     }

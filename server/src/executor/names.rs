@@ -146,7 +146,7 @@ impl Executor<'_> {
             let note = |name: &[u8]| audit.note(&caller, "drop", Some(name));
             let allowed =
                 require_own(&caller, names.iter().filter_map(|name| claim.partner_of(name)));
-            if_allowed(allowed, || claim.drop_existing_with(names.iter(), note))
+            if_allowed(allowed, || claim.drop_existing(names.iter(), note))
         };
         self.with_claim_from(take, is_long, drop).await?
     }
@@ -154,7 +154,7 @@ impl Executor<'_> {
     pub(super) async fn drop_all(&mut self) -> Result<(), Error> {
         let caller = self.caller.clone();
         let take =
-            |namespace: &Arc<Namespace>| namespace.claim_all_of(|name| caller.sees(name), &[""; 0]);
+            |namespace: &Arc<Namespace>| namespace.claim_all(|name| caller.sees(name), &[""; 0]);
         let is_long = self.engine.namespace.filter_count() > MAX_QUICK_DROPS;
         let slots = self.scope.clone().unwrap_or_else(Slots::all);
         let drop = |claim: &mut Claim| {
@@ -186,7 +186,7 @@ impl Executor<'_> {
         let began = requests.iter().any(has_script).then(Instant::now);
         let caller = self.caller.clone();
         let claim = self.retry(|engine, _| match (drops_all, writes) {
-            (true, _) => engine.namespace.claim_all_of(|name| caller.sees(name), &names),
+            (true, _) => engine.namespace.claim_all(|name| caller.sees(name), &names),
             (false, true) => engine.namespace.claim(&names),
             // Checks go on however far behind the disk is.
             (false, false) => engine.namespace.claim_now(&names),

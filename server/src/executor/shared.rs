@@ -8,7 +8,6 @@ use maybed_engine::{EngineSlot, Maintenance};
 use tokio::sync::Semaphore;
 
 use super::scripts::Scripts;
-
 use crate::access::Access;
 use crate::audit::Audit;
 use crate::compat::redis_dump::Restores;

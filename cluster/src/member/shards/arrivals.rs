@@ -1,61 +1,30 @@
 //! The destination's side of a move. Each batch is committed and read back before it is answered.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
-use maybed_engine::Arrival;
 use maybed_types::{Assignment, Phase, ShardMap};
-use tokio::sync::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
 use crate::link::ShardAnswer;
 use crate::member::Member;
-use crate::member::leading::Epoch;
+use crate::member::epoch::Epoch;
+use crate::member::moves::Waiting;
 #[cfg(test)]
 use crate::probe::MoveStep;
-
-/// Half a filter keeps the log from being shortened. A source may need minutes to copy a large one.
-const IDLE_LIMIT: Duration = Duration::from_secs(600);
-
-/// The moves into a group, each with the assignment that its source has made for it. No other move
-/// has the same, so a late message of one that was called off is never taken for the next one's.
-#[derive(Default)]
-pub struct Arrivals(Mutex<Vec<Waiting>>);
-
-/// One that waits for its next batch.
-pub struct Waiting {
-    copying: Assignment,
-    arrival: Arrival,
-    since: Instant,
-}
-
-impl Arrivals {
-    /// Ends those that the group's map shows to be over, and those whose source has fallen silent.
-    pub async fn lock(&self, epoch: &Epoch) -> MutexGuard<'_, Vec<Waiting>> {
-        let mut arrivals = self.0.lock().await;
-        if let Some(own) = epoch.engine().namespace.ownership() {
-            arrivals.retain(|it| {
-                it.since.elapsed() < IDLE_LIMIT
-                    && own.map.ranges().any(|(_, whose)| whose == it.copying)
-            });
-        }
-        arrivals
-    }
-}
 
 impl Member {
     pub(super) async fn begin_arrival(
         self: &Arc<Self>,
         epoch: &Epoch,
-        news: &ShardMap,
+        newer: &ShardMap,
         copying: Assignment,
         source_lead_ms: i64,
     ) -> Result<ShardAnswer, String> {
-        self.learn(news);
-        let mut arrivals = epoch.shards.arrivals.lock(epoch).await;
+        self.learn(newer);
+        let mut arrivals = epoch.arrivals.lock(epoch.engine()).await;
         let slots = epoch.change_map(|map, own| {
-            map.merge(news);
+            map.merge(newer);
             let slots = map.slots(|whose| whose == copying);
             match map.group(own) {
                 Some(group) if group.has_left => Err(format!("group {own} has left the cluster")),
@@ -81,7 +50,7 @@ impl Member {
         copying: Assignment,
         records: Bytes,
     ) -> Result<ShardAnswer, String> {
-        let mut arrivals = epoch.shards.arrivals.lock(epoch).await;
+        let mut arrivals = epoch.arrivals.lock(epoch.engine()).await;
         let index = arrivals.iter().position(|waiting| waiting.copying == copying);
         let mut arrival = arrivals.swap_remove(index.ok_or_else(called_off)?).arrival;
         arrival = self.run_blocking(move || arrival.take(&records).map(|()| arrival)).await?;

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::link::{Answer, CallError, ShardAnswer, ShardCall};
 use crate::member::Member;
-use crate::member::leading::Epoch;
+use crate::member::epoch::Epoch;
 
 const DIAL_TIMEOUT: Duration = Duration::from_secs(2);
 const SILENT: &str = "it does not answer as a node of a group; if it is a single node, restart it \

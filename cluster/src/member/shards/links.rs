@@ -8,7 +8,7 @@ use maybed_types::{Group, GroupNumber, ShardMap};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use crate::link::{Answer, Call, CallError, Caller, Hello, ShardAnswer, ShardCall};
+use crate::link::{Answer, Call, CallClient, CallError, Hello, ShardAnswer, ShardCall};
 use crate::member::forwarding::{LOST_TIME, PIPELINE_GAP, SUSPECT_TIME};
 use crate::member::{ForwardError, HOLD_TIME, Member, POLL_INTERVAL, Unavailable};
 use crate::types::GroupId;
@@ -30,7 +30,7 @@ struct Route {
     refreshed_at: tokio::sync::Mutex<Option<Instant>>,
 }
 
-type LinkSlot = tokio::sync::Mutex<Option<Arc<Caller>>>;
+type LinkSlot = tokio::sync::Mutex<Option<Arc<CallClient>>>;
 
 impl Links {
     /// Closes the links to nodes that are no longer in the cluster.
@@ -144,7 +144,7 @@ impl Member {
                 return Ok(caller.clone());
             }
             let dialled = self.peers.connect(address, &Hello::Shard { group }).await?;
-            Ok(link.insert(Arc::new(Caller::new(dialled))).clone())
+            Ok(link.insert(Arc::new(CallClient::new(dialled))).clone())
         };
         let caller = timeout_at(dial_by, open).await.unwrap_or_else(|late| Err(late.into()));
         let caller = caller.map_err(CallError::NotSent)?;

@@ -4,9 +4,8 @@
 //! their copies, and merge what they get. Only a committed map ever leaves a node, since whoever
 //! reads in it that a slot has become theirs begins to serve that slot.
 
-mod admission;
-mod amnesia;
 mod arrivals;
+mod displacement;
 mod joining;
 mod links;
 mod moving;
@@ -18,20 +17,17 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use maybed_engine::{Engine, Error, Journal, Ownership, Ticket};
+use maybed_engine::{Engine, Error, Ownership, Ticket};
 use maybed_types::{Group, GroupNode, GroupNumber, ShardMap};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use self::admission::Admissions;
-pub use self::admission::Served;
-pub use self::amnesia::DISPLACED;
-use self::arrivals::Arrivals;
+pub use self::displacement::DISPLACED;
 use self::links::Links;
-use self::moving::Outgoing;
 pub use self::operations::{ShardError, Survey};
-use super::leading::Epoch;
+use super::admission::Served;
+use super::epoch::Epoch;
 use super::{ForwardError, Member, MemberRole};
 use crate::link::{Answer, ShardAnswer, ShardCall};
 
@@ -52,14 +48,6 @@ pub struct Shards {
     merged: Mutex<Weak<Ownership>>,
     links: Links,
     reader: OnceLock<ReadHandler>,
-}
-
-/// What a leader keeps of its cluster, for one epoch.
-#[derive(Default)]
-pub struct Leading {
-    pub admissions: Admissions,
-    outgoing: Outgoing,
-    arrivals: Arrivals,
 }
 
 impl Shards {
@@ -225,35 +213,5 @@ impl Member {
     ) -> Result<T, String> {
         let outcome = self.replica.store.threads.run(move || Ok(work())).await;
         outcome.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
-    }
-}
-
-impl Epoch {
-    fn engine(&self) -> &Arc<Engine> {
-        &self.generation.engine
-    }
-
-    /// Waits until all that has been logged is committed.
-    async fn commit(&self) -> Result<(), String> {
-        self.reach(Ticket::committed(self.generation.journal.end())).await
-    }
-
-    async fn reach(&self, ticket: Ticket) -> Result<(), String> {
-        let namespace = &self.engine().namespace;
-        namespace.journal.request(ticket);
-        namespace.wait(ticket).await;
-        match namespace.has_reached(ticket) {
-            true => Ok(()),
-            false => Err(namespace.journal.failure().unwrap_or_default()),
-        }
-    }
-
-    /// Logs a change of the map, and does not wait for its commit.
-    fn change_map<T>(
-        &self,
-        change: impl FnOnce(&mut ShardMap, GroupNumber) -> Result<T, String>,
-    ) -> Result<T, String> {
-        let change = |map: &mut ShardMap, own| change(map, own).map_err(Error::MoveFailed);
-        self.engine().namespace.change_map(change).map_err(|error| error.to_string())
     }
 }

@@ -9,7 +9,7 @@
 
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use maybed_engine::{Departure, Round};
@@ -19,7 +19,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::link::{ShardAnswer, ShardCall};
 use crate::member::Member;
-use crate::member::leading::Epoch;
+use crate::member::epoch::Epoch;
 #[cfg(test)]
 use crate::probe::{MoveStep, Sabotage};
 
@@ -38,16 +38,6 @@ const POLL_TIME: Duration = Duration::from_millis(500);
 /// Expiry and windows go by the owner's clock, so a clock that is ahead would end keys early.
 const MAX_CLOCK_GAP_MS: u64 = 2000;
 
-/// The moves out of a group. There is one at a time.
-#[derive(Default)]
-pub struct Outgoing {
-    turn: Arc<tokio::sync::Mutex<()>>,
-    sent_bytes: AtomicU64,
-    max_bytes: AtomicU64,
-    /// The last move, if it has failed and nobody has been told.
-    failure: Mutex<Option<(Slots, GroupNumber, String)>>,
-}
-
 /// A move that its destination is ready for.
 struct Copying<'a> {
     member: &'a Arc<Member>,
@@ -65,7 +55,7 @@ impl Member {
         (slots, to): (Slots, GroupNumber),
         max_bytes: u64,
     ) -> Result<ShardAnswer, String> {
-        let outgoing = &epoch.shards.outgoing;
+        let outgoing = &epoch.outgoing;
         if let Ok(turn) = outgoing.turn.clone().try_lock_owned() {
             if let Some((_, _, cause)) =
                 outgoing.failure.lock().take().filter(|it| (&it.0, it.1) == (&slots, to))
@@ -87,7 +77,7 @@ impl Member {
                     member.stopped.run_until_cancelled(member.run_move(&epoch, &slots, to));
                 if let Some(Err(cause)) = moving.await {
                     tracing::warn!("a move to group {to} failed: {}", cause.escape_debug());
-                    *epoch.shards.outgoing.failure.lock() = Some((slots, to, cause));
+                    *epoch.outgoing.failure.lock() = Some((slots, to, cause));
                 }
                 drop(turn);
             });
@@ -97,7 +87,7 @@ impl Member {
     }
 
     pub(super) async fn settle_if_idle(self: &Arc<Self>, epoch: &Epoch) {
-        if let Ok(_turn) = epoch.shards.outgoing.turn.try_lock() {
+        if let Ok(_turn) = epoch.outgoing.turn.try_lock() {
             // It is tried again.
             let _ = self.settle(epoch).await;
         }
@@ -188,7 +178,7 @@ impl<'a> Copying<'a> {
         let (own_lead_ms, asked_ms) = (clock.wall_lead_ms(), clock.on_wall(clock.now_ms()));
         let map = ShardMap::clone(&map);
         let call = ShardCall::Arrive { map, copying: assignment, wall_lead_ms: own_lead_ms };
-        let ShardAnswer::Ready { wall_ms, wall_lead_ms } = member.require_of(to, call).await?
+        let ShardAnswer::Ready { wall_ms, wall_lead_ms } = member.call_for_move(to, call).await?
         else {
             return Err(format!("the answer of group {to} makes no sense"));
         };
@@ -211,7 +201,7 @@ impl<'a> Copying<'a> {
                     break;
                 }
             }
-            let (closed, closed_at) = (self.epoch.shards.admissions.close(slots), Instant::now());
+            let (closed, closed_at) = (self.epoch.admissions.close(slots), Instant::now());
             #[cfg(test)]
             MoveStep::Holding.note();
             let mut rest = pin!(self.send_rest());
@@ -241,7 +231,7 @@ impl<'a> Copying<'a> {
         if Sabotage::FenceWithoutLastRound.is_on() {
             return Ok(true);
         }
-        self.epoch.shards.admissions.drain().await;
+        self.epoch.admissions.drain().await;
         // The sweeper may still drop an expired filter, so one round is not always enough.
         for _ in 0..3 {
             self.epoch.commit().await?;
@@ -259,7 +249,7 @@ impl<'a> Copying<'a> {
         };
         let departure = self.departure.clone();
         let round = self.member.run_blocking(move || departure.lock().begin_round()).await?;
-        if round.file_bytes > self.epoch.shards.outgoing.max_bytes.load(Relaxed) {
+        if round.file_bytes > self.epoch.outgoing.max_bytes.load(Relaxed) {
             return Err("its filters are too large".to_owned());
         }
         let mut batch = if round.is_empty { Vec::new() } else { next_batch().await? };
@@ -267,9 +257,9 @@ impl<'a> Copying<'a> {
             if self.epoch.generation.journal.has_ended() {
                 return Err("this node has lost the lead of its group".to_owned());
             }
-            self.epoch.shards.outgoing.sent_bytes.fetch_add(batch.len() as u64, Relaxed);
+            self.epoch.outgoing.sent_bytes.fetch_add(batch.len() as u64, Relaxed);
             let call = ShardCall::Records { copying: self.assignment, records: batch.into() };
-            let (sent, next) = tokio::join!(self.member.require_of(self.to, call), next_batch());
+            let (sent, next) = tokio::join!(self.member.call_for_move(self.to, call), next_batch());
             batch = sent.and(next)?;
         }
         Ok(round)

@@ -9,7 +9,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::balance::{self, PlannedMove};
 use crate::link::{Report, ShardAnswer, ShardCall};
-use crate::member::leading::Epoch;
+use crate::member::epoch::Epoch;
 use crate::member::{HOLD_TIME, Member, POLL_INTERVAL};
 
 /// The most that is moved for a caller's request, without an operator's word.
@@ -48,7 +48,7 @@ impl Member {
                 reports.retain(|number, _| map.has_group(*number));
                 return Ok(Survey { map, reports });
             }
-            let answers = unasked.iter().map(|number| self.ask_of(*number, ShardCall::Report));
+            let answers = unasked.iter().map(|number| self.call_group(*number, ShardCall::Report));
             for (number, answer) in unasked.iter().zip(join_all(answers).await) {
                 let Ok(ShardAnswer::Report(report, theirs)) = answer else {
                     reports.insert(*number, None);
@@ -112,10 +112,10 @@ impl Member {
             return Ok(());
         }
         let first = map.groups().next().map_or(number, |(first, _)| first);
-        let answer = match self.ask_of(number, ShardCall::Leave).await {
+        let answer = match self.call_group(number, ShardCall::Leave).await {
             // The first may have given out a number that no other group has heard of.
             Err(ShardError::Unavailable(_)) if number != first => {
-                self.ask_of(first, ShardCall::Evict(number)).await
+                self.call_group(first, ShardCall::Evict(number)).await
             }
             answer => answer,
         };
@@ -141,12 +141,12 @@ impl Member {
     }
 
     /// Makes a call for a move, whose failure is told in words.
-    pub(super) async fn require_of(
+    pub(super) async fn call_for_move(
         self: &Arc<Self>,
         number: GroupNumber,
         call: ShardCall,
     ) -> Result<ShardAnswer, String> {
-        self.ask_of(number, call).await.map_err(|error| match error {
+        self.call_group(number, call).await.map_err(|error| match error {
             ShardError::Failed(cause) => format!("group {number}: {cause}"),
             _ => format!("group {number} does not answer"),
         })
@@ -158,7 +158,7 @@ impl Member {
         (from, to): (GroupNumber, GroupNumber),
         slots: Slots,
     ) -> Result<Option<u64>, ShardError> {
-        match self.ask_of(from, ShardCall::Move { slots, to, max_bytes }).await? {
+        match self.call_group(from, ShardCall::Move { slots, to, max_bytes }).await? {
             ShardAnswer::Moving { sent_bytes } => return Ok(Some(sent_bytes)),
             ShardAnswer::Map(map) => self.learn(&map),
             _ => {}
@@ -166,7 +166,7 @@ impl Member {
         Ok(None)
     }
 
-    async fn ask_of(
+    async fn call_group(
         self: &Arc<Self>,
         number: GroupNumber,
         call: ShardCall,

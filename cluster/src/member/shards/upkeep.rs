@@ -8,7 +8,7 @@ use futures_util::future::join_all;
 use tokio::time::{sleep, timeout};
 
 use crate::member::Member;
-use crate::member::leading::Epoch;
+use crate::member::epoch::Epoch;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// A leader trades maps with one other group this often, in case an announcement was lost.
@@ -16,7 +16,7 @@ const TRADE_INTERVAL: Duration = Duration::from_millis(500);
 
 impl Member {
     /// Never returns.
-    pub(in crate::member) async fn tend_shards(self: &Arc<Self>) {
+    pub(in crate::member) async fn run_shard_upkeep(self: &Arc<Self>) {
         let mut epochs = self.epoch.subscribe();
         let close_links = async {
             loop {
@@ -32,7 +32,7 @@ impl Member {
                 };
                 tokio::select! {
                     _ = epochs.changed() => {}
-                    () = self.tend_as_leader(&epoch) => {}
+                    () = self.run_leader_upkeep(&epoch) => {}
                 }
             }
         };
@@ -47,7 +47,7 @@ impl Member {
     }
 
     /// Never returns.
-    async fn tend_as_leader(self: &Arc<Self>, epoch: &Epoch) {
+    async fn run_leader_upkeep(self: &Arc<Self>, epoch: &Epoch) {
         let mut last_told = String::new();
         while epoch.engine().namespace.ownership().is_none() {
             if let Some(address) = &self.shards.join
@@ -69,28 +69,28 @@ impl Member {
             }
         };
         tokio::join!(
-            self.log_news(epoch),
-            self.tell_news(epoch),
+            self.log_newer_maps(epoch),
+            self.announce_map_changes(epoch),
             self.drop_foreign(epoch),
             finish_moves
         );
     }
 
     /// A slot that another group has given to this one is served from here on.
-    async fn log_news(&self, epoch: &Epoch) {
+    async fn log_newer_maps(&self, epoch: &Epoch) {
         let mut known = self.shards.known.subscribe();
         loop {
-            let news = known.borrow_and_update().clone();
+            let newer = known.borrow_and_update().clone();
             // A failure of the disk ends by itself, or ends the epoch.
             let _ = epoch.change_map(|map, _| {
-                news.inspect(|news| map.merge(news));
+                newer.inspect(|newer| map.merge(newer));
                 Ok(())
             });
             let _ = timeout(INTERVAL, known.changed()).await;
         }
     }
 
-    async fn tell_news(self: &Arc<Self>, epoch: &Epoch) {
+    async fn announce_map_changes(self: &Arc<Self>, epoch: &Epoch) {
         let mut told_version = None;
         for turn in 0_usize.. {
             let version = epoch.change_map(|map, own| {
@@ -124,7 +124,7 @@ impl Member {
         loop {
             sleep(INTERVAL).await;
             let Some(own) = epoch.engine().namespace.ownership() else { continue };
-            drop(epoch.shards.arrivals.lock(epoch).await);
+            drop(epoch.arrivals.lock(epoch.engine()).await);
             if tidied_at == Some(own.position) || own.foreign().is_empty() {
                 continue;
             }

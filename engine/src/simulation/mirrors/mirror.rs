@@ -2,7 +2,7 @@
 
 use maybed_mirror::{Reader, Update, Writer};
 
-use crate::feeds::Next;
+use crate::feeds::PollStep;
 use crate::simulation::operation::FilterName;
 use crate::{Engine, MirrorId, MirrorLimits, Ticket};
 
@@ -75,9 +75,9 @@ impl Mirror {
                 None => Stage::Answered(None),
             },
             Stage::Held { arrived_ms } => match feeds.next(id, *arrived_ms, now_ms) {
-                Next::Hold(..) => return,
-                Next::Answer => answer(None, *arrived_ms),
-                Next::Renew => answer(Some(now_ms), *arrived_ms),
+                PollStep::Hold(..) => return,
+                PollStep::Answer => answer(None, *arrived_ms),
+                PollStep::Renew => answer(Some(now_ms), *arrived_ms),
             },
             Stage::Answered(None) => return self.close(engine),
             Stage::Answered(Some((_, ticket))) if !engine.namespace.has_reached(*ticket) => return,

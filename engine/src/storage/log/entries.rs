@@ -11,11 +11,12 @@ use std::sync::atomic::Ordering::Release;
 use super::cursor::{Cursor, Step};
 use super::reserve::Reserve;
 use super::{Log, RESERVE_STEP_BYTES, SyncObserver, scan, segment};
-use crate::journal::{Journal, Ticket};
+use crate::journal::Journal;
 use crate::record::Record;
 use crate::storage::disk::{self, Disk};
 use crate::storage::frame::{self, HEADER_BYTES, Payload};
 use crate::storage::{Faults, StorageError, preamble};
+use crate::ticket::Ticket;
 
 /// What an entry takes after its frames.
 pub const ENTRY_END_BYTES: u64 = HEADER_BYTES + 2 + size_of::<EntryId>() as u64;

@@ -31,8 +31,9 @@ use self::writer::Writer;
 use super::disk::{self, Disk};
 use super::frame::Payload;
 use crate::clock::millis;
-use crate::journal::{Journal, Outage, Ticket};
+use crate::journal::{Journal, Outage};
 use crate::signal::Signal;
+use crate::ticket::Ticket;
 
 /// This much is synced without anybody asking.
 const MAX_UNSYNCED_BYTES: u64 = 8 << 20;

@@ -7,7 +7,7 @@ const MAX_LATE_POLLS: u8 = 8;
 /// A mirror that has been silent for this long needs a new snapshot.
 const MAX_SILENCE_MS: u64 = 30_000;
 
-pub struct Holder {
+pub struct Subscriber {
     /// The last change that it has said it has applied.
     pub applied: u64,
     /// The keys that it has said it has answered for.
@@ -27,7 +27,7 @@ pub struct Holder {
     late_polls: u8,
 }
 
-impl Holder {
+impl Subscriber {
     /// One whose snapshot has the changes up to `sequence`. It is not silent before it has been
     /// sent something.
     pub fn new(sequence: u64) -> Self {

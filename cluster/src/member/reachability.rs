@@ -17,7 +17,7 @@ const INTERVAL: Duration = Duration::from_millis(500);
 const MAX_ROUNDS_UNCALLED: u32 = 5;
 
 #[derive(Default)]
-pub struct Reach {
+pub struct Reachability {
     /// Another node has asked this one for a read index since the last round.
     pub was_called: AtomicBool,
     /// This node hears from a leader, and its last call to that failed.
@@ -27,18 +27,18 @@ pub struct Reach {
 impl Member {
     /// A follower calls its leader in each round, and a leader that nobody calls hands over.
     /// Never returns.
-    pub(super) async fn watch_reach(&self) {
+    pub(super) async fn watch_reachability(&self) {
         let mut rounds_uncalled = 0;
         loop {
             sleep(INTERVAL).await;
             let has_failed = match self.leader() {
                 Some(Leader::Other(peer)) => {
-                    self.peers.call(&peer, Call::ReadIndex(self.witness())).await.is_err()
+                    self.peers.call(&peer, Call::ReadIndex(self.vote_report())).await.is_err()
                 }
                 _ => false,
             };
-            self.reach.cannot_call_leader.store(has_failed, Relaxed);
-            let was_called = self.reach.was_called.swap(false, Relaxed);
+            self.reachability.cannot_call_leader.store(has_failed, Relaxed);
+            let was_called = self.reachability.was_called.swap(false, Relaxed);
             let expects_calls = self.epoch.borrow().is_some() && !self.successors().is_empty();
             rounds_uncalled = if expects_calls && !was_called { rounds_uncalled + 1 } else { 0 };
             if rounds_uncalled >= MAX_ROUNDS_UNCALLED {
