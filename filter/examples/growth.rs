@@ -1,4 +1,4 @@
-//! Measures what growth costs, for docs/sizing.md.
+//! Measures what growth costs, for docs/sizing.md and docs/performance.md.
 //!
 //! `cargo run --release -p maybed-filter --example growth -- bits|speed|pauses|window|cuckoo`
 //!

@@ -1,4 +1,4 @@
-//! Prints the table of docs/kinds.md: each kind's size, rate and speed when filled to capacity.
+//! Prints a table of docs/performance.md: each kind's size, rate and speed when filled to capacity.
 //!
 //! Usage: `cargo run --release -p maybed-filter --example kinds [-- CAPACITY [NAME]]`
 
