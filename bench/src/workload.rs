@@ -21,7 +21,7 @@ pub const STREAM: SendPattern = SendPattern { in_flight: 256, ..BATCH };
 /// Checks at a fixed rate, so that a stall is not hidden by coordinated omission.
 pub const PROBE: SendPattern =
     SendPattern { interval: Some(Duration::from_micros(250)), ..PIPELINE };
-const DEDUPE: SendPattern =
+pub const DEDUPE: SendPattern =
     SendPattern { keys_per_command: 2, shape: Shape::CheckThenAdd, in_flight: 500, ..SINGLE };
 
 /// What is sent and counted as one command.

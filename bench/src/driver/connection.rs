@@ -17,6 +17,8 @@ use crate::workload::{SendPattern, Shape};
 
 /// The most to read or write in one turn, so that a bulk group adds little to another's latency.
 const TURN_BYTES: usize = 64 << 10;
+/// Every server lets this many connections wait to be accepted.
+const MIN_BACKLOG: usize = 64;
 
 pub struct Connection {
     socket: TcpStream,
@@ -48,7 +50,7 @@ impl Connection {
         token: Token,
     ) -> Result<Self> {
         let mut control = ControlConnection::connect(target)?;
-        if pattern.connections > 1 {
+        if pattern.connections > MIN_BACKLOG {
             // Any reply shows that it was accepted, so the server's backlog cannot overflow.
             control.run(&[Command::Ping])?;
         }

@@ -4,65 +4,129 @@
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
 use super::rounds;
+use super::scratch_log::ScratchLog;
+use crate::args::Args;
 use crate::driver::ConnectionGroup;
 use crate::protocol::Target;
 use crate::report::Measurement;
 use crate::requests::Requests;
 use crate::system::process;
-use crate::workload::SendPattern;
+use crate::workload::{SendPattern, Shape};
 
-/// Sends `requests` for `time` to a thread on `core` that answers Yes without parsing it. With
-/// `has_barrier`, that first exchanges a byte with another thread on its core, as a group must.
+const PATIENCE: Duration = Duration::from_millis(1);
+
+/// What the echo does before it answers, because a real server would have to.
+#[derive(Clone, Copy)]
+pub enum Duty {
+    None,
+    /// Exchanges a byte with another thread on its core, as a group must for a check.
+    Barrier,
+    /// Hands the kernel a digest for each added key.
+    Write,
+    /// Syncs those too.
+    Sync,
+}
+
+/// One connection's commands.
+struct Caller {
+    socket: TcpStream,
+    unanswered_bytes: usize,
+}
+
+/// Sends `requests` to a thread on the server's core that answers Yes without parsing them.
 pub fn run_round(
+    args: &Args,
     like: &Target,
     requests: &Requests,
     pattern: SendPattern,
-    time: Duration,
-    core: Option<usize>,
-    has_barrier: bool,
+    duty: Duty,
 ) -> Result<Measurement> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let target = Target { address: listener.local_addr()?.to_string(), ..like.clone() };
-    let (command_bytes, reply) =
-        (requests.command_bytes(), like.protocol.all_yes(pattern.keys_per_command));
-    let (greeting, greeting_reply_bytes) = like.protocol.greeting();
+    let (protocol, core, command_bytes) =
+        (like.protocol, args.server_core, requests.command_bytes());
+    let (reply, added_keys) = match pattern.shape {
+        Shape::CheckThenAdd => (protocol.all_yes(1).repeat(2), 1),
+        _ => (protocol.all_yes(pattern.keys_per_command), pattern.keys_per_command),
+    };
+    let logs = matches!(duty, Duty::Write | Duty::Sync);
+    let mut log = logs.then(|| ScratchLog::create(&args.disk_dir)).transpose()?;
 
     let server = thread::spawn(move || -> Result<()> {
         process::pin_thread(core)?;
-        let mut witness = has_barrier.then(start_witness).transpose()?;
-        let replies = reply.repeat(pattern.in_flight);
-        let (mut socket, _) = listener.accept()?;
-        socket.set_nodelay(true)?;
-        let mut greeting = vec![0; greeting.len()];
-        socket.read_exact(&mut greeting)?;
-        greeting.resize(greeting_reply_bytes, 0);
-        socket.write_all(&greeting)?;
-
-        let (mut input, mut unanswered_bytes) = (vec![0; 256 << 10], 0);
-        while let length @ 1.. = read_without_sleeping(&socket, &mut input)? {
-            unanswered_bytes += length;
-            if let Some(witness) = witness.as_mut().filter(|_| unanswered_bytes >= command_bytes) {
+        let mut witness = matches!(duty, Duty::Barrier).then(start_witness).transpose()?;
+        let accept = |_| Caller::accept(&listener, protocol.greeting());
+        let mut callers = (0..pattern.connections).map(accept).collect::<Result<Vec<_>>>()?;
+        let (replies, mut input) = (reply.repeat(pattern.in_flight), vec![0; 256 << 10]);
+        let (window, mut answered) = (pattern.in_flight * pattern.connections, Instant::now());
+        loop {
+            for caller in &mut callers {
+                if !caller.read_all(&mut input)? {
+                    return Ok(());
+                }
+            }
+            let commands: usize =
+                callers.iter().map(|it| it.unanswered_bytes / command_bytes).sum();
+            // One sync for all that is in flight is the quickest. A round's last commands are fewer.
+            let may_get_more =
+                matches!(duty, Duty::Sync) && commands < window && answered.elapsed() < PATIENCE;
+            if commands == 0 || may_get_more {
+                continue;
+            }
+            if let Some(witness) = &mut witness {
                 witness.write_all(&[0])?;
                 witness.read_exact(&mut [0])?;
             }
-            socket.write_all(&replies[..unanswered_bytes / command_bytes * reply.len()])?;
-            unanswered_bytes %= command_bytes;
+            if let Some(log) = &mut log {
+                log.write(commands * added_keys, matches!(duty, Duty::Sync))?;
+            }
+            for Caller { socket, unanswered_bytes } in &mut callers {
+                socket.write_all(&replies[..*unanswered_bytes / command_bytes * reply.len()])?;
+                *unanswered_bytes %= command_bytes;
+            }
+            answered = Instant::now();
         }
-        Ok(())
     });
-    let measurement =
-        rounds::run_round(&target, [ConnectionGroup::repeating(requests, pattern)], time);
+    let group = ConnectionGroup::repeating(requests, pattern);
+    let measurement = rounds::run_round(&target, [group], args.round_time);
     if server.is_finished() {
         server.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
     }
     measurement
+}
+
+impl Caller {
+    fn accept(listener: &TcpListener, (greeting, reply_bytes): (&[u8], usize)) -> Result<Self> {
+        let (mut socket, _) = listener.accept()?;
+        socket.set_nodelay(true)?;
+        let mut greeting = vec![0; greeting.len()];
+        socket.read_exact(&mut greeting)?;
+        greeting.resize(reply_bytes, 0);
+        socket.write_all(&greeting)?;
+        Ok(Self { socket, unanswered_bytes: 0 })
+    }
+
+    /// Returns false once the caller has closed. It never sleeps, since a server that polls would
+    /// outrun an echo that had to be woken.
+    fn read_all(&mut self, input: &mut [u8]) -> Result<bool> {
+        loop {
+            let length = match recv(&self.socket, &mut *input, RecvFlags::DONTWAIT) {
+                Err(Errno::AGAIN | Errno::INTR) => return Ok(true),
+                outcome => outcome?.0,
+            };
+            self.unanswered_bytes += length;
+            if length < input.len() {
+                return Ok(length > 0);
+            }
+        }
+    }
 }
 
 /// Connects to a new thread that sends back what it gets. It inherits this one's core.
@@ -77,14 +141,4 @@ fn start_witness() -> Result<TcpStream> {
         },
     );
     Ok(socket)
-}
-
-/// A server that polls would outrun an echo that had to be woken.
-fn read_without_sleeping(socket: &TcpStream, input: &mut [u8]) -> Result<usize> {
-    loop {
-        match recv(socket, &mut *input, RecvFlags::DONTWAIT) {
-            Err(Errno::AGAIN | Errno::INTR) => {}
-            outcome => return Ok(outcome?.0),
-        }
-    }
 }

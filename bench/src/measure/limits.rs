@@ -1,26 +1,26 @@
 //! Measures the limits that this machine puts on any server: memory, loopback and disk.
 
 use std::hint::black_box;
-use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use memmap2::MmapMut;
 
-use super::{echo, filters, rounds};
+use super::echo::{self, Duty};
+use super::scratch_log::ScratchLog;
+use super::{filters, rounds};
 use crate::args::Args;
 use crate::driver::Stats;
 use crate::report::{Measurement, Report};
 use crate::requests::RequestGenerator;
 use crate::system::interrupt;
 use crate::system::prefetch::prefetch;
-use crate::workload::{BATCH, Dataset, PIPELINE, SINGLE, STREAM};
+use crate::workload::{BATCH, DEDUPE, Dataset, PIPELINE, SINGLE, STREAM, SendPattern};
 
 const LINE_BYTES: usize = 64;
 const LINES_AHEAD: usize = 64;
 /// About what the default filter takes at prob 1e-4.
 const BITS_PER_KEY: u64 = 20;
-const DIGEST_BYTES: usize = 16;
 
 pub fn run(args: &Args, report: &mut Report) -> Result<()> {
     for (label, dataset) in [("standard", Dataset::Standard), ("huge", Dataset::Huge)] {
@@ -29,9 +29,7 @@ pub fn run(args: &Args, report: &mut Report) -> Result<()> {
     }
     loopback(args, report)?;
     for (label, digests) in [("1 key", 1), ("64k keys", 1 << 16)] {
-        let measurement = synced_writes(args, label, digests)
-            .with_context(|| format!("cannot write in {:?}", args.disk_dir))?;
-        report.add("disk-sync", vec![measurement])?;
+        report.add("disk-sync", vec![synced_writes(args, label, digests)?])?;
     }
     Ok(())
 }
@@ -60,49 +58,40 @@ fn line_reads(args: &Args, label: &str, size_bytes: usize) -> Result<Measurement
     })
 }
 
-/// The standard workloads' bytes, in each target's protocol, against a server that does no work.
+/// Some workloads' bytes, in each target's protocol, against a server that does no work on keys.
 fn loopback(args: &Args, report: &mut Report) -> Result<()> {
     let (names, size) = (filters::new_names(1), Dataset::Standard.size(args.capacity));
     let flows = [
-        ("add", STREAM, false),
-        ("batch", BATCH, false),
-        ("pipeline", PIPELINE, false),
-        ("single", SINGLE, false),
-        ("barrier", BATCH, true),
+        ("echo-stream", STREAM, Duty::None),
+        ("echo-batch", BATCH, Duty::None),
+        ("echo-pipeline", PIPELINE, Duty::None),
+        ("echo-single", SINGLE, Duty::None),
+        ("echo-barrier", BATCH, Duty::Barrier),
+        ("sync-pipeline", PIPELINE, Duty::Sync),
+        ("sync-dedupe", DEDUPE, Duty::Sync),
+        ("sync-single", SINGLE, Duty::Sync),
+        ("sync-single-50", SendPattern { connections: 50, ..SINGLE }, Duty::Sync),
+        ("write-single-64", SendPattern { connections: 64, ..SINGLE }, Duty::Write),
     ];
-    for (name, pattern, has_barrier) in flows {
+    for (name, pattern, duty) in flows {
         let mut measurement = Vec::new();
         for target in args.targets.iter().filter(|target| !target.is_peer) {
             let generator = RequestGenerator { target, names: &names, size };
-            let mut requests = generator.checks(rounds::checked_keys(args), pattern, 0);
-            requests.added.fill(true);
-            let (time, core) = (args.round_time, args.server_core);
-            let round = || echo::run_round(target, &requests, pattern, time, core, has_barrier);
+            let requests = generator.adds(0..rounds::checked_keys(args), pattern);
+            let round = || echo::run_round(args, target, &requests, pattern, duty);
             measurement.push(in_rounds(args, round)?);
         }
-        report.add(&format!("echo-{name}"), measurement)?;
+        report.add(name, measurement)?;
     }
     Ok(())
 }
 
-/// Digests made durable a second, `digests` to a sync. They overwrite blocks that the file already
-/// has, which spares the file system's journal.
+/// Digests made durable a second, `digests` to a sync.
 fn synced_writes(args: &Args, label: &str, digests: usize) -> Result<Measurement> {
-    const WRITES_PER_PASS: usize = 32;
-    let block: Vec<u8> = (0..digests * DIGEST_BYTES).map(|_| fastrand::u8(..)).collect();
-    let file = tempfile::tempfile_in(&args.disk_dir)?;
-    file.write_all_at(&block.repeat(WRITES_PER_PASS), 0)?;
-    file.sync_all()?;
-
-    let mut writes = 0;
+    let mut log = ScratchLog::create(&args.disk_dir)?;
     in_rounds(args, || {
-        let stats = repeat_for(args.round_time, || {
-            file.write_all_at(&block, (writes % WRITES_PER_PASS * block.len()) as u64)?;
-            file.sync_data()?;
-            writes += 1;
-            Ok(digests as u64)
-        })?;
-        Ok(Measurement::with_label(label, stats))
+        let write = || log.write(digests, true).map(|()| digests as u64);
+        Ok(Measurement::with_label(label, repeat_for(args.round_time, write)?))
     })
 }
 
