@@ -6,6 +6,8 @@
 //! All arithmetic is `libm`'s or exact in IEEE 754, so
 //! equal settings give equal geometry on every platform.
 
+use std::cell::Cell;
+
 use super::geometry::{Geometry, MAX_PROBE_BITS};
 use crate::lines::LINE_BITS;
 use crate::{Layout, MAX_HASHES, MIN_PROB, Shape};
@@ -20,6 +22,18 @@ const SIGMAS: f64 = 6.0;
 
 /// The geometry for `capacity` new keys at a rate within `prob`.
 pub(super) fn geometry(layout: Layout, capacity: u64, prob: f64) -> Geometry {
+    thread_local! {
+        /// A search takes microseconds, and callers who create many filters create them alike.
+        static LAST: Cell<Option<((Layout, u64, f64), Geometry)>> = const { Cell::new(None) };
+    }
+    let asked = (layout, capacity, prob);
+    let known = LAST.get().filter(|(last, _)| *last == asked);
+    let found = known.map_or_else(|| search(layout, capacity, prob), |(_, geometry)| geometry);
+    LAST.set(Some((asked, found)));
+    found
+}
+
+fn search(layout: Layout, capacity: u64, prob: f64) -> Geometry {
     let textbook_hashes = -libm::log2(prob);
     let (probes, probe_bits) = if layout == Layout::Lines {
         let probes = (libm::log(prob) / libm::log(MIN_LINE_PROB)).ceil().max(1.0);

@@ -36,6 +36,8 @@ struct Slab {
     slot_bytes: usize,
     in_use: Box<[bool]>,
     free_count: usize,
+    /// No slot before this one is free.
+    search_from: usize,
 }
 
 /// Zeroed lines, owned as a `Box<[Line]>` would own them.
@@ -94,8 +96,8 @@ impl Pool {
             }
         };
         let slab = self.slabs.get_mut(&address)?;
-        let index = slab.in_use.iter().position(|in_use| !in_use)?;
-        slab.in_use[index] = true;
+        let index = (slab.search_from..slab.in_use.len()).find(|index| !slab.in_use[*index])?;
+        (slab.in_use[index], slab.search_from) = (true, index + 1);
         slab.free_count -= 1;
         if slab.free_count == 0 {
             self.with_room.remove(&(slot_bytes, address));
@@ -107,7 +109,7 @@ impl Pool {
         let (&address, slab) =
             self.slabs.range_mut(..=slot_address).next_back().expect("a slot lies in a slab");
         let index = (slot_address - address) / slab.slot_bytes;
-        slab.in_use[index] = false;
+        (slab.in_use[index], slab.search_from) = (false, slab.search_from.min(index));
         slab.free_count += 1;
         if slab.free_count == slab.in_use.len() {
             self.with_room.remove(&(slab.slot_bytes, address));
@@ -127,7 +129,8 @@ impl Slab {
         // One array would keep a whole huge page resident. A kernel may lack them.
         #[cfg(target_os = "linux")]
         let _ = map.advise(memmap2::Advice::NoHugePage);
-        Some(Self { map, slot_bytes, in_use: vec![false; slots].into(), free_count: slots })
+        let in_use = vec![false; slots].into();
+        Some(Self { map, slot_bytes, in_use, free_count: slots, search_from: 0 })
     }
 
     /// Zeroes a free slot, by giving its pages back where no other slot needs them.
