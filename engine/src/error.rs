@@ -25,11 +25,13 @@ pub enum Error {
     )]
     Damaged { name: ShownName, cause: Box<str> },
     #[error(
-        "filter {0} is unknown, and a repair may have lost it: load or import it again, and send \
-         accept-loss once no filter is missing"
+        "filter {0} is unknown, and a repair or a restore may have lost it: load or import it again, \
+         and send accept-loss once no filter is missing"
     )]
     NameMayBeLost(ShownName),
-    #[error("a repair may have lost filters: send accept-loss once no filter is missing")]
+    #[error(
+        "a repair or a restore may have lost filters: send accept-loss once no filter is missing"
+    )]
     NamesMayBeLost,
     #[error("filter {0} lacks chunks of its dump: finish BF.LOADCHUNK, or drop it")]
     Restoring(ShownName),

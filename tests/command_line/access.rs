@@ -77,7 +77,8 @@ fn a_tls_server_is_trusted_by_its_ca_or_by_its_own_certificate() {
     assert_eq!(server.run("check f --file keys --absent --server unix:socket"), "");
     server.run(&format!("ping {by_number} --tls-ca cert.pem"));
     server.run_to_fail(&format!("ping {by_number} --tls-ca ca.pem"), &["not valid for name"]);
-    server.run_to_fail(&format!("ping {by_name} --tls-ca stranger.pem"), &["certificate"]);
+    server
+        .run_to_fail(&format!("ping {by_name} --tls-ca stranger.pem"), &["not trusted", "CA file"]);
     server.run_to_fail(&format!("ping {by_name}"), &["certificate"]);
     server.run_to_fail(&format!("ping {by_name} --tls-ca key.pem"), &["key.pem", "no PEM"]);
     server.run_to_fail("ping", &["TLS"]);

@@ -100,6 +100,16 @@ fn a_slow_command_is_not_timed_out_and_loading_leaves_the_last_step() {
 }
 
 #[test]
+fn a_load_with_other_options_than_its_rebuild_names_a_step_that_works() {
+    let server = with_ready_filter();
+    fail(&mut load(&server, "live --settle 0 --capacity 2000", "exit 1"), "", &["goes on"]);
+    let mut larger = load(&server, "live --settle 0 --capacity 5000", "cat dump");
+    fail(&mut larger, "", &["capacity", "`maybed rebuild live --cancel`"]);
+    server.run("rebuild live --cancel");
+    succeed(&mut larger, "");
+}
+
+#[test]
 fn a_load_with_too_few_keys_names_steps_that_work() {
     let server = with_ready_filter();
     for (step, size) in [("rebuild live --cancel", "100"), ("promote live --force", "3")] {

@@ -24,7 +24,8 @@ fn an_existing_filter_must_have_the_options_that_are_given() {
     }
     assert_eq!(server.connect().info("f", "size"), "0");
     server.run("rebuild f --settle 0");
-    server.run_to_fail("load f keys --replace --capacity 1e6", &["f.next", "capacity=1000000"]);
+    server
+        .run_to_fail("load f keys --replace --capacity 1e6", &["rebuild of f", "capacity=1000000"]);
 }
 
 #[test]

@@ -107,7 +107,7 @@ fn a_rebuild_in_two_steps_keeps_the_keys_added_after_the_dump() {
     server.run_to_fail("rebuild f", &["already", "f.next"]);
     server.write_file("dump", lines(20..100));
     connection.add("f", 100..150);
-    server.run_to_fail("load f dump --replace --prob 0.1", &["f.next", "prob=0.1"]);
+    server.run_to_fail("load f dump --replace --prob 0.1", &["rebuild of f", "prob=0.1"]);
     server.run("load f dump --replace --loading");
     connection.assert_holds("f", 0..150);
     server.run("promote f");

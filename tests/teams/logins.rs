@@ -3,7 +3,7 @@
 use maybed_client::blocking::Client;
 
 use super::{configure, log_in, log_in_to_redis, reload, start, teams, user};
-use crate::harness::{Server, Stop, assert_mentions, succeed, wait_until};
+use crate::harness::{Server, Stop, assert_mentions, fail, succeed, wait_until};
 
 #[test]
 fn users_log_in_beside_the_servers_own_passwords() {
@@ -217,4 +217,17 @@ fn wrong_passwords_are_limited_across_connections_and_protocols() {
     }
     assert_eq!(known.ask("ping"), "Pong");
     wait_until("the user gets in again", || server.connect().ask("auth ann ann-secret") == "Done");
+}
+
+#[test]
+fn a_user_who_could_not_finish_a_load_does_not_begin_it() {
+    let server = start(&(teams() + &user("web", "a:", "add")));
+    server.write_file("keys", "one\ntwo\n");
+    let mut load = server.command("load a:f keys --user web");
+    load.env("MAYBED_PASSWORD", "web-secret");
+    fail(&mut load, "", &["`manage`"]);
+    let mut owner = log_in(&server, "ann");
+    assert!(owner.names().is_empty());
+    owner.done("create a:f");
+    succeed(&mut load, "");
 }

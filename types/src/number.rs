@@ -138,7 +138,9 @@ fn has_thousands_point(word: &str) -> bool {
 fn ambiguity(word: &str) -> Option<&'static str> {
     let is_number = |word: &str| Decimal::parse(word).is_some();
     if word.contains(',') && is_number(&word.replace(',', "")) {
-        Some("written without commas, which may mark thousands or decimals: write 1_000 or 0.5")
+        Some(
+            "written without commas, which may mark thousands or decimals: write 1_000 for a thousand, and a point before decimals",
+        )
     } else if word.strip_suffix('m').is_some_and(is_number) {
         Some("written without m, which may mean millions or thousandths: write M for millions")
     } else if word.strip_suffix(['b', 'B']).is_some_and(is_number) {

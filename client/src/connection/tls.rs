@@ -5,6 +5,7 @@ use std::io;
 use std::path::Path;
 
 use maybed_protocol::tls::{Trusted, client_config};
+use rustls::CertificateError::{Other, UnknownIssuer};
 use rustls::pki_types::ServerName;
 use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
@@ -41,7 +42,19 @@ impl Tls {
 
     pub async fn secure(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
         let outcome = self.connector.connect(self.name.clone(), stream).await;
-        outcome.map_err(|error| io::Error::other(format!("the TLS handshake failed: {error}")))
+        outcome.map_err(|error| {
+            io::Error::other(format!("the TLS handshake failed: {}", explain(&error)))
+        })
+    }
+}
+
+/// A self-signed certificate fails for one of two causes, and neither says what to do.
+fn explain(error: &io::Error) -> String {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(cause @ (UnknownIssuer | Other(_)))) => format!(
+            "the server's certificate is not trusted: give it, or its issuer's, as the CA file ({cause})"
+        ),
+        _ => error.to_string(),
     }
 }
 

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::{anyhow, bail, ensure};
 use maybed_client::blocking::Client;
-use maybed_client::{ErrorCode, FilterInfo, Options, State};
+use maybed_client::{ErrorCode, FilterInfo, Options, State, lacking_option};
 
 use super::Args;
 use crate::args::filter_name::FilterName;
@@ -61,6 +61,9 @@ impl Destination {
                 if matches!(error.code(), Some(ErrorCode::NoSuchFilter | ErrorCode::Damaged)) =>
             {
                 require_known_end(args, expected, "ready")?;
+                if !args.options.loading {
+                    require_right_to_finish(client, name)?;
+                }
                 client.create(name, &Options { loading: Some(true), ..sized(&asked, expected) })?;
                 return to(name, Role::Loading, !args.options.loading);
             }
@@ -179,6 +182,17 @@ fn require_known_end(args: &Args, expected: Option<u64>, verb: &str) -> anyhow::
     Ok(())
 }
 
+/// A user who may only add could create the filter, and then neither make it ready nor drop it.
+fn require_right_to_finish(client: &Client, name: &FilterName) -> anyhow::Result<()> {
+    // This takes the same right as `ready`, and changes nothing.
+    match client.filter(name).flush() {
+        Err(error) if error.code() == Some(ErrorCode::Forbidden) => {
+            bail!("{name} does not exist, and loading a new filter takes the right `manage`")
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Finds or begins the rebuild, and returns its new filter's name. A key that was added between
 /// the dump and the rebuild would be in neither, so the rebuild must come first.
 fn open_rebuild(
@@ -199,6 +213,12 @@ fn open_rebuild(
         return rebuild::begin(client, name, &sized(&asked, expected));
     };
     let info = client.filter(&next).info()?;
+    if let Some((word, _)) = lacking_option(&info, &asked) {
+        bail!(
+            "the rebuild of {name} began without {word}: leave that option out, or call the rebuild \
+             off with `maybed rebuild {name} --cancel`"
+        );
+    }
     require_options(&next, &info, &asked)?;
     for file in files {
         let age = key_source::regular_file(file).and_then(|it| it.modified().ok()?.elapsed().ok());
