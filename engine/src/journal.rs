@@ -5,6 +5,7 @@
 
 use std::io;
 use std::ops::Range;
+use std::time::Duration;
 
 use crate::signal::Signal;
 use crate::ticket::Ticket;
@@ -23,6 +24,11 @@ pub trait Journal: Send + Sync {
     /// Asks it to reach a ticket. Callers ask once for all that they have appended, so that a
     /// pipeline pays for few syncs.
     fn request(&self, ticket: Ticket);
+
+    /// About how long a small write waits for its commit, if that is known.
+    fn commit_time(&self) -> Duration {
+        Duration::MAX
+    }
 
     /// Fires after [`Journal::reached`] or [`Journal::outage`] has changed.
     fn progress(&self) -> &Signal;

@@ -11,6 +11,7 @@ mod busy_poll;
 mod closing;
 mod earlier_replies;
 mod forwarded;
+mod group_commit;
 mod outbox;
 mod refusals;
 mod silence;
@@ -181,9 +182,11 @@ impl<S: Stream> Connection<'_, S> {
             }
             let awaited = self.outbox.awaited();
             let mut reached = pin!(awaited.map(|ticket| namespace.wait(ticket)));
-            // The thread's other connections go first, so that one write to the log serves them all.
-            if self.outbox.has_unrequested() && busy_poll::is_alone(self.permit.id()) {
-                self.outbox.request_sync(&*namespace.journal);
+            let journal = &*namespace.journal;
+            if self.outbox.has_unrequested()
+                && (busy_poll::is_alone(self.permit.id()) || group_commit::is_due(journal))
+            {
+                self.outbox.request_sync(journal);
             }
             let mut others_have_run = pin!(self.outbox.has_unrequested().then(yield_now));
             let outcome = poll_fn(|context| {
@@ -191,11 +194,11 @@ impl<S: Stream> Connection<'_, S> {
                     self.reading = Reading::Discarding;
                     return Poll::Ready(Ok(()));
                 }
-                let moved = self.poll_socket(context)?;
-                if moved
-                    || is_done(others_have_run.as_mut(), context)
-                    || is_done(reached.as_mut(), context)
-                {
+                if is_done(others_have_run.as_mut(), context) {
+                    others_have_run.set(None);
+                    self.outbox.request_sync(journal);
+                }
+                if is_done(reached.as_mut(), context) || self.poll_socket(context)? {
                     return Poll::Ready(Ok(()));
                 }
                 if let Some(deadline) = self.outbox.deadline() {
@@ -207,7 +210,7 @@ impl<S: Stream> Connection<'_, S> {
                 self.poll_wait(context)
             })
             .await;
-            self.outbox.request_sync(&*namespace.journal);
+            self.outbox.request_sync(journal);
             outcome?;
         }
     }
@@ -233,8 +236,7 @@ impl<S: Stream> Connection<'_, S> {
     /// Writes and reads what the socket allows. Returns whether there is something new to do.
     fn poll_socket(&mut self, context: &mut Context) -> io::Result<bool> {
         let mut stream = Pin::new(&mut self.stream);
-        // After a silence it reads first, to tell what had arrived from what follows the reply.
-        while !self.silence.was_long
+        while !self.silence.holds_replies()
             && let sendable @ [_, ..] = self.outbox.sendable()
         {
             if self.moved_bytes >= TURN_WRITE_BYTES {
@@ -280,7 +282,9 @@ impl<S: Stream> Connection<'_, S> {
                 self.reading = Reading::Ended
             }
             Poll::Ready(Err(error)) => return Err(error),
-            Poll::Pending => return Ok(std::mem::take(&mut self.silence.was_long)),
+            Poll::Pending => {
+                return Ok(self.silence.note_no_input(self.is_paused || self.has_unread_requests));
+            }
         }
         Ok(true)
     }

@@ -8,6 +8,7 @@ use maybed_protocol::{Reply, ReplyFormat};
 use tokio::time::Instant;
 
 use super::buffer::Buffer;
+use super::group_commit;
 use super::refusals::Refusals;
 use crate::errors::{outcome_unknown, slowness};
 use crate::executor::Executed;
@@ -106,7 +107,9 @@ impl Outbox {
 
     /// Asks the journal for all that the replies wait for.
     pub fn request_sync(&mut self, journal: &dyn Journal) {
-        if let Some(ticket) = self.unrequested.take().filter(|it| !journal.has_reached(*it)) {
+        let Some(ticket) = self.unrequested.take() else { return };
+        group_commit::note_request();
+        if !journal.has_reached(ticket) {
             journal.request(ticket);
         }
     }

@@ -15,12 +15,14 @@ const LONG: Duration = Duration::from_millis(2500);
 pub struct Silence {
     since: CoarseInstant,
     /// A request has taken long, and what had arrived by its end has not all been dealt with.
-    pub was_long: bool,
+    was_long: bool,
+    /// The input is read first, to tell what had arrived from what follows the replies.
+    holds_replies: bool,
 }
 
 impl Silence {
     pub fn new() -> Self {
-        Self { since: CoarseInstant::now(), was_long: false }
+        Self { since: CoarseInstant::now(), was_long: false, holds_replies: false }
     }
 
     #[inline]
@@ -32,7 +34,22 @@ impl Silence {
     #[inline]
     pub fn end(&mut self) {
         let now = CoarseInstant::now();
-        self.was_long |= now.since(std::mem::replace(&mut self.since, now)) >= LONG;
+        if now.since(std::mem::replace(&mut self.since, now)) >= LONG {
+            (self.was_long, self.holds_replies) = (true, true);
+        }
+    }
+
+    #[inline]
+    pub fn holds_replies(&self) -> bool {
+        self.holds_replies
+    }
+
+    /// Follows a read that gave nothing, perhaps only for `lack_of_room`. Returns whether that has
+    /// freed any replies.
+    #[inline]
+    pub fn note_no_input(&mut self, lack_of_room: bool) -> bool {
+        self.was_long &= lack_of_room;
+        std::mem::take(&mut self.holds_replies)
     }
 
     #[inline]

@@ -65,7 +65,9 @@ impl<S: Stream> Connection<'_, S> {
                     self.decoder.allow_batches(false);
                 }
                 Ok(Some(Frame { consumed, request, format }))
-                    if self.silence.refuses(&request) && format.caller_resends() =>
+                    if self.silence.refuses(&request)
+                        && format.caller_resends()
+                        && self.unauthenticated_bytes_left.is_none() =>
                 {
                     self.send_forwarded(engine).await;
                     let error = too_late("it has waited behind a slow command");

@@ -15,6 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::{RUNTIME, ask, boot};
 use crate::connection;
 use crate::executor::{Executor, Shared};
+use crate::limits::ORDINARY_BYTES;
 
 struct Server {
     shared: Arc<Shared>,
@@ -187,6 +188,24 @@ fn removals_that_have_waited_behind_a_slow_check_are_refused() {
     caller.expect(&[":0", "not applied", ":1", "not applied"]);
     caller.send(&["CF.DEL c k", "CF.COUNT c k"]);
     caller.expect(&[":1", ":2"]);
+}
+
+#[test]
+fn they_are_refused_even_if_the_replies_before_them_fill_the_buffer() {
+    let server = Server::start();
+    let (mut caller, mut other) = (server.connect(), server.connect());
+    let merge = server.shared.engine.get().namespace.claim(&["memory"]).ok().unwrap();
+    // Each of these replies is far longer than its command.
+    let flood = vec!["COMMAND"; 2 * ORDINARY_BYTES / 4096];
+    caller.send(&[&["BF.EXISTS memory k"], &flood[..], &["ECHO end", "CF.DEL c k"]].concat());
+    for _ in 0..2 {
+        other.send(&["BF.ADD memory k"]);
+        other.expect(&["not applied"]);
+    }
+    drop(merge);
+    let lines = std::iter::repeat_with(|| caller.line()).take_while(|line| line != "end");
+    assert!(lines.map(|line| line.len() + 2).sum::<usize>() > 3 * ORDINARY_BYTES / 2);
+    caller.expect(&["not applied"]);
 }
 
 #[test]

@@ -75,6 +75,8 @@ pub struct Log {
     progress: Signal,
     /// A copy of the flow control's limit, for writers to read without a lock.
     limit_bytes: AtomicU64,
+    /// How long the last sync took, with its write.
+    commit_us: AtomicU64,
     opened: Instant,
     /// When the present flush began, in milliseconds after `opened`.
     flushing_since_ms: AtomicU64,
@@ -113,6 +115,7 @@ impl Log {
             progress: Signal::default(),
             limit_bytes: flow_control.limit_bytes().into(),
             flow_control: flow_control.into(),
+            commit_us: u64::MAX.into(),
             opened: Instant::now(),
             flushing_since_ms: NOT_FLUSHING.into(),
             writer: Mutex::new(Writer::new(disk, tail)),
@@ -200,6 +203,7 @@ impl Log {
             writer.sync()?;
             let ended = Instant::now();
             self.on_sync.iter().for_each(|observe| observe(ended - sync_began));
+            self.commit_us.store((ended - began).as_micros() as u64, Ordering::Relaxed);
             let mut flow_control = self.flow_control.lock();
             flow_control.observe(bytes, ended - began);
             self.limit_bytes.store(flow_control.limit_bytes(), Ordering::Relaxed);
@@ -274,6 +278,10 @@ impl Journal for Log {
         let written = if ticket.written > ticket.committed { ticket.written } else { 0 };
         self.queue.lock().wanted.merge(Ticket::new(written, ticket.committed));
         self.work.notify_one();
+    }
+
+    fn commit_time(&self) -> Duration {
+        Duration::from_micros(self.commit_us.load(Ordering::Relaxed))
     }
 
     fn progress(&self) -> &Signal {
