@@ -25,6 +25,11 @@ pub fn glob_matches(mut pattern: &[u8], mut name: &[u8]) -> bool {
     }
 }
 
+/// What every name that matches `pattern` begins with.
+pub fn glob_prefix(pattern: &[u8]) -> &[u8] {
+    pattern.split(|byte| b"*?[\\".contains(byte)).next().unwrap_or_default()
+}
+
 /// The rest of the pattern, if its first element matches `byte`.
 fn match_one(pattern: &[u8], byte: u8) -> Option<&[u8]> {
     let (matched, rest) = match pattern {

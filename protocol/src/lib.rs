@@ -33,7 +33,7 @@ pub use batch_replies::{Outcome, OutcomeReader, Outcomes};
 pub use decoder::{Decoder, Frame};
 pub use error::{Error, ErrorCode};
 pub use frame::{Decoded, Fatal};
-pub use glob::glob_matches;
+pub use glob::{glob_matches, glob_prefix};
 pub use host_port::{DEFAULT_PORT, HostPort};
 pub use maybed_types::{
     Comparison, Counters, ExpiryConditions, Family, Group, GroupNumber, Hash, KeyBuffer, Keys,

@@ -19,18 +19,19 @@ pub(crate) fn checked_name(name: &[u8]) -> Result<&[u8], Error> {
 /// Whether `word`, in any letter case, is the command `lower_case`.
 #[inline(always)]
 pub(crate) fn is_word(word: &[u8], lower_case: &str) -> bool {
+    /// Two comparisons that may overlap, each of `N` bytes at once.
+    #[inline(always)]
+    fn ends_match<const N: usize>(word: &[u8], known: &[u8]) -> bool {
+        let lowered = |sent: &[u8; N]| sent.map(|byte| byte.to_ascii_lowercase());
+        word.first_chunk().map(lowered) == known.first_chunk().copied()
+            && word.last_chunk().map(lowered) == known.last_chunk().copied()
+    }
     let known = lower_case.as_bytes();
-    let same = |sent: Option<&[u8; 8]>, known: Option<&[u8; 8]>| {
-        sent.map(|sent| sent.map(|byte| byte.to_ascii_lowercase())) == known.copied()
-    };
     word.len() == known.len()
         && match word.len() {
-            // Two comparisons that may overlap, each of eight bytes at once.
-            8..=16 => {
-                same(word.first_chunk(), known.first_chunk())
-                    && same(word.last_chunk(), known.last_chunk())
-            }
-            _ => word.iter().zip(known).all(|(a, b)| a.to_ascii_lowercase() == *b),
+            4..8 => ends_match::<4>(word, known),
+            8..=16 => ends_match::<8>(word, known),
+            _ => word.eq_ignore_ascii_case(known),
         }
 }
 

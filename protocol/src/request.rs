@@ -49,8 +49,8 @@ pub enum Request<'a> {
     },
     /// Lists a page of names.
     Scan(Scan<'a>),
-    /// Describes a filter without loading it.
-    Info { name: &'a [u8] },
+    /// Describes a filter without loading it. Its `details` take longer than all the rest.
+    Info { name: &'a [u8], has_details: bool },
     /// Pages a filter out.
     Close { name: &'a [u8] },
     /// Hides a closed filter until it is created again or the server restarts.

@@ -16,7 +16,7 @@ impl<'a> Request<'a> {
             }
             Self::Create { name, .. }
             | Self::Drop { name }
-            | Self::Info { name }
+            | Self::Info { name, .. }
             | Self::Close { name }
             | Self::Clear { name }
             | Self::Flush { name: Some(name) }

@@ -4,6 +4,7 @@
 //! nobody. Each user has its own share of the queue, so that it cannot hide another's lines.
 
 use std::collections::HashMap;
+use std::time::Duration;
 
 use maybed_protocol::escape_name;
 use parking_lot::{Condvar, Mutex};
@@ -11,6 +12,8 @@ use parking_lot::{Condvar, Mutex};
 use crate::access::{Address, Caller};
 
 const MAX_BYTES_PER_USER: usize = 2 << 20;
+/// Waking the writer for each line would cost more than a drop does.
+const GATHER_TIME: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 pub struct Audit {
@@ -88,6 +91,7 @@ impl Audit {
                     "audit: the log fell behind, and lacks lines"
                 );
             }
+            std::thread::sleep(GATHER_TIME);
         }
     }
 

@@ -135,7 +135,8 @@ pub fn run<'s>(
 
 /// The runs of as many leading steps as fit in a round.
 fn runs_of<'s>(steps: impl Iterator<Item = Step<'s>>) -> Vec<Run<'s>> {
-    let (mut runs, mut start) = (Vec::<Run>::with_capacity(ROUND_RUNS), 0);
+    let most = steps.size_hint().1.map_or(ROUND_RUNS, |steps| steps.min(ROUND_RUNS));
+    let (mut runs, mut start) = (Vec::<Run>::with_capacity(most), 0);
     for step in steps {
         let (end, is_full) = (start + step.keys.len(), runs.len() == ROUND_RUNS);
         let Step { name, family, change, .. } = step;

@@ -255,10 +255,13 @@ impl PendingFrame {
 
     fn set_attributes(&mut self, registry: &Registry, entry: &Arc<Entry>, mut new: Attributes) {
         self.unbind(registry, entry);
-        // Putting the name in anew leaves one copy of it, shared with the attributes.
+        let state = &mut *entry.state.write();
+        // These steps leave one copy of the name, which the attributes share with the registry.
+        if new.name == state.logged.attributes.name {
+            new.name = state.logged.attributes.name.clone();
+        }
         self.names.remove(&new.name);
         self.names.insert(new.name.clone(), Some(entry.clone()));
-        let state = &mut *entry.state.write();
         // The records of format 1 call this status loading.
         if state.logged.attributes.status == Status::Restoring {
             new.status = Status::Restoring;

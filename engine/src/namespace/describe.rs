@@ -96,19 +96,17 @@ impl Namespace {
         count: usize,
         claim: Option<&Claim>,
     ) -> (Page, Option<u64>) {
-        let (mut page, next) = self.registry.page(&is_wanted, cursor, count);
+        let (mut page, next) = self.registry.page(&is_wanted, cursor, count, self.now_ms());
         if let Some(claim) = claim {
             let on_page = cursor..next.unwrap_or(u64::MAX);
             page.retain(|(name, _)| !claim.has_name(name));
             let own = claim.pending.names.iter().filter_map(|(n, e)| Some((n.clone(), e.clone()?)));
-            page.extend(
-                own.filter(|(name, _)| on_page.contains(&cursor_of(name)) && is_wanted(name)),
-            );
+            let own = own.filter(|(name, _)| on_page.contains(&cursor_of(name)) && is_wanted(name));
+            page.extend(own.filter(|(_, entry)| !self.is_hidden(&entry.state.read())));
         }
         if let Some(ownership) = self.ownership() {
             page.retain(|(name, _)| ownership.served.contains_name(name));
         }
-        page.retain(|(_, entry)| !self.is_hidden(&entry.state.read()));
         (page, next)
     }
 

@@ -55,7 +55,7 @@ pub struct Table {
     by_cursor: BTreeMap<(u64, Name), Arc<Entry>>,
     /// From when on each filter that expires is hidden from callers, or 0 for one that is cleared.
     pub hidden_from_ms: BTreeMap<FilterId, u64>,
-    pub claimed: HashSet<Name>,
+    pub claimed: HashSet<Name, RandomState>,
     /// Where the last frame with a record other than a key record ends.
     pub position: u64,
     pub wall_lead_ms: u64,
@@ -150,23 +150,27 @@ impl Registry {
         (table.by_id.values().cloned().collect(), globals)
     }
 
-    /// About `count` wanted names from `cursor` on, and the cursor of the name after them.
+    /// About `count` wanted names from `cursor` on, less those that are hidden at `now_ms`, and the
+    /// cursor of the name after them.
     pub fn page(
         &self,
         is_wanted: impl Fn(&[u8]) -> bool,
         cursor: u64,
         count: usize,
+        now_ms: u64,
     ) -> (Vec<(Name, Arc<Entry>)>, Option<u64>) {
         let table = self.lock();
         let mut page = Vec::new();
-        let mut last = cursor;
+        let (mut last, mut seen) = (cursor, 0);
         let later = table.by_cursor.range((cursor, Name::default())..);
         for ((place, name), entry) in later.filter(|((_, name), _)| is_wanted(name)) {
-            if page.len() >= count && *place != last {
+            if seen >= count && *place != last {
                 return (page, Some(*place));
             }
-            page.push((name.clone(), entry.clone()));
-            last = *place;
+            if table.hidden_from_ms.get(&entry.id).is_none_or(|at_ms| *at_ms > now_ms) {
+                page.push((name.clone(), entry.clone()));
+            }
+            (last, seen) = (*place, seen + 1);
         }
         (page, None)
     }
@@ -213,6 +217,10 @@ impl Registry {
     }
 
     pub(super) fn bind(&self, table: &mut Table, name: Name, entry: Option<Arc<Entry>>) {
+        let (old, new) = (self.by_name.get(&name).map(|it| Arc::as_ptr(&it)), entry.as_ref());
+        if old == new.map(Arc::as_ptr) {
+            return;
+        }
         let key = (cursor_of(&name), name.clone());
         match entry {
             Some(entry) => {

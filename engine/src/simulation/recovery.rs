@@ -95,7 +95,7 @@ fn rows_that_are_newer_than_the_log_end_with_their_last_names() {
     for names in [["a", "b"], ["x", "b"], ["x", "x"], ["x", "y"], ["a", "x"]] {
         let registry =
             recover(&directory(&[row(1, names[0]), row(2, names[1])], &records)).registry;
-        let (page, _) = registry.page(|_| true, 0, usize::MAX);
+        let (page, _) = registry.page(|_| true, 0, usize::MAX, 0);
         let id = |name: &[u8]| registry.get(name).map(|entry| entry.id);
         assert_eq!((page.len(), id(b"x"), id(b"y")), (2, Some(1), Some(2)), "{names:?}");
     }

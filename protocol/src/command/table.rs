@@ -108,7 +108,9 @@ pub(super) static COMMANDS: &[Command] = &[
         alias: None,
         usage: "NAME",
         help: "Describes a filter.",
-        grammar: Grammar::Words(|words| whole(Request::Info { name: words.name()? })),
+        grammar: Grammar::Words(|words| {
+            whole(Request::Info { name: words.name()?, has_details: true })
+        }),
     },
     Command {
         name: "drop",

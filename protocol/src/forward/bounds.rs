@@ -38,7 +38,7 @@ fn is_valid(request: &Request) -> bool {
         Request::Create { name, .. }
         | Request::Drop { name }
         | Request::List { prefix: name }
-        | Request::Info { name }
+        | Request::Info { name, .. }
         | Request::Close { name }
         | Request::Clear { name }
         | Request::Flush { name: Some(name) }

@@ -84,7 +84,7 @@ pub(super) fn info<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
         }
         Some(None) => out.error_line("Invalid information value"),
     });
-    Ok((Request::Info { name }, format))
+    Ok((Request::Info { name, has_details: false }, format))
 }
 
 pub(super) fn card<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
@@ -92,7 +92,10 @@ pub(super) fn card<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
         State::Damaged => out.error_line("ERR the filter is damaged, so its size is not known"),
         _ => out.integer(info.size),
     });
-    Ok((Request::Info { name: call.name()? }, format.if_missing(|out| out.integer(0))))
+    Ok((
+        Request::Info { name: call.name()?, has_details: false },
+        format.if_missing(|out| out.integer(0)),
+    ))
 }
 
 fn write_field(info: &FilterInfo, field: usize, labelled: bool, out: &mut Writer) {

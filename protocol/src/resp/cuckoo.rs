@@ -86,13 +86,13 @@ pub(super) fn info<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
             out.integer(value);
         }
     });
-    Ok((Request::Info { name: call.name()? }, format))
+    Ok((Request::Info { name: call.name()?, has_details: true }, format))
 }
 
 /// Only confirms that the filter is there.
 pub(super) fn compact<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
     let format = info_format(Family::Cuckoo, |_, out| out.status("OK"));
-    Ok((Request::Info { name: call.name()? }, format))
+    Ok((Request::Info { name: call.name()?, has_details: true }, format))
 }
 
 fn insert_option(

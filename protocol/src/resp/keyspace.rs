@@ -21,7 +21,10 @@ pub(super) fn type_of<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
         Reply::Info(info) => out.status(type_name(info.kind.family())),
         _ => out.failure(reply),
     });
-    Ok((Request::Info { name: call.name()? }, format.if_missing(|out| out.status("none"))))
+    Ok((
+        Request::Info { name: call.name()?, has_details: false },
+        format.if_missing(|out| out.status("none")),
+    ))
 }
 
 pub(super) fn rename<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
@@ -68,7 +71,7 @@ pub(super) fn memory<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {
         Reply::Info(info) => out.integer(info.bytes),
         _ => out.failure(reply),
     });
-    Ok((Request::Info { name }, format.if_missing(|out| out.null())))
+    Ok((Request::Info { name, has_details: false }, format.if_missing(|out| out.null())))
 }
 
 pub(super) fn keys<'a>(call: &mut Call<'a, '_>) -> Outcome<'a> {

@@ -32,7 +32,7 @@ pub(crate) use self::format::Format;
 use self::framing::Framing;
 use self::key_command::KeyCommand;
 pub(crate) use self::parse::parse_within_script;
-use self::table::Grammar;
+use self::table::{Command, Grammar};
 use self::transaction::Transaction;
 pub(crate) use self::writer::Version;
 use self::writer::Writer;
@@ -121,19 +121,20 @@ impl Decoder {
             let (request, format) = shortcut.parse(Keys::new(input, &spans[1..]));
             return Ok(Some(Decoded { consumed, request, format: wrap(Version::Two, format) }));
         }
-        Ok(Some(self.other_frame(&input[..consumed], spans, limit, wrap)))
+        Ok(Some(self.other_frame(command, &input[..consumed], spans, limit, wrap)))
     }
 
     /// The frame for any command that cannot be coalesced.
     fn other_frame<'a, F>(
         &'a mut self,
+        command: Option<&'static Command>,
         bytes: &'a [u8],
         spans: &'a [Span],
         limit: usize,
         wrap: impl Fn(Version, Format) -> F,
     ) -> Decoded<'a, F> {
         let Self { session, open, executed, .. } = self;
-        let parsed = match table::find(Keys::new(bytes, spans)) {
+        let parsed = match table::check(command, Keys::new(bytes, spans)) {
             Ok(None) => local_reply(Format::NoReply),
             Ok(Some(command)) => match (&command.grammar, open.as_deref_mut()) {
                 (Grammar::Transaction(_), _) if session.awaits_auth => local_reply(Format::OK),

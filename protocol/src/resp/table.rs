@@ -1,5 +1,7 @@
 //! Every RESP command: its name, how many words follow it, and what reads them.
 
+use std::sync::LazyLock;
+
 use self::Access::{Admin, Grow, Neither, Read, ReadVaried, Varies, Write};
 use super::call::{Call, CommandError, Outcome};
 use super::format::Format;
@@ -65,7 +67,7 @@ const ANY: usize = usize::MAX;
 /// How many commands take just a name and keys.
 const KEY_COMMANDS: usize = 9;
 
-/// Searched in order, so the key commands come first.
+/// The key commands come first.
 pub(super) static COMMANDS: &[Command] = &[
     row("bf.exists", 2, 2, 1, Read, Grammar::Key(CHECK)),
     row("bf.add", 2, 2, 1, Grow, Grammar::Key(bloom::ADD)),
@@ -166,7 +168,19 @@ const fn words(
 
 #[inline]
 pub(super) fn named(word: &[u8]) -> Option<&'static Command> {
-    COMMANDS.iter().find(|command| is_word(word, command.name))
+    static BUCKETS: LazyLock<[Vec<&Command>; 256]> = LazyLock::new(|| {
+        let mut buckets = [const { Vec::new() }; 256];
+        COMMANDS.iter().for_each(|it| buckets[bucket_of(it.name.as_bytes())].push(it));
+        buckets
+    });
+    BUCKETS[bucket_of(word)].iter().copied().find(|command| is_word(word, command.name))
+}
+
+/// A hash of a word that is the same in any letter case, and quick however long the word is.
+#[inline]
+fn bucket_of(word: &[u8]) -> usize {
+    let [first, last] = [word.first(), word.last()].map(|it| it.map_or(0, u8::to_ascii_lowercase));
+    (usize::from(first) * 31 + usize::from(last) * 7 + word.len()) % 256
 }
 
 /// Marks the name and keys of the command at `start`, if it is a key command that has few.
@@ -189,12 +203,15 @@ pub(super) fn split_key_command(
     })
 }
 
-/// The command that `words` begins with, if there are any. The errors are those that Redis finds
-/// before it queues a command, which do not include surplus words after a module's.
+/// Checks the `command` that `words` begin with, if there are any. The errors are those that Redis
+/// finds before it queues a command, which do not include surplus words after a module's.
 #[inline]
-pub(super) fn find(words: Keys<'_>) -> Result<Option<&'static Command>, CommandError> {
+pub(super) fn check(
+    command: Option<&'static Command>,
+    words: Keys<'_>,
+) -> Result<Option<&'static Command>, CommandError> {
     let Some(word) = words.get(0) else { return Ok(None) };
-    let command = named(word).ok_or_else(|| format!("ERR unknown command '{}'", excerpt(word)))?;
+    let command = command.ok_or_else(|| format!("ERR unknown command '{}'", excerpt(word)))?;
     let given = words.len() - 1;
     if given < command.min_words || (given > command.max_words && !command.name.contains('.')) {
         return Err(CommandError::arity(command.name));

@@ -119,7 +119,7 @@ fn the_bytes_stay_as_they_are() {
     replies().iter().for_each(|reply| forward::encode_reply(reply, &mut bytes));
     let digest =
         bytes.iter().fold(0_u64, |sum, &byte| sum.wrapping_mul(257).wrapping_add(byte.into()));
-    assert_eq!((bytes.len(), digest), (1725, 667707081537993548));
+    assert_eq!((bytes.len(), digest), (1726, 12_247_418_309_702_304_333));
 }
 
 #[test]

@@ -168,11 +168,11 @@ fn execute(request: &Request, log: &mut Vec<String>) -> Reply {
         _ => log.push(format!("{request:?}")),
     }
     match request {
-        Request::Info { name: b"missing" }
+        Request::Info { name: b"missing", .. }
         | Request::Ttl { name: b"missing" }
         | Request::Expire { name: b"missing", .. }
         | Request::Rename { from: b"missing", .. } => no_such_filter(),
-        Request::Info { name } => Reply::Info(info(name)),
+        Request::Info { name, .. } => Reply::Info(info(name)),
         Request::Ttl { .. } => Reply::Ttl(Some(TTL)),
         Request::List { .. } => Reply::List(vec![row(b"users"), row(b"a b\n")]),
         Request::Scan(_) => Reply::Page { cursor: 0, names: vec![b"users".to_vec()] },

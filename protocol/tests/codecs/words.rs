@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use maybed_protocol::{Error, ErrorCode, Options, escape_name, glob_matches, parse_duration};
+use maybed_protocol::{
+    Error, ErrorCode, Options, escape_name, glob_matches, glob_prefix, parse_duration,
+};
 
 #[test]
 fn only_names_that_text_cannot_carry_are_escaped() {
@@ -90,4 +92,15 @@ fn durations_have_units_or_are_seconds() {
     ] {
         assert!(parse_duration(word).is_err(), "{word}");
     }
+}
+
+#[test]
+fn whatever_matches_a_pattern_begins_with_its_prefix() {
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut word =
+        || Vec::from_iter((0..random.usize(..5)).filter_map(|_| random.choice(*br"aab*?[]\")));
+    for (pattern, name) in (0..100_000).map(|_| (word(), word())) {
+        assert!(!glob_matches(&pattern, &name) || name.starts_with(glob_prefix(&pattern)));
+    }
+    assert_eq!(glob_prefix(b"user:1*:a"), b"user:1");
 }

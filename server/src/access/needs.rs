@@ -80,7 +80,7 @@ pub fn needs<'a>(request: &Request<'a>, reaches: &mut impl FnMut(Target<'a>)) ->
         }
         // A filter's owner allows its mirrors.
         Request::Mirror { name, .. }
-        | Request::Info { name }
+        | Request::Info { name, .. }
         | Request::Ttl { name }
         | Request::FilterOp(FilterOp::Layers { name }) => return named(Right::Check, &[name]),
         Request::FilterOp(FilterOp::Compare { a, b }) => return named(Right::Check, &[a, b]),

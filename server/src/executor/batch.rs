@@ -1,6 +1,6 @@
 //! Requests in a row, as in a batch or a transaction. Small key requests go to the engine together.
 
-use maybed_engine::{Step, Target};
+use maybed_engine::{Progress, Step, Target};
 use maybed_protocol::{KeyOp, Outcomes, Reply, Request};
 
 use super::Executor;
@@ -27,7 +27,10 @@ impl Executor<'_> {
             let steps = requests[next..].iter().take(most_steps).map_while(step);
             let answers = &mut outcomes.answers;
             let answered = answers.len();
-            let progress = self.engine.keys.batch(self.claim.as_deref_mut(), steps, answers);
+            let progress = match step(&requests[next]) {
+                Some(_) => self.engine.keys.batch(self.claim.as_deref_mut(), steps, answers),
+                None => Progress::default(),
+            };
             self.ticket.merge(progress.ticket);
             next += progress.steps;
             let work = if progress.ticket == Default::default() { 1 } else { CHANGE_WORK };

@@ -12,10 +12,9 @@ use super::Executor;
 use crate::options;
 
 impl Executor<'_> {
-    pub(super) async fn info(&mut self, name: &[u8]) -> Result<Reply, Error> {
+    pub(super) async fn info(&mut self, name: &[u8], has_details: bool) -> Result<Reply, Error> {
         let found =
             self.retry(|engine, claim| engine.namespace.describe(name, claim.as_deref())).await?;
-        let options = options::options_of(&found.definition);
         let summary = found.summary;
         Ok(Reply::Info(Box::new(FilterInfo {
             kind: found.definition.settings.kind.name(),
@@ -31,11 +30,12 @@ impl Executor<'_> {
             loaded: found.in_memory,
             sync: found.sync,
             counters: found.counters,
-            details: self.details(&found, options),
+            details: if has_details { self.details(&found) } else { Vec::new() },
         })))
     }
 
-    fn details(&self, found: &Description, options: Options) -> Vec<(String, String)> {
+    fn details(&self, found: &Description) -> Vec<(String, String)> {
+        let options = options::options_of(&found.definition);
         let removes = options.kind.map(Kind::family) == Some(maybed_protocol::Family::Cuckoo);
         let cuckoo = options.kind == Some(Kind::Cuckoo);
         let not_shown_elsewhere = Options {

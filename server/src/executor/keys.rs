@@ -1,6 +1,6 @@
 //! Key requests, cut into runs so that no lock is held and no thread is kept for long.
 
-use maybed_engine::{Blocked, RUN_KEYS, Retry, Target};
+use maybed_engine::{Blocked, Error as EngineError, RUN_KEYS, Retry, Target};
 use maybed_filter::Change;
 use maybed_protocol::{
     AfterRefusal, Answer, Answers, Error, ErrorCode, IfMissing, KeyOp, KeyRequest, Options, Reply,
@@ -51,6 +51,13 @@ impl Executor<'_> {
             }
             let more = match outcome {
                 Ok(()) => true,
+                Err(Blocked::Failed(EngineError::NoSuchFilter(_)))
+                    if self.denies_missing(request) =>
+                {
+                    self.shared.meters.count_missing_checks(keys.len() - answers.values.len());
+                    answers.values.resize(keys.len(), Answer::No);
+                    true
+                }
                 Err(Blocked::Backlog(ticket)) if Box::pin(self.may_overdraw(ticket)).await => {
                     target.overdraw();
                     true
@@ -80,13 +87,8 @@ impl Executor<'_> {
         let key_count = request.keys.len();
         let outcome = match self.unblock(blocked, progress, retry).await {
             Err(error) if error.code == ErrorCode::NoSuchFilter => match &request.if_missing {
-                IfMissing::Fail => Err(error),
+                IfMissing::Fail | IfMissing::AnswerNo => Err(error),
                 _ if self.missing_filters() == MissingFilters::Error => Err(error),
-                IfMissing::AnswerNo => {
-                    self.shared.meters.count_missing_checks(key_count - answers.values.len());
-                    answers.values.resize(key_count, Answer::No);
-                    Ok(())
-                }
                 IfMissing::CreateDefault(family) => {
                     self.create_if_missing(request, &Options::redis_defaults(*family)).await
                 }
@@ -110,6 +112,11 @@ impl Executor<'_> {
         Ok(request.after_refusal == AfterRefusal::Continue)
     }
 
+    /// Whether the request gets No from a filter that does not exist.
+    fn denies_missing(&self, request: &KeyRequest) -> bool {
+        request.if_missing == IfMissing::AnswerNo && self.missing_filters() == MissingFilters::Redis
+    }
+
     async fn create_if_missing(
         &mut self,
         request: &KeyRequest<'_>,
@@ -129,11 +136,7 @@ impl Executor<'_> {
             .retry(|engine, claim| engine.keys.count(&mut target, claim.as_deref(), key))
             .await
         {
-            Err(error)
-                if error.code == ErrorCode::NoSuchFilter
-                    && request.if_missing == IfMissing::AnswerNo
-                    && self.missing_filters() == MissingFilters::Redis =>
-            {
+            Err(error) if error.code == ErrorCode::NoSuchFilter && self.denies_missing(request) => {
                 self.shared.meters.count_missing_checks(1);
                 Ok(Reply::Number(0))
             }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use maybed_engine::{Entry, Name, Page};
-use maybed_protocol::{Error, ErrorCode, Keys, ListRow, Reply, Scan, glob_matches};
+use maybed_protocol::{Error, ErrorCode, Keys, ListRow, Reply, Scan, glob_matches, glob_prefix};
 
 use super::Executor;
 use super::pacing::{COMMAND_WORK, run_blocking};
@@ -56,7 +56,9 @@ impl Executor<'_> {
         let count = usize::try_from(scan.count).unwrap_or(usize::MAX).max(1);
         // Matching costs up to the pattern's length times the name's.
         let cheap = scan.pattern.is_none_or(|pattern| pattern.len() <= 32);
-        self.with_page(b"", scan.cursor, count, cheap, |page, next| {
+        // A page counts the names that do not match too, so that its time is bounded.
+        let prefix = scan.pattern.filter(|_| count == usize::MAX).map_or(&[][..], glob_prefix);
+        self.with_page(prefix, scan.cursor, count, cheap, |page, next| {
             let wanted = |(name, entry): &&(Name, Arc<Entry>)| {
                 scan.family.is_none_or(|family| family == entry.family())
                     && scan.pattern.is_none_or(|pattern| glob_matches(pattern, name))

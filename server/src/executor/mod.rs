@@ -159,7 +159,10 @@ impl<'a> Executor<'a> {
     async fn reply_to(&mut self, request: &Request<'_>) -> Reply {
         let outcome = match request {
             Request::Keys(request) => self.keys(request).await,
-            // Scripts come too often to build the state of every other command.
+            Request::Nothing => {
+                self.pace(pacing::COMMAND_WORK).await;
+                Ok(Reply::Done)
+            }
             Request::Script(ScriptOp::Run(_)) if self.claim.is_none() => {
                 Box::pin(self.script_as_transaction(request)).await
             }
@@ -170,16 +173,19 @@ impl<'a> Executor<'a> {
         outcome.unwrap_or_else(Reply::Error)
     }
 
+    /// Arms with much state are boxed, so that the others take a small allocation, which is quick.
     async fn dispatch(&mut self, request: &Request<'_>) -> Result<Reply, Error> {
         self.pace(pacing::COMMAND_WORK).await;
         let done = |()| Reply::Done;
         match *request {
-            Request::Keys(ref request) => self.keys(request).await,
-            Request::Batch(ref requests) => Ok(self.batch(requests).await),
-            Request::Nothing => Ok(Reply::Done),
-            Request::Auth { user, password } => self.auth(user, password.0).await.map(done),
-            Request::Transaction(ref requests) => self.transaction(requests).await,
-            Request::Script(_) => Ok(Box::pin(self.reply_to(request)).await),
+            Request::Batch(ref requests) => Ok(Box::pin(self.batch(requests)).await),
+            Request::Auth { user, password } => {
+                Box::pin(self.auth(user, password.0)).await.map(done)
+            }
+            Request::Transaction(ref requests) => Box::pin(self.transaction(requests)).await,
+            Request::Keys(_) | Request::Nothing | Request::Script(_) => {
+                Ok(Box::pin(self.reply_to(request)).await)
+            }
 
             Request::Create { name, ref options, family } => {
                 self.create(name, options, family).await.map(done)
@@ -188,7 +194,7 @@ impl<'a> Executor<'a> {
                 self.with_own_rebuild(name, |claim| claim.drop_filter(name)).await.map(done)
             }
             Request::DropExisting { names } => self.drop_existing(names).await.map(Reply::Number),
-            Request::DropAll => self.drop_all().await.map(done),
+            Request::DropAll => Box::pin(self.drop_all()).await.map(done),
             Request::Clear { name } => {
                 self.with_claim(&[name], |claim| claim.clear(name)).await.map(done)
             }
@@ -206,36 +212,36 @@ impl<'a> Executor<'a> {
             Request::SetLease { name, lease_ms } => {
                 self.with_claim(&[name], |claim| claim.set_lease(name, lease_ms)).await.map(done)
             }
-            Request::Mirror { name, op } => self.mirror(name, op).await,
+            Request::Mirror { name, op } => Box::pin(self.mirror(name, op)).await,
             Request::AcceptLoss => self.with_claim(&[], Claim::accept_loss).await.map(done),
             Request::Rebuild { live, next, ref options } => {
-                self.rebuild(live, next, options).await.map(done)
+                Box::pin(self.rebuild(live, next, options)).await.map(done)
             }
-            Request::Promote { next, force } => self.promote(next, force).await.map(done),
+            Request::Promote { next, force } => Box::pin(self.promote(next, force)).await.map(done),
             Request::Reset { name } => {
                 self.with_own_rebuild(name, |c| c.reset(name)).await.map(done)
             }
 
-            Request::FilterOp(ref request) => self.filter_op(request).await,
-            Request::Close { name } => self.close(name).await.map(done),
-            Request::Flush { name } => self.flush(name).await.map(done),
+            Request::FilterOp(ref request) => Box::pin(self.filter_op(request)).await,
+            Request::Close { name } => Box::pin(self.close(name)).await.map(done),
+            Request::Flush { name } => Box::pin(self.flush(name)).await.map(done),
             Request::FlushLater => {
                 self.shared.maintenance.request_checkpoint();
                 Ok(Reply::Done)
             }
 
-            Request::Info { name } => self.info(name).await,
+            Request::Info { name, has_details } => self.info(name, has_details).await,
             Request::Ttl { name } => self.ttl(name).await,
-            Request::List { prefix } => Ok(self.list(prefix).await),
+            Request::List { prefix } => Ok(Box::pin(self.list(prefix)).await),
             Request::Which { prefix, keys, names_only } => {
-                self.which(prefix, keys, names_only).await
+                Box::pin(self.which(prefix, keys, names_only)).await
             }
-            Request::Scan(ref scan) => Ok(self.scan(scan).await),
-            Request::CountFilters => Ok(self.count_filters().await),
+            Request::Scan(ref scan) => Ok(Box::pin(self.scan(scan)).await),
+            Request::CountFilters => Ok(Box::pin(self.count_filters()).await),
             Request::CountExisting { names } => self.count_existing(names).await,
-            Request::Stats => Ok(self.stats().await),
-            Request::Nodes(op) => self.nodes(op).await,
-            Request::Shards(op) => self.shards(op).await,
+            Request::Stats => Ok(Box::pin(self.stats()).await),
+            Request::Nodes(op) => Box::pin(self.nodes(op)).await,
+            Request::Shards(op) => Box::pin(self.shards(op)).await,
             Request::Topology { will_route } => self.topology(will_route),
         }
     }

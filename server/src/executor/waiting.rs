@@ -41,7 +41,9 @@ impl<'a> Executor<'a> {
             let progress = engine.namespace.progress.count();
             match attempt(engine, self.claim.as_deref_mut()) {
                 Ok(value) => return Ok(value),
-                Err(blocked) => self.unblock(blocked, progress, &mut retry).await?,
+                Err(Blocked::Failed(error)) => return Err(refusal_for(&self.caller, error)),
+                // Boxed, since few requests wait, and each would carry the state for it.
+                Err(blocked) => Box::pin(self.unblock(blocked, progress, &mut retry)).await?,
             }
         }
     }

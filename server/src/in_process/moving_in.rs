@@ -77,7 +77,11 @@ fn an_interrupted_adoption_finishes_at_the_next_start_and_happens_once() {
     strike_everywhere(start_and_drop, |disk, dropped| {
         let server = start(disk).unwrap();
         assert_eq!(size_of_filter(&server, "a"), Some(29_974));
-        let Reply::Info(info) = execute(&server, &Request::Info { name: b"a" }).0 else { panic!() };
+        let Reply::Info(info) =
+            execute(&server, &Request::Info { name: b"a", has_details: true }).0
+        else {
+            panic!()
+        };
         assert_eq!(info.state, maybed_protocol::State::Ready);
         match dropped {
             None => assert_eq!(size_of_filter(&server, "b"), Some(29_974)),
