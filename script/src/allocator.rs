@@ -2,7 +2,10 @@
 //! collide in a table's next size, and one instruction then takes time quadratic in their number.
 //!
 //! A rehash begins by allocating its nodes, so a guard in front of mlua's allocator can refuse it.
-//! Lua does not say what a block is for, but hardly any other has the size of 2^n nodes.
+//! Lua does not say what a block is for, and a string or an array can have the size of 2^n nodes.
+//! So a block for too many is granted, and the script is stopped if Lua puts nodes there. That one
+//! rehash is no slower than one within the limit: it has no more entries, besides those of an array,
+//! whose keys spread evenly.
 
 #![allow(unsafe_code)]
 
@@ -20,12 +23,25 @@ use crate::bounds::{Stop, Watch};
 pub const HEADROOM_BYTES: usize = crate::MAX_MEMORY_BYTES / 4;
 /// Rehashing fewer nodes than this is quick whatever their keys are.
 const MIN_SLOW_NODES: usize = 256;
+/// What a suspect block is filled with. No tag or link is made of such bytes.
+const FILLER: u8 = 0xff;
 
-/// Has the size of Lua 5.1's `Node`: a tagged value, a tagged key and a link.
+/// Lua 5.1's `Node`.
 #[repr(C)]
-struct Node(TaggedValue, f64, c_int, *mut Node);
+struct Node {
+    value: TaggedValue,
+    key: TaggedValue,
+    next: *const Node,
+}
+
 #[repr(C)]
-struct TaggedValue(f64, c_int);
+struct TaggedValue {
+    value: f64,
+    tag: c_int,
+}
+
+/// What is looked at of a block. A string has filler in the first tag, and an array in a link.
+type FirstNodes = [Node; 2];
 
 struct Guard<'a> {
     state: *mut ffi::lua_State,
@@ -33,6 +49,8 @@ struct Guard<'a> {
     inner_data: *mut c_void,
     watch: &'a Watch,
     room_bytes: Cell<usize>,
+    /// The block of the last call, if it has the size of too many nodes.
+    suspect: Cell<Option<*const [Node]>>,
 }
 
 /// Does `work` with the guard in place. mlua's limit must be [`HEADROOM_BYTES`] above `room_bytes`:
@@ -49,29 +67,41 @@ pub fn guarded<T>(
         lua.exec_raw::<()>((), |main| state = main)?;
         ffi::lua_getallocf(state, &raw mut inner_data)
     };
-    let guard = Guard { state, inner, inner_data, watch, room_bytes: Cell::new(room_bytes) };
+    let guard = Guard {
+        state,
+        inner,
+        inner_data,
+        watch,
+        room_bytes: Cell::new(room_bytes),
+        suspect: Cell::new(None),
+    };
     // SAFETY: The guard does not move, and takes itself out when it is dropped. All blocks still
     // come from mlua's allocator.
     unsafe { ffi::lua_setallocf(state, allocate, ptr::from_ref(&guard).cast_mut().cast()) };
     work()
 }
 
-/// A capacity of at least `length` for an array, whose block cannot be taken for nodes.
-pub fn array_capacity(length: usize) -> usize {
-    length | usize::from(length >= MIN_SLOW_NODES)
+/// How many nodes a new block would hold, if it could be for a slow rehash.
+fn slow_node_count(bytes: usize) -> Option<usize> {
+    let count = bytes / size_of::<Node>();
+    (count >= MIN_SLOW_NODES && count.is_power_of_two() && count * size_of::<Node>() == bytes)
+        .then_some(count)
 }
 
 impl Guard<'_> {
-    fn refuses_new_block(&self, bytes: usize) -> bool {
-        let nodes = bytes / size_of::<Node>();
-        if nodes < MIN_SLOW_NODES || !nodes.is_power_of_two() || nodes * size_of::<Node>() != bytes
-        {
-            return false;
-        }
-        if nodes > MAX_HASHED_ENTRIES {
+    /// Lua sets up a new block before it calls the allocator again.
+    fn examine_suspect(&self) {
+        let Some(block) = self.suspect.take() else { return };
+        let addresses = block.addr()..block.addr() + block.len() * size_of::<Node>();
+        let is_node = |node: &Node| {
+            (ffi::LUA_TNIL..=ffi::LUA_TTHREAD).contains(&node.value.tag)
+                && (node.next.is_null() || addresses.contains(&node.next.addr()))
+        };
+        // SAFETY: No call has come since the one that made the block, so it is not freed. It is
+        // aligned for nodes, its first ones were filled, and any bytes are a `Node`.
+        if unsafe { &*block.cast::<FirstNodes>() }.iter().all(is_node) {
             self.watch.stop(Stop::Table);
         }
-        self.watch.check().is_err()
     }
 
     /// Leaves the rest to mlua's own limit, and lets the script run no further instruction.
@@ -92,6 +122,7 @@ impl Guard<'_> {
 
 impl Drop for Guard<'_> {
     fn drop(&mut self) {
+        self.examine_suspect();
         self.uninstall();
     }
 }
@@ -104,13 +135,25 @@ unsafe extern "C" fn allocate(
 ) -> *mut c_void {
     // SAFETY: `guarded` has installed this function with a guard that is still alive.
     let guard = unsafe { &*guard.cast::<Guard>() };
-    if block.is_null() && guard.refuses_new_block(new_bytes) {
+    guard.examine_suspect();
+    let mut node_count = slow_node_count(new_bytes).filter(|_| block.is_null());
+    if node_count.is_some() && guard.watch.check().is_err() {
         return null_mut();
     }
     match (guard.room_bytes.get() + old_bytes).checked_sub(new_bytes) {
         Some(left) => guard.room_bytes.set(left),
-        None => guard.stop_for_memory(),
+        None => {
+            // The guard is gone from here on, and would not see the block freed.
+            node_count = None;
+            guard.stop_for_memory();
+        }
     }
     // SAFETY: These are Lua's own arguments, and the block came from this allocator.
-    unsafe { (guard.inner)(guard.inner_data, block, old_bytes, new_bytes) }
+    let new = unsafe { (guard.inner)(guard.inner_data, block, old_bytes, new_bytes) };
+    if let Some(count) = node_count.filter(|count| *count > MAX_HASHED_ENTRIES && !new.is_null()) {
+        // SAFETY: The block is new, and has room for more nodes than these.
+        unsafe { new.cast::<FirstNodes>().write_bytes(FILLER, 1) };
+        guard.suspect.set(Some(ptr::slice_from_raw_parts(new.cast(), count)));
+    }
+    new
 }

@@ -8,9 +8,8 @@ use maybed_types::{Keys, Span};
 use mlua::{Error, Lua, MultiValue, Result, Value};
 
 use crate::Commands;
-use crate::allocator::array_capacity;
 use crate::bounds::{Stop, Watch};
-use crate::reply::format_number;
+use crate::reply::{format_number, refusal};
 
 /// What RESP adds to a word, at least.
 const WORD_BYTES: usize = b"$0\r\n\r\n".len();
@@ -37,10 +36,6 @@ pub struct Channel<'h, 'c> {
     bytes: Vec<u8>,
     spans: Vec<Span>,
 }
-
-/// An error reply, on its way up a script's stack.
-#[derive(Debug)]
-pub struct CommandError(pub String);
 
 impl History {
     pub fn replay<'h, 'c>(
@@ -138,19 +133,6 @@ impl Channel<'_, '_> {
     }
 }
 
-/// The error that raises this reply in a script.
-pub fn refusal(line: &str) -> Error {
-    Error::external(CommandError(line.to_owned()))
-}
-
-impl std::fmt::Display for CommandError {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for CommandError {}
-
 /// Takes one RESP2 value, and converts it as Redis does.
 fn take_value(lua: &Lua, input: &mut &[u8]) -> Result<Value> {
     let (marker, line) = take_line(input)?;
@@ -168,7 +150,7 @@ fn take_value(lua: &Lua, input: &mut &[u8]) -> Result<Value> {
             lua.create_string(&bytes[..length]).map(Value::String)
         }
         (_, Ok(length)) => {
-            let array = lua.create_table_with_capacity(array_capacity(length), 0)?;
+            let array = lua.create_table_with_capacity(length, 0)?;
             (1..=length).try_for_each(|index| array.raw_seti(index, take_value(lua, input)?))?;
             Ok(Value::Table(array))
         }

@@ -10,11 +10,11 @@ use mlua::{
     Error, Function, HookTriggers, Lua, LuaOptions, MultiValue, StdLib, Table, Value, VmState,
 };
 
-use crate::allocator::{self, HEADROOM_BYTES, array_capacity};
+use crate::allocator::{self, HEADROOM_BYTES};
 use crate::bounds::{Bounds, Stop, Watch};
-use crate::commands::{Channel, CommandError};
+use crate::commands::Channel;
 use crate::library::{self, SCRIPT_NAME};
-use crate::reply::{Reply, write_line};
+use crate::reply::{CommandError, Reply, write_line};
 use crate::{Invocation, Source};
 
 /// One instruction can take as long as going over all of the script's memory.
@@ -114,7 +114,7 @@ impl Interpreter {
     }
 
     fn list(&self, words: Keys) -> mlua::Result<Table> {
-        let list = self.lua.create_table_with_capacity(array_capacity(words.len()), 0)?;
+        let list = self.lua.create_table_with_capacity(words.len(), 0)?;
         for (word, index) in words.iter().zip(1..) {
             // Lua hashes only some bytes of a string, so similar words take it quadratic time.
             if index % 64 == 0 {

@@ -5,8 +5,8 @@ use std::rc::Rc;
 use mlua::{Error, Function, IntoLua, Lua, LuaString, MultiValue, Result, Table, Value};
 
 use crate::bounds::{Stop, Watch};
-use crate::commands::CommandError;
 use crate::pattern::{self, Capture, Syntax};
+use crate::reply::CommandError;
 
 /// What errors call a script.
 pub const SCRIPT_NAME: &str = "@user_script";

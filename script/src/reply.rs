@@ -1,9 +1,8 @@
-//! A script's result as RESP, converted as Redis does.
+//! A script's result or error reply as RESP, converted as Redis does.
 
-use mlua::{Result, Table, Value};
+use mlua::{Error, Result, Table, Value};
 
 use crate::bounds::{Stop, Watch};
-use crate::commands::refusal;
 
 /// Also what ends a table that contains itself.
 const MAX_DEPTH: usize = 64;
@@ -16,6 +15,10 @@ pub struct Reply<'w> {
     pub is_resp3: bool,
     pub watch: &'w Watch,
 }
+
+/// An error reply, on its way up a script's stack.
+#[derive(Debug)]
+pub struct CommandError(pub String);
 
 impl Reply<'_> {
     /// Runs no code of the script's, since it heeds no metatable.
@@ -103,6 +106,19 @@ impl Reply<'_> {
         }
     }
 }
+
+/// The error that raises this reply in a script.
+pub fn refusal(line: &str) -> Error {
+    Error::external(CommandError(line.to_owned()))
+}
+
+impl std::fmt::Display for CommandError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for CommandError {}
 
 /// Appends a value of one line, with no byte that could end it early.
 pub fn write_line(marker: u8, text: &[u8], out: &mut Vec<u8>) {

@@ -121,7 +121,25 @@ fn a_tables_hash_part_is_bounded_and_its_array_is_not() {
     }
     assert_eq!(run(&fill(8192, "'k' .. i")), ":1\r\n");
     assert_eq!(run(&fill(200_000, "i")), ":1\r\n");
-    assert_eq!(run("local s = ('a'):rep(655360) return #(s .. s)"), ":1310720\r\n");
+    // A constructor makes its nodes at once, and an array that has become sparse moves into them.
+    let sparse = "local t = {} for i = 1, 2 ^ 17 do t[i] = i % 4 == 0 end
+        for i = 1, 2 ^ 17 do t[i] = t[i] or nil end t.k = 1 return 1";
+    for text in [sparse, &format!("local t = {{{}}} return 1", "k=1,".repeat(9000))] {
+        assert_fails(&run(text), "over 8192 entries", &text[..40]);
+    }
+}
+
+#[test]
+fn a_string_or_an_array_may_have_the_size_of_too_many_nodes() {
+    // A node has 40 bytes, and a string 25 more than its length.
+    for length in [655_335, 655_360, 1_310_695, 2_621_415] {
+        for byte in [0, 4, b'a'] {
+            let text = format!(
+                "local s = string.char({byte}):rep({length} - 1) .. '\\0' return #(s .. s):sub(2, #s + 1)"
+            );
+            assert_eq!(run(&text), format!(":{length}\r\n"), "{text}");
+        }
+    }
 
     // So many values take as many bytes as 16,384 nodes.
     let (spans, mut allowance) = (vec![Span::new(0, 1); 40_960], ALLOWANCE);
