@@ -3,7 +3,7 @@
 use maybed_client::Options;
 use maybed_client::blocking::Client;
 
-use super::harness::{Group, despite_elections, pipeline, resp_pipeline};
+use super::harness::{Group, despite_elections, is_election_error, pipeline, resp_pipeline};
 use crate::harness::{Connection, Stop, assert_mentions, key, keys, wait_until};
 
 const KINDS: [(&str, &str); 10] = [
@@ -127,29 +127,43 @@ fn a_key_is_on_every_node_as_soon_as_one_has_acknowledged_it() {
     });
 }
 
+/// Sends a transaction until it gets its replies. It also returns whether that took a repeat. On a
+/// starved machine, some among hundreds meet an election or miss their deadline.
+fn answered_transaction(client: &mut Connection, commands: &[&str]) -> (String, bool) {
+    let (commands, mut reply, mut sends) = ([&["MULTI"], commands, &["EXEC"]].concat(), None, 0);
+    wait_until("a transaction is answered", || {
+        sends += 1;
+        reply = resp_pipeline(client, &commands).pop();
+        reply.take_if(|reply| is_election_error(reply) || reply.contains("was not applied"));
+        reply.is_some()
+    });
+    (reply.unwrap(), sends > 1)
+}
+
 #[test]
 fn a_reader_on_any_node_sees_all_of_a_transaction_or_none() {
     despite_elections(|| {
         let group = Group::start();
-        let mut clients = group.connect();
-        ["a", "b"]
-            .iter()
-            .for_each(|name| group.nodes[0].connect().done(&format!("create {name} prob=1e-9")));
+        let (mut clients, mut text) = (group.connect(), group.nodes[0].connect());
+        for command in ["create a prob=1e-9", "create b prob=1e-9"] {
+            wait_until("it is made", || ["Done", "Exists"].contains(&&*text.ask(command)));
+        }
         let mut writer = group.nodes[group.roles()[1]].connect();
         let writer = std::thread::spawn(move || {
-            for key in (0..100).map(key) {
+            for (count, key) in (1..).zip((0..100).map(key)) {
                 let (a, b) = (format!("BF.ADD a {key}"), format!("BF.ADD b {key}"));
-                let replies = resp_pipeline(&mut writer, &["MULTI", &a, &b, "BF.CARD a", "EXEC"]);
-                assert!(replies[4].starts_with("*3 :1 :1 :"), "{replies:?}");
+                let (reply, is_repeat) = answered_transaction(&mut writer, &[&a, &b, "BF.CARD a"]);
+                let was_applied = is_repeat && reply == format!("*3 :0 :0 :{count}");
+                assert!(was_applied || reply == format!("*3 :1 :1 :{count}"), "{key}: {reply}");
             }
         });
         let mut has_ended = false;
         while !has_ended {
             has_ended = writer.is_finished();
             for client in &mut clients {
-                let replies = resp_pipeline(client, &["MULTI", "BF.CARD a", "BF.CARD b", "EXEC"]);
-                let counts: Vec<_> = replies[3].split(' ').collect();
-                assert!(matches!(counts[..], ["*2", a, b] if a == b), "{replies:?}");
+                let (reply, _) = answered_transaction(client, &["BF.CARD a", "BF.CARD b"]);
+                let counts: Vec<_> = reply.split(' ').collect();
+                assert!(matches!(counts[..], ["*2", a, b] if a == b), "{reply}");
             }
         }
         writer.join().unwrap_or_else(|cause| std::panic::resume_unwind(cause));
