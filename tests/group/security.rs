@@ -8,9 +8,9 @@ use super::harness::{Group, despite_elections};
 use crate::golden::copy_files;
 use crate::harness::{Server, Stop, wait_until};
 
-const CALLERS: &str = "the password of callers";
+const CALLERS: &str = "the password that all callers have";
 const READERS: &str = "the password of readers";
-const NODES: &str = "the password of nodes";
+const NODES: &str = "the password that only nodes have";
 
 fn with_passwords(flags: &[&str]) -> Group {
     let files = ["--password-file", "full", "--read-only-password-file", "read-only"];
@@ -95,6 +95,10 @@ fn a_callers_password_makes_no_node_and_a_hangup_reloads_the_right_one() {
     group.nodes[0].write_file("full", NODES);
     group.nodes[0].signal(Signal::HUP);
     wait_for_log(&group.nodes[0], "keeping the old passwords");
+
+    group.nodes[1].write_file("nodes", "short enough to guess");
+    group.nodes[1].signal(Signal::HUP);
+    wait_for_log(&group.nodes[1], "at least 32 bytes");
 
     group.nodes[2].write_file("nodes", NODES);
     group.nodes[2].write_file("full", CALLERS);

@@ -18,7 +18,7 @@ async function startGroup(settings = {}) {
   await once(probe, "listening");
   const address = `127.0.0.1:${probe.address().port}`;
   await once(probe.close(), "close");
-  const group = { MAYBED_PEERS: address, MAYBED_CLUSTER_PASSWORD: "nodes", MAYBED_REDIS_CLUSTER_LISTEN: "127.0.0.1:0" };
+  const group = { MAYBED_PEERS: address, MAYBED_CLUSTER_PASSWORD: "nodes".repeat(7), MAYBED_REDIS_CLUSTER_LISTEN: "127.0.0.1:0" };
   nodes.push({ address, ...(await startServer({ ...group, ...settings }, address)) });
 }
 

@@ -14,7 +14,7 @@ const shown = (id, text) => page.locator(`#${id}`).getByText(text, { exact: true
 before(async () => {
   await once(port, "listening");
   const address = `127.0.0.1:${port.address().port}`;
-  const settings = { MAYBED_PEERS: address, MAYBED_ADVERTISE: address, MAYBED_CLUSTER_PASSWORD: "nodes" };
+  const settings = { MAYBED_PEERS: address, MAYBED_ADVERTISE: address, MAYBED_CLUSTER_PASSWORD: "nodes".repeat(7) };
   [server, browser] = await Promise.all([startServer(settings), startBrowser()]);
   page = await browser.newPage({ httpCredentials: { username: "anyone", password: PASSWORD } });
   page.setDefaultTimeout(60_000);

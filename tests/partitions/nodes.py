@@ -14,7 +14,7 @@ HOSTS = ["10.99.0.1", "10.99.0.2", "10.99.0.3"]
 PASSWORD = "the password of callers"
 ENVIRONMENT = {
     "MAYBED_PASSWORD": PASSWORD,
-    "MAYBED_CLUSTER_PASSWORD": "the password of nodes",
+    "MAYBED_CLUSTER_PASSWORD": "the password that only nodes have",
     "MAYBED_PEERS": ",".join(HOSTS),
 }
 PATIENCE_SECONDS = 60

@@ -92,7 +92,7 @@ fn a_group_serves_nothing_before_it_has_joined_and_joins_only_empty() {
 #[test]
 fn a_wiped_first_group_stops_before_it_denies_a_key() {
     let password = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&password, "the password of nodes").unwrap();
+    std::fs::write(&password, "the password that only nodes have").unwrap();
     let flags = ["--cluster-password-file", password.path().to_str().unwrap()];
     let mut cluster = Cluster::start(&[1, 1], &flags);
     cluster.node(0).run("shards rebalance");

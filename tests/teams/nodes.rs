@@ -11,7 +11,8 @@ use crate::shards::harness::Cluster;
 fn prepare(group: &mut Group) {
     for node in &mut group.nodes {
         configure(node, "max_memory = '8MiB'\n");
-        node.variables.push(("MAYBED_CLUSTER_PASSWORD", "between nodes".into()));
+        node.variables
+            .push(("MAYBED_CLUSTER_PASSWORD", "the password that only nodes have".into()));
     }
 }
 

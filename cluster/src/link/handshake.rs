@@ -2,6 +2,9 @@
 //!
 //! Each sends a greeting with a random number, and then signs both numbers. The one that dialled
 //! signs first, so a stranger who connects learns nothing to guess the password from.
+//!
+//! Guesses have no limit, since a guesser at a node's address could use one to shut that node out,
+//! and whoever overhears a handshake can guess alone. The password must be too long to guess.
 
 use std::io;
 use std::sync::Arc;

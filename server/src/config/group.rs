@@ -7,6 +7,8 @@ use maybed_protocol::HostPort;
 use super::{Config, ConfigError, Password, is_loopback};
 
 const MAX_PEERS: usize = 9;
+/// As random hexadecimal digits, these are 128 bits.
+const MIN_CLUSTER_PASSWORD_BYTES: usize = 32;
 
 /// How a node learns that its copy holds every acknowledged write, before it answers a check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,10 +50,17 @@ impl Config {
         self.redis_cluster_announce.clone().or_else(usual).map(|address| address.to_string())
     }
 
-    /// The cluster password as it is now, which must not be one that callers have.
+    /// The cluster password as it is now, which must be long and not one that callers have.
     pub fn read_cluster_password(&self) -> Result<Option<Password>, ConfigError> {
         let Some(source) = &self.cluster_password else { return Ok(None) };
         let cluster_password = source.read()?;
+        if cluster_password.reveal().len() < MIN_CLUSTER_PASSWORD_BYTES {
+            let problem = format!(
+                "it must have at least {MIN_CLUSTER_PASSWORD_BYTES} bytes, or it could be guessed. \
+                 Make one with `openssl rand -hex 24`"
+            );
+            return Err(ConfigError::new("cluster_password", problem));
+        }
         for (name, other) in
             [("password", &self.password), ("read_only_password", &self.read_only_password)]
         {
@@ -167,7 +176,7 @@ mod tests {
     /// Loads and checks a settings file whose lines are joined by semicolons.
     fn load(lines: &str) -> Result<Config, String> {
         let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, lines.replace(';', "\n")).unwrap();
+        std::fs::write(&file, lines.replace(';', "\n").replace("LONG", &"0f".repeat(16))).unwrap();
         let mut config = Config::default();
         let sources = Sources { file: Some(file.path().into()), ..Sources::default() };
         let outcome = config.apply_sources(&sources).and_then(|()| config.check());
@@ -178,7 +187,7 @@ mod tests {
     fn addresses_compare_however_they_are_spelled() {
         for peers in ["'A, b:1,[0::1],'", "['A', 'b:1', '[0::1]']"] {
             let lines =
-                format!("peers={peers};advertise='a:8673';cluster_password='c';reads='Lease'");
+                format!("peers={peers};advertise='a:8673';cluster_password='LONG';reads='Lease'");
             let config = load(&lines).unwrap();
             assert_eq!(config.peers, ["a:8673", "b:1", "[::1]:8673"]);
             assert_eq!(
@@ -211,9 +220,10 @@ mod tests {
                 "anyone who can reach a node",
             ),
             ("peers='127.0.0.1';password='p'", "a caller without the password"),
-            ("peers='127.0.0.1';password='p';cluster_password='p'", "differ from password"),
+            ("peers='127.0.0.1';cluster_password='0123456789abcdef0123456789abcde'", "32 bytes"),
+            ("peers='127.0.0.1';password='LONG';cluster_password='LONG'", "differ from password"),
             (
-                "peers='127.0.0.1';password='p';read_only_password='r';cluster_password='r'",
+                "peers='127.0.0.1';password='p';read_only_password='LONG';cluster_password='LONG'",
                 "differ from read_only_password",
             ),
             ("peers='127.0.0.1';cluster_ca='ca.pem'", "needs tls_cert"),
@@ -221,7 +231,7 @@ mod tests {
             ("redis_cluster_listen='127.0.0.1:1'", "redis_cluster_listen: it is for a group"),
             ("peers='127.0.0.1';redis_cluster_listen='0.0.0.0:1'", "anyone who can reach a node"),
             (
-                "peers='127.0.0.1';cluster_password='c';redis_cluster_listen='0.0.0.0:1'",
+                "peers='127.0.0.1';cluster_password='LONG';redis_cluster_listen='0.0.0.0:1'",
                 "anyone who can reach 0.0.0.0:1",
             ),
             ("redis_cluster_announce='0.0.0.0:1'", "callers can reach"),
@@ -229,7 +239,7 @@ mod tests {
             ("peers='127.0.0.1';join='127.0.0.1'", "join: it is among the peers"),
             ("peers='127.0.0.1';join='b'", "anyone who can reach a node"),
             ("reads='lease'", "reads: it is for a group"),
-            ("cluster_password='c'", "cluster_password: it is for a group"),
+            ("cluster_password='LONG'", "cluster_password: it is for a group"),
             ("cluster_ca='ca.pem'", "cluster_ca: it is for a group"),
         ] {
             let error = load(lines).unwrap_err();
