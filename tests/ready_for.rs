@@ -67,12 +67,34 @@ fn whatever_may_lose_the_feeds_keys_removes_its_tag() {
     for (commands, is_remembered) in ways {
         client.done("create users loading=1 tag=7");
         client.done("ready users for=1h tag=7");
+        client.done("position users 0 5");
         commands.iter().for_each(|command| client.done(command));
         assert_mentions(&client.refused("ready users for=1h tag=7"), &["tag"]);
         let info = server.run("info users");
         assert_eq!(info.contains("former_tag"), is_remembered, "{commands:?}");
+        assert!(!info.contains("position"), "{commands:?}");
+        client.refused("position users 0 5");
         client.done("drop users");
     }
+}
+
+#[test]
+fn a_position_moves_only_from_where_it_is_and_outlasts_a_promotion_and_a_crash() {
+    let mut server = Server::start();
+    let mut client = server.connect();
+    let last = u64::MAX - 1;
+    for command in ["create users tag=7", "position users 0 9", "rebuild users next tag=8"] {
+        client.done(command);
+    }
+    for from in [0, 8, 10] {
+        assert_mentions(&client.refused(&format!("position users {from} 20")), &["position"]);
+    }
+    client.done(&format!("position users 9 {last}"));
+    client.done("promote next");
+    let mut client = server.restart(Stop::Kill);
+    assert_eq!(client.info("users", "position"), last.to_string());
+    client.done(&format!("position users {last} 3"));
+    assert_eq!(client.info("users", "position"), "3");
 }
 
 #[test]

@@ -54,6 +54,8 @@ pub enum Error {
     StillLoading(ShownName),
     #[error("filter {0} does not have that tag, so it may lack keys")]
     OtherTag(ShownName),
+    #[error("filter {0} has no tag or is not at that position, so it may lack keys")]
+    OtherPosition(ShownName),
     #[error("this node follows another's log, and takes no writes")]
     NotLeader,
     #[error("writes are refused until the disk works: {0}")]

@@ -13,6 +13,9 @@ pub enum Error {
     /// The filter may lack rows that no change will bring, so it needs a new copy.
     #[error("{0}")]
     NeedsCopy(&'static str),
+    /// Another follower or an older copy has left the filter at another position.
+    #[error("the filter is not at the position where this follower left it")]
+    OtherPosition,
     /// The filter has keys that following would drop.
     #[error("the filter {0}, which following would drop: give --replace, or another name")]
     Foreign(&'static str),
@@ -46,7 +49,7 @@ impl Error {
         use maybed_client::ErrorCode::{Conflict, Damaged, Full, NoSuchFilter};
 
         match self {
-            Self::Connection(_) => true,
+            Self::Connection(_) | Self::OtherPosition => true,
             // The classes of connections, passwords, resources and shutdowns.
             Self::Postgres { code, .. } => {
                 self.is_slot_in_use()

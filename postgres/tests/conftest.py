@@ -4,7 +4,7 @@ from harness import Postgres, Server
 
 @pytest.fixture
 def postgres():
-    with Postgres("fsync = off") as cluster:
+    with Postgres("fsync = off", "max_wal_senders = 14") as cluster:
         cluster.run(
             "CREATE TABLE users (id bigserial PRIMARY KEY, email text)",
             "INSERT INTO users (email) SELECT 'old' || n FROM generate_series(1, 5000) n",

@@ -140,10 +140,9 @@ class Postgres(Process):
 class Server(Process):
     def __init__(self, folder):
         self.reserved = reserve_port()
+        self.data = folder / "maybed"
         self.address = f"127.0.0.1:{self.reserved.getsockname()[1]}"
-        super().__init__(
-            [MAYBED, "serve", "--listen", self.address, "--data-dir", folder / "maybed"]
-        )
+        super().__init__([MAYBED, "serve", "--listen", self.address, "--data-dir", self.data])
         self.wait_for("listening on")
         self.client = maybed.Client(self.address)
         self.variables = {"PATH": os.environ["PATH"], "HOME": str(folder)}

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from urllib.parse import quote
 
-from harness import MAYBED, OWNER, PASSWORD, Process
+from harness import MAYBED, OWNER, PASSWORD, Postgres, Process
 
 COLUMN = ["--table", "users", "--column", "email"]
 
@@ -108,3 +108,15 @@ def test_the_manual_goes_from_a_table_to_a_guarded_service(postgres, server):
         assert "has all 2 rows" in run("bash", "-ec", verify).stdout
     run("bash", "-ec", stop)
     assert postgres.run("SELECT count(*) FROM pg_replication_slots") == [(0,)]
+
+
+def test_a_first_start_fails_without_a_sender_for_the_standby(server):
+    with Postgres("fsync = off", "max_wal_senders = 1") as postgres:
+        postgres.run("CREATE TABLE users (email text PRIMARY KEY)")
+        follow = ["users", postgres.url(), "--table", "users", "--column", "email"]
+        refused = server.run("follow", *follow)
+        assert refused.returncode != 0
+        assert "max_wal_senders" in refused.stderr
+        assert "ALTER SYSTEM" not in refused.stderr
+        with server.follow(*follow, "--max-lag", "1s"):
+            server.wait_until_ready("users")

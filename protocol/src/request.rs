@@ -104,6 +104,8 @@ pub enum Request<'a> {
     Topology { will_route: bool },
     /// Runs, keeps or forgets scripts.
     Script(#[serde(borrow)] ScriptOp<'a>),
+    /// Sets a change feed's position, if the filter has a tag and is at `from`.
+    SetPosition { name: &'a [u8], from: u64, to: u64 },
 }
 
 /// An operation on a cluster's groups. Each may be asked for again.

@@ -25,6 +25,7 @@ impl<'a> Request<'a> {
             | Self::Ttl { name }
             | Self::Ready { name, .. }
             | Self::Unready { name }
+            | Self::SetPosition { name, .. }
             | Self::SetLease { name, .. }
             | Self::Mirror { name, .. }
             | Self::Promote { next: name, .. }

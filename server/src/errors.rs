@@ -22,6 +22,7 @@ pub fn from_engine(error: EngineError) -> Error {
         | ImportLacksKeys { .. }
         | StillLoading(_)
         | OtherTag(_)
+        | OtherPosition(_)
         | NotLeader
         | NoMirrors(_)
         | NoSuchMirror

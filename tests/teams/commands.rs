@@ -40,6 +40,7 @@ const OWN_COMMANDS: &str = "
     check ttl @f
     manage ready @f
     manage unready @f
+    manage position @f 0 1
     manage rebuild @f @new
     manage promote @f force=1
     manage mirror @f 100ms

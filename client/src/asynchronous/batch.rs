@@ -100,7 +100,13 @@ fn split(
 }
 
 fn request(op: KeyOp, name: &[u8], frame: BytesMut, keys: Option<usize>) -> Request {
-    Request { frame: frame.freeze(), effect: effect(op), keys, slot: Some(slot_of(name)) }
+    Request {
+        frame: frame.freeze(),
+        effect: effect(op),
+        keys,
+        slot: Some(slot_of(name)),
+        losses: None,
+    }
 }
 
 fn collect(reply: Reply, done: &mut Vec<bool>) -> Result<()> {

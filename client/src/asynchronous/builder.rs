@@ -92,7 +92,7 @@ impl Builder {
     pub async fn connect(self) -> Result<Client> {
         let servers = Servers::new(&self.dial)?;
         let link = if self.lazy { None } else { Some(servers.dial(0).await?) };
-        let first = Connection::spawn(servers, link, self.queue_bytes);
+        let first = Connection::spawn(servers, link, self.queue_bytes, Default::default());
         let router = Router::new(first, self.routes.then(|| self.dial.clone()));
         Ok(Client::new(router, self.timeout, self))
     }

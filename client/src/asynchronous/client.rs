@@ -16,6 +16,8 @@ use crate::{
 pub struct Client {
     router: Arc<Router>,
     limits: WaitLimits,
+    /// How many connections had been lost at `until_disconnect`.
+    losses: Option<u64>,
     /// For further connections.
     settings: Arc<Builder>,
 }
@@ -54,6 +56,13 @@ impl Client {
     #[must_use]
     pub fn failing_fast(&self) -> Self {
         Self { limits: WaitLimits { fails_fast: true, ..self.limits }, ..self.clone() }
+    }
+
+    /// A client on the same connection whose calls all fail once that, or one to another group, has
+    /// been lost. So no call reaches a server that was restarted after an earlier one.
+    #[must_use]
+    pub fn until_disconnect(&self) -> Self {
+        Self { losses: Some(self.router.first.losses()), ..self.clone() }
     }
 
     /// The address of the server that it is connected to, or last was.
@@ -168,7 +177,7 @@ impl Client {
 
     pub(crate) fn new(router: Router, timeout: Duration, settings: Builder) -> Self {
         let limits = WaitLimits { timeout, fails_fast: false };
-        Self { router: Arc::new(router), limits, settings: Arc::new(settings) }
+        Self { router: Arc::new(router), limits, losses: None, settings: Arc::new(settings) }
     }
 
     #[cfg_attr(not(feature = "mirror"), expect(dead_code, reason = "only a mirror connects again"))]
@@ -177,7 +186,7 @@ impl Client {
     }
 
     pub(crate) fn call(&self, request: Request) -> impl Future<Output = Result<Reply>> {
-        self.router.call(request, self.limits)
+        self.router.call(Request { losses: self.losses, ..request }, self.limits)
     }
 
     pub(crate) fn has_connected(&self) -> bool {

@@ -1,13 +1,14 @@
 //! The calls that have no reply yet, and what becomes of them when time or the connection ends.
 
 use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::BytesMut;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 
-use super::{Effect, MAX_TIMEOUT, Request};
+use super::{Effect, Losses, MAX_TIMEOUT, Request};
 use crate::{Answer, Error, ErrorCode, Reply, Result, ServerError};
 
 /// How often a read is sent. A read that makes the server hang up would otherwise go on doing so.
@@ -115,6 +116,7 @@ impl Call {
 
 pub(super) struct Calls {
     server_count: usize,
+    losses: Losses,
     unsent: VecDeque<Call>,
     /// In the order of their replies.
     sent: VecDeque<Call>,
@@ -128,10 +130,11 @@ pub(super) struct Calls {
 }
 
 impl Calls {
-    pub fn new(server_count: usize) -> Self {
+    pub fn new(server_count: usize, losses: Losses) -> Self {
         let (unsent, sent) = Default::default();
         Self {
             server_count,
+            losses,
             unsent,
             sent,
             is_leaving: false,
@@ -166,6 +169,8 @@ impl Calls {
         {
             if call.request.frame.len() > limit_bytes {
                 call.finish(Err(Error::TooLarge { limit_bytes }));
+            } else if call.request.losses.is_some_and(|n| n != self.losses.load(Relaxed)) {
+                call.fail_unsent(&Error::Disconnected("it may have been restarted".to_owned()));
             } else if call.is_hopeless(self.server_count, now) {
                 call.fail_unsent(&Error::Timeout);
             } else if call.is_awaited() {
@@ -237,6 +242,7 @@ impl Calls {
 
     /// The connection has ended: refused calls and sent reads are queued again, and sent writes fail.
     pub fn disconnect(&mut self, cause: &Error) {
+        self.losses.fetch_add(1, Relaxed);
         while let Some(mut call) = self.sent.pop_back() {
             call.lost_connections += 1;
             if call.request.effect == Effect::Read
@@ -281,9 +287,16 @@ mod tests {
 
     /// The outcome so far of a write with a minute left, which one server held and then refused.
     fn outcome_of_refusal(server_count: usize, held: Duration) -> Option<Result<Reply>> {
-        let request = Request { frame: "w".into(), effect: Effect::Write, keys: None, slot: None };
+        let request = Request {
+            frame: "w".into(),
+            effect: Effect::Write,
+            keys: None,
+            slot: None,
+            losses: None,
+        };
         let permit = Arc::new(Semaphore::new(1)).try_acquire_owned().unwrap();
-        let ((caller, mut outcome), mut calls) = (oneshot::channel(), Calls::new(server_count));
+        let ((caller, mut outcome), mut calls) =
+            (oneshot::channel(), Calls::new(server_count, Losses::default()));
         let deadline = Instant::now() + Duration::from_secs(60);
         calls.push(Call::new(request, deadline, false, caller, permit));
         calls.send(1, &mut BytesMut::new());

@@ -33,7 +33,7 @@ pub(super) async fn run(
 ) -> Option<()> {
     let mut driver = Driver {
         incoming,
-        calls: Calls::new(servers.count()),
+        calls: Calls::new(servers.count(), status.losses.clone()),
         timer: Box::pin(sleep(Duration::ZERO)),
         backoff: Duration::ZERO,
         grace_period: servers.connect_timeout,

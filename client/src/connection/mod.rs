@@ -17,7 +17,7 @@ mod settings;
 mod tls;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -49,13 +49,15 @@ pub(crate) struct Request {
     pub keys: Option<usize>,
     /// That of its filter, if it is about one.
     pub slot: Option<Slot>,
+    /// If set, it is sent only while the client has lost exactly so many connections.
+    pub losses: Option<u64>,
 }
 
 impl Request {
     pub fn command(words: impl IntoIterator<Item: AsRef<[u8]>>, effect: Effect) -> Result<Self> {
         let mut frame = BytesMut::new();
         CommandCall(words).write(usize::MAX, &mut frame).map_err(|_| Error::OVER_ANY_LIMIT)?;
-        Ok(Self { frame: frame.freeze(), effect, keys: None, slot: None })
+        Ok(Self { frame: frame.freeze(), effect, keys: None, slot: None, losses: None })
     }
 
     /// A command whose second word names its filter.
@@ -101,6 +103,9 @@ pub(crate) struct Connection {
     status: Arc<Status>,
 }
 
+/// How many connections a client has lost, to all of its groups.
+pub(crate) type Losses = Arc<AtomicU64>;
+
 /// The driver's view of the connection. It may be out of date when a caller reads it.
 #[derive(Debug, Default)]
 struct Status {
@@ -110,6 +115,7 @@ struct Status {
     /// 0 until a server has told its limit.
     limit_bytes: AtomicUsize,
     is_in_group: AtomicBool,
+    losses: Losses,
 }
 
 impl Status {
@@ -124,9 +130,14 @@ impl Status {
 }
 
 impl Connection {
-    pub fn spawn(servers: Servers, link: Option<(usize, Link)>, queue_bytes: u32) -> Self {
+    pub fn spawn(
+        servers: Servers,
+        link: Option<(usize, Link)>,
+        queue_bytes: u32,
+        losses: Losses,
+    ) -> Self {
         let (queue, incoming) = mpsc::unbounded_channel();
-        let status = Arc::new(Status::default());
+        let status = Arc::new(Status { losses, ..Status::default() });
         status.update(link.as_ref());
         let addresses = servers.addresses().cloned().collect();
         tokio::spawn(driver::run(servers, link, incoming, status.clone()));
@@ -140,6 +151,10 @@ impl Connection {
 
     pub fn is_connected(&self) -> bool {
         self.status.connected.load(Ordering::Relaxed)
+    }
+
+    pub fn losses(&self) -> u64 {
+        self.status.losses.load(Ordering::Relaxed)
     }
 
     pub fn has_connected(&self) -> bool {

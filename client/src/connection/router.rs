@@ -117,7 +117,12 @@ impl Router {
         let open = || {
             let _context = self.runtime.enter();
             let servers = Servers::new(&route.settings).ok()?;
-            Some(Connection::spawn(servers, None, self.first.queue_bytes))
+            Some(Connection::spawn(
+                servers,
+                None,
+                self.first.queue_bytes,
+                self.first.status.losses.clone(),
+            ))
         };
         route.connection.get_or_init(open).as_ref()
     }

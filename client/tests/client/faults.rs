@@ -43,6 +43,27 @@ async fn late_replies_go_to_no_other_call() {
 }
 
 #[tokio::test]
+async fn a_client_until_a_disconnect_sends_nothing_on_the_next_connection() {
+    let mock = Mock::new().await;
+    let (client, mut peer) = mock.connect(|builder| builder).await;
+    let bound = client.until_disconnect().filter("f");
+    let (checked, mut peer) = join!(bound.check("a"), async {
+        peer.expect("1 f a").await;
+        drop(peer);
+        mock.admit().await
+    });
+    for outcome in [checked, bound.add("b").await] {
+        assert!(matches!(outcome, Err(Error::Disconnected(_))), "{outcome:?}");
+    }
+    let renewed = client.until_disconnect().filter("f");
+    let (answer, ()) = join!(renewed.check("c"), async {
+        peer.expect("1 f c").await;
+        peer.answer(true).await;
+    });
+    assert_eq!(answer, Ok(true));
+}
+
+#[tokio::test]
 async fn after_a_lost_connection_checks_are_sent_again_and_writes_are_not() {
     let mock = Mock::new().await;
     let (client, mut peer) = mock.connect(|builder| builder).await;

@@ -70,7 +70,8 @@ impl Claim {
             let replaced_lease_ms = self.lease_of(to);
             self.remove(to);
             self.set_attributes(&entry, |attributes| {
-                (attributes.name, attributes.tag, attributes.former_tag) = (to.into(), None, None);
+                attributes.remove_tag();
+                (attributes.name, attributes.former_tag) = (to.into(), None);
                 attributes.lease_ms = attributes.lease_ms.or(replaced_lease_ms);
             });
         }

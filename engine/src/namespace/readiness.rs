@@ -60,6 +60,20 @@ impl Claim {
         self.set_ready(name, Some(Box::new(time)), tag)
     }
 
+    /// Sets a change feed's position, if the filter has a tag and is at `from`.
+    pub fn set_position(&mut self, name: &[u8], from: u64, to: u64) -> Result<(), Error> {
+        let entry = self.visible(name)?;
+        let Attributes { tag, feed_position, .. } = entry.state.read().logged.attributes;
+        if tag.is_none() || feed_position != from {
+            return Err(Error::OtherPosition(name.into()));
+        }
+        if to != from {
+            self.namespace.require_writable()?;
+            self.set_attributes(&entry, |attributes| attributes.feed_position = to);
+        }
+        Ok(())
+    }
+
     /// Puts a filter back into the loading state. That prevents wrong answers, so it works on a
     /// full disk too.
     pub fn unready(&mut self, name: &[u8]) -> Result<(), Error> {

@@ -72,6 +72,7 @@ impl Claim {
             let awaits_feed = attributes.tag != old.ready_time.as_ref().and(old.tag);
             attributes.status = if awaits_feed { Status::Loading } else { Status::Ready };
             (attributes.name, attributes.ready_time) = (live, old.ready_time);
+            attributes.feed_position = attributes.tag.map_or(0, |_| old.feed_position);
             attributes.expires_at_ms = attributes.expires_at_ms.or(old.expires_at_ms);
             attributes.lease_ms = attributes.lease_ms.or(live_lease_ms);
         });

@@ -116,6 +116,7 @@ impl Listing {
             tag: None,
             former_tag: None,
             ready_time: None,
+            feed_position: 0,
             rebuild: self.rebuild.map(|rebuild| match rebuild {
                 Rebuild::Into(next) => super::Rebuild::Into(next),
                 Rebuild::Of(live) => super::Rebuild::Of(live, None),

@@ -74,6 +74,8 @@ pub struct Attributes {
     pub former_tag: Option<NonZeroU64>,
     /// Set if it is ready only for a time.
     pub ready_time: Option<Box<ReadyTime>>,
+    /// The place in a change feed's source up to which it has all keys. It goes with the tag.
+    pub feed_position: u64,
 }
 
 /// The time for which a change feed vouches for a filter, on the engine's clock.
@@ -179,11 +181,13 @@ impl Attributes {
             tag: None,
             former_tag: None,
             ready_time: None,
+            feed_position: 0,
         }
     }
 
     pub(crate) fn remove_tag(&mut self) {
         self.former_tag = self.tag.take().or(self.former_tag);
+        self.feed_position = 0;
     }
 
     pub(crate) fn is_plausible(&self) -> bool {

@@ -1,18 +1,43 @@
-//! Whether commits wait for the follower: by PostgreSQL's settings, and by trying one.
+//! Letting commits finish, and whether they wait for that: by PostgreSQL's settings, and by trying one.
 
+use std::convert::Infallible;
+use std::io;
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
 
 use super::Follow;
 use super::shared::Shared;
-use crate::error::{Result, printable};
+use crate::error::{Error, Result, printable};
+use crate::source::changes::Replication;
 use crate::source::{Source, standby};
 use crate::wire::{Connection, Row};
 
 /// Other commits are held up for this long at most.
 const TRIAL_TIMEOUT: Duration = Duration::from_secs(1);
 const POLL_INTERVAL: Duration = Duration::from_millis(1);
+
+/// Confirms the stream's position. Without a `standby`, it connects one once the follower is listed.
+pub async fn confirm(shared: &Shared<'_>, standby: Option<Replication>) -> Result<Infallible> {
+    let confirm = async {
+        let mut standby = match standby {
+            Some(standby) => standby,
+            None => {
+                shared.listed.notified().await;
+                tracing::warn!(
+                    "commits wait for this follower, since synchronous_standby_names lists it"
+                );
+                Replication::standby(shared.source).await?
+            }
+        };
+        standby.confirm_each(&shared.position).await
+    };
+    // Nothing that befalls this connection loses a change.
+    confirm.await.map_err(|error| match error {
+        Error::Postgres { message, .. } => io::Error::other(message).into(),
+        error => error,
+    })
+}
 
 /// Why commits do not wait for the follower, with what to change.
 pub fn why_not(follow: &Follow, status: &Row) -> Option<String> {

@@ -22,7 +22,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(300);
 
 /// A copy that fails is made again later, while the stream goes on.
 pub async fn run(shared: &Shared<'_>) -> Result<Infallible> {
-    let target = Target(&shared.follow.filter);
+    let target = Target(&shared.filter);
     target.cancel_rebuild().await?;
     loop {
         if *shared.copies.borrow() > 0 {
@@ -42,8 +42,8 @@ pub async fn run(shared: &Shared<'_>) -> Result<Infallible> {
 
 /// The stream's adds go to the new filter from the start of the rebuild on. A transaction whose
 /// keys it had added by then has ended before the rows are read.
-async fn copy(Shared { follow, source, tag, .. }: &Shared<'_>) -> Result<()> {
-    let Follow { filter, table, column, options, progress, .. } = follow;
+async fn copy(Shared { follow, filter, source, tag, .. }: &Shared<'_>) -> Result<()> {
+    let Follow { table, column, options, progress, .. } = follow;
     let mut sql = source.connect().await?;
     let table = Table::inspect(&mut sql, source, (table, column), Purpose::Reading).await?;
     let capacity = options.capacity_for(table.estimated_rows).max(options.capacity.unwrap_or(0));

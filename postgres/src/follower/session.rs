@@ -1,21 +1,22 @@
-//! One spell of following: taking the lock, resuming or starting anew, and then three tasks.
+//! One spell of following: taking the lock, resuming or starting anew, and then four tasks.
 //!
-//! The stream adds the changes, the copier fills a new filter beside it whenever one is needed, and
-//! the voucher keeps the filter ready. Adds commute, so the stream never waits for a copy.
+//! The stream adds the changes, the standby lets their commits finish, the copier fills a new filter
+//! whenever one is needed, and the voucher keeps the filter ready. Adds commute, so the stream never
+//! waits for a copy.
 
 use std::convert::Infallible;
 use std::num::NonZeroU64;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use maybed_client::{FilterInfo, State};
+use maybed_client::{Filter, FilterInfo, State};
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::sleep;
 
 use super::shared::Shared;
 use super::tag::{Origin, last_tag};
 use super::target::{self, Target};
-use super::{Follow, copy, stream, vouch};
+use super::{Follow, awaited, copy, stream, vouch};
 use crate::error::{Error, Result, printable};
 use crate::source::Source;
 use crate::source::changes::Replication;
@@ -56,48 +57,53 @@ impl<'a> Session<'a> {
         self.lock(&mut sql, origin).await?;
         let slot = self.source.slot(&mut sql).await?;
         // Commits may be waiting already, and among them the one that would mend the table.
-        let is_listed = self.source.is_listed(&mut sql).await?;
-        self.has_begun |= is_listed;
+        self.has_begun |= self.source.is_listed(&mut sql).await?;
         let table = match self.inspect(&mut sql).await {
             Err(error) if self.has_begun && !error.is_passing() => None,
             table => Some(table?),
         };
-        let replication = Replication::connect(&self.source).await?;
-        let info = self.own_filter(origin, slot).await?;
+        let replication = Replication::for_changes(&self.source).await?;
+        let info = self.own_filter(origin, slot != Slot::Missing).await?;
         let lacks_options =
             info.as_ref().is_some_and(|info| target::lacks(info, &self.follow.options));
         let tag = info
             .filter(|info| info.state != State::Damaged)
             .and_then(|info| target::number(&info, "tag"));
         let is_filled = |table: &Table| tag == Some(self.tag(origin, &replication, table).get());
-        let resumed = table.filter(|table| slot == Slot::Usable && is_filled(table));
+        let resumed = table.filter(|table| matches!(slot, Slot::At(_)) && is_filled(table));
         let (copies, table, mut replication) = match resumed {
             Some(table) => (1, table, replication),
-            None => (
-                0,
-                self.start_anew(&mut sql, origin, replication).await?,
-                Replication::connect(&self.source).await?,
-            ),
+            None => {
+                replication.close().await;
+                let table = self.start_anew(&mut sql, origin).await?;
+                (0, table, Replication::for_changes(&self.source).await?)
+            }
+        };
+        // If PostgreSQL has no sender for it, a first start ends before commits are made to wait.
+        let standby = match self.follow.max_lag {
+            None => Some(Replication::standby(&self.source).await?),
+            Some(_) => None,
         };
         (self.has_taken, self.has_filter) = (true, true);
         replication.start_changes(&self.source).await?;
         (self.has_begun, self.has_streamed) = (true, true);
+        let filter =
+            self.follow.filter.client().until_disconnect().filter(self.follow.filter.name());
+        let start = self.align(&mut sql, &filter, copies > 0).await?;
         let verb = if copies == 0 { "began" } else { "resumed" };
         let column = printable(&format!("{} of {}", table.column, table.name));
         tracing::info!("{verb} following {column} at {}", self.follow.database);
-        if is_listed && self.follow.max_lag.is_some() {
-            tracing::warn!(
-                "commits wait for this follower, since synchronous_standby_names lists it"
-            );
-        }
 
         let shared = &Shared {
             follow: self.follow,
+            filter,
             source: &self.source,
             origin,
             tag: self.tag(origin, &replication, &table),
             table,
             position: watch::Sender::new(0),
+            stored: start.into(),
+            listed: Notify::new(),
             copies: watch::Sender::new(copies),
             rebuild_wanted: Notify::new(),
             confirming: Mutex::default(),
@@ -109,13 +115,28 @@ impl<'a> Session<'a> {
         tokio::select! {
             biased;
             outcome = stream::run(shared, replication) => outcome,
+            outcome = awaited::confirm(shared, standby) => outcome,
             outcome = vouch::run(shared, sql) => outcome,
             outcome = copy::run(shared) => outcome,
         }
     }
 
+    /// Gives the filter the slot's position, and returns that. It fails if a filter that is resumed
+    /// is behind. The stream must have the slot by now, so that nobody else can move it.
+    async fn align(&self, sql: &mut Connection, filter: &Filter, resumes: bool) -> Result<u64> {
+        // This is read first, so a follower that has stalled cannot set its successor's position back.
+        let stored = Target(filter).info().await?.as_ref().map_or(0, target::position);
+        match self.source.slot(sql).await? {
+            // PostgreSQL may itself have been put back, so a later position is not kept.
+            Slot::At(start) if start <= stored || !resumes => {
+                Target(filter).set_position(stored, start).await.map(|()| start)
+            }
+            _ => Err(Error::NeedsCopy("the slot has passed changes that the filter may lack")),
+        }
+    }
+
     /// The filter as it is. It fails if that has keys which are not this follower's to drop.
-    async fn own_filter(&self, origin: Origin, slot: Slot) -> Result<Option<FilterInfo>> {
+    async fn own_filter(&self, origin: Origin, has_slot: bool) -> Result<Option<FilterInfo>> {
         let info = Target(&self.follow.filter).info().await?;
         let seen = info.as_ref().map(last_tag);
         let is_first_seen = *self.first_seen.get_or_init(|| seen) == seen;
@@ -124,7 +145,7 @@ impl<'a> Session<'a> {
         if self.has_taken || !may_replace {
             origin.require_own(&info)?;
         }
-        let is_new_here = slot == Slot::Missing && !self.has_taken && !may_replace;
+        let is_new_here = !has_slot && !self.has_taken && !may_replace;
         if is_new_here && info.size > 0 && !target::is_followed(&info) {
             return Err(Error::Foreign("has keys from elsewhere"));
         }
@@ -138,7 +159,7 @@ impl<'a> Session<'a> {
                 // It must be able to take over, and is told now if it is not.
                 if !self.has_begun {
                     self.inspect(sql).await?;
-                    self.own_filter(origin, Slot::Usable).await?;
+                    self.own_filter(origin, true).await?;
                 }
                 tracing::info!("another follower has this filter, so this one stands by");
             }
@@ -149,18 +170,13 @@ impl<'a> Session<'a> {
     }
 
     /// Makes the filter answer Yes, and lets commits go on until all has been made anew.
-    async fn start_anew(
-        &self,
-        sql: &mut Connection,
-        origin: Origin,
-        mut stand_in: Replication,
-    ) -> Result<Table> {
+    async fn start_anew(&self, sql: &mut Connection, origin: Origin) -> Result<Table> {
         let target = Target(&self.follow.filter);
         match target.info().await? {
             Some(_) => target.invalidate().await?,
             None => target.create(&self.follow.options, origin.empty_tag()).await?,
         }
-        stand_in.start_log().await?;
+        let mut stand_in = Replication::standby(&self.source).await?;
         // It may confirm commits only if this is still the follower that has the lock.
         sql.query("").await?;
         let table = tokio::select! {
@@ -195,7 +211,7 @@ impl<'a> Session<'a> {
         let table = self.inspect(sql).await?;
         // A refusal may have lasted long, so the name is looked at again.
         let (target, options) = (Target(&self.follow.filter), &self.follow.options);
-        match self.own_filter(origin, Slot::Usable).await? {
+        match self.own_filter(origin, true).await? {
             Some(_) => target.clear(options, origin.empty_tag()).await?,
             None => target.create(options, origin.empty_tag()).await?,
         }

@@ -1,7 +1,9 @@
-//! What the stream, the copier and the voucher know of each other.
+//! What a session's tasks know of each other.
 
 use std::num::NonZeroU64;
+use std::sync::atomic::AtomicU64;
 
+use maybed_client::Filter;
 use tokio::sync::{Mutex, Notify, watch};
 
 use super::Follow;
@@ -11,16 +13,22 @@ use crate::source::table::Table;
 
 pub struct Shared<'a> {
     pub follow: &'a Follow,
+    /// Its calls fail after a lost connection, since the server may be back with older data.
+    pub filter: Filter,
     pub source: &'a Source,
     pub table: Table,
     pub origin: Origin,
     pub tag: NonZeroU64,
     /// The filter has the keys of all commits up to this position, unless it awaits its first copy.
     pub position: watch::Sender<u64>,
+    /// The position that the filter has stored. The slot never passes it.
+    pub stored: AtomicU64,
+    /// `synchronous_standby_names` has been seen to list the follower.
+    pub listed: Notify,
     /// How many copies have been promoted, counting one that an earlier session made.
     pub copies: watch::Sender<u64>,
     pub rebuild_wanted: Notify,
-    /// While another task holds this, the stream confirms nothing new.
+    /// While another task holds this, `position` stays as it is.
     pub confirming: Mutex<()>,
     /// The transactions that may change the table's definition, and have not been seen to end. It
     /// is locked while the filter's readiness is changed.

@@ -1,6 +1,7 @@
-//! Adding the keys of changes, and confirming each position once they are acknowledged.
+//! Adding the keys of changes, and passing on each position once they are acknowledged.
 
 use std::convert::Infallible;
+use std::sync::atomic::Ordering::Relaxed;
 
 use maybed_client::Batch;
 
@@ -16,12 +17,12 @@ const MAX_DEFINITIONS: usize = 10_000;
 
 /// One batch is added while the next is gathered, so commits that come together share a sync.
 pub async fn run(shared: &Shared<'_>, mut replication: Replication) -> Result<Infallible> {
-    let filter = &shared.follow.filter;
+    let filter = &shared.filter;
     let (mut decoder, mut keys) =
         (Decoder::new(&shared.table, &shared.source.name), KeyBatch::default());
     // With the position that is safe once it is acknowledged.
     let mut adding: Option<(Batch, u64)> = None;
-    let mut received = 0;
+    let (mut received, mut slot_position) = (0, shared.stored.load(Relaxed));
     loop {
         while !keys.is_full()
             && let Some(message) = replication.buffered()?
@@ -60,10 +61,13 @@ pub async fn run(shared: &Shared<'_>, mut replication: Replication) -> Result<In
             }
         }
         drop(shared.confirming.lock().await);
-        replication.confirm(safe).await?;
         shared
             .position
             .send_if_modified(|position| std::mem::replace(position, safe.max(*position)) < safe);
+        if shared.stored.load(Relaxed) > slot_position {
+            slot_position = shared.stored.load(Relaxed);
+            replication.move_slot(slot_position).await?;
+        }
     }
 }
 
@@ -75,7 +79,7 @@ async fn pause_for_definition(shared: &Shared<'_>, id: u64) -> Result<()> {
     }
     if definitions.last() != Some(&id) {
         definitions.push(id);
-        Target(&shared.follow.filter).lapse().await?;
+        Target(&shared.filter).lapse().await?;
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use maybed_client::{ErrorCode, Filter, FilterInfo, Kind, Options, SyncMode};
 use maybed_protocol::{format_duration, name_in_slot_of};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 
 const COPY_MARK: &str = ".follow-";
 
@@ -15,6 +15,11 @@ pub struct Target<'a>(pub &'a Filter);
 
 pub fn number(info: &FilterInfo, field: &str) -> Option<u64> {
     info.detail(field)?.parse().ok()
+}
+
+/// The position in PostgreSQL's log up to which the filter has all keys.
+pub fn position(info: &FilterInfo) -> u64 {
+    number(info, "position").unwrap_or(0)
 }
 
 /// Whether a follower has had the filter.
@@ -48,17 +53,30 @@ impl Target<'_> {
 
     /// Lets it say No for a time that began at `since_ms` on the server's clock.
     pub async fn vouch(self, time: Duration, since_ms: u64, tag: NonZeroU64) -> Result<()> {
-        self.ready([
-            format!("for={}", format_duration(time)),
-            format!("since={since_ms}"),
-            format!("tag={tag}"),
-        ])
+        self.command(
+            "ready",
+            [
+                format!("for={}", format_duration(time)),
+                format!("since={since_ms}"),
+                format!("tag={tag}"),
+            ],
+        )
         .await
+    }
+
+    /// Stores its position.
+    pub async fn set_position(self, from: u64, to: u64) -> Result<()> {
+        match self.command("position", [from, to].map(|position| position.to_string())).await {
+            Err(Error::Maybed(error)) if error.code() == Some(ErrorCode::Conflict) => {
+                Err(Error::OtherPosition)
+            }
+            outcome => outcome,
+        }
     }
 
     /// Makes it answer Yes until it is vouched for again.
     pub async fn lapse(self) -> Result<()> {
-        self.ready(["for=1ms", "since=0"].map(str::to_owned)).await
+        self.command("ready", ["for=1ms", "since=0"].map(str::to_owned)).await
     }
 
     /// Makes it answer Yes until it has had a new copy.
@@ -112,9 +130,10 @@ impl Target<'_> {
         Ok(())
     }
 
-    async fn ready<const N: usize>(self, options: [String; N]) -> Result<()> {
-        let words =
-            [b"ready", self.0.name()].into_iter().chain(options.iter().map(String::as_bytes));
+    async fn command<const N: usize>(self, name: &str, options: [String; N]) -> Result<()> {
+        let words = [name.as_bytes(), self.0.name()]
+            .into_iter()
+            .chain(options.iter().map(String::as_bytes));
         Ok(self.0.client().command(words.collect::<Vec<_>>()).await.map(drop)?)
     }
 }

@@ -3,10 +3,13 @@
 //! Each round reads the server's clock, and then the end of PostgreSQL's log. Once the stream has
 //! passed that end, the filter had every row at that time. While commits wait for the follower, it
 //! then goes on having them.
+//!
+//! It also stores the stream's position in the filter, which then lets the slot move there.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use maybed_client::State;
@@ -17,6 +20,7 @@ use super::dead_keys::DeadKeys;
 use super::shared::Shared;
 use super::target::{self, Target};
 use crate::error::{Error, Result};
+use crate::source::standby;
 use crate::source::table::{Purpose, Table};
 use crate::wire::{Connection, Row};
 
@@ -25,6 +29,8 @@ const SYNCHRONOUS_TIME: Duration = Duration::from_secs(2);
 const MAX_INTERVAL: Duration = Duration::from_millis(500);
 /// The end of the log may be unflushed, and so unsent. After this long, a commit flushes it.
 const FLUSH_WAIT: Duration = Duration::from_millis(20);
+/// Each costs a record in maybed's log. After a crash, the changes since the last one come again.
+const STORE_INTERVAL: Duration = Duration::from_secs(1);
 const ROUND_TIMEOUT: Duration = Duration::from_secs(15);
 
 struct Voucher<'a> {
@@ -37,13 +43,15 @@ struct Voucher<'a> {
     /// What was last logged about the filter's state.
     said: String,
     dead_keys: DeadKeys,
+    stored_at: Instant,
 }
 
 pub async fn run(shared: &Shared<'_>, sql: Connection) -> Result<Infallible> {
     let time = shared.follow.max_lag.unwrap_or(SYNCHRONOUS_TIME);
     let (ends, is_awaited, said) = Default::default();
     let dead_keys = DeadKeys::new(*shared.copies.borrow());
-    let mut voucher = Voucher { shared, sql, ends, is_awaited, said, dead_keys };
+    let mut voucher =
+        Voucher { shared, sql, ends, is_awaited, said, dead_keys, stored_at: Instant::now() };
     let mut copies = shared.copies.subscribe();
     loop {
         let round_end = Instant::now() + MAX_INTERVAL.min(time / 4);
@@ -58,12 +66,16 @@ pub async fn run(shared: &Shared<'_>, sql: Connection) -> Result<Infallible> {
 
 impl Voucher<'_> {
     async fn round(&mut self, time: Duration, round_end: Instant) -> Result<()> {
-        let Shared { follow, source, tag, .. } = self.shared;
-        let (target, copies) = (Target(&follow.filter), *self.shared.copies.borrow());
+        let Shared { follow, filter, source, tag, .. } = self.shared;
+        let (target, copies) = (Target(filter), *self.shared.copies.borrow());
         let info = target.info().await?.ok_or(Error::NeedsCopy("the filter has been dropped"))?;
         self.shared.origin.require_own(&info)?;
+        self.store_position(target::position(&info)).await?;
         let definitions = self.shared.definitions.lock().await.clone();
         let status = self.status(&definitions).await?;
+        if standby::mentions(status.text("standbys").unwrap_or_default(), &source.name) {
+            self.shared.listed.notify_one();
+        }
         let table = Table::inspect(
             &mut self.sql,
             source,
@@ -108,6 +120,19 @@ impl Voucher<'_> {
                 self.say("the filter answers Yes until it has caught up")
             }
             None => {}
+        }
+        Ok(())
+    }
+
+    async fn store_position(&mut self, found: u64) -> Result<()> {
+        let (stored, position) = (self.shared.stored.load(Relaxed), *self.shared.position.borrow());
+        if found != stored {
+            return Err(Error::OtherPosition);
+        }
+        if position > stored && self.stored_at.elapsed() >= STORE_INTERVAL {
+            self.stored_at = Instant::now();
+            Target(&self.shared.filter).set_position(stored, position).await?;
+            self.shared.stored.store(position, Relaxed);
         }
         Ok(())
     }

@@ -1,10 +1,15 @@
-//! A replication connection: the stream of changes, and telling PostgreSQL how far they are safe.
+//! A replication connection: either the slot's changes, or the standby that commits wait for.
+//!
+//! They are two, because one report to PostgreSQL would both finish commits and move the slot. The
+//! slot must stay behind until the filter has stored its position.
 
+use std::convert::Infallible;
 use std::io;
 use std::time::Duration;
 
-use bytes::{Buf, BufMut};
+use bytes::{Buf, BufMut, BytesMut};
 use postgres_protocol::message::frontend::CopyData;
+use tokio::sync::watch;
 use tokio::time::{Instant, Interval, MissedTickBehavior, interval};
 
 use super::Source;
@@ -35,10 +40,24 @@ pub enum Message<'a> {
 }
 
 impl Replication {
-    pub async fn connect(source: &Source) -> Result<Self> {
+    /// A connection for the slot. Its name is not the standby's, or PostgreSQL would count two.
+    pub async fn for_changes(source: &Source) -> Result<Self> {
+        Self::connect(source, &format!("changes of {}", source.name)).await
+    }
+
+    /// Becomes the standby. It is sent the plain log, which needs no slot.
+    pub async fn standby(source: &Source) -> Result<Self> {
+        let mut standby = Self::connect(source, &source.name).await?;
+        let (high, low) = (standby.log_end >> 32, standby.log_end as u32);
+        let start = format!("START_REPLICATION PHYSICAL {high:X}/{low:X}");
+        standby.connection.begin_stream(&start).await?;
+        Ok(standby)
+    }
+
+    async fn connect(source: &Source, name: &str) -> Result<Self> {
         let parameters = [
             ("replication", "database"),
-            ("application_name", &source.name),
+            ("application_name", name),
             // A follower that stalls must free the slot before another gets its lock.
             ("wal_sender_timeout", "3s"),
         ];
@@ -62,15 +81,9 @@ impl Replication {
             .await
     }
 
-    /// Begins the plain log, which needs no slot.
-    pub async fn start_log(&mut self) -> Result<()> {
-        let (high, low) = (self.log_end >> 32, self.log_end as u32);
-        self.connection.begin_stream(&format!("START_REPLICATION PHYSICAL {high:X}/{low:X}")).await
-    }
-
     /// Confirms the plain log as it comes, so that commits go on while there is no slot. Making a
     /// slot waits for them. The filter must be loading. It returns only with an error.
-    pub async fn confirm_everything(&mut self) -> Result<std::convert::Infallible> {
+    pub async fn confirm_everything(&mut self) -> Result<Infallible> {
         let mut position = self.log_end;
         loop {
             while let Some(message) = self.buffered()? {
@@ -84,6 +97,29 @@ impl Replication {
                 self.report().await?;
             }
         }
+    }
+
+    /// Confirms each position that it is given, and discards the plain log.
+    pub async fn confirm_each(&mut self, positions: &watch::Sender<u64>) -> Result<Infallible> {
+        let mut positions = positions.subscribe();
+        loop {
+            let position = *positions.borrow_and_update();
+            self.confirm(position).await?;
+            tokio::select! {
+                biased;
+                _ = positions.changed() => {}
+                is_due = self.wait(true) => if is_due? {
+                    self.report().await?;
+                },
+            }
+            while self.buffered()?.is_some() {}
+        }
+    }
+
+    /// Lets PostgreSQL forget the changes up to a position. The second report takes that position
+    /// back for all else, so that no commit waits for this connection even where `*` lists it.
+    pub async fn move_slot(&mut self, position: u64) -> Result<()> {
+        self.send_reports(&[position, 0]).await
     }
 
     pub async fn close(self) {
@@ -128,8 +164,8 @@ impl Replication {
         }
     }
 
-    /// Lets PostgreSQL finish the commits up to a position, and remove the log before it.
-    pub async fn confirm(&mut self, position: u64) -> Result<()> {
+    /// Lets PostgreSQL finish the commits up to a position.
+    async fn confirm(&mut self, position: u64) -> Result<()> {
         if position <= self.confirmed {
             return Ok(());
         }
@@ -138,13 +174,18 @@ impl Replication {
     }
 
     pub async fn report(&mut self) -> Result<()> {
-        let mut report = vec![b'r'];
-        // Written, flushed and applied, and then the time, which PostgreSQL only displays.
-        [self.confirmed, self.confirmed, self.confirmed, 0]
-            .into_iter()
-            .for_each(|n| report.put_u64(n));
+        self.send_reports(&[self.confirmed]).await
+    }
+
+    async fn send_reports(&mut self, positions: &[u64]) -> Result<()> {
         let wants_answer = self.heard_at.elapsed() > MAX_SILENCE / 10;
-        report.put_u8(wants_answer.into());
-        self.connection.send(|out| CopyData::new(&report[..]).map(|data| data.write(out))).await
+        let write = |position: u64, out: &mut BytesMut| {
+            let mut report = vec![b'r'];
+            // Written, flushed and applied, and then the time, which PostgreSQL only displays.
+            [position, position, position, 0].into_iter().for_each(|n| report.put_u64(n));
+            report.put_u8(wants_answer.into());
+            CopyData::new(&report[..]).map(|data| data.write(out))
+        };
+        self.connection.send(|out| positions.iter().try_for_each(|at| write(*at, out))).await
     }
 }

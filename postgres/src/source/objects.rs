@@ -9,9 +9,10 @@ use crate::wire::Connection;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Slot {
     Missing,
-    /// PostgreSQL has removed log that it needs.
+    /// PostgreSQL has removed log that it needs, or has not finished making it.
     Lost,
-    Usable,
+    /// It gives the changes after this position.
+    At(u64),
 }
 
 impl Source {
@@ -31,15 +32,16 @@ impl Source {
         let query = format!(
             "SET LOCAL search_path = pg_catalog;
              SELECT database IS DISTINCT FROM current_database() AS is_foreign,
-               wal_status IS NOT DISTINCT FROM 'lost' AS is_lost
+               wal_status IS NOT DISTINCT FROM 'lost' AS is_lost, confirmed_flush_lsn
              FROM pg_replication_slots WHERE slot_name = '{name}'"
         );
         match session.query(&query).await? {
             row if row.is("is_foreign") => refused(format!(
                 "the slot {name} is another database's: name that database, or another filter"
             )),
+            row if row.text("is_lost").is_none() => Ok(Slot::Missing),
             row if row.is("is_lost") => Ok(Slot::Lost),
-            row => Ok(row.text("is_lost").map_or(Slot::Missing, |_| Slot::Usable)),
+            row => Ok(row.position("confirmed_flush_lsn").map_or(Slot::Lost, Slot::At)),
         }
     }
 

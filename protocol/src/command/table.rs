@@ -199,6 +199,17 @@ pub(super) static COMMANDS: &[Command] = &[
         grammar: Grammar::Words(|words| whole(Request::Unready { name: words.name()? })),
     },
     Command {
+        name: "position",
+        alias: None,
+        usage: "NAME FROM TO",
+        help: "Notes up to where in its source a change feed has added all keys.\n\
+            The filter must have a tag and be at FROM. It starts at 0.",
+        grammar: Grammar::Words(|words| {
+            let (name, from, to) = (words.name()?, words.number("FROM")?, words.number("TO")?);
+            whole(Request::SetPosition { name, from, to })
+        }),
+    },
+    Command {
         name: "rebuild",
         alias: None,
         usage: "LIVE NEXT [OPTION=VALUE...]",

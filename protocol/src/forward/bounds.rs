@@ -47,6 +47,7 @@ fn is_valid(request: &Request) -> bool {
         | Request::Ttl { name }
         | Request::Ready { name, .. }
         | Request::Unready { name }
+        | Request::SetPosition { name, .. }
         | Request::Mirror { name, .. }
         | Request::Promote { next: name, .. }
         | Request::Reset { name } => is_name(name),

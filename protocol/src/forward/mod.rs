@@ -159,6 +159,7 @@ macro_rules! list_in {
             | Request::Ttl { .. }
             | Request::Ready { .. }
             | Request::Unready { .. }
+            | Request::SetPosition { .. }
             | Request::SetLease { .. }
             | Request::Mirror { .. }
             | Request::Rebuild { .. }

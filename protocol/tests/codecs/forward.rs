@@ -24,7 +24,7 @@ const COMMANDS: &str = "BF.MADD f a  ccc,BF.EXISTS f a;BF.EXISTS g b,CF.COUNT f 
     MAYBED stats,AUTH user secret,PING,MAYBED nodes,\
     MAYBED nodes add a,MAYBED nodes remove a:1,MAYBED nodes transfer,MAYBED nodes transfer b,\
     MAYBED shards,MAYBED shards plan 1,MAYBED shards move 0 1 5-9,MAYBED shards leave 2,\
-    MULTI;BF.MADD f a b;DEL g;PING;CF.ADDNX h c;EXEC,MULTI;EXEC";
+    MAYBED position f 1 2,MULTI;BF.MADD f a b;DEL g;PING;CF.ADDNX h c;EXEC,MULTI;EXEC";
 
 fn encoded(request: &Request) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -119,7 +119,7 @@ fn the_bytes_stay_as_they_are() {
     replies().iter().for_each(|reply| forward::encode_reply(reply, &mut bytes));
     let digest =
         bytes.iter().fold(0_u64, |sum, &byte| sum.wrapping_mul(257).wrapping_add(byte.into()));
-    assert_eq!((bytes.len(), digest), (1726, 12_247_418_309_702_304_333));
+    assert_eq!((bytes.len(), digest), (1743, 16733276996278045921));
 }
 
 #[test]

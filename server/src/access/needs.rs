@@ -97,6 +97,7 @@ pub fn needs<'a>(request: &Request<'a>, reaches: &mut impl FnMut(Target<'a>)) ->
         | Request::Persist { name }
         | Request::Ready { name, .. }
         | Request::Unready { name }
+        | Request::SetPosition { name, .. }
         | Request::SetLease { name, .. }
         | Request::Reset { name }
         | Request::FilterOp(

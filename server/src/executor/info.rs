@@ -64,6 +64,8 @@ impl Executor<'_> {
         details.extend(is_from_backup.then(|| field("from_backup", 1)));
         let now_ms = self.engine.namespace.leader_time_ms();
         details.extend(found.attributes.tag.map(|tag| field("tag", tag)));
+        let position = Some(found.attributes.feed_position).filter(|position| *position > 0);
+        details.extend(position.map(|position| field("position", position)));
         details.extend(found.attributes.former_tag.map(|tag| field("former_tag", tag)));
         details.extend(found.attributes.ready_time.iter().flat_map(|time| {
             let left = field("ready_ms", time.until_ms.saturating_sub(now_ms));

@@ -209,6 +209,9 @@ impl<'a> Executor<'a> {
             Request::Unready { name } => {
                 self.with_claim(&[name], |claim| claim.unready(name)).await.map(done)
             }
+            Request::SetPosition { name, from, to } => {
+                self.with_claim(&[name], |claim| claim.set_position(name, from, to)).await.map(done)
+            }
             Request::SetLease { name, lease_ms } => {
                 self.with_claim(&[name], |claim| claim.set_lease(name, lease_ms)).await.map(done)
             }

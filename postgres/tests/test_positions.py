@@ -1,0 +1,158 @@
+"""A slot that has moved on without the filter, and a filter that has gone back without the slot."""
+
+import shutil
+import signal
+import time
+
+import maybed
+import pytest
+from harness import wait_until
+
+SLOT = "FROM pg_replication_slots WHERE slot_name = 'maybed_users'"
+INSERT = "INSERT INTO users (email) VALUES ('new')"
+
+
+@pytest.fixture(params=["synchronous", "lagging"])
+def arguments(request, postgres, users):
+    postgres.await_standbys("maybed_users" if request.param == "synchronous" else "")
+    return users if request.param == "synchronous" else [*users, "--max-lag", "1s"]
+
+
+def wait_for_slot(postgres):
+    """Waits until the slot has passed every commit so far."""
+    ((end,),) = postgres.run("SELECT pg_current_wal_flush_lsn()")
+    passed = f"SELECT confirmed_flush_lsn >= '{end}' {SLOT}"
+    wait_until("the slot has moved", lambda: postgres.run(passed) == [(True,)])
+
+
+def start(server):
+    count = server.log().count("listening on")
+    server.start()
+    server.wait_for("listening on", count + 1)
+    server.client.close()
+    server.client = maybed.Client(server.address)
+
+
+def copy_data(server, folder):
+    server.signal(signal.SIGSTOP)
+    shutil.copytree(server.data, folder)
+    server.signal(signal.SIGCONT)
+
+
+def start_on(server, folder):
+    server.kill()
+    shutil.rmtree(server.data)
+    folder.rename(server.data)
+    start(server)
+    # The copy brings what was left of its own time of readiness.
+    server.run("ready", "users", "--for", "1ms")
+    time.sleep(0.01)
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        ["SELECT pg_replication_slot_advance('maybed_users', pg_current_wal_flush_lsn())"],
+        [
+            (
+                "SELECT count(*) FROM pg_logical_slot_get_binary_changes('maybed_users', NULL, NULL,"
+                " 'proto_version', '1', 'publication_names', 'maybed_users')"
+            )
+        ],
+        [
+            "SELECT pg_drop_replication_slot('maybed_users')",
+            "SELECT pg_create_logical_replication_slot('maybed_users', 'pgoutput')",
+        ],
+    ],
+    ids=["advanced", "read", "remade"],
+)
+def test_a_slot_that_another_has_moved_needs_a_copy(postgres, server, arguments, statements):
+    with server.follow(*arguments) as follower:
+        server.wait_until_ready("users")
+        follower.kill()
+        wait_until("the filter lapses", lambda: not server.is_ready("users"))
+        wait_until("the slot is free", lambda: postgres.run(f"SELECT active {SLOT}") == [(False,)])
+        postgres.run(INSERT, *statements, waits=False)
+        follower.start()
+        assert server.answers("users", ["new", "old1"]) == [True, True]
+        assert "the slot has passed" in follower.log()
+
+
+@pytest.mark.parametrize("is_running", [False, True])
+def test_an_old_data_directory_needs_a_copy(postgres, server, arguments, tmp_path, is_running):
+    with server.follow(*arguments) as follower:
+        server.wait_until_ready("users")
+        copy_data(server, tmp_path / "old")
+        postgres.run(INSERT)
+        wait_for_slot(postgres)
+        # Stopped, it has no call under way that the restart could fail.
+        follower.signal(signal.SIGSTOP if is_running else signal.SIGKILL)
+        start_on(server, tmp_path / "old")
+        follower.signal(signal.SIGCONT) if is_running else follower.start()
+        assert server.answers("users", ["new", "old1"]) == [True, True]
+        follower.wait_for("copied", 2)
+
+
+def test_keys_that_a_server_loses_between_two_positions_come_again(
+    postgres, server, users, tmp_path
+):
+    postgres.await_standbys("maybed_users")
+    with server.follow(*users) as follower:
+        server.wait_until_ready("users")
+        # The position has just been stored, so the next one is a second away.
+        postgres.run("INSERT INTO users (email) VALUES ('first')")
+        wait_for_slot(postgres)
+        copy_data(server, tmp_path / "old")
+        postgres.run(INSERT)
+        follower.signal(signal.SIGSTOP)
+        start_on(server, tmp_path / "old")
+        follower.signal(signal.SIGCONT)
+        assert server.answers("users", ["new", "old1"]) == [True, True]
+
+
+def test_an_older_export_in_the_filters_place_needs_a_copy(postgres, server, arguments, tmp_path):
+    with server.follow(*arguments) as follower:
+        server.wait_until_ready("users")
+        file = tmp_path / "users.maybed"
+        wait_until("it is exported", lambda: server.run("export", "users", file).returncode == 0)
+        postgres.run(INSERT)
+        wait_for_slot(postgres)
+        assert server.run("import", "users", file, "--replace", "--no-writers").returncode == 0
+        follower.wait_for("copied", 2)
+        assert server.answers("users", ["new", "old1"]) == [True, True]
+
+
+def test_writes_to_other_tables_cost_few_records_and_no_copy_after_a_crash(
+    postgres, server, arguments
+):
+    def logged_bytes():
+        return sum(len(path.read_bytes().rstrip(b"\0")) for path in server.data.glob("log/*[0-9]*"))
+
+    postgres.run("CREATE TABLE other (a int)", waits=False)
+    with server.follow(*arguments) as follower:
+        for process in [follower, server]:
+            server.wait_until_ready("users")
+            before, began = logged_bytes(), time.monotonic()
+            postgres.run(*["INSERT INTO other VALUES (1)"] * 1000)
+            wait_for_slot(postgres)
+            assert 0 < logged_bytes() - before < 1000 * (time.monotonic() - began + 1)
+            postgres.run("INSERT INTO other VALUES (1)")
+            resumptions = follower.log().count("resumed")
+            process.kill()
+            start(server) if process is server else follower.start()
+            follower.wait_for("resumed", resumptions + 1)
+        assert server.answers("users", ["old1"]) == [True]
+        assert follower.log().count("copied") == 1
+
+
+def test_a_lagging_follower_is_a_standby_only_once_it_is_listed(postgres, server, users):
+    standbys = "SELECT application_name FROM pg_stat_replication WHERE flush_lsn IS NOT NULL"
+    with server.follow(*users, "--max-lag", "1s") as follower:
+        server.wait_until_ready("users")
+        postgres.run(INSERT)
+        wait_for_slot(postgres)
+        wait_until("there is no standby", lambda: postgres.run(standbys) == [])
+        postgres.await_standbys("maybed_users")
+        follower.wait_for("commits wait for this follower")
+        postgres.run(INSERT)
+        wait_until("it is the standby", lambda: postgres.run(standbys) == [("maybed_users",)])
