@@ -6,6 +6,8 @@
 
 mod clock;
 mod copy;
+#[cfg(test)]
+mod tests;
 mod update;
 
 pub use clock::steady_ns;

@@ -10,6 +10,8 @@ mod feed;
 mod polls;
 mod subscriber;
 mod table;
+#[cfg(test)]
+mod tests;
 
 use std::hash::BuildHasher;
 use std::sync::Arc;

@@ -1,0 +1,160 @@
+//! One replica through an epoch and its end, with the test in Raft's place.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use futures_util::FutureExt;
+use maybed_engine::{Engine, Journal, SimulatedDisk, Ticket};
+use openraft::{EntryPayload, LogIdOptionExt};
+
+use super::history::{BLOOM, CUCKOO};
+use super::requests::{Outcome, Write, holds, perform};
+use crate::replica::{Generation, Replica};
+use crate::types::{Batch, Entry, LeaderId, LogId, Membership};
+
+const THIS_LEADER: LeaderId = LeaderId { term: 1, node_id: 0 };
+const NEXT_LEADER: LeaderId = LeaderId { term: 2, node_id: 1 };
+
+/// A replica that leads, and has committed a filter of each family with the key 1.
+struct Leader {
+    replica: Arc<Replica>,
+    epoch: Generation,
+}
+
+impl Leader {
+    async fn new() -> Self {
+        let replica = Replica::open_simulated(&SimulatedDisk::new(0)).unwrap();
+        let leader = Self { epoch: replica.begin_epoch(THIS_LEADER).await, replica };
+        for (name, is_cuckoo) in [(BLOOM, false), (CUCKOO, true)] {
+            leader.write(Write::Create { name: name.into(), is_cuckoo });
+            leader.write(Write::Add(name.into(), 1));
+        }
+        leader.propose().await;
+        leader.commit().await;
+        leader
+    }
+
+    fn write(&self, write: Write) {
+        assert_eq!(perform(&self.epoch.engine, &write), Outcome::Changed);
+    }
+
+    async fn propose(&self) {
+        let batch = self.epoch.journal.take_batch(true, true).unwrap();
+        self.store(THIS_LEADER, EntryPayload::Normal(batch)).await;
+    }
+
+    async fn store(&self, leader: LeaderId, payload: EntryPayload<Batch, Membership>) -> LogId {
+        let log_id = LogId::new(leader, self.replica.store.last_log_id().next_index());
+        self.replica.append_and_sync(vec![Entry { log_id, payload }]).await.unwrap();
+        log_id
+    }
+
+    async fn commit(&self) {
+        self.replica.apply_before(self.replica.store.last_log_id().next_index()).await.unwrap();
+    }
+}
+
+fn keys(engine: &Engine, name: &str) -> Vec<u64> {
+    (1..4).filter(|key| holds(engine, name, *key).unwrap()).collect()
+}
+
+#[tokio::test]
+async fn an_epochs_end_takes_back_what_is_uncommitted_and_reads_only_those_filters_again() {
+    let leader = Leader::new().await;
+    leader.write(Write::Remove(CUCKOO.into(), 1));
+    leader.propose().await;
+    leader.write(Write::Add(CUCKOO.into(), 2));
+    leader.replica.end_epoch().await.unwrap();
+    let (old, new) = (&leader.epoch.engine, leader.replica.engine().await);
+    assert!(leader.epoch.journal.has_ended() && old.is_retired() && !new.is_retired());
+    assert!(holds(old, CUCKOO, 1).is_err());
+    let page_ins = || new.pager.page_ins.load(Relaxed) - old.pager.page_ins.load(Relaxed);
+    assert_eq!((keys(&new, BLOOM), page_ins()), (vec![1], 0));
+    assert_eq!((keys(&new, CUCKOO), page_ins()), (vec![1], 1));
+
+    let ids = new.namespace.page(0, usize::MAX, None).0.into_iter().map(|(_, entry)| entry.id);
+    assert!(old.damaged_filters().len() == 2 && new.damaged_filters().is_empty());
+    assert!(ids.into_iter().all(|id| new.holds(id) && !old.holds(id)));
+}
+
+#[tokio::test]
+async fn a_filter_that_a_claim_is_changing_is_not_kept() {
+    let leader = Leader::new().await;
+    let _claim = leader.epoch.engine.namespace.claim(&[BLOOM]).ok().unwrap();
+    leader.replica.end_epoch().await.unwrap();
+    let new = leader.replica.engine().await;
+    let before = new.pager.page_ins.load(Relaxed);
+    assert_eq!((keys(&new, BLOOM), new.pager.page_ins.load(Relaxed)), (vec![1], before + 1));
+}
+
+#[tokio::test]
+async fn a_later_leaders_entry_ends_the_epoch_and_commits_what_is_before_it() {
+    let leader = Leader::new().await;
+    leader.write(Write::Add(BLOOM.into(), 2));
+    leader.propose().await;
+    leader.write(Write::Add(BLOOM.into(), 3));
+    leader.store(NEXT_LEADER, EntryPayload::Blank).await;
+    leader.commit().await;
+    let follower = leader.replica.engine().await;
+    assert!(leader.epoch.engine.is_retired());
+    assert_eq!((keys(&follower, BLOOM), *leader.replica.applied_count.borrow()), (vec![1, 2], 3));
+    leader.replica.end_epoch().await.unwrap();
+    assert!(!follower.is_retired(), "a follower has nothing to take back");
+}
+
+#[tokio::test]
+async fn a_no_waits_for_the_commit_of_a_removal_and_not_of_an_add() {
+    let leader = Leader::new().await;
+    let journal: &dyn Journal = &*leader.epoch.journal;
+    let writes = [
+        (Write::Add(CUCKOO.into(), 2), false),
+        (Write::Remove(CUCKOO.into(), 1), true),
+        (Write::Add(BLOOM.into(), 2), false),
+        (Write::Rename(BLOOM.into(), "other".into()), true),
+        (Write::Drop(CUCKOO.into()), true),
+    ];
+    for (write, waits) in writes {
+        leader.write(write.clone());
+        assert_eq!(journal.last_removal() == Ticket::committed(journal.end()), waits, "{write:?}");
+        leader.propose().await;
+        leader.commit().await;
+        assert!(journal.has_reached(journal.last_removal()));
+    }
+}
+
+#[tokio::test]
+async fn a_pause_holds_up_a_followers_entries_but_not_its_readers() {
+    let leader = Leader::new().await;
+    assert!(leader.replica.pause().await.is_none());
+    leader.replica.end_epoch().await.unwrap();
+    leader.store(NEXT_LEADER, EntryPayload::Blank).await;
+    let (pause, mut commit) = (leader.replica.pause().await, leader.commit().boxed());
+    assert!((&mut commit).now_or_never().is_none());
+    assert!(leader.replica.engine().now_or_never().is_some());
+    drop(pause);
+    commit.await;
+}
+
+#[tokio::test]
+async fn a_reader_is_not_given_a_retired_engine_that_is_still_in_the_slot() {
+    let leader = Leader::new().await;
+    leader.replica.end_epoch().await.unwrap();
+    leader.replica.slot.set(leader.epoch.engine.clone());
+    assert!(!leader.replica.engine().await.is_retired());
+}
+
+#[tokio::test]
+async fn the_read_index_covers_announced_commits_and_is_withheld_during_a_change_of_members() {
+    let leader = Leader::new().await;
+    let store = &leader.replica.store;
+    let read_index = || store.settled_commit().map(|(index, _)| index);
+    let blank = leader.store(THIS_LEADER, EntryPayload::Blank).await;
+    assert_eq!(read_index(), Some(0));
+    store.announce_commit(Some(blank));
+    assert_eq!(read_index(), Some(1));
+    let members = Membership::new_with_defaults(vec![[0, 1].into()], []);
+    leader.store(THIS_LEADER, EntryPayload::Membership(members)).await;
+    assert_eq!(read_index(), None);
+    leader.commit().await;
+    assert_eq!(read_index(), Some(2));
+}
