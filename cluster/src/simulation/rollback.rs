@@ -97,7 +97,11 @@ async fn a_later_leaders_entry_ends_the_epoch_and_commits_what_is_before_it() {
     leader.commit().await;
     let follower = leader.replica.engine().await;
     assert!(leader.epoch.engine.is_retired());
-    assert_eq!((keys(&follower, BLOOM), *leader.replica.applied_count.borrow()), (vec![1, 2], 3));
+    assert_eq!(keys(&follower, BLOOM), [1, 2]);
+    assert_eq!(
+        [2, 3].map(|index| leader.replica.wait_until_applied(index).now_or_never().is_some()),
+        [true, false]
+    );
     leader.replica.end_epoch().await.unwrap();
     assert!(!follower.is_retired(), "a follower has nothing to take back");
 }

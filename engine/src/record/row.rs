@@ -163,6 +163,8 @@ impl Row {
             && self.attributes.is_plausible()
             && self.definition.settings.check_ranges().is_ok()
             && self.base.position() <= MAX_NUMBER
+            // A page-in starts again if the base has changed, as one with a NaN always seems to.
+            && self.base.eq(&self.base)
             && self.unsaved.iter().all(|range| range.start < range.end && range.end <= MAX_NUMBER)
             && self.unsaved.is_sorted_by(|earlier, later| earlier.end <= later.start)
     }

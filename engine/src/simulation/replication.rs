@@ -170,3 +170,19 @@ fn a_follower_keeps_in_memory_what_the_leader_writes_if_it_has_room() {
         assert_eq!(["idle", "written"].map(in_memory), expected);
     }
 }
+
+#[test]
+fn a_new_filter_with_nan_in_any_place_is_refused_or_gives_a_reply() {
+    for kind in ["kind=bloom", "kind=cuckoo", "kind=counting", "kind=window window=1s"] {
+        let frames = frames_of(|leader| leader.must(Operation::Create("a", filter(kind))));
+        for at in 0..=frames[0].len() - 8 {
+            let mut records = frames[0].clone();
+            records[at..at + 8].copy_from_slice(&f64::NAN.to_le_bytes());
+            let process = follower(&SimulatedDisk::new(0));
+            if process.follow(&records).is_ok() {
+                // This panics if the page-in is tried again without end.
+                assert_ne!(process.check("a", &[0]), Ok(true), "{kind}, at {at}");
+            }
+        }
+    }
+}
