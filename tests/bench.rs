@@ -44,6 +44,17 @@ fn measures_every_protocol_and_touches_only_its_own_filters() {
 }
 
 #[test]
+fn a_filter_that_is_half_full_has_a_far_lower_rate() {
+    let server = Server::start();
+    let rate = |fill: &str| {
+        let at = server.address();
+        let results = results(bench(&format!("batch --fill {fill} --target text://{at}?prob=0.2")));
+        results[0]["false_positive_rate"].as_f64().unwrap()
+    };
+    assert!(rate("50%") < rate("100%") / 2.0);
+}
+
+#[test]
 fn measures_which_on_a_thousand_filters() {
     let server = Server::start_with(&["--sync", "os"]);
     let at = server.address();

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use maybed_protocol::parse_count_in;
+use anyhow::{Result, ensure};
+use maybed_protocol::{parse_count_in, parse_real};
 
 use crate::protocol::Target;
 use crate::workload::{self, Selection};
@@ -44,6 +45,10 @@ pub struct Args {
     #[arg(value_parser = |word: &str| parse_count_in(word, 10_000..=1_000_000_000_u64))]
     pub(crate) capacity: u64,
 
+    /// The share of their capacity to which full filters are filled instead, such as 50%
+    #[arg(long, value_name = "SHARE", default_value = "100%", value_parser = parse_share)]
+    pub(crate) fill: f64,
+
     /// Run on this core alone
     #[arg(long)]
     pub(crate) core: Option<usize>,
@@ -59,4 +64,10 @@ pub struct Args {
     /// Print JSON instead of a table
     #[arg(long)]
     pub(crate) json: bool,
+}
+
+fn parse_share(word: &str) -> Result<f64> {
+    let share = parse_real(word)?;
+    ensure!(share > 0.0 && share <= 1.0, "it must be above 0 and at most 100%");
+    Ok(share)
 }

@@ -106,13 +106,14 @@ pub struct DatasetSize {
 }
 
 impl Dataset {
-    /// The sizes that go with a standard filter of this capacity.
-    pub fn size(self, capacity: u64) -> DatasetSize {
+    /// The sizes that go with a standard filter of this capacity, of which the share `fill` is used.
+    pub fn size(self, capacity: u64, fill: f64) -> DatasetSize {
+        let full = (capacity as f64 * fill) as u64;
         let (filters, capacity, keys_each) = match self {
-            Self::Standard | Self::LongKeys => (1, capacity, capacity),
+            Self::Standard | Self::LongKeys => (1, capacity, full),
             Self::Grown => (1, capacity / 100, capacity),
             Self::Unreserved => (1, 100, capacity / 10),
-            Self::Many => (1000, (capacity / 1000).max(BATCH_KEYS), capacity / 1000),
+            Self::Many => (1000, (capacity / 1000).max(BATCH_KEYS), full / 1000),
             // These keys touch every page. Filling it would take the peers many minutes.
             Self::Huge => (1, capacity * 21, capacity),
             Self::MostlyEmpty => (1, capacity, capacity / 20),

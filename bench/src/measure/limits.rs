@@ -24,7 +24,7 @@ const BITS_PER_KEY: u64 = 20;
 
 pub fn run(args: &Args, report: &mut Report) -> Result<()> {
     for (label, dataset) in [("standard", Dataset::Standard), ("huge", Dataset::Huge)] {
-        let size_bytes = dataset.size(args.capacity).capacity * BITS_PER_KEY / 8;
+        let size_bytes = dataset.size(args.capacity, args.fill).capacity * BITS_PER_KEY / 8;
         report.add("memory-lines", vec![line_reads(args, label, size_bytes as usize)?])?;
     }
     loopback(args, report)?;
@@ -60,7 +60,7 @@ fn line_reads(args: &Args, label: &str, size_bytes: usize) -> Result<Measurement
 
 /// Some workloads' bytes, in each target's protocol, against a server that does no work on keys.
 fn loopback(args: &Args, report: &mut Report) -> Result<()> {
-    let (names, size) = (filters::new_names(1), Dataset::Standard.size(args.capacity));
+    let (names, size) = (filters::new_names(1), Dataset::Standard.size(args.capacity, args.fill));
     let flows = [
         ("echo-stream", STREAM, Duty::None),
         ("echo-batch", BATCH, Duty::None),

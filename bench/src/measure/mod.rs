@@ -74,7 +74,7 @@ struct Loaded<'a> {
 impl<'a> Loaded<'a> {
     /// Creates and loads the filters, and measures the load.
     fn new(args: &'a Args, dataset: Dataset) -> Result<(Self, Vec<Measurement>)> {
-        let size = dataset.size(args.capacity);
+        let size = dataset.size(args.capacity, args.fill);
         let mut filters = Vec::new();
         for target in &args.targets {
             let created = Filters::create(target, size.filters, size.capacity, size.prob);

@@ -30,6 +30,7 @@ pub fn find(command: &Command, matches: &ArgMatches) -> Vec<String> {
     };
     let skips_limits = all_workloads(|name| !matches!(name, "limits" | "all"));
     let only_limits = all_workloads(|name| name == "limits");
+    let loads_nothing = all_workloads(|name| name == "limits" || name.starts_with("create"));
     let is_untimed = all_workloads(|name| {
         matches!(name, "add" | "beside-load" | "beside-snapshot") || name.starts_with("create")
     });
@@ -46,6 +47,7 @@ pub fn find(command: &Command, matches: &ArgMatches) -> Vec<String> {
         ("disk_dir", skips_limits, "only the workload `limits` uses it"),
         ("server_core", skips_limits, "only the workload `limits` uses it"),
         ("peers", only_limits, "the workload `limits` measures no server"),
+        ("fill", loads_nothing, "these workloads fill no filter"),
         ("round_time", is_untimed, "these workloads run until their work is done"),
     ];
     let broken = rules.into_iter().filter(|&(id, applies, _)| applies && given(id));
