@@ -55,6 +55,18 @@ fn a_filter_that_is_half_full_has_a_far_lower_rate() {
 }
 
 #[test]
+fn measures_over_tls() {
+    let mut server = Server::unstarted(&["--tls-cert", "cert.pem", "--tls-key", "key.pem"]);
+    let made = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
+    server.write_file("cert.pem", made.cert.pem());
+    server.write_file("key.pem", made.signing_key.serialize_pem());
+    server.launch();
+    let (at, file) = (server.address(), server.folder().join("cert.pem"));
+    let target = format!("--target binary://{at}?tls-ca={}", file.display());
+    assert_eq!(results(bench(&format!("standard stream mirror-batch {target}"))).len(), 6);
+}
+
+#[test]
 fn measures_which_on_a_thousand_filters() {
     let server = Server::start_with(&["--sync", "os"]);
     let at = server.address();

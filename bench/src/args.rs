@@ -20,7 +20,8 @@ pub struct Args {
     /// A server to measure: [LABEL=]text|resp|binary://[USER:PASSWORD@]HOST:PORT[?OPTION=VALUE&...]
     ///
     /// The options are those of `create`, such as `sync=os` or `kind=cuckoo`. With `pid=N`, the
-    /// memory of that local process is reported too. A user needs the prefix `bench-`.
+    /// memory of that local process is reported too. With `tls-ca=FILE`, it is reached over TLS. A
+    /// user needs the prefix `bench-`.
     #[arg(long = "target", value_name = "SERVER", default_value = "text://127.0.0.1:8673")]
     pub(crate) targets: Vec<Target>,
 

@@ -12,6 +12,7 @@ use mio::{Interest, Registry, Token};
 
 use super::control::{ControlConnection, MAX_REPLY_BYTES};
 use super::group::ConnectionGroup;
+use super::socket::Socket;
 use crate::protocol::{Command, Protocol, ReplyState, Target, resp};
 use crate::workload::{SendPattern, Shape};
 
@@ -21,7 +22,7 @@ const TURN_BYTES: usize = 64 << 10;
 const MIN_BACKLOG: usize = 64;
 
 pub struct Connection {
-    socket: TcpStream,
+    socket: Socket<TcpStream>,
     protocol: &'static dyn Protocol,
     readable: bool,
     writable: bool,
@@ -54,10 +55,8 @@ impl Connection {
             // Any reply shows that it was accepted, so the server's backlog cannot overflow.
             control.run(&[Command::Ping])?;
         }
-        let socket = control.into_socket();
-        socket.set_nonblocking(true)?;
-        let mut socket = TcpStream::from_std(socket);
-        registry.register(&mut socket, token, Interest::READABLE | Interest::WRITABLE)?;
+        let mut socket = control.into_socket().into_nonblocking()?;
+        registry.register(&mut socket.tcp, token, Interest::READABLE | Interest::WRITABLE)?;
         Ok(Self {
             socket,
             protocol: target.protocol,
@@ -87,7 +86,8 @@ impl Connection {
         if self.writable && !self.closed {
             self.send(group, start)?;
         }
-        let has_output = !self.unsent.is_empty() || group.has_room(self.in_flight);
+        let has_output =
+            !self.unsent.is_empty() || self.socket.needs_flush() || group.has_room(self.in_flight);
         Ok(self.readable || self.closed || self.writable && has_output)
     }
 
@@ -109,6 +109,10 @@ impl Connection {
                 written => self.unsent.start += written.context("cannot send")?,
             }
         }
+        match self.socket.flush() {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => self.writable = false,
+            outcome => outcome.context("cannot send")?,
+        }
         Ok(())
     }
 
@@ -117,12 +121,14 @@ impl Connection {
             ensure!(self.input_length < MAX_REPLY_BYTES, "the server's reply does not end");
             self.input.resize(self.input_length + TURN_BYTES, 0);
         }
-        match self.socket.read(&mut self.input[self.input_length..]) {
+        let length = match self.socket.read(&mut self.input[self.input_length..]) {
             Ok(0) => bail!("the server closed the connection"),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-            length => self.input_length += length.context("cannot receive")?,
-        }
-        self.readable = self.input_length == self.input.len();
+            Err(error) if error.kind() == ErrorKind::WouldBlock => 0,
+            length => length.context("cannot receive")?,
+        };
+        self.input_length += length;
+        self.readable =
+            self.input_length == self.input.len() || length > 0 && self.socket.has_tls();
 
         let input = &self.input[..self.input_length];
         let (keys, state) = (group.requests.keys_per_command, &mut self.state);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::socket::Socket;
 use crate::protocol::{Command, Outcome, Target};
 
 /// How long a server may be silent before the run fails.
@@ -19,20 +20,22 @@ pub const MAX_REPLY_BYTES: usize = 1 << 20;
 
 pub struct ControlConnection<'a> {
     target: &'a Target,
-    socket: TcpStream,
+    socket: Socket<TcpStream>,
 }
 
 impl<'a> ControlConnection<'a> {
     pub fn connect(target: &'a Target) -> Result<Self> {
-        let mut socket = TcpStream::connect(&target.address)
+        let socket = TcpStream::connect(&target.address)
             .with_context(|| format!("cannot connect to {}", target.address))?;
         socket.set_nodelay(true)?;
         socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
         socket.set_write_timeout(Some(REPLY_TIMEOUT))?;
+        let mut socket = Socket::new(socket, target)?;
 
         let (greeting, reply_bytes) = target.protocol.greeting();
         let mut reply = vec![0; reply_bytes];
         socket.write_all(greeting)?;
+        socket.flush()?;
         socket.read_exact(&mut reply).context("the server did not return the greeting")?;
         ensure!(reply.starts_with(greeting), "the server does not speak this protocol");
         let mut connection = Self { target, socket };
@@ -52,6 +55,7 @@ impl<'a> ControlConnection<'a> {
             protocol.write_command(self.target, command, &mut output)?;
         }
         self.socket.write_all(&output)?;
+        self.socket.flush()?;
 
         let mut outcomes = Vec::new();
         let mut input = Vec::new();
@@ -72,7 +76,7 @@ impl<'a> ControlConnection<'a> {
         Ok(outcomes)
     }
 
-    pub fn into_socket(self) -> TcpStream {
+    pub fn into_socket(self) -> Socket<TcpStream> {
         self.socket
     }
 }

@@ -3,6 +3,7 @@
 mod connection;
 mod control;
 mod group;
+mod socket;
 mod stats;
 
 use std::time::{Duration, Instant};

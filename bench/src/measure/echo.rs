@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use maybed_client::Login;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
@@ -49,7 +50,8 @@ pub fn run_round(
     duty: Duty,
 ) -> Result<Measurement> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
-    let target = Target { address: listener.local_addr()?.to_string(), ..like.clone() };
+    let (address, login) = (listener.local_addr()?.to_string(), Login::default());
+    let target = Target { address, login, tls_ca: None, ..like.clone() };
     let (protocol, core, command_bytes) =
         (like.protocol, args.server_core, requests.command_bytes());
     let (reply, added_keys) = match pattern.shape {

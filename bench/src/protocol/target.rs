@@ -1,5 +1,6 @@
 //! A server to measure, as the command line names it.
 
+use std::path::PathBuf;
 use std::str::FromStr;
 
 use anyhow::{Context, Error, Result, bail};
@@ -19,13 +20,20 @@ pub struct Target {
     pub options: Vec<String>,
     /// The server's process, if its memory is to be watched.
     pub pid: Option<u32>,
+    /// The certificates to trust, if the server speaks TLS.
+    pub tls_ca: Option<PathBuf>,
     pub is_peer: bool,
 }
 
 impl Target {
     /// For the workloads that go through the client library.
     pub fn client(&self) -> Result<Client> {
-        let mut builder = maybed_client::Client::builder(&self.address);
+        let mut builder = match &self.tls_ca {
+            Some(file) => {
+                maybed_client::Client::builder(&format!("tls://{}", self.address)).tls_ca(file)
+            }
+            None => maybed_client::Client::builder(&self.address),
+        };
         if let Login { user, password: Some(password) } = &self.login {
             builder = builder.user(user.as_deref().unwrap_or(b"default")).password(&password[..]);
         }
@@ -49,16 +57,26 @@ impl FromStr for Target {
         let protocol = super::named(scheme).context("the protocol must be text, resp or binary")?;
 
         let mut options = Vec::new();
-        let mut pid = None;
+        let (mut pid, mut tls_ca) = (None, None);
         for option in query.split_terminator('&') {
             match option.split_once('=') {
                 Some(("pid", value)) => pid = Some(value.parse().context("pid must be a number")?),
+                Some(("tls-ca", file)) => tls_ca = Some(file.into()),
                 Some(("capacity", _)) => bail!("all servers get the capacity of --capacity"),
                 Some(_) if !option.contains(char::is_whitespace) => options.push(option.into()),
                 _ => bail!("expected OPTION=VALUE, not {option:?}"),
             }
         }
-        Ok(Self { label: label.into(), protocol, address, login, options, pid, is_peer: false })
+        Ok(Self {
+            label: label.into(),
+            protocol,
+            address,
+            login,
+            options,
+            pid,
+            tls_ca,
+            is_peer: false,
+        })
     }
 }
 
