@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use maybed_filter::{Action, Budget, Change, ChangeRecord, Defaults, Effects, Filter, Settings};
+use maybed_filter::{
+    Action, Budget, Change, ChangeRecord, Defaults, Effects, FileHeader, Filter, Settings,
+};
 use maybed_types::OptionError;
 
 use crate::{CopyError, Reader, Update, Writer, steady_ns, write_record};
@@ -22,7 +24,10 @@ impl Pair {
         let settings = Settings::from_options(&options.parse().unwrap(), defaults, |_| {
             Ok::<_, OptionError>(())
         });
-        let filter = Filter::new(&settings.unwrap(), &Budget::unlimited()).unwrap();
+        Self::of(Filter::new(&settings.unwrap(), &Budget::unlimited()).unwrap())
+    }
+
+    fn of(filter: Filter) -> Self {
         let (reader, mut file) = (Reader::default(), Vec::new());
         filter.write_to(&[], &mut file).unwrap();
         let writer = Writer::load(&reader, &mut &file[..], u64::MAX).unwrap();
@@ -127,4 +132,14 @@ fn the_clock_counts_nanoseconds() {
             "it must count the time asleep, as uptime does"
         );
     }
+}
+
+#[test]
+fn a_copy_of_an_adopted_filter_answers_as_that_does() {
+    let mut file = &include_bytes!("../../filter/tests/files/adopted.v1")[..];
+    let filter = FileHeader::read(&mut file).unwrap().load(&mut file, &Budget::unlimited());
+    let mut pair = Pair::of(filter.unwrap());
+    let record = pair.add(b"added", 0);
+    pair.send(&record, 200, 0).unwrap();
+    assert_eq!([b"added", b"other"].map(|key| pair.ask(key, 0)), [Some(true), Some(false)]);
 }

@@ -1,17 +1,28 @@
 //! A leader's journal by itself: its batches, its tickets and the end of its epoch.
 
+use std::sync::Arc;
+
 use futures_util::FutureExt;
 use maybed_engine::replica::{ENTRY_END_BYTES, frames};
 use maybed_engine::{Journal, Outage, SimulatedDisk, Ticket};
 
 use crate::replica::{GroupJournal, Replica};
+use crate::store::{State, Store};
+use crate::threads::Threads;
 use crate::types::LeaderId;
 
 const HEADER_BYTES: u64 = 12;
 
 fn journal() -> GroupJournal {
-    let replica = Replica::open_simulated(&SimulatedDisk::new(0)).unwrap();
-    let journal = GroupJournal::new(replica.store.clone());
+    journal_with(Threads::One)
+}
+
+fn journal_with(threads: Threads) -> GroupJournal {
+    let disk = SimulatedDisk::new(0);
+    Replica::open_simulated(&disk).unwrap();
+    let state = State::read(&disk).unwrap().unwrap();
+    let store = Store::open(Arc::new(disk), state, threads, None).unwrap();
+    let journal = GroupJournal::new(Arc::new(store));
     journal.leader.set(LeaderId { term: 1, node_id: 0 }).unwrap();
     journal
 }
@@ -86,4 +97,24 @@ fn a_commit_that_the_group_does_not_make_is_no_fault_of_this_node() {
     assert!(journal.take_batch(true, false).is_some(), "it has asked for the commit");
     journal.end_epoch();
     assert!(journal.take_interruption());
+}
+
+#[test]
+fn a_thread_waits_for_a_commit_or_the_epochs_end() {
+    for is_committed in [true, false] {
+        let journal = journal_with(Threads::Many);
+        let end = journal.append(b"records").end;
+        std::thread::scope(|scope| {
+            let waiter = scope.spawn(|| journal.commit_blocking(end));
+            while journal.take_batch(true, false).is_none() && !waiter.is_finished() {
+                std::thread::yield_now();
+            }
+            if is_committed {
+                journal.commit(end)
+            } else {
+                journal.end_epoch()
+            }
+            assert_eq!(waiter.join().unwrap().is_ok(), is_committed);
+        });
+    }
 }

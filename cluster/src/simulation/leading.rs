@@ -129,7 +129,12 @@ fn two_of_four_voters_pass_no_barrier() {
             group.pass(500);
             group.barrier_ms(nodes[asker]).unwrap();
             [leader, first].into_iter().for_each(|node| group.cut(node, &[second, SPARE], 30_000));
-            assert_eq!(group.barrier_ms(nodes[asker]), None);
+            let earlier = group.spawn(nodes[asker], async |on| on.fresh_engine().await.is_ok());
+            // The next begins just after the leader has asked all voters in vain.
+            group.pass(280);
+            assert_eq!(group.barrier_ms(nodes[1 - asker]), None);
+            group.run_until(|_| earlier.is_finished());
+            assert!(!earlier.now_or_never().unwrap().unwrap());
         });
     }
 }
@@ -211,4 +216,56 @@ fn records_that_nobody_waits_for_are_committed_too() {
         group.pass(300);
         assert_eq!(requests::holds(&group.member(follower).slot().get(), BLOOM, 1), Ok(true));
     });
+}
+
+#[test]
+fn a_leader_that_is_cut_off_does_not_even_say_that_a_key_is_present() {
+    with_leader(false, |group, nodes @ [leader, ..]| {
+        assert_eq!(group.time(leader, add).0, Outcome::Changed);
+        group.cut(leader, &nodes, 30_000);
+        assert_eq!(group.time(leader, add).0, Outcome::Unknown);
+    });
+}
+
+#[test]
+fn a_handover_commits_a_reply_that_has_no_record() {
+    with_leader(false, |group, [leader, ..]| {
+        let writing = group.member(leader).begin_write().unwrap();
+        let (engine, ticket) = (writing.engine().clone(), writing.finish());
+        group.time(leader, async |member| member.hand_over().await);
+        assert!(engine.namespace.has_reached(ticket));
+    });
+}
+
+#[test]
+fn a_follower_that_lacks_an_entry_waits_for_it_at_the_barrier() {
+    with_leader(false, |group, [leader, behind, _]| {
+        group.barrier_ms(behind).unwrap();
+        let member = group.member(behind);
+        let pause = member.pause_following().now_or_never().unwrap();
+        assert_eq!(group.time(leader, add).0, Outcome::Changed);
+        let check = group.spawn(behind, async |member| requests::check(&member, BLOOM, 1).await);
+        group.pass(200);
+        drop(pause);
+        group.run_until(|_| check.is_finished());
+        assert_eq!(check.now_or_never().unwrap().unwrap(), Some(true));
+    });
+}
+
+#[test]
+fn a_voter_that_has_gone_over_to_a_successor_does_not_confirm_the_old_leader() {
+    // The answer to its next heartbeat deposes it, so the handover comes at two points between them.
+    for delay_ms in [0, 100] {
+        with_leader(false, |group, [leader, successor, _]| {
+            group.pass(delay_ms);
+            let until_ms = group.now_ms + 900;
+            group.around.network.lock().cut_until_ms.insert((successor, leader), until_ms);
+            let change = Change::Transfer(Some(successor.to_string()));
+            group.spawn(leader, async |member| member.change(change).await);
+            group.run_until(|group| group.member(successor).begin_write().is_some());
+            assert_eq!(group.time(successor, add).0, Outcome::Changed);
+            let check = async |member: Arc<Member>| requests::check(&member, BLOOM, 1).await;
+            assert_ne!(group.time(leader, check).0, Some(false));
+        });
+    }
 }

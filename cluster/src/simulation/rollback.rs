@@ -5,11 +5,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
 use maybed_engine::{Engine, Journal, SimulatedDisk, Ticket};
-use openraft::{EntryPayload, LogIdOptionExt};
+use openraft::storage::RaftLogStorage;
+use openraft::{EntryPayload, LogIdOptionExt, RaftLogReader};
 
 use super::history::{BLOOM, CUCKOO};
 use super::requests::{Outcome, Write, holds, perform};
+use super::store::copy_directory;
 use crate::replica::{Generation, Replica};
+use crate::store::RaftLog;
 use crate::types::{Batch, Entry, LeaderId, LogId, Membership};
 
 const THIS_LEADER: LeaderId = LeaderId { term: 1, node_id: 0 };
@@ -17,14 +20,16 @@ const NEXT_LEADER: LeaderId = LeaderId { term: 2, node_id: 1 };
 
 /// A replica that leads, and has committed a filter of each family with the key 1.
 struct Leader {
+    disk: SimulatedDisk,
     replica: Arc<Replica>,
     epoch: Generation,
 }
 
 impl Leader {
     async fn new() -> Self {
-        let replica = Replica::open_simulated(&SimulatedDisk::new(0)).unwrap();
-        let leader = Self { epoch: replica.begin_epoch(THIS_LEADER).await, replica };
+        let disk = SimulatedDisk::new(0);
+        let replica = Replica::open_simulated(&disk).unwrap();
+        let leader = Self { epoch: replica.begin_epoch(THIS_LEADER).await, replica, disk };
         for (name, is_cuckoo) in [(BLOOM, false), (CUCKOO, true)] {
             leader.write(Write::Create { name: name.into(), is_cuckoo });
             leader.write(Write::Add(name.into(), 1));
@@ -64,6 +69,7 @@ async fn an_epochs_end_takes_back_what_is_uncommitted_and_reads_only_those_filte
     leader.write(Write::Remove(CUCKOO.into(), 1));
     leader.propose().await;
     leader.write(Write::Add(CUCKOO.into(), 2));
+    leader.epoch.engine.pager.page_ins.store(5, Relaxed);
     leader.replica.end_epoch().await.unwrap();
     let (old, new) = (&leader.epoch.engine, leader.replica.engine().await);
     assert!(leader.epoch.journal.has_ended() && old.is_retired() && !new.is_retired());
@@ -161,4 +167,64 @@ async fn the_read_index_covers_announced_commits_and_is_withheld_during_a_change
     assert_eq!(read_index(), None);
     leader.commit().await;
     assert_eq!(read_index(), Some(2));
+}
+
+#[tokio::test]
+async fn a_start_applies_all_that_a_checkpoint_was_told_is_committed() {
+    let leader = Leader::new().await;
+    let journal = &leader.epoch.journal;
+    assert_eq!(journal.roll().unwrap(), journal.end());
+    let restarted = Replica::open_simulated(&leader.disk.fork()).unwrap();
+    assert_eq!(keys(&restarted.slot.get(), BLOOM), [1]);
+}
+
+#[tokio::test]
+async fn a_copy_of_what_the_log_has_leaves_the_later_entries() {
+    let (leader, follower) = (Leader::new().await, Replica::open_simulated(&SimulatedDisk::new(0)));
+    let (last, follower) =
+        (leader.store(THIS_LEADER, EntryPayload::Blank).await, follower.unwrap());
+    let entries = RaftLog(leader.replica.store.clone()).try_get_log_entries(..).await.unwrap();
+    follower.append_and_sync(entries).await.unwrap();
+    copy_directory(&leader.replica, &follower).await.unwrap();
+    assert_eq!(
+        (follower.store.last_log_id(), keys(&follower.slot.get(), BLOOM)),
+        (Some(last), vec![1])
+    );
+}
+
+#[tokio::test]
+async fn the_log_is_kept_for_members_that_are_behind_and_all_of_it_during_a_copy() {
+    let leader = Leader::new().await;
+    let (store, journal) = (&leader.replica.store, &leader.epoch.journal);
+    let first_end = journal.end();
+    for key in [2, 3] {
+        leader.write(Write::Add(BLOOM.into(), key));
+        leader.propose().await;
+    }
+    leader.commit().await;
+    // Each entry counts for at least 512 bytes.
+    let purgeable = [0, 512, 1024, 1536].map(|kept_bytes| store.last_purgeable(kept_bytes));
+    assert_eq!(purgeable, [Some(2), Some(1), Some(0), None]);
+    RaftLog(store.clone()).purge(LogId::new(THIS_LEADER, 0)).await.unwrap();
+    let copy = store.keep_log();
+    assert_eq!((journal.kept_from(), store.last_purgeable(0)), (0, None));
+    drop(copy);
+    assert_eq!(journal.kept_from(), first_end);
+}
+
+#[tokio::test]
+async fn large_entries_are_sent_a_mebibyte_at_a_time_and_kept_by_their_size() {
+    let leader = Leader::new().await;
+    for kibibytes in [500, 500, 500, 1100] {
+        leader.epoch.journal.append(&vec![0; kibibytes << 10]);
+        leader.propose().await;
+    }
+    let mut log = RaftLog(leader.replica.store.clone());
+    for (start, count) in [(1, 2), (2, 2), (3, 1), (4, 1)] {
+        assert_eq!(log.limited_get_log_entries(start, 5).await.unwrap().len(), count);
+    }
+    let store = &leader.replica.store;
+    let last = store.entry(4).await.unwrap().unwrap();
+    store.set_applied(&last);
+    assert_eq!(store.last_purgeable(1200 << 10), Some(2), "large entries count for their size");
 }

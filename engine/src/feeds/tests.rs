@@ -5,7 +5,7 @@ use maybed_types::MAX_PIECE_BYTES;
 
 use super::subscriber::Subscriber;
 use super::{Feeds, LeaseTerms, MirrorCounts, MirrorId, PollStep, Source};
-use crate::Ticket;
+use crate::{MirrorTicket, Ticket};
 
 const TERMS: LeaseTerms = LeaseTerms { lease_ms: 200, answers_end_ms: u64::MAX };
 
@@ -238,4 +238,32 @@ fn a_silent_mirror_gives_up_its_place_after_two_seconds_and_is_forgotten_after_t
     assert_eq!([3000, 3001].map(|now_ms| feeds.make_room(2, now_ms).is_ok()), [false, true]);
     assert!(!feeds.knows(older));
     assert_eq!([31_001, 31_002].map(|ms| (feeds.sweep(ms), feeds.knows(newer)).1), [true, false]);
+}
+
+#[test]
+fn a_write_waits_for_no_later_change_and_no_name_without_a_lease() {
+    let feeds = Feeds::new(u64::MAX);
+    let _paused = Mirror::leased(&feeds, 1, 1000);
+    let earlier = feeds.ticket(&[1], true);
+    push(&feeds, 1, 10, Some(TERMS));
+    assert_eq!((feeds.wait_end_ms(earlier), wait_end_ms(&feeds, 1)), (0, 1200));
+    assert_eq!(feeds.ticket_for_all([&[2][..]].into_iter()), MirrorTicket::default());
+    feeds.inherit(None, 200, 1000);
+    assert_eq!(feeds.wait_end_ms(MirrorTicket::default()), 0);
+}
+
+#[test]
+fn a_ticket_keeps_a_name_that_is_merged_into_it_twice() {
+    let (feeds, mut ticket) = (Feeds::new(u64::MAX), MirrorTicket::default());
+    feeds.inherit(Some(&[1]), 200, 1000);
+    [1, 2, 1].into_iter().for_each(|name| ticket.merge(feeds.ticket(&[name], true)));
+    assert_eq!(feeds.wait_end_ms(ticket), 1201);
+}
+
+#[test]
+fn a_feed_takes_only_its_own_filters_changes_and_none_after_its_end() {
+    let feeds = Feeds::new(u64::MAX);
+    let _mirror = Mirror::leased(&feeds, 1, 1000);
+    assert!(!feeds.push((&[1], 2), b"records", Some(TERMS), Ticket::default()));
+    assert_eq!([None, Some(TERMS)].map(|terms| push(&feeds, 1, 10, terms)), [true, false]);
 }

@@ -7,6 +7,7 @@
 mod batches;
 mod clock_steps;
 mod damage;
+mod entries;
 mod follower;
 mod format1;
 mod full_disk;

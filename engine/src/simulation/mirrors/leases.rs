@@ -277,3 +277,26 @@ fn a_stored_lease_that_no_command_allows_causes_no_panic() {
     mirror.catch_up(&node.process);
     assert_eq!((mirror.snapshots, mirror.check(0, node.now_ms())), (1, None));
 }
+
+#[test]
+fn an_orphaned_lease_is_forgotten_only_once_the_longest_lease_has_passed() {
+    for (passed_ms, expected_ms) in [(1000, 1001), (1001, 0)] {
+        let mut node = node();
+        node.process.must(Operation::Drop("a"));
+        [0, passed_ms].into_iter().for_each(|ms| node.pass(ms));
+        node.process.log.flush(true).unwrap();
+        node.restart();
+        assert_eq!(node.wait_ms(add("b", 1), || {}), expected_ms);
+    }
+}
+
+#[test]
+fn a_name_keeps_its_lease_through_an_import_and_orphans_none() {
+    let mut node = node();
+    node.process.log.flush(true).unwrap();
+    node.process.must(Operation::Copy("a", "b"));
+    node.process.must(Operation::Expire("a", 10_000));
+    node.process.log.flush(true).unwrap();
+    node.restart();
+    assert_eq!(["b", "a"].map(|name| node.wait_ms(add(name, 1), || {})), [0, LEASE_MS + 1]);
+}
