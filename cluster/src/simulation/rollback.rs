@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
+use maybed_engine::replica::Payload;
 use maybed_engine::{Engine, Journal, SimulatedDisk, Ticket};
 use openraft::storage::RaftLogStorage;
 use openraft::{EntryPayload, LogIdOptionExt, RaftLogReader};
@@ -227,4 +228,35 @@ async fn large_entries_are_sent_a_mebibyte_at_a_time_and_kept_by_their_size() {
     let last = store.entry(4).await.unwrap().unwrap();
     store.set_applied(&last);
     assert_eq!(store.last_purgeable(1200 << 10), Some(2), "large entries count for their size");
+}
+
+#[tokio::test]
+async fn only_entries_that_are_far_back_are_read_from_the_disk() {
+    let leader = Leader::new().await;
+    for bytes in [100, 200, 16 << 20, 300, 400] {
+        leader.epoch.journal.append(&vec![7; bytes]);
+        leader.propose().await;
+    }
+    let mut log = RaftLog(leader.replica.store.clone());
+    for (indexes, sizes, is_on_disk) in [(1..3, [100, 200], true), (4..6, [300, 400], false)] {
+        let read_bytes = leader.disk.platter().read_bytes;
+        let entries = log.try_get_log_entries(indexes).await.unwrap();
+        assert_eq!((entries.len(), leader.disk.platter().read_bytes > read_bytes), (2, is_on_disk));
+        for (entry, bytes) in entries.into_iter().zip(sizes) {
+            let EntryPayload::Normal(batch) = entry.payload else { panic!("it has no batch") };
+            let mut expected = Vec::new();
+            Payload::new(&vec![7; bytes]).write(batch.start, &mut expected);
+            assert_eq!(batch.frames, expected);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_store_has_room_again_once_its_log_is_synced() {
+    let Leader { replica, epoch, .. } = Leader::new().await;
+    replica.store.log.append(&vec![0; 2 << 20]);
+    let mut room = replica.store.wait_for_room().boxed();
+    assert!((&mut room).now_or_never().is_none());
+    replica.store.log.flush(true).unwrap();
+    assert!(room.now_or_never().is_some() && !epoch.journal.is_stalled());
 }

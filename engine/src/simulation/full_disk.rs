@@ -145,3 +145,14 @@ fn snapshots_that_fit_only_one_at_a_time_are_written_so() {
     process.checkpoints.write().unwrap();
     assert_eq!((process.checkpoints.log_bytes(), process.log.outage()), (0, None));
 }
+
+#[test]
+fn a_checkpoint_that_does_not_fit_counts_as_a_failure() {
+    let disk = disk();
+    let process = Process::boot_in(&disk, AMPLE_BYTES).unwrap();
+    create_large(&process, "large");
+    process.log.flush(true).unwrap();
+    disk.platter().foreign_bytes = DISK_BYTES - (3 << 20);
+    assert!(process.checkpoints.write().is_err());
+    assert_eq!(process.checkpoints.status().failures, 1);
+}
