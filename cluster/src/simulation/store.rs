@@ -254,3 +254,20 @@ async fn a_batch_that_does_not_follow_on_is_blanked_by_its_leader_and_refused_by
         assert_eq!(replica.store.log.end(), 0);
     }
 }
+
+#[tokio::test]
+async fn a_crash_while_the_whole_log_is_cut_off_leaves_a_directory_that_opens() {
+    let (image, entries) = (SimulatedDisk::new(0), committed_log(&mut Rng::with_seed(0)).await);
+    Replica::open_simulated(&image).unwrap().append_and_sync(entries).await.unwrap();
+    for operation in 0.. {
+        let disk = image.fork();
+        let mut log = RaftLog(Replica::open_simulated(&disk).unwrap().store.clone());
+        crash_in(&disk, operation);
+        let is_done = log.truncate_after(None).await.is_ok();
+        let restarted = Replica::open_simulated(&restart(&disk, false)).unwrap();
+        if is_done {
+            assert_eq!(restarted.store.last_log_id(), None);
+            break;
+        }
+    }
+}
