@@ -91,7 +91,7 @@ impl Filter {
     /// Ends the loading state for that long only. A change feed calls this again and again.
     pub async fn ready_for(&self, time: Duration) -> Result<()> {
         let option = format!("for={}", format_duration(time));
-        self.client.change(&[b"ready", self.name(), option.as_bytes()]).await
+        self.client.change_filter(&[b"ready", self.name(), option.as_bytes()]).await
     }
 
     /// Puts the filter back into the loading state, as when it is known to lack keys.

@@ -65,7 +65,13 @@ type Parse = for<'a> fn(&mut Call<'a, '_>) -> Outcome<'a>;
 const ANY: usize = usize::MAX;
 
 /// How many commands take just a name and keys.
-const KEY_COMMANDS: usize = 9;
+const KEY_COMMANDS: usize = {
+    let mut count = 0;
+    while matches!(COMMANDS[count].grammar, Grammar::Key(_) | Grammar::Keys(_)) {
+        count += 1;
+    }
+    count
+};
 
 /// The key commands come first.
 pub(super) static COMMANDS: &[Command] = &[

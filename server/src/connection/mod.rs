@@ -10,11 +10,12 @@ mod buffer;
 mod busy_poll;
 mod closing;
 mod earlier_replies;
+mod execution;
 mod forwarded;
 mod group_commit;
+mod late_removals;
 mod outbox;
 mod refusals;
-mod silence;
 mod stall;
 mod stream;
 mod turn;
@@ -35,8 +36,8 @@ use self::buffer::{Buffer, MAX_READ_BYTES};
 pub use self::closing::reject;
 use self::closing::{LONG_LINGER, SHORT_LINGER, accept_node, linger};
 use self::forwarded::Forwarded;
+use self::late_removals::LateRemovals;
 use self::outbox::Outbox;
-use self::silence::Silence;
 use self::stall::Stall;
 pub use self::stream::Stream;
 use crate::access::Session;
@@ -51,7 +52,7 @@ const MAX_UNAUTHENTICATED_BYTES: usize = 4096;
 
 /// Where a caller has come in.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Entrance {
+pub enum Port {
     Main,
     /// The port that `CLUSTER SLOTS` gives out.
     RedisCluster,
@@ -61,7 +62,7 @@ pub enum Entrance {
 /// A reload that takes away its rights cancels that too.
 pub async fn serve(
     stream: impl Stream + 'static,
-    entrance: Entrance,
+    port: Port,
     shared: &Shared,
     permit: ConnectionPermit,
     stop: &CancellationToken,
@@ -72,7 +73,7 @@ pub async fn serve(
         shared,
         forwarded: None,
         may_be_a_node: shared.group.is_some(),
-        entrance,
+        port,
         decoder: Decoder::new(permit.id(), shared.config.max_request_bytes),
         executor: Executor::new(shared, caller),
         session: shared.access.session(permit.id(), stop),
@@ -83,7 +84,7 @@ pub async fn serve(
         permit,
         charge: shared.buffers.charge(),
         stall: Stall::default(),
-        silence: Silence::new(),
+        late_removals: LateRemovals::new(),
         alarm: Alarm::default(),
         keep_buffers: None,
         moved_bytes: 0,
@@ -119,7 +120,7 @@ struct Connection<'a, S> {
     forwarded: Option<Box<Forwarded>>,
     /// This node is in a group, and has yet to see the first byte.
     may_be_a_node: bool,
-    entrance: Entrance,
+    port: Port,
     permit: ConnectionPermit,
     decoder: Decoder,
     executor: Executor<'a>,
@@ -131,7 +132,7 @@ struct Connection<'a, S> {
     outbox: Outbox,
     charge: BufferCharge<'a>,
     stall: Stall,
-    silence: Silence,
+    late_removals: LateRemovals,
     alarm: Alarm,
     /// Runs while the buffers of a large request are kept.
     keep_buffers: Option<Pin<Box<Sleep>>>,
@@ -166,7 +167,7 @@ impl<S: Stream> Connection<'_, S> {
                     return Ok(());
                 }
                 if std::mem::take(&mut self.may_be_a_node)
-                    && self.entrance == Entrance::RedisCluster
+                    && self.port == Port::RedisCluster
                     && Decoder::is_resp(self.input.unread())
                 {
                     self.executor.redirect_from_now_on();
@@ -236,7 +237,7 @@ impl<S: Stream> Connection<'_, S> {
     /// Writes and reads what the socket allows. Returns whether there is something new to do.
     fn poll_socket(&mut self, context: &mut Context) -> io::Result<bool> {
         let mut stream = Pin::new(&mut self.stream);
-        while !self.silence.holds_replies()
+        while !self.late_removals.holds_replies()
             && let sendable @ [_, ..] = self.outbox.sendable()
         {
             if self.moved_bytes >= TURN_WRITE_BYTES {
@@ -283,7 +284,9 @@ impl<S: Stream> Connection<'_, S> {
             }
             Poll::Ready(Err(error)) => return Err(error),
             Poll::Pending => {
-                return Ok(self.silence.note_no_input(self.is_paused || self.has_unread_requests));
+                return Ok(self
+                    .late_removals
+                    .note_no_input(self.is_paused || self.has_unread_requests));
             }
         }
         Ok(true)

@@ -130,7 +130,7 @@ impl<'a> Executor<'a> {
     /// Whether a batch's commands must be decoded again one by one, because some
     /// may be refused or redirected.
     #[inline]
-    pub fn must_take_apart(&self, request: &Request) -> bool {
+    pub fn must_decode_singly(&self, request: &Request) -> bool {
         !self.caller.permits(request)
             || self.redirects.concern(request)
             || self.engine.namespace.journal.outage().is_some() && is_write(request)

@@ -55,7 +55,7 @@ pub(super) struct ScriptState {
 }
 
 /// An executor that a script is using.
-enum Lent<'e, 'a> {
+enum ScriptExecutor<'e, 'a> {
     Idle(&'e mut Executor<'a>),
     /// It is within a command, and comes back with the reply.
     Waiting(BoxFuture<'e, (&'e mut Executor<'a>, Vec<u8>)>),
@@ -203,10 +203,10 @@ impl<'a> Executor<'a> {
     ) -> Result<Finished, Error> {
         for _ in 0..MAX_BRIEF_ATTEMPTS {
             run.limit_time(self.deadline.time_to_run());
-            let mut lent = Some(Lent::Idle(self));
-            let attempt =
-                run.attempt_briefly(&mut |words, out| try_now(&mut lent, words, read_only, out));
-            if let Some(Lent::Waiting(command)) = lent {
+            let mut borrowed = Some(ScriptExecutor::Idle(self));
+            let attempt = run
+                .attempt_briefly(&mut |words, out| try_now(&mut borrowed, words, read_only, out));
+            if let Some(ScriptExecutor::Waiting(command)) = borrowed {
                 run.supply(&command.await.1);
             }
             match attempt {
@@ -275,8 +275,15 @@ impl<'a> Executor<'a> {
 }
 
 /// Begins a command. If it has to wait, it keeps the executor.
-fn try_now(lent: &mut Option<Lent>, words: Keys, read_only: bool, out: &mut Vec<u8>) -> Poll<()> {
-    let Some(Lent::Idle(executor)) = lent.take_if(|lent| matches!(lent, Lent::Idle(_))) else {
+fn try_now(
+    borrowed: &mut Option<ScriptExecutor>,
+    words: Keys,
+    read_only: bool,
+    out: &mut Vec<u8>,
+) -> Poll<()> {
+    let Some(ScriptExecutor::Idle(executor)) =
+        borrowed.take_if(|borrowed| matches!(borrowed, ScriptExecutor::Idle(_)))
+    else {
         return Poll::Pending;
     };
     let words = KeyBuffer::new(words.iter());
@@ -288,10 +295,10 @@ fn try_now(lent: &mut Option<Lent>, words: Keys, read_only: bool, out: &mut Vec<
     let Poll::Ready((executor, reply)) =
         command.as_mut().poll(&mut Context::from_waker(Waker::noop()))
     else {
-        *lent = Some(Lent::Waiting(command));
+        *borrowed = Some(ScriptExecutor::Waiting(command));
         return Poll::Pending;
     };
-    *lent = Some(Lent::Idle(executor));
+    *borrowed = Some(ScriptExecutor::Idle(executor));
     out.extend_from_slice(&reply);
     Poll::Ready(())
 }

@@ -45,7 +45,7 @@ impl Server {
             let permit = shared.connections.admit(false).await.unwrap();
             connection::serve(
                 stream,
-                connection::Entrance::Main,
+                connection::Port::Main,
                 &shared,
                 permit,
                 &CancellationToken::new(),

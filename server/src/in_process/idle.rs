@@ -42,7 +42,7 @@ fn an_idle_connection_holds_under_8_kib_whatever_it_did_before() {
         let (mut caller, stream) = tokio::io::duplex(1 << 20);
         let permit = finish(shared.connections.admit(false)).unwrap();
         let mut task =
-            pin!(connection::serve(stream, connection::Entrance::Main, shared, permit, &stop));
+            pin!(connection::serve(stream, connection::Port::Main, shared, permit, &stop));
         let mut send = |bytes| {
             finish(caller.write_all(bytes)).unwrap();
             // It gives other connections a few turns on the way.

@@ -20,7 +20,7 @@ use tokio_util::task::TaskTracker;
 pub use self::tcp::TcpPort;
 pub use self::tls::Tls;
 pub use self::unix::UnixSocket;
-use crate::connection::{self, Entrance, Stream};
+use crate::connection::{self, Port, Stream};
 use crate::executor::Shared;
 use crate::limits::ConnectionPermit;
 
@@ -52,16 +52,16 @@ impl Listeners {
     pub async fn serve(self, shared: &Arc<Shared>, tasks: &TaskTracker, stop: &CancellationToken) {
         let rejections = Arc::new(Semaphore::new(MAX_WAITING_REJECTIONS));
         loop {
-            let (caller, entrance) = accept_with_retries(|| self.accept()).await;
+            let (caller, port) = accept_with_retries(|| self.accept()).await;
             let needs_auth = shared.access.needs_password() || matches!(caller, Accepted::Tls(..));
             if let Some(permit) = shared.connections.admit(needs_auth).await {
                 // A token of its own, since polling one takes its lock.
                 let (shared, stop) = (shared.clone(), stop.child_token());
                 match caller {
                     Accepted::Plain(stream) => tasks.spawn(async move {
-                        connection::serve(stream, entrance, &shared, permit, &stop).await
+                        connection::serve(stream, port, &shared, permit, &stop).await
                     }),
-                    other => tasks.spawn(other.serve(entrance, shared, permit, stop)),
+                    other => tasks.spawn(other.serve(port, shared, permit, stop)),
                 };
                 continue;
             }
@@ -83,7 +83,7 @@ impl Listeners {
         }
     }
 
-    async fn accept(&self) -> io::Result<(Accepted, Entrance)> {
+    async fn accept(&self) -> io::Result<(Accepted, Port)> {
         let over_tcp = |stream| match &self.tls {
             Some(tls) => Accepted::Tls(stream, tls.clone()),
             None => Accepted::Plain(stream),
@@ -92,9 +92,9 @@ impl Listeners {
             OptionFuture::from(self.redis_cluster_port.as_ref().map(TcpPort::accept));
         let unix = OptionFuture::from(self.unix_socket.as_ref().map(UnixSocket::accept));
         tokio::select! {
-            stream = self.port.accept() => Ok((over_tcp(stream?), Entrance::Main)),
-            Some(stream) = redis_cluster => Ok((over_tcp(stream?), Entrance::RedisCluster)),
-            Some(stream) = unix => Ok((Accepted::Unix(stream?), Entrance::Main)),
+            stream = self.port.accept() => Ok((over_tcp(stream?), Port::Main)),
+            Some(stream) = redis_cluster => Ok((over_tcp(stream?), Port::RedisCluster)),
+            Some(stream) = unix => Ok((Accepted::Unix(stream?), Port::Main)),
         }
     }
 }
@@ -115,7 +115,7 @@ pub async fn accept_with_retries<T, F: Future<Output = io::Result<T>>>(
 impl Accepted {
     async fn serve(
         self,
-        entrance: Entrance,
+        port: Port,
         shared: Arc<Shared>,
         permit: ConnectionPermit,
         stop: CancellationToken,
@@ -126,7 +126,7 @@ impl Accepted {
             () = stop.cancelled() => return,
         };
         match stream {
-            Ok(stream) => connection::serve(stream, entrance, &shared, permit, &stop).await,
+            Ok(stream) => connection::serve(stream, port, &shared, permit, &stop).await,
             Err(error) => tracing::debug!("a TLS handshake failed: {error}"),
         }
     }

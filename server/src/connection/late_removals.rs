@@ -12,7 +12,7 @@ use crate::metrics::CoarseInstant;
 /// Longer than the deadline of a write.
 const LONG: Duration = Duration::from_millis(2500);
 
-pub struct Silence {
+pub struct LateRemovals {
     since: CoarseInstant,
     /// A request has taken long, and what had arrived by its end has not all been dealt with.
     was_long: bool,
@@ -20,7 +20,7 @@ pub struct Silence {
     holds_replies: bool,
 }
 
-impl Silence {
+impl LateRemovals {
     pub fn new() -> Self {
         Self { since: CoarseInstant::now(), was_long: false, holds_replies: false }
     }
@@ -30,9 +30,8 @@ impl Silence {
         self.since = CoarseInstant::now();
     }
 
-    /// Follows each request.
     #[inline]
-    pub fn end(&mut self) {
+    pub fn end_request(&mut self) {
         let now = CoarseInstant::now();
         if now.since(std::mem::replace(&mut self.since, now)) >= LONG {
             (self.was_long, self.holds_replies) = (true, true);
