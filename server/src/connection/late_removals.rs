@@ -11,18 +11,20 @@ use crate::metrics::CoarseInstant;
 
 /// Longer than the deadline of a write.
 const LONG: Duration = Duration::from_millis(2500);
+/// More than the buffers of both sockets hold, as Linux sizes them.
+const MAX_IN_FLIGHT_BYTES: usize = 48 << 20;
 
 pub struct LateRemovals {
     since: CoarseInstant,
-    /// A request has taken long, and what had arrived by its end has not all been dealt with.
-    was_long: bool,
+    /// After a request has taken long: how much more input may have been sent before its end.
+    late_bytes: Option<usize>,
     /// The input is read first, to tell what had arrived from what follows the replies.
     holds_replies: bool,
 }
 
 impl LateRemovals {
     pub fn new() -> Self {
-        Self { since: CoarseInstant::now(), was_long: false, holds_replies: false }
+        Self { since: CoarseInstant::now(), late_bytes: None, holds_replies: false }
     }
 
     #[inline]
@@ -34,7 +36,7 @@ impl LateRemovals {
     pub fn end_request(&mut self) {
         let now = CoarseInstant::now();
         if now.since(std::mem::replace(&mut self.since, now)) >= LONG {
-            (self.was_long, self.holds_replies) = (true, true);
+            (self.late_bytes, self.holds_replies) = (Some(MAX_IN_FLIGHT_BYTES), true);
         }
     }
 
@@ -43,17 +45,24 @@ impl LateRemovals {
         self.holds_replies
     }
 
+    /// A caller that never pauses must not be refused for good.
+    #[inline]
+    pub fn note_input(&mut self, bytes: usize) {
+        self.late_bytes = self.late_bytes.and_then(|left| left.checked_sub(bytes));
+        self.holds_replies &= self.late_bytes.is_some();
+    }
+
     /// Follows a read that gave nothing, perhaps only for `lack_of_room`. Returns whether that has
     /// freed any replies.
     #[inline]
     pub fn note_no_input(&mut self, lack_of_room: bool) -> bool {
-        self.was_long &= lack_of_room;
+        self.late_bytes.take_if(|_| !lack_of_room);
         std::mem::take(&mut self.holds_replies)
     }
 
     #[inline]
     pub fn refuses(&self, request: &Request) -> bool {
-        self.was_long && may_remove(request)
+        self.late_bytes.is_some() && may_remove(request)
     }
 }
 
@@ -63,5 +72,20 @@ fn may_remove(request: &Request) -> bool {
         Request::Script(ScriptOp::Run(call)) => !call.read_only,
         Request::Batch(parts) | Request::Transaction(parts) => parts.iter().any(may_remove),
         _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn input_that_never_pauses_is_late_only_for_as_much_as_can_be_in_flight() {
+        let late_bytes = Some(MAX_IN_FLIGHT_BYTES);
+        let mut guard = LateRemovals { late_bytes, holds_replies: true, ..LateRemovals::new() };
+        guard.note_input(MAX_IN_FLIGHT_BYTES);
+        assert!(guard.note_no_input(true) && guard.late_bytes.is_some());
+        guard.note_input(1);
+        assert_eq!(guard.late_bytes, None);
     }
 }

@@ -276,6 +276,7 @@ impl<S: Stream> Connection<'_, S> {
             Poll::Ready(Ok(read)) => {
                 self.has_unread_requests |= self.reading == Reading::Requests;
                 self.stall.clear();
+                self.late_removals.note_input(read);
                 self.moved_bytes += read;
             }
             // Many TLS clients close without saying so. A request that was cut is never executed.
