@@ -70,6 +70,17 @@ pub(crate) trait Structure {
         &mut self,
         context: &Context,
         digests: impl Iterator<Item = Digest>,
+        report: impl FnMut(Event<Self::Plan>),
+    ) -> Result<(), Refusal> {
+        self.apply_singly(context, digests, report)
+    }
+
+    /// Does that one key at a time.
+    #[inline(always)]
+    fn apply_singly(
+        &mut self,
+        context: &Context,
+        digests: impl Iterator<Item = Digest>,
         mut report: impl FnMut(Event<Self::Plan>),
     ) -> Result<(), Refusal> {
         let mut ahead = Lookahead::new(digests);

@@ -11,7 +11,7 @@ use crate::cpu::Cpu;
 use crate::table::{Finder, Table};
 
 /// Large enough that a pass takes longer than a cache miss, and small enough for the L1 cache.
-pub(super) const BLOCK_KEYS: usize = 128;
+pub(crate) const BLOCK_KEYS: usize = 128;
 /// Keys are tested in groups. About half of a group pass a probe, which gives one burst of
 /// prefetches.
 const GROUP_KEYS: usize = 2 * BURST_LINES;
@@ -24,7 +24,7 @@ const CACHED_BYTES: u64 = 128 << 10;
 /// turned off, every later load would wait for those stores.
 pub(super) type KeyMask = [u32; BLOCK_KEYS / GROUP_KEYS];
 
-pub(super) struct KeyBlock {
+pub(crate) struct KeyBlock {
     digests: [Digest; BLOCK_KEYS],
     /// The position of each key's next probe, in this layer or the next.
     positions: [Position; BLOCK_KEYS],

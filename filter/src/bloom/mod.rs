@@ -61,9 +61,15 @@ impl Bloom {
         &self.layers[..self.layers.len().saturating_sub(open_count)]
     }
 
+    /// Reads a block's digests for [`Self::add_while_room`]. Returns false if there are none.
+    #[inline(always)]
+    pub fn fill(&self, block: &mut KeyBlock, more: &mut impl Iterator<Item = Digest>) -> bool {
+        block.fill(more, self.closed_layers().last())
+    }
+
     /// Adds a block's digests for as long as there is room for any key. Notes which of them were
     /// already present, and returns how many it handled.
-    fn add_while_room(
+    pub fn add_while_room(
         &mut self,
         block: &mut KeyBlock,
         was_present: &mut [bool],
@@ -217,7 +223,7 @@ impl Structure for Bloom {
             return self.apply_one(context, first, &mut report);
         };
         let mut block = KeyBlock::new([first, second]);
-        while block.fill(&mut digests, self.closed_layers().last()) {
+        while self.fill(&mut block, &mut digests) {
             self.require_prefaulted(context)?;
             let mut was_present = [false; BLOCK_KEYS];
             let done = self.add_while_room(&mut block, &mut was_present, context);

@@ -22,9 +22,10 @@ const SIGMAS: f64 = 6.0;
 
 /// The geometry for `capacity` new keys at a rate within `prob`.
 pub(super) fn geometry(layout: Layout, capacity: u64, prob: f64) -> Geometry {
+    type Asked = (Layout, u64, f64);
     thread_local! {
         /// A search takes microseconds, and callers who create many filters create them alike.
-        static LAST: Cell<Option<((Layout, u64, f64), Geometry)>> = const { Cell::new(None) };
+        static LAST: Cell<Option<(Asked, Geometry)>> = const { Cell::new(None) };
     }
     let asked = (layout, capacity, prob);
     let known = LAST.get().filter(|(last, _)| *last == asked);

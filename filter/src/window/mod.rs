@@ -6,6 +6,7 @@
 //!
 //! No answer depends on an expired generation. Freeing one still changes the file, so it is logged.
 
+mod block;
 mod flatten;
 mod shift;
 mod sizing;
@@ -17,7 +18,7 @@ use crate::bloom::{self, Bloom, BloomMetadata, BloomPlan, Growth};
 use crate::checksum::Checksum;
 use crate::cpu::Cpu;
 use crate::lines::Lines;
-use crate::structure::{Context, Outcome, Structure};
+use crate::structure::{Context, Event, Outcome, Structure};
 use crate::table::TablePlan;
 use crate::{Budget, Change, Digest, MAX_CAPACITY, Refusal, ReplayError, Settings, Summary};
 
@@ -210,6 +211,20 @@ impl Structure for Window {
             }
         }
         Ok(Some(Outcome { answer: containing.is_none(), is_effect: true }))
+    }
+
+    #[inline(always)]
+    fn apply_each(
+        &mut self,
+        context: &Context,
+        digests: impl Iterator<Item = Digest>,
+        report: impl FnMut(Event<WindowPlan>),
+    ) -> Result<(), Refusal> {
+        let is_plain = context.change == Change::Add && !context.is_format1();
+        match is_plain && context.settings.growth != 0 && self.current(context.now_ms).is_some() {
+            true => self.add_blocks(context, digests, report),
+            false => self.apply_singly(context, digests, report),
+        }
     }
 
     fn plan_layer(&self, context: &Context) -> Result<WindowPlan, Refusal> {

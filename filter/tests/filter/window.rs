@@ -142,3 +142,21 @@ fn a_fixed_window_never_refuses_a_stream_at_its_capacity() {
     }
     assert_eq!(hits(&filter, 8_990..10_000, 999), 1_010);
 }
+
+#[test]
+fn a_batch_of_adds_does_what_its_keys_do_one_by_one() {
+    for seed in 0..20 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (capacity, prob) = (rng.u64(1..2000), rng.choice([0.2, 1e-4]).unwrap());
+        let (mut whole, mut now_ms) = (window(1000, capacity, prob, 2), 0);
+        let mut singly = reload(&whole);
+        for _ in 0..40 {
+            now_ms += rng.u64(..120);
+            let keys = Vec::from_iter((0..rng.usize(..300)).map(|_| rng.u64(..3000).to_le_bytes()));
+            let add = |key| change(&mut singly, Change::Add, &[key], now_ms).answers;
+            let expected = Vec::from_iter(keys.iter().copied().flat_map(add));
+            assert_eq!(change(&mut whole, Change::Add, &keys, now_ms).answers, expected, "{seed}");
+            assert!(file_of(&whole) == file_of(&singly), "seed {seed}");
+        }
+    }
+}
