@@ -118,5 +118,6 @@ def test_a_first_start_fails_without_a_sender_for_the_standby(server):
         assert refused.returncode != 0
         assert "max_wal_senders" in refused.stderr
         assert "ALTER SYSTEM" not in refused.stderr
+        assert postgres.run("SELECT slot_name FROM pg_replication_slots") == []
         with server.follow(*follow, "--max-lag", "1s"):
             server.wait_until_ready("users")

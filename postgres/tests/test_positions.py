@@ -2,6 +2,7 @@
 
 import shutil
 import signal
+import subprocess
 import time
 
 import maybed
@@ -108,6 +109,25 @@ def test_keys_that_a_server_loses_between_two_positions_come_again(
         start_on(server, tmp_path / "old")
         follower.signal(signal.SIGCONT)
         assert server.answers("users", ["new", "old1"]) == [True, True]
+
+
+def test_a_database_that_is_put_back_needs_a_copy(postgres, server, users):
+    def restart(between):
+        postgres.kill()
+        between()
+        postgres.start()
+        postgres.wait_until_up()
+
+    old = postgres.folder / "old"
+    with server.follow(*users, "--max-lag", "1s") as follower:
+        server.wait_until_ready("users")
+        restart(lambda: subprocess.run(["cp", "-a", postgres.data, old], check=True))
+        # Recovery writes some log too, which must not make up for what is lost.
+        postgres.run("CREATE TABLE other AS SELECT generate_series(1, 100000)", INSERT)
+        wait_for_slot(postgres)
+        restart(lambda: (shutil.rmtree(postgres.data), old.rename(postgres.data)))
+        follower.wait_for("has been put back")
+        follower.wait_for("copied", 2)
 
 
 def test_an_older_export_in_the_filters_place_needs_a_copy(postgres, server, arguments, tmp_path):

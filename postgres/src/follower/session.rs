@@ -74,6 +74,10 @@ impl<'a> Session<'a> {
         let (copies, table, mut replication) = match resumed {
             Some(table) => (1, table, replication),
             None => {
+                // A first start that lacks a second sender must end before it has made a slot.
+                if !self.has_begun && self.follow.max_lag.is_none() {
+                    Replication::standby(&self.source).await?.close().await;
+                }
                 replication.close().await;
                 let table = self.start_anew(&mut sql, origin).await?;
                 (0, table, Replication::for_changes(&self.source).await?)
@@ -126,8 +130,12 @@ impl<'a> Session<'a> {
     async fn align(&self, sql: &mut Connection, filter: &Filter, resumes: bool) -> Result<u64> {
         // This is read first, so a follower that has stalled cannot set its successor's position back.
         let stored = Target(filter).info().await?.as_ref().map_or(0, target::position);
+        let flushed = sql.query("SELECT pg_catalog.pg_current_wal_flush_lsn() AS flushed").await?;
+        if resumes && stored > flushed.position("flushed")? {
+            // It may have rows again that a rebuild has left out.
+            return Err(Error::NeedsCopy("PostgreSQL has been put back to an earlier state"));
+        }
         match self.source.slot(sql).await? {
-            // PostgreSQL may itself have been put back, so a later position is not kept.
             Slot::At(start) if start <= stored || !resumes => {
                 Target(filter).set_position(stored, start).await.map(|()| start)
             }
