@@ -30,7 +30,7 @@ impl Target {
     pub fn client(&self) -> Result<Client> {
         let mut builder = match &self.tls_ca {
             Some(file) => {
-                maybed_client::Client::builder(&format!("tls://{}", self.address)).tls_ca(file)
+                maybed_client::Client::builder(format!("tls://{}", self.address)).tls_ca(file)
             }
             None => maybed_client::Client::builder(&self.address),
         };

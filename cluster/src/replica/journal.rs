@@ -28,7 +28,7 @@ pub struct GroupJournal {
     pub leader: OnceLock<LeaderId>,
     /// Fires when there may be a batch to take.
     pub work: Notify,
-    store: Arc<Store>,
+    pub(crate) store: Arc<Store>,
     queue: Mutex<Queue>,
     /// For threads, what `progress` is for tasks.
     changed: Condvar,

@@ -1,6 +1,7 @@
 //! A leader's journal by itself: its batches, its tickets and the end of its epoch.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use maybed_engine::replica::{ENTRY_END_BYTES, frames};
@@ -14,11 +15,10 @@ use crate::types::LeaderId;
 const HEADER_BYTES: u64 = 12;
 
 fn journal() -> GroupJournal {
-    journal_with(Threads::One)
+    journal_on(SimulatedDisk::new(0), Threads::One)
 }
 
-fn journal_with(threads: Threads) -> GroupJournal {
-    let disk = SimulatedDisk::new(0);
+fn journal_on(disk: SimulatedDisk, threads: Threads) -> GroupJournal {
     Replica::open_simulated(&disk).unwrap();
     let state = State::read(&disk).unwrap().unwrap();
     let store = Store::open(Arc::new(disk), state, threads, None).unwrap();
@@ -102,7 +102,7 @@ fn a_commit_that_the_group_does_not_make_is_no_fault_of_this_node() {
 #[test]
 fn a_thread_waits_for_a_commit_or_the_epochs_end() {
     for is_committed in [true, false] {
-        let journal = journal_with(Threads::Many);
+        let journal = journal_on(SimulatedDisk::new(0), Threads::Many);
         let end = journal.append(b"records").end;
         std::thread::scope(|scope| {
             let waiter = scope.spawn(|| journal.commit_blocking(end));
@@ -117,4 +117,23 @@ fn a_thread_waits_for_a_commit_or_the_epochs_end() {
             assert_eq!(waiter.join().unwrap().is_ok(), is_committed);
         });
     }
+}
+
+#[test]
+fn it_is_stalled_while_its_own_disk_is() {
+    let disk = SimulatedDisk::new(0);
+    let stall = disk.platter().stall.clone();
+    let journal = journal_on(disk, Threads::Many);
+    let log = &journal.store.log;
+    assert!(!journal.is_stalled());
+    log.append(b"records");
+    std::thread::scope(|scope| {
+        let _stalled = stall.write();
+        scope.spawn(|| log.flush(true).unwrap());
+        while !log.is_stalled() {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        assert!(journal.is_stalled());
+    });
+    assert!(!journal.is_stalled());
 }
