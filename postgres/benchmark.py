@@ -153,9 +153,9 @@ class Benchmark:
         def follow() -> float:
             with self.table(0), self.following(*LAGGING, "--capacity", str(self.rows)):
                 load()
-                end = self.sql("SELECT pg_current_wal_flush_lsn()")
-                has_all = "SELECT flush_lsn >= %s FROM pg_stat_replication"
-                return seconds(lambda: wait_until(lambda: bool(self.sql(has_all, end))))
+                # A few keys are false positives, which add nothing to its size.
+                nearly_all = 0.999 * self.rows
+                return seconds(lambda: wait_until(lambda: self.filter.info().size >= nearly_all))
 
         with tempfile.NamedTemporaryFile("w") as file:
             file.writelines(f"{email(number)}\n" for number in range(self.rows))
