@@ -37,6 +37,8 @@ pub struct Session<'a> {
     pub has_streamed: bool,
     /// The filter has been this follower's, so `replace` has had its effect.
     has_taken: bool,
+    /// The sign of that may be gone by the next run, and telling the filter may have failed.
+    needs_copy: bool,
     /// The tag of the filter that had the name at the first look, if one did. `replace` is for that
     /// filter alone.
     first_seen: OnceLock<Option<Option<u64>>>,
@@ -44,9 +46,18 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(follow: &'a Follow) -> Self {
-        let (has_begun, has_filter, has_streamed, has_taken) = Default::default();
+        let (has_begun, has_filter, has_streamed, has_taken, needs_copy) = Default::default();
         let (source, first_seen) = (follow.source(), OnceLock::new());
-        Self { follow, source, has_begun, has_filter, has_streamed, has_taken, first_seen }
+        Self {
+            follow,
+            source,
+            has_begun,
+            has_filter,
+            has_streamed,
+            has_taken,
+            needs_copy,
+            first_seen,
+        }
     }
 
     pub async fn run(&mut self) -> Result<Infallible> {
@@ -70,7 +81,8 @@ impl<'a> Session<'a> {
             .filter(|info| info.state != State::Damaged)
             .and_then(|info| target::number(&info, "tag"));
         let is_filled = |table: &Table| tag == Some(self.tag(origin, &replication, table).get());
-        let resumed = table.filter(|table| matches!(slot, Slot::At(_)) && is_filled(table));
+        let may_resume = matches!(slot, Slot::At(_)) && !self.needs_copy;
+        let resumed = table.filter(|table| may_resume && is_filled(table));
         let (copies, table, mut replication) = match resumed {
             Some(table) => (1, table, replication),
             None => {
@@ -93,7 +105,9 @@ impl<'a> Session<'a> {
         (self.has_begun, self.has_streamed) = (true, true);
         let filter =
             self.follow.filter.client().until_disconnect().filter(self.follow.filter.name());
-        let start = self.align(&mut sql, &filter, copies > 0).await?;
+        let start = self.align(&mut sql, &filter, copies > 0).await;
+        self.needs_copy = matches!(start, Err(Error::NeedsCopy(_)));
+        let start = start?;
         let verb = if copies == 0 { "began" } else { "resumed" };
         let column = printable(&format!("{} of {}", table.column, table.name));
         tracing::info!("{verb} following {column} at {}", self.follow.database);

@@ -187,7 +187,10 @@ fn require_right_to_finish(client: &Client, name: &FilterName) -> anyhow::Result
     // This takes the same right as `ready`, and changes nothing.
     match client.filter(name).flush() {
         Err(error) if error.code() == Some(ErrorCode::Forbidden) => {
-            bail!("{name} does not exist, and loading a new filter takes the right `manage`")
+            bail!(
+                "{name} does not exist, and making a new filter ready takes the right `manage`. \
+                 With `add`, run `maybed create {name}` first"
+            )
         }
         _ => Ok(()),
     }
