@@ -8,7 +8,9 @@ use std::process::{Child, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, prlimit};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, getrlimit, kill_process, prlimit, waitid,
+};
 use tempfile::TempDir;
 
 use super::{BINARY, Connection, Finished, isolated, maybed, wait_until};
@@ -101,6 +103,11 @@ impl Server {
 
     pub fn signal(&self, signal: Signal) {
         kill_process(self.pid(), signal).unwrap();
+        // Its threads may go on answering for a moment.
+        if signal == Signal::STOP {
+            let ended = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+            waitid(WaitId::Pid(self.pid()), ended).unwrap();
+        }
     }
 
     /// Waits for the process to end.
