@@ -34,6 +34,33 @@ impl<'a> Payload<'a> {
     }
 }
 
+struct Header {
+    length: u32,
+    checksum: u32,
+    payload_checksum: u32,
+}
+
+impl Header {
+    fn parse(bytes: &[u8; HEADER_BYTES as usize]) -> Self {
+        let [length, checksum, payload_checksum] =
+            std::array::from_fn(|index| u32::from_le_bytes(bytes.as_chunks().0[index]));
+        Self { length, checksum, payload_checksum }
+    }
+
+    fn read(input: &mut impl Read) -> io::Result<Self> {
+        let mut bytes = [0; HEADER_BYTES as usize];
+        input.read_exact(&mut bytes).map(|()| Self::parse(&bytes))
+    }
+
+    fn belongs_at(&self, position: u64) -> bool {
+        self.length > 0 && self.checksum == header_checksum(position, self.length)
+    }
+
+    fn matches(&self, payload: &[u8]) -> bool {
+        self.payload_checksum == crc32fast::hash(payload)
+    }
+}
+
 fn header_checksum(position: u64, length: u32) -> u32 {
     let mut bytes = [0; 12];
     bytes[..8].copy_from_slice(&position.to_le_bytes());
@@ -44,15 +71,12 @@ fn header_checksum(position: u64, length: u32) -> u32 {
 /// Takes the first frame off `bytes`, which start at `position`, and returns its payload.
 /// Checksums are only compared if `verifies` says so.
 pub fn split<'a>(bytes: &mut &'a [u8], position: u64, verifies: bool) -> Option<&'a [u8]> {
-    let (header, rest) = bytes.split_first_chunk::<{ HEADER_BYTES as usize }>()?;
-    let [length, header_sum, payload_sum] =
-        std::array::from_fn(|index| u32::from_le_bytes(header.as_chunks().0[index]));
-    let (payload, rest) = rest.split_at_checked(length as usize).filter(|_| length > 0)?;
+    let (header, rest) = bytes.split_first_chunk()?;
+    let header = Header::parse(header);
+    let (payload, rest) =
+        rest.split_at_checked(header.length as usize).filter(|_| header.length > 0)?;
     *bytes = rest;
-    let is_sound = || {
-        (header_sum, payload_sum) == (header_checksum(position, length), crc32fast::hash(payload))
-    };
-    (!verifies || is_sound()).then_some(payload)
+    (!verifies || header.belongs_at(position) && header.matches(payload)).then_some(payload)
 }
 
 /// Reads frames in order.
@@ -93,18 +117,13 @@ impl FrameReader {
         let Some(room) = self.end.saturating_sub(self.position).checked_sub(HEADER_BYTES) else {
             return Ok(None);
         };
-        let mut header = [[0; 4]; 3];
-        self.input.read_exact(header.as_flattened_mut())?;
-        let [length, header_sum, payload_sum] = header.map(u32::from_le_bytes);
+        let header = Header::read(&mut self.input)?;
         let mut taken = HEADER_BYTES;
-        if length > 0
-            && u64::from(length) <= room
-            && header_sum == header_checksum(self.position, length)
-        {
-            self.payload.resize(length as usize, 0);
+        if u64::from(header.length) <= room && header.belongs_at(self.position) {
+            self.payload.resize(header.length as usize, 0);
             self.input.read_exact(&mut self.payload)?;
-            taken += u64::from(length);
-            if crc32fast::hash(&self.payload) == payload_sum {
+            taken += u64::from(header.length);
+            if header.matches(&self.payload) {
                 self.position += taken;
                 return Ok(Some(&self.payload));
             }
@@ -117,18 +136,15 @@ impl FrameReader {
     pub fn skip_fault(&mut self) -> io::Result<()> {
         let mut first = true;
         while self.end.saturating_sub(self.position) >= HEADER_BYTES {
-            let mut header = [[0; 4]; 2];
-            self.input.read_exact(header.as_flattened_mut())?;
-            let [length, header_sum] = header.map(u32::from_le_bytes);
-            let sound = length > 0 && header_sum == header_checksum(self.position, length);
-            let step = match (sound, first) {
-                (true, false) => return self.input.seek_relative(-8),
+            let header = Header::read(&mut self.input)?;
+            let step = match (header.belongs_at(self.position), first) {
+                (true, false) => return self.input.seek_relative(-HEADER_BYTES.cast_signed()),
                 // The length is sound, so there is no need to look inside.
-                (true, true) => HEADER_BYTES + u64::from(length),
+                (true, true) => HEADER_BYTES + u64::from(header.length),
                 (false, _) => 1,
             };
             let step = step.min(self.end - self.position);
-            self.input.seek_relative(step.cast_signed() - 8)?;
+            self.input.seek_relative(step.cast_signed() - HEADER_BYTES.cast_signed())?;
             self.position += step;
             first = false;
         }
