@@ -157,13 +157,16 @@ fn a_reader_on_any_node_sees_all_of_a_transaction_or_none() {
                 assert!(was_applied || reply == format!("*3 :1 :1 :{count}"), "{key}: {reply}");
             }
         });
+        // A follower gets entries to apply while it carries out so many.
+        let reads = ["BF.CARD a", "BF.CARD b"].repeat(200);
         let mut has_ended = false;
         while !has_ended {
             has_ended = writer.is_finished();
             for client in &mut clients {
-                let (reply, _) = answered_transaction(client, &["BF.CARD a", "BF.CARD b"]);
-                let counts: Vec<_> = reply.split(' ').collect();
-                assert!(matches!(counts[..], ["*2", a, b] if a == b), "{reply}");
+                let (reply, _) = answered_transaction(client, &reads);
+                let mut counts: Vec<_> = reply.split(' ').collect();
+                counts.dedup();
+                assert!(matches!(counts[..], ["*400", _]), "{counts:?}");
             }
         }
         writer.join().unwrap_or_else(|cause| std::panic::resume_unwind(cause));
