@@ -16,6 +16,9 @@ pub enum Error {
     /// Another follower or an older copy has left the filter at another position.
     #[error("the filter is not at the position where this follower left it")]
     OtherPosition,
+    /// The server may have restarted behind a node that forwards to it.
+    #[error("another server process answers for the filter, and may have older data")]
+    OtherServer,
     /// The filter has keys that following would drop.
     #[error("the filter {0}, which following would drop: give --replace, or another name")]
     Foreign(&'static str),
@@ -49,7 +52,7 @@ impl Error {
         use maybed_client::ErrorCode::{Conflict, Damaged, Full, NoSuchFilter};
 
         match self {
-            Self::Connection(_) | Self::OtherPosition => true,
+            Self::Connection(_) | Self::OtherPosition | Self::OtherServer => true,
             // The classes of connections, passwords, resources and shutdowns.
             Self::Postgres { code, .. } => {
                 self.is_slot_in_use()

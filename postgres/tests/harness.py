@@ -138,11 +138,12 @@ class Postgres(Process):
 
 
 class Server(Process):
-    def __init__(self, folder):
+    def __init__(self, folder, *flags, is_group=False):
         self.reserved = reserve_port()
         self.data = folder / "maybed"
         self.address = f"127.0.0.1:{self.reserved.getsockname()[1]}"
-        super().__init__([MAYBED, "serve", "--listen", self.address, "--data-dir", self.data])
+        command = [MAYBED, "serve", "--listen", self.address, "--data-dir", self.data, *flags]
+        super().__init__(command + ["--peers", self.address] * is_group)
         self.wait_for("listening on")
         self.client = maybed.Client(self.address)
         self.variables = {"PATH": os.environ["PATH"], "HOME": str(folder)}

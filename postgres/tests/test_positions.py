@@ -1,4 +1,4 @@
-"""A slot that has moved on without the filter, and a filter that has gone back without the slot."""
+"""A slot that has moved on without the filter, and either side going back without the other."""
 
 import shutil
 import signal
@@ -7,10 +7,11 @@ import time
 
 import maybed
 import pytest
-from harness import wait_until
+from harness import Server, wait_until
 
 SLOT = "FROM pg_replication_slots WHERE slot_name = 'maybed_users'"
 INSERT = "INSERT INTO users (email) VALUES ('new')"
+ADVANCE = "SELECT pg_replication_slot_advance('maybed_users', pg_current_wal_flush_lsn())"
 
 
 @pytest.fixture(params=["synchronous", "lagging"])
@@ -20,9 +21,9 @@ def arguments(request, postgres, users):
 
 
 def wait_for_slot(postgres):
-    """Waits until the slot has passed every commit so far."""
+    """Waits until the slot has passed every commit so far. It stops one byte short."""
     ((end,),) = postgres.run("SELECT pg_current_wal_flush_lsn()")
-    passed = f"SELECT confirmed_flush_lsn >= '{end}' {SLOT}"
+    passed = f"SELECT confirmed_flush_lsn + 1 >= '{end}' {SLOT}"
     wait_until("the slot has moved", lambda: postgres.run(passed) == [(True,)])
 
 
@@ -50,10 +51,49 @@ def start_on(server, folder):
     time.sleep(0.01)
 
 
+def lose_a_key(postgres, server, follower, folder):
+    """Starts the server on data that has the last stored position, and lacks the key `new`."""
+    server.wait_until_ready("users")
+    postgres.run("INSERT INTO users (email) VALUES ('first')")
+    wait_for_slot(postgres)
+    # The position has just been stored, so the next one is a second away.
+    copy_data(server, folder)
+    postgres.run(INSERT)
+    follower.signal(signal.SIGSTOP)
+    start_on(server, folder)
+    follower.signal(signal.SIGCONT)
+
+
+def kill(follower, server):
+    follower.kill()
+    wait_until("the filter lapses", lambda: not server.is_ready("users"))
+
+
+def restart(postgres, between):
+    postgres.kill()
+    between(postgres)
+    postgres.start()
+    postgres.wait_until_up()
+
+
+def copy_files(postgres):
+    subprocess.run(["cp", "-a", postgres.data, postgres.folder / "old"], check=True)
+
+
+def put_files_back(postgres):
+    shutil.rmtree(postgres.data)
+    (postgres.folder / "old").rename(postgres.data)
+
+
+def write_log(postgres, megabytes):
+    message = f"SELECT pg_logical_emit_message(true, 'other', repeat('x', {megabytes << 20}))"
+    postgres.run(message, waits=False)
+
+
 @pytest.mark.parametrize(
     "statements",
     [
-        ["SELECT pg_replication_slot_advance('maybed_users', pg_current_wal_flush_lsn())"],
+        [ADVANCE],
         [
             (
                 "SELECT count(*) FROM pg_logical_slot_get_binary_changes('maybed_users', NULL, NULL,"
@@ -70,8 +110,7 @@ def start_on(server, folder):
 def test_a_slot_that_another_has_moved_needs_a_copy(postgres, server, arguments, statements):
     with server.follow(*arguments) as follower:
         server.wait_until_ready("users")
-        follower.kill()
-        wait_until("the filter lapses", lambda: not server.is_ready("users"))
+        kill(follower, server)
         wait_until("the slot is free", lambda: postgres.run(f"SELECT active {SLOT}") == [(False,)])
         postgres.run(INSERT, *statements, waits=False)
         follower.start()
@@ -99,35 +138,71 @@ def test_keys_that_a_server_loses_between_two_positions_come_again(
 ):
     postgres.await_standbys("maybed_users")
     with server.follow(*users) as follower:
-        server.wait_until_ready("users")
-        # The position has just been stored, so the next one is a second away.
-        postgres.run("INSERT INTO users (email) VALUES ('first')")
-        wait_for_slot(postgres)
-        copy_data(server, tmp_path / "old")
-        postgres.run(INSERT)
-        follower.signal(signal.SIGSTOP)
-        start_on(server, tmp_path / "old")
-        follower.signal(signal.SIGCONT)
+        lose_a_key(postgres, server, follower, tmp_path / "old")
         assert server.answers("users", ["new", "old1"]) == [True, True]
 
 
-def test_a_database_that_is_put_back_needs_a_copy(postgres, server, users):
-    def restart(between):
-        postgres.kill()
-        between()
-        postgres.start()
-        postgres.wait_until_up()
+def test_keys_that_a_group_loses_behind_another_come_again(postgres, users, tmp_path):
+    postgres.await_standbys("maybed_users")
+    # Over a Unix socket, the follower opens no connection to the filter's own group.
+    socket = tmp_path / "socket"
+    with (
+        Server(tmp_path / "owner", is_group=True) as owner,
+        Server(tmp_path, "--join", owner.address, "--unix-socket", socket, is_group=True) as other,
+    ):
+        wait_until("it has joined", lambda: other.address in owner.run("shards").stdout)
+        with other.follow(*users, MAYBED_SERVER=f"unix:{socket}") as follower:
+            lose_a_key(postgres, owner, follower, tmp_path / "old")
+            assert owner.answers("users", ["new", "old1"]) == [True, True]
 
-    old = postgres.folder / "old"
-    with server.follow(*users, "--max-lag", "1s") as follower:
+
+@pytest.mark.parametrize("new_megabytes", [0, 2], ids=["shorter", "longer"])
+def test_rows_that_a_rebuild_left_out_come_back_with_the_database(
+    postgres, server, arguments, new_megabytes
+):
+    with server.follow(*arguments) as follower:
         server.wait_until_ready("users")
-        restart(lambda: subprocess.run(["cp", "-a", postgres.data, old], check=True))
+        restart(postgres, copy_files)
+        follower.wait_for("resumed")
+        postgres.run("DELETE FROM users WHERE email = 'old1'")
         # Recovery writes some log too, which must not make up for what is lost.
-        postgres.run("CREATE TABLE other AS SELECT generate_series(1, 100000)", INSERT)
-        wait_for_slot(postgres)
-        restart(lambda: (shutil.rmtree(postgres.data), old.rename(postgres.data)))
-        follower.wait_for("has been put back")
+        write_log(postgres, 1)
+        kill(follower, server)
+        follower.command += ["--capacity", "1000000"]
+        follower.start()
         follower.wait_for("copied", 2)
+        assert server.answers("users", ["old1"]) == [False]
+
+        # A crash loses nothing, and so costs no copy.
+        resumptions = follower.log().count("resumed")
+        restart(postgres, lambda _: None)
+        follower.wait_for("resumed", resumptions + 1)
+        wait_for_slot(postgres)
+        assert follower.log().count("copied") == 2
+
+        kill(follower, server)
+        restart(postgres, put_files_back)
+        write_log(postgres, new_megabytes)
+        follower.start()
+        assert server.answers("users", ["old1"]) == [True]
+
+
+@pytest.mark.parametrize("is_advanced", [False, True])
+def test_rows_that_reuse_the_positions_of_lost_ones_are_not_skipped(
+    postgres, server, arguments, is_advanced
+):
+    with server.follow(*arguments) as follower:
+        server.wait_until_ready("users")
+        restart(postgres, copy_files)
+        write_log(postgres, 1)
+        wait_for_slot(postgres)
+        kill(follower, server)
+        restart(postgres, put_files_back)
+        postgres.run(INSERT, *[ADVANCE] * is_advanced, waits=False)
+        write_log(postgres, 2)
+        follower.start()
+        assert server.answers("users", ["new", "old1"]) == [True, True]
+        assert ("the slot has passed" in follower.log()) == is_advanced
 
 
 def test_an_older_export_in_the_filters_place_needs_a_copy(postgres, server, arguments, tmp_path):

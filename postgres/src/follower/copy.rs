@@ -42,7 +42,7 @@ pub async fn run(shared: &Shared<'_>) -> Result<Infallible> {
 
 /// The stream's adds go to the new filter from the start of the rebuild on. A transaction whose
 /// keys it had added by then has ended before the rows are read.
-async fn copy(Shared { follow, filter, source, tag, .. }: &Shared<'_>) -> Result<()> {
+async fn copy(Shared { follow, filter, source, tag, stored, .. }: &Shared<'_>) -> Result<()> {
     let Follow { table, column, options, progress, .. } = follow;
     let mut sql = source.connect().await?;
     let table = Table::inspect(&mut sql, source, (table, column), Purpose::Reading).await?;
@@ -52,14 +52,16 @@ async fn copy(Shared { follow, filter, source, tag, .. }: &Shared<'_>) -> Result
     wait_for_transactions(&mut sql).await?;
 
     let began = Instant::now();
-    let count = load(Rows::read(sql, &table).await?, &next, table.estimated_rows, progress).await?;
+    let rows = Rows::read(&mut sql, &table).await?;
+    let count = load(rows, &next, table.estimated_rows, progress).await?;
+    stored.mark_copy(source, &mut sql).await?;
     next.force_promote().await?;
     tracing::info!("copied {count} keys in {:.2} s", began.elapsed().as_secs_f64());
     Ok(())
 }
 
 async fn load(
-    mut rows: Rows,
+    mut rows: Rows<'_>,
     filter: &Filter,
     estimated_rows: u64,
     progress: &Progress,

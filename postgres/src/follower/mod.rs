@@ -5,6 +5,7 @@ mod copy;
 mod dead_keys;
 mod session;
 mod shared;
+mod stored;
 mod stream;
 mod tag;
 mod target;

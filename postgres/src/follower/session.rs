@@ -9,11 +9,12 @@ use std::num::NonZeroU64;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use maybed_client::{Filter, FilterInfo, State};
+use maybed_client::{FilterInfo, State};
 use tokio::sync::{Mutex, Notify, watch};
 use tokio::time::sleep;
 
 use super::shared::Shared;
+use super::stored::StoredPosition;
 use super::tag::{Origin, last_tag};
 use super::target::{self, Target};
 use super::{Follow, awaited, copy, stream, vouch};
@@ -37,8 +38,6 @@ pub struct Session<'a> {
     pub has_streamed: bool,
     /// The filter has been this follower's, so `replace` has had its effect.
     has_taken: bool,
-    /// The sign of that may be gone by the next run, and telling the filter may have failed.
-    needs_copy: bool,
     /// The tag of the filter that had the name at the first look, if one did. `replace` is for that
     /// filter alone.
     first_seen: OnceLock<Option<Option<u64>>>,
@@ -46,18 +45,9 @@ pub struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub fn new(follow: &'a Follow) -> Self {
-        let (has_begun, has_filter, has_streamed, has_taken, needs_copy) = Default::default();
+        let (has_begun, has_filter, has_streamed, has_taken) = Default::default();
         let (source, first_seen) = (follow.source(), OnceLock::new());
-        Self {
-            follow,
-            source,
-            has_begun,
-            has_filter,
-            has_streamed,
-            has_taken,
-            needs_copy,
-            first_seen,
-        }
+        Self { follow, source, has_begun, has_filter, has_streamed, has_taken, first_seen }
     }
 
     pub async fn run(&mut self) -> Result<Infallible> {
@@ -81,33 +71,27 @@ impl<'a> Session<'a> {
             .filter(|info| info.state != State::Damaged)
             .and_then(|info| target::number(&info, "tag"));
         let is_filled = |table: &Table| tag == Some(self.tag(origin, &replication, table).get());
-        let may_resume = matches!(slot, Slot::At(_)) && !self.needs_copy;
-        let resumed = table.filter(|table| may_resume && is_filled(table));
+        let resumed = table.filter(|table| matches!(slot, Slot::At(_)) && is_filled(table));
+        // If PostgreSQL has no sender for it, a first start ends before it has made a slot.
+        let mut standby = match self.follow.max_lag {
+            None => Some(Replication::standby(&self.source).await?),
+            Some(_) => None,
+        };
         let (copies, table, mut replication) = match resumed {
             Some(table) => (1, table, replication),
             None => {
-                // A first start that lacks a second sender must end before it has made a slot.
-                if !self.has_begun && self.follow.max_lag.is_none() {
-                    Replication::standby(&self.source).await?.close().await;
-                }
                 replication.close().await;
-                let table = self.start_anew(&mut sql, origin).await?;
+                let table = self.start_anew(&mut sql, origin, standby.as_mut()).await?;
                 (0, table, Replication::for_changes(&self.source).await?)
             }
-        };
-        // If PostgreSQL has no sender for it, a first start ends before commits are made to wait.
-        let standby = match self.follow.max_lag {
-            None => Some(Replication::standby(&self.source).await?),
-            Some(_) => None,
         };
         (self.has_taken, self.has_filter) = (true, true);
         replication.start_changes(&self.source).await?;
         (self.has_begun, self.has_streamed) = (true, true);
         let filter =
             self.follow.filter.client().until_disconnect().filter(self.follow.filter.name());
-        let start = self.align(&mut sql, &filter, copies > 0).await;
-        self.needs_copy = matches!(start, Err(Error::NeedsCopy(_)));
-        let start = start?;
+        let stored =
+            StoredPosition::align(&self.source, &mut sql, &filter, origin, copies > 0).await?;
         let verb = if copies == 0 { "began" } else { "resumed" };
         let column = printable(&format!("{} of {}", table.column, table.name));
         tracing::info!("{verb} following {column} at {}", self.follow.database);
@@ -116,11 +100,10 @@ impl<'a> Session<'a> {
             follow: self.follow,
             filter,
             source: &self.source,
-            origin,
             tag: self.tag(origin, &replication, &table),
             table,
             position: watch::Sender::new(0),
-            stored: start.into(),
+            stored,
             listed: Notify::new(),
             copies: watch::Sender::new(copies),
             rebuild_wanted: Notify::new(),
@@ -136,24 +119,6 @@ impl<'a> Session<'a> {
             outcome = awaited::confirm(shared, standby) => outcome,
             outcome = vouch::run(shared, sql) => outcome,
             outcome = copy::run(shared) => outcome,
-        }
-    }
-
-    /// Gives the filter the slot's position, and returns that. It fails if a filter that is resumed
-    /// is behind. The stream must have the slot by now, so that nobody else can move it.
-    async fn align(&self, sql: &mut Connection, filter: &Filter, resumes: bool) -> Result<u64> {
-        // This is read first, so a follower that has stalled cannot set its successor's position back.
-        let stored = Target(filter).info().await?.as_ref().map_or(0, target::position);
-        let flushed = sql.query("SELECT pg_catalog.pg_current_wal_flush_lsn() AS flushed").await?;
-        if resumes && stored > flushed.position("flushed")? {
-            // It may have rows again that a rebuild has left out.
-            return Err(Error::NeedsCopy("PostgreSQL has been put back to an earlier state"));
-        }
-        match self.source.slot(sql).await? {
-            Slot::At(start) if start <= stored || !resumes => {
-                Target(filter).set_position(stored, start).await.map(|()| start)
-            }
-            _ => Err(Error::NeedsCopy("the slot has passed changes that the filter may lack")),
         }
     }
 
@@ -191,21 +156,33 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
-    /// Makes the filter answer Yes, and lets commits go on until all has been made anew.
-    async fn start_anew(&self, sql: &mut Connection, origin: Origin) -> Result<Table> {
+    /// Makes the filter answer Yes, and lets commits go on until all has been made anew. Without a
+    /// `standby`, it connects one for that time.
+    async fn start_anew(
+        &self,
+        sql: &mut Connection,
+        origin: Origin,
+        standby: Option<&mut Replication>,
+    ) -> Result<Table> {
         let target = Target(&self.follow.filter);
         match target.info().await? {
             Some(_) => target.invalidate().await?,
             None => target.create(&self.follow.options, origin.empty_tag()).await?,
         }
-        let mut stand_in = Replication::standby(&self.source).await?;
+        let mut stand_in = None;
+        let standby = match standby {
+            Some(standby) => standby,
+            None => stand_in.insert(Replication::standby(&self.source).await?),
+        };
         // It may confirm commits only if this is still the follower that has the lock.
         sql.query("").await?;
         let table = tokio::select! {
-            Err(error) = stand_in.confirm_everything() => Err(error),
+            Err(error) = standby.confirm_everything() => Err(error),
             table = self.keep_remaking(sql, origin) => table,
         };
-        stand_in.close().await;
+        if let Some(stand_in) = stand_in {
+            stand_in.close().await;
+        }
         table
     }
 

@@ -1,13 +1,12 @@
 //! What a session's tasks know of each other.
 
 use std::num::NonZeroU64;
-use std::sync::atomic::AtomicU64;
 
 use maybed_client::Filter;
 use tokio::sync::{Mutex, Notify, watch};
 
 use super::Follow;
-use super::tag::Origin;
+use super::stored::StoredPosition;
 use crate::source::Source;
 use crate::source::table::Table;
 
@@ -17,12 +16,10 @@ pub struct Shared<'a> {
     pub filter: Filter,
     pub source: &'a Source,
     pub table: Table,
-    pub origin: Origin,
     pub tag: NonZeroU64,
     /// The filter has the keys of all commits up to this position, unless it awaits its first copy.
     pub position: watch::Sender<u64>,
-    /// The position that the filter has stored. The slot never passes it.
-    pub stored: AtomicU64,
+    pub stored: StoredPosition,
     /// `synchronous_standby_names` has been seen to list the follower.
     pub listed: Notify,
     /// How many copies have been promoted, counting one that an earlier session made.

@@ -1,7 +1,6 @@
 //! Adding the keys of changes, and passing on each position once they are acknowledged.
 
 use std::convert::Infallible;
-use std::sync::atomic::Ordering::Relaxed;
 
 use maybed_client::Batch;
 
@@ -22,7 +21,7 @@ pub async fn run(shared: &Shared<'_>, mut replication: Replication) -> Result<In
         (Decoder::new(&shared.table, &shared.source.name), KeyBatch::default());
     // With the position that is safe once it is acknowledged.
     let mut adding: Option<(Batch, u64)> = None;
-    let (mut received, mut slot_position) = (0, shared.stored.load(Relaxed));
+    let (mut received, mut slot_position) = (0, shared.stored.get());
     loop {
         while !keys.is_full()
             && let Some(message) = replication.buffered()?
@@ -64,8 +63,8 @@ pub async fn run(shared: &Shared<'_>, mut replication: Replication) -> Result<In
         shared
             .position
             .send_if_modified(|position| std::mem::replace(position, safe.max(*position)) < safe);
-        if shared.stored.load(Relaxed) > slot_position {
-            slot_position = shared.stored.load(Relaxed);
+        if shared.stored.get() > slot_position {
+            slot_position = shared.stored.get();
             replication.move_slot(slot_position).await?;
         }
     }

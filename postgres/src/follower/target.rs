@@ -17,7 +17,7 @@ pub fn number(info: &FilterInfo, field: &str) -> Option<u64> {
     info.detail(field)?.parse().ok()
 }
 
-/// The position in PostgreSQL's log up to which the filter has all keys.
+/// What a follower has stored with `set_position`.
 pub fn position(info: &FilterInfo) -> u64 {
     number(info, "position").unwrap_or(0)
 }

@@ -27,7 +27,7 @@ pub async fn verify(follow: &Follow) -> Result<Verified> {
     let (Follow { filter, table, column, .. }, source) = (follow, follow.source());
     let mut sql = source.connect().await?;
     let table = Table::inspect(&mut sql, &source, (table, column), Purpose::Reading).await?;
-    let mut rows = Rows::read(sql, &table).await?;
+    let mut rows = Rows::read(&mut sql, &table).await?;
     let (mut keys, mut verified) = (KeyBatch::default(), Verified::default());
     let mut is_first = true;
     loop {

@@ -9,7 +9,6 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 use std::io;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use maybed_client::State;
@@ -66,11 +65,13 @@ pub async fn run(shared: &Shared<'_>, sql: Connection) -> Result<Infallible> {
 
 impl Voucher<'_> {
     async fn round(&mut self, time: Duration, round_end: Instant) -> Result<()> {
-        let Shared { follow, filter, source, tag, .. } = self.shared;
+        let Shared { follow, filter, source, tag, stored, .. } = self.shared;
         let (target, copies) = (Target(filter), *self.shared.copies.borrow());
-        let info = target.info().await?.ok_or(Error::NeedsCopy("the filter has been dropped"))?;
-        self.shared.origin.require_own(&info)?;
-        self.store_position(target::position(&info)).await?;
+        let info = stored.info().await?;
+        let reached = *self.shared.position.borrow();
+        if self.stored_at.elapsed() >= STORE_INTERVAL && stored.advance(reached).await? {
+            self.stored_at = Instant::now();
+        }
         let definitions = self.shared.definitions.lock().await.clone();
         let status = self.status(&definitions).await?;
         if standby::mentions(status.text("standbys").unwrap_or_default(), &source.name) {
@@ -120,19 +121,6 @@ impl Voucher<'_> {
                 self.say("the filter answers Yes until it has caught up")
             }
             None => {}
-        }
-        Ok(())
-    }
-
-    async fn store_position(&mut self, found: u64) -> Result<()> {
-        let (stored, position) = (self.shared.stored.load(Relaxed), *self.shared.position.borrow());
-        if found != stored {
-            return Err(Error::OtherPosition);
-        }
-        if position > stored && self.stored_at.elapsed() >= STORE_INTERVAL {
-            self.stored_at = Instant::now();
-            Target(&self.shared.filter).set_position(stored, position).await?;
-            self.shared.stored.store(position, Relaxed);
         }
         Ok(())
     }

@@ -15,6 +15,14 @@ pub enum Slot {
     At(u64),
 }
 
+/// What a follower keeps in the publication's comment, so that it goes back with PostgreSQL's files.
+pub struct Mark {
+    /// The slot's first position, to which a crash may return it.
+    pub slot_made_at: u64,
+    /// One of these has been added to the position that the filter stores.
+    pub offsets: Vec<u64>,
+}
+
 impl Source {
     /// Takes the lock that one follower of a filter holds at a time, for as long as its session
     /// lives. PostgreSQL ends that session if the follower stalls or goes.
@@ -57,6 +65,26 @@ impl Source {
         let slot =
             format!("SELECT pg_catalog.pg_create_logical_replication_slot('{name}', 'pgoutput')");
         session.query(&slot).await.map(drop)
+    }
+
+    /// It has no offsets before the first copy.
+    pub async fn mark(&self, session: &mut Connection) -> Result<Mark> {
+        let query = format!(
+            "SET LOCAL search_path = pg_catalog;
+             SELECT obj_description(oid, 'pg_publication') AS mark FROM pg_publication WHERE pubname = '{}'",
+            self.name
+        );
+        let row = session.query(&query).await?;
+        let words = row.text("mark").unwrap_or_default().split(' ');
+        let mut numbers = words.map_while(|word| word.parse().ok());
+        Ok(Mark { slot_made_at: numbers.next().unwrap_or(0), offsets: numbers.collect() })
+    }
+
+    /// Its commit also flushes every commit that the session has seen.
+    pub async fn set_mark(&self, session: &mut Connection, mark: &Mark) -> Result<()> {
+        let numbers = [&mark.slot_made_at].into_iter().chain(&mark.offsets);
+        let text = numbers.map(u64::to_string).collect::<Vec<_>>().join(" ");
+        session.query(&format!("COMMENT ON PUBLICATION {} IS '{text}'", self.name)).await.map(drop)
     }
 
     /// Makes a transaction that may change the table's definition say so in the log, with its id.

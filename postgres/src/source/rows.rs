@@ -14,16 +14,16 @@ const SIGNATURE: &[u8] = b"PGCOPY\n\xff\r\n\0";
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The keys of all rows, one partition after another.
-pub struct Rows {
-    session: Connection,
+pub struct Rows<'a> {
+    session: &'a mut Connection,
     key_type: KeyType,
     /// The header of the present partition has been read.
     has_begun: bool,
     has_ended: bool,
 }
 
-impl Rows {
-    pub async fn read(mut session: Connection, table: &Table) -> Result<Self> {
+impl<'a> Rows<'a> {
+    pub async fn read(session: &'a mut Connection, table: &Table) -> Result<Self> {
         session.send_statements(&table.copy_statements).await?;
         Ok(Self { session, key_type: table.key_type, has_begun: false, has_ended: false })
     }

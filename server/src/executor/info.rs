@@ -64,6 +64,7 @@ impl Executor<'_> {
         details.extend(is_from_backup.then(|| field("from_backup", 1)));
         let now_ms = self.engine.namespace.leader_time_ms();
         details.extend(found.attributes.tag.map(|tag| field("tag", tag)));
+        details.extend(found.attributes.tag.map(|_| field("answered_by", self.shared.run_id)));
         let position = Some(found.attributes.feed_position).filter(|position| *position > 0);
         details.extend(position.map(|position| field("position", position)));
         details.extend(found.attributes.former_tag.map(|tag| field("former_tag", tag)));
