@@ -26,8 +26,8 @@ pub trait Journal: Send + Sync {
     fn request(&self, ticket: Ticket);
 
     /// About how long a small write waits for its commit, if that is known.
-    fn commit_time(&self) -> Duration {
-        Duration::MAX
+    fn commit_time(&self) -> Option<Duration> {
+        None
     }
 
     /// Fires after [`Journal::reached`] or [`Journal::outage`] has changed.

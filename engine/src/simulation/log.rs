@@ -8,8 +8,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::disk::{Disk, ROOT};
+use crate::storage::frame::Payload;
 use crate::storage::log::reserve::Reserve;
-use crate::storage::log::{Log, SyncObserver, Tail, segment};
+use crate::storage::log::{Log, SyncObserver, Tail, entries, segment};
 use crate::{Journal, Mishap, SimulatedDisk, Ticket};
 
 const HEADER_BYTES: usize = 12;
@@ -288,4 +289,20 @@ fn the_thread_tries_a_failed_disk_again() {
             journal(&log).failure().is_none() && log.reached().committed == end
         });
     });
+}
+
+/// Large writes take another way to the file than small ones, which go over padding.
+#[test]
+fn synced_frames_of_any_sizes_outlast_a_power_cut() {
+    let (mut random, (disk, log)) = (fastrand::Rng::with_seed(1), open_log());
+    let mut expected = Vec::new();
+    for _ in 0..40 {
+        let mut records = vec![0; random.choice([1, 100, 5000, 300_000]).unwrap()];
+        random.fill(&mut records);
+        Payload::new(&records).write(log.append(&records).start, &mut expected);
+        log.flush(random.u8(..4) > 0).unwrap();
+    }
+    log.flush(true).unwrap();
+    disk.platter().cut_power();
+    assert!(entries::read_frames(&disk, 0..log.end()).unwrap() == expected);
 }

@@ -46,6 +46,9 @@ pub trait File: Read + Write + Seek + Send {
     fn size_bytes(&self) -> io::Result<u64>;
     /// Writes at an offset, and leaves the cursor alone.
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    /// Writes some of the leading bytes, perhaps none, in a way that suits many which are about to
+    /// be synced. The cursor must be at the end. Returns how many it has written.
+    fn append_uncached(&mut self, bytes: &[u8]) -> io::Result<usize>;
     /// Makes the contents durable. After a failure nothing is known about what was not yet
     /// synced, and a second call proves nothing.
     fn sync(&mut self) -> io::Result<()>;

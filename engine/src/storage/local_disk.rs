@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 
+use super::direct_io::DirectWriter;
 use super::disk::{self, Disk, File, FileSystem, Space};
 use super::{StorageError, syncfs};
 
@@ -66,7 +67,7 @@ impl LocalDisk {
 
     fn open_with(&self, options: &OpenOptions, path: &str) -> io::Result<Box<dyn File>> {
         let file = options.open(self.root.join(path)).map_err(about(path))?;
-        Ok(Box::new(LocalFile { file, path: path.to_owned() }))
+        Ok(Box::new(LocalFile { file, path: path.to_owned(), direct: DirectWriter::default() }))
     }
 }
 
@@ -180,6 +181,7 @@ impl Disk for LocalDisk {
 struct LocalFile {
     file: fs::File,
     path: String,
+    direct: DirectWriter,
 }
 
 impl File for LocalFile {
@@ -189,6 +191,10 @@ impl File for LocalFile {
 
     fn write_at(&mut self, offset: u64, bytes: &[u8]) -> io::Result<()> {
         self.file.write_all_at(bytes, offset).map_err(about(&self.path))
+    }
+
+    fn append_uncached(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.direct.append(&mut self.file, bytes).map_err(about(&self.path))
     }
 
     fn sync(&mut self) -> io::Result<()> {

@@ -5,6 +5,7 @@
 //! names. `docs/storage-format.md` describes the formats.
 
 pub(crate) mod catalogue;
+mod direct_io;
 pub mod disk;
 pub(crate) mod fenced_disk;
 pub(crate) mod frame;

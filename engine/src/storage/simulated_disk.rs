@@ -395,6 +395,12 @@ impl File for SimulatedFile {
         outcome
     }
 
+    fn append_uncached(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        assert_eq!(self.offset as u64, self.size_bytes()?, "the cursor is at the end");
+        let count = self.disk.platter().rng.usize(..=bytes.len());
+        self.write_all(&bytes[..count]).map(|()| count)
+    }
+
     fn sync(&mut self) -> io::Result<()> {
         let stall = self.disk.platter().stall.clone();
         drop(stall.read());

@@ -15,10 +15,11 @@ thread_local! {
 
 /// Notes that a write is waiting, and returns whether the thread's writes have waited long enough.
 pub fn is_due(journal: &dyn Journal) -> bool {
+    let Some(commit_time) = journal.commit_time() else { return false };
     let now = Instant::now();
     let since = WAITING_SINCE.get().unwrap_or(now);
     WAITING_SINCE.set(Some(since));
-    now - since > journal.commit_time()
+    now - since > commit_time
 }
 
 pub fn note_request() {

@@ -101,7 +101,7 @@ impl Log {
         for counter in [&self.synced, &self.written, &self.end] {
             counter.store(position, Release);
         }
-        writer.write()
+        writer.write(false)
     }
 }
 

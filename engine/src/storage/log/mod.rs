@@ -47,7 +47,7 @@ const RESERVE_STEP_BYTES: u64 = 64 << 10;
 const RESERVE_TRIES: usize = 3;
 const NOT_FLUSHING: u64 = u64::MAX;
 
-/// Is told how long each sync of the log took.
+/// Is told how long each sync of the log took, with its write.
 pub type SyncObserver = Box<dyn Fn(Duration) + Send + Sync>;
 
 /// The end of the log as recovery found it.
@@ -124,13 +124,13 @@ impl Log {
 
     /// Writes a log with no frames that starts at `position`.
     pub(crate) fn create(disk: &Arc<dyn Disk>, position: u64) -> io::Result<()> {
-        Writer::new(disk.clone(), Tail { synced: position, frames: Vec::new() }).write()
+        Writer::new(disk.clone(), Tail { synced: position, frames: Vec::new() }).write(false)
     }
 
     /// Makes `tail` durable, and begins an empty segment after it, whose position it returns.
     pub(crate) fn create_after(disk: &Arc<dyn Disk>, tail: Tail) -> io::Result<u64> {
         let mut writer = Writer::new(disk.clone(), tail);
-        writer.write()?;
+        writer.write(true)?;
         writer.roll()
     }
 
@@ -193,19 +193,20 @@ impl Log {
     fn flush_with(&self, writer: &mut Writer, sync: bool) -> io::Result<()> {
         let began = Instant::now();
         writer.take(&mut self.queue.lock().frames);
-        writer.write()?;
-        // Replies that only wait for the kernel need not wait for the sync.
-        if sync && self.queue.lock().wanted.written > self.written.load(Ordering::Acquire) {
+        // Replies that only wait for the kernel need not wait for the disk.
+        let is_awaited = || self.queue.lock().wanted.written > self.written.load(Ordering::Acquire);
+        writer.write(sync && !is_awaited())?;
+        if sync && is_awaited() {
             self.publish(writer);
         }
         if sync && writer.unsynced_bytes() > 0 {
-            let (bytes, sync_began) = (writer.unsynced_bytes(), Instant::now());
+            let bytes = writer.unsynced_bytes();
             writer.sync()?;
-            let ended = Instant::now();
-            self.on_sync.iter().for_each(|observe| observe(ended - sync_began));
-            self.commit_us.store((ended - began).as_micros() as u64, Ordering::Relaxed);
+            let took = began.elapsed();
+            self.on_sync.iter().for_each(|observe| observe(took));
+            self.commit_us.store(took.as_micros() as u64, Ordering::Relaxed);
             let mut flow_control = self.flow_control.lock();
-            flow_control.observe(bytes, ended - began);
+            flow_control.observe(bytes, took);
             self.limit_bytes.store(flow_control.limit_bytes(), Ordering::Relaxed);
         }
         Ok(())
@@ -280,8 +281,8 @@ impl Journal for Log {
         self.work.notify_one();
     }
 
-    fn commit_time(&self) -> Duration {
-        Duration::from_micros(self.commit_us.load(Ordering::Relaxed))
+    fn commit_time(&self) -> Option<Duration> {
+        Some(Duration::from_micros(self.commit_us.load(Ordering::Relaxed)))
     }
 
     fn progress(&self) -> &Signal {

@@ -12,6 +12,8 @@ use crate::storage::preamble;
 /// The log yields its core after each piece. Larger ones speed up a bulk load on the same core, and
 /// lengthen the tail of the checks beside it: see `docs/performance.md`.
 const PIECE_BYTES: usize = 256 << 10;
+/// Fewer bytes are not worth a trip to the disk of their own.
+const MIN_UNCACHED_BYTES: usize = 256 << 10;
 /// Padding is written only if it would take this many more syncs like the present one.
 const MIN_SYNCS_PER_PADDING: u64 = 4;
 
@@ -35,7 +37,19 @@ impl OpenSegment {
         Ok(Self { start, file, padding_bytes, synced: end, written: end, padded: end })
     }
 
-    pub fn write(&mut self, frames: &[u8]) -> io::Result<()> {
+    /// If it `may_wait` for the disk, it keeps a large write out of the page cache.
+    pub fn write(&mut self, mut frames: &[u8], may_wait: bool) -> io::Result<()> {
+        let padding_left = self.padded.saturating_sub(self.written) as usize;
+        if may_wait && frames.len() >= padding_left + MIN_UNCACHED_BYTES {
+            self.write_cached(&frames[..padding_left])?;
+            let uncached = self.file.append_uncached(&frames[padding_left..])?;
+            self.written += uncached as u64;
+            frames = &frames[padding_left + uncached..];
+        }
+        self.write_cached(frames)
+    }
+
+    fn write_cached(&mut self, frames: &[u8]) -> io::Result<()> {
         for piece in frames.chunks(PIECE_BYTES) {
             self.file.write_all(piece)?;
             self.written += piece.len() as u64;

@@ -58,10 +58,10 @@ impl Writer {
         }
     }
 
-    /// Hands every frame taken to the kernel.
-    pub fn write(&mut self) -> io::Result<()> {
+    /// Hands every frame taken to the kernel. It `may_wait` for the disk if a sync is to follow anyway.
+    pub fn write(&mut self, may_wait: bool) -> io::Result<()> {
         let Some(files) = &mut self.files else { return self.begin_segment() };
-        files.segment.write(&self.unsynced[self.written_bytes..])?;
+        files.segment.write(&self.unsynced[self.written_bytes..], may_wait)?;
         self.written_bytes = self.unsynced.len();
         Ok(())
     }
