@@ -59,17 +59,57 @@ impl Cpu {
         multipliers.iter().fold(true, |all, &m| all & line.bit(bit_of(pattern, m)))
     }
 
-    /// Sets the bits that [`Self::has_bits`] tests. Returns the line's ones before and after.
+    /// Sets some bits. Returns the line's ones before and after.
     #[inline(always)]
-    pub fn set_bits(self, line: &mut Line, pattern: u32, multipliers: &[u32; 8]) -> (usize, usize) {
+    pub fn set_bits(self, line: &mut Line, bits: &LineBits) -> [u32; 2] {
         #[cfg(target_arch = "x86_64")]
         if self.avx2 {
             // SAFETY: `avx2` is only set once the feature has been detected.
-            return unsafe { set_bits_avx2(line, pattern, multipliers) };
+            return unsafe { set_bits_avx2(line, bits) };
         }
         let before = line.ones();
-        let added = multipliers.iter().filter(|&&m| line.set_bit(bit_of(pattern, m))).count();
-        (before, before + added)
+        for index in 0..8 {
+            line.0
+                .iter_mut()
+                .zip(bits.alone::<[u64; 8]>(index))
+                .for_each(|(word, bit)| *word |= bit);
+        }
+        [before as u32, line.ones() as u32]
+    }
+}
+
+/// The bits that [`Cpu::has_bits`] tests, each as its start in [`ONE_BIT`]. That is at most 959.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct LineBits([u32; 8]);
+
+/// Row `r` of 128 bytes has only bit `r` of its byte 63 set. So any line with one bit is some 64 bytes
+/// of a row, and loading those is quicker than shifting a bit into place.
+static ONE_BIT: [Line; 16] = {
+    let (mut lines, mut row) = ([Line([0; 8]); 16], 0);
+    while row < 8 {
+        lines[2 * row].0[7] = 1 << (56 + row);
+        row += 1;
+    }
+    lines
+};
+
+impl LineBits {
+    #[inline(always)]
+    pub fn new(pattern: u32, multipliers: &[u32; 8]) -> Self {
+        let mut starts = [0; 8];
+        for (start, &multiplier) in starts.iter_mut().zip(multipliers) {
+            let bit = bit_of(pattern, multiplier) as u32;
+            *start = bit % 8 * 128 + (63 - bit / 8);
+        }
+        Self(starts)
+    }
+
+    /// A line with only one of the bits.
+    #[inline(always)]
+    fn alone<T: bytemuck::Pod>(&self, index: usize) -> T {
+        const { assert!(size_of::<T>() == size_of::<Line>()) };
+        // SAFETY: the table has 64 bytes after any start, and any bytes are a valid `T`.
+        unsafe { ONE_BIT.as_ptr().byte_add(self.0[index] as usize).cast::<T>().read_unaligned() }
     }
 }
 
@@ -151,23 +191,12 @@ fn has_bits_avx2(line: &Line, pattern: u32, multipliers: &[u32; 8]) -> bool {
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 #[inline]
-fn set_bits_avx2(line: &mut Line, pattern: u32, multipliers: &[u32; 8]) -> (usize, usize) {
+fn set_bits_avx2(line: &mut Line, bits: &LineBits) -> [u32; 2] {
     let before: [__m256i; 2] = bytemuck::cast(line.0);
     let [mut low, mut high] = before;
-    let products =
-        _mm256_mullo_epi32(_mm256_set1_epi32(pattern as i32), bytemuck::cast(*multipliers));
-    let bits = _mm256_srli_epi32::<23>(products);
-    let low_starts = _mm256_setr_epi32(0, 32, 64, 96, 128, 160, 192, 224);
-    let high_starts = _mm256_add_epi32(low_starts, _mm256_set1_epi32(256));
-    let one = _mm256_set1_epi32(1);
-    // Every word gets to see every bit. A shift by 32 or more gives zero, so only one takes it.
-    for mut bits in [bits, _mm256_permute2x128_si256::<1>(bits, bits)] {
-        for _ in 0..4 {
-            low = _mm256_or_si256(low, _mm256_sllv_epi32(one, _mm256_xor_si256(bits, low_starts)));
-            high =
-                _mm256_or_si256(high, _mm256_sllv_epi32(one, _mm256_xor_si256(bits, high_starts)));
-            bits = _mm256_shuffle_epi32::<0b00_11_10_01>(bits);
-        }
+    for index in 0..8 {
+        let [in_low, in_high]: [__m256i; 2] = bits.alone(index);
+        (low, high) = (_mm256_or_si256(low, in_low), _mm256_or_si256(high, in_high));
     }
     line.0 = bytemuck::cast([low, high]);
 
@@ -175,7 +204,7 @@ fn set_bits_avx2(line: &mut Line, pattern: u32, multipliers: &[u32; 8]) -> (usiz
     let counts =
         _mm256_or_si256(ones_avx2(before), _mm256_slli_epi64::<32>(ones_avx2([low, high])));
     let counts: u64 = bytemuck::cast::<_, [u64; 4]>(counts).iter().sum();
-    (counts as u32 as usize, (counts >> 32) as usize)
+    bytemuck::cast(counts)
 }
 
 /// Four numbers that sum to the ones of both vectors, from a table of nibbles.
@@ -243,11 +272,13 @@ mod tests {
             passed += u32::from(portable);
 
             let [mut by_vector, mut by_portable] = [Line(line.0.map(|word| !word)); 2];
-            assert_eq!(
-                Cpu::run(|cpu| cpu.set_bits(&mut by_vector, pattern, &multipliers)),
-                Cpu::PORTABLE.set_bits(&mut by_portable, pattern, &multipliers)
-            );
-            assert_eq!(by_vector, by_portable);
+            let (bits, mut expected) = (LineBits::new(pattern, &multipliers), by_vector);
+            let before = expected.ones() as u32;
+            let added = multipliers.iter().filter(|&&m| expected.set_bit(bit_of(pattern, m)));
+            let ones = [before, before + added.count() as u32];
+            assert_eq!(Cpu::run(|cpu| cpu.set_bits(&mut by_vector, &bits)), ones);
+            assert_eq!(Cpu::PORTABLE.set_bits(&mut by_portable, &bits), ones);
+            assert_eq!([by_vector, by_portable], [expected; 2]);
         }
         assert!((30_000..40_000).contains(&passed), "(7/8)^8 of all should pass, not {passed}");
     }

@@ -29,13 +29,33 @@ pub(crate) fn get(lines: &[Line], width: u8, index: u64) -> u64 {
 #[inline(always)]
 pub(crate) fn set(lines: &mut Lines, width: u8, index: u64, value: u64) {
     let first_bit = index * u64::from(width);
-    let (word, shift, mask) = ((first_bit / 64) as usize, first_bit % 64, (1 << width) - 1);
-    let low = word_mut(lines, word);
-    *low = *low & !(mask << shift) | value << shift;
-    if shift + u64::from(width) > 64 {
-        let high = word_mut(lines, word + 1);
-        *high = *high & !(mask >> (64 - shift)) | value >> (64 - shift);
-    }
+    let (bytes, shift) = (bytes_mut(lines, first_bit), first_bit % 8);
+    let others = u64::from_le_bytes(*bytes) & !(((1 << width) - 1) << shift);
+    *bytes = (others | value << shift).to_le_bytes();
+}
+
+/// [`get`] for a field that lies within two bytes. It seldom reads from a second line.
+#[inline(always)]
+pub(crate) fn get_short(lines: &[Line], width: u8, index: u64) -> u16 {
+    let first_bit = index * u64::from(width);
+    let bytes = &bytemuck::cast_slice::<_, u8>(lines)[(first_bit / 8) as usize..][..2];
+    bytemuck::pod_read_unaligned::<u16>(bytes) >> (first_bit % 8) & ((1 << width) - 1)
+}
+
+/// Flips the bits of such a field that are set in `change`.
+#[inline(always)]
+pub(crate) fn flip_short(lines: &mut Lines, width: u8, index: u64, change: u16) {
+    let first_bit = index * u64::from(width);
+    let bytes = bytes_mut::<2>(lines, first_bit);
+    *bytes = (u16::from_le_bytes(*bytes) ^ change << (first_bit % 8)).to_le_bytes();
+}
+
+/// Up to a word's bytes, from the one that holds `first_bit`.
+#[inline(always)]
+fn bytes_mut<const N: usize>(lines: &mut Lines, first_bit: u64) -> &mut [u8; N] {
+    let byte = (first_bit / 8) as usize;
+    let words = bytemuck::cast_slice_mut(lines.words_mut(byte / 8..byte / 8 + 2));
+    words[byte % 8..].first_chunk_mut().expect("two words hold them")
 }
 
 #[inline(always)]

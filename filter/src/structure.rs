@@ -186,8 +186,14 @@ impl Context<'_> {
 }
 
 /// One step of a batch of changes.
-pub(crate) enum Event<Plan> {
+pub(crate) enum Event<'a, Plan> {
     Key(Digest, Outcome),
+    /// Many keys were added. Those that were present are effects only if it `logs_repeats`.
+    Adds {
+        digests: &'a [Digest],
+        was_present: &'a [bool],
+        logs_repeats: bool,
+    },
     Layer(Plan),
 }
 

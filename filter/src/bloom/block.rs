@@ -5,11 +5,14 @@
 //! undecided keys, without branching, and prefetches only what the next pass reads.
 
 use super::geometry::Position;
-use super::layer::{BURST_LINES, Layer, LayerView};
+use super::layer::{Layer, LayerView};
 use crate::Digest;
 use crate::cpu::Cpu;
 use crate::table::{Finder, Table};
 
+/// How many lines are prefetched back to back. Prefetches that miss the TLB overlap each other only
+/// if they are close together, and the processor drops those for which it has no free buffer.
+const BURST_LINES: usize = 16;
 /// Large enough that a pass takes longer than a cache miss, and small enough for the L1 cache.
 pub(crate) const BLOCK_KEYS: usize = 128;
 /// Keys are tested in groups. About half of a group pass a probe, which gives one burst of
@@ -84,7 +87,7 @@ fn check_one<'a>(
         table.prefetch(digest);
     }
     for layer in layers.clone() {
-        layer.view().prefetch_burst(&[digest]);
+        layer.view().prefetch_all(digest);
     }
     for table in tables {
         if table.contains(cpu, digest) {

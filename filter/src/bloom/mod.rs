@@ -6,16 +6,19 @@
 
 pub(crate) mod algebra;
 pub(crate) mod block;
+mod block_adds;
 pub(crate) mod deniable;
 mod geometry;
 mod growth;
+mod insert;
 mod layer;
 mod plan;
 mod sizing;
 mod stored;
 mod table_noise;
 
-use self::block::{BLOCK_KEYS, KeyBlock};
+use self::block::KeyBlock;
+pub(crate) use self::block_adds::BlockAdds;
 #[cfg(feature = "formats")]
 pub(crate) use self::geometry::Geometry;
 pub(crate) use self::growth::Growth;
@@ -61,37 +64,11 @@ impl Bloom {
         &self.layers[..self.layers.len().saturating_sub(open_count)]
     }
 
-    /// Reads a block's digests for [`Self::add_while_room`]. Returns false if there are none.
+    /// Reads a block's digests, and prefetches their first probe of the layer that is looked at
+    /// first. Returns false if there are none.
     #[inline(always)]
-    pub fn fill(&self, block: &mut KeyBlock, more: &mut impl Iterator<Item = Digest>) -> bool {
-        block.fill(more, self.closed_layers().last())
-    }
-
-    /// Adds a block's digests for as long as there is room for any key. Notes which of them were
-    /// already present, and returns how many it handled.
-    pub fn add_while_room(
-        &mut self,
-        block: &mut KeyBlock,
-        was_present: &mut [bool],
-        context: &Context,
-    ) -> usize {
-        let closed_table = self.table().filter(|table| !table.is_open());
-        let found = closed_table.map_or(0, |table| table.find(context.cpu, block.digests()));
-        block.check_layers(
-            &mut self.closed_layers().iter().rev(),
-            bytemuck::cast(found),
-            was_present,
-        );
-        match (&mut self.table, self.layers.last_mut()) {
-            (Some(table), _) if table.is_open() => {
-                table.add_while_room(block.digests(), was_present, context)
-            }
-            (_, Some(newest)) => Cpu::run(
-                #[inline(always)]
-                |cpu| newest.insert_while_room(cpu, block.digests(), was_present),
-            ),
-            (_, None) => 0,
-        }
+    fn fill(&self, block: &mut KeyBlock, more: &mut impl Iterator<Item = Digest>) -> bool {
+        block.fill(more, self.closed_layers().last().or(self.layers.last()))
     }
 
     pub fn layers(&self) -> &[Layer] {
@@ -142,6 +119,40 @@ pub(crate) fn summarize<'a>(
         }
     }
     Summary { fill: used_bits / bits.max(1) as f64, ..summary }
+}
+
+impl BlockAdds for Bloom {
+    const LOGS_REPEATS: bool = false;
+
+    #[inline(always)]
+    fn open_bloom(&self) -> &Bloom {
+        self
+    }
+
+    fn add_while_room(
+        &mut self,
+        block: &mut KeyBlock,
+        was_present: &mut [bool],
+        context: &Context,
+    ) -> usize {
+        let closed_table = self.table().filter(|table| !table.is_open());
+        let found = closed_table.map_or(0, |table| table.find(context.cpu, block.digests()));
+        block.check_layers(
+            &mut self.closed_layers().iter().rev(),
+            bytemuck::cast(found),
+            was_present,
+        );
+        match (&mut self.table, self.layers.last_mut()) {
+            (Some(table), _) if table.is_open() => {
+                table.add_while_room(block.digests(), was_present, context)
+            }
+            (_, Some(newest)) => Cpu::run(
+                #[inline(always)]
+                |cpu| newest.insert_while_room(cpu, block.digests(), was_present),
+            ),
+            (_, None) => 0,
+        }
+    }
 }
 
 impl Structure for Bloom {
@@ -215,32 +226,12 @@ impl Structure for Bloom {
         &mut self,
         context: &Context,
         mut digests: impl Iterator<Item = Digest>,
-        mut report: impl FnMut(Event<Growth>),
+        report: impl FnMut(Event<Growth>),
     ) -> Result<(), Refusal> {
-        let Some(first) = digests.next() else { return Ok(()) };
-        let Some(second) = digests.next().filter(|_| context.change != Change::Remove) else {
-            self.prefetch(first);
-            return self.apply_one(context, first, &mut report);
-        };
-        let mut block = KeyBlock::new([first, second]);
-        while self.fill(&mut block, &mut digests) {
-            self.require_prefaulted(context)?;
-            let mut was_present = [false; BLOCK_KEYS];
-            let done = self.add_while_room(&mut block, &mut was_present, context);
-            let (added, rest) = block.digests().split_at(done);
-            for (&digest, was_present) in added.iter().zip(was_present) {
-                report(Event::Key(
-                    digest,
-                    Outcome { answer: !was_present, is_effect: !was_present },
-                ));
-            }
-            // It is nearly full, so any of the remaining keys may make it grow.
-            for &digest in rest {
-                self.apply_one(context, digest, &mut report)?;
-            }
-            block.clear();
+        match context.change {
+            Change::Add | Change::AddNew => self.add_blocks(context, digests, report),
+            Change::Remove => digests.next().map_or(Ok(()), |_| Err(Refusal::NoRemoval)),
         }
-        Ok(())
     }
 
     /// A table's arrays never wait to be prefaulted, and it may have thousands.

@@ -12,6 +12,7 @@ const ALL_INCREMENTS: u8 = 0b1111;
 
 /// The arithmetic of one scheme. The value with all bits set is saturated and never changes.
 pub(super) struct Counter {
+    /// 4, 7 or 12, so that a packed counter lies within two bytes.
     pub bits: u8,
     increments: [u16; INCREMENTS],
     /// Any sum that reaches this is saturated.

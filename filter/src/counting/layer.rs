@@ -14,6 +14,11 @@ pub(super) const MAX_COUNTERS: u64 = 1 << 58;
 /// New keys stop at this fraction of a layer's share. The rest is for repeats of the keys in it.
 pub(super) const NEW_KEYS_FRACTION: f64 = 0.8;
 
+/// The most keys that are checked together.
+pub(super) const BLOCK_KEYS: usize = 128;
+/// A counter is read this many probes after it was prefetched.
+const AHEAD_PROBES: usize = 20;
+
 /// The stored description of a layer. Its other counts are recomputed from the counters on loading.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct LayerMetadata {
@@ -69,14 +74,46 @@ impl Layer {
     #[inline(always)]
     pub fn prefetch(&self, digest: Digest, max_probes: u8) {
         for (index, _) in self.probes(digest).take(max_probes.into()) {
-            cpu::prefetch(&self.lines, (index * u64::from(self.counter.bits) / LINE_BITS) as usize);
+            self.prefetch_counter(index);
         }
+    }
+
+    #[inline(always)]
+    fn prefetch_counter(&self, index: u64) {
+        cpu::prefetch(&self.lines, (index * u64::from(self.counter.bits) / LINE_BITS) as usize);
     }
 
     #[inline(always)]
     pub fn contains(&self, digest: Digest) -> bool {
         self.probes(digest)
             .all(|(index, increment_index)| self.counter.passes(self.get(index), increment_index))
+    }
+
+    /// Sets the answer of each digest that it contains. Each pass tests one probe of the keys that are
+    /// still undecided, without a branch, so an absent key costs only the lines that rule it out.
+    #[inline(always)]
+    pub fn mark_present(&self, digests: &[Digest], answers: &mut [bool]) {
+        let (mut keys, mut len) = ([0_u8; BLOCK_KEYS], 0);
+        for (key, &answer) in (0..).zip(&*answers) {
+            keys[len] = key;
+            len += usize::from(!answer);
+        }
+        let mut probes = [(0, 0); BLOCK_KEYS];
+        for probe in 0..self.metadata.hashes {
+            for (place, &key) in probes.iter_mut().zip(&keys[..len]) {
+                *place = probe_among(self.metadata.pairs(), digests[usize::from(key)], probe);
+            }
+            let tested = &probes[..std::mem::take(&mut len)];
+            tested.iter().take(AHEAD_PROBES).for_each(|&(index, _)| self.prefetch_counter(index));
+            for (place, &(index, increment_index)) in tested.iter().enumerate() {
+                if let Some(&(index, _)) = tested.get(place + AHEAD_PROBES) {
+                    self.prefetch_counter(index);
+                }
+                keys[len] = keys[place];
+                len += usize::from(self.counter.passes(self.get(index), increment_index));
+            }
+        }
+        keys[..len].iter().for_each(|&key| answers[usize::from(key)] = true);
     }
 
     /// An upper bound on the copies. Where all counters are saturated, that is the layer's size.
@@ -147,25 +184,28 @@ impl Layer {
     #[inline(always)]
     fn probes(&self, digest: Digest) -> impl Iterator<Item = (u64, usize)> + use<> {
         let pairs = self.metadata.pairs();
-        (0..self.metadata.hashes).map(move |probe| {
-            let pair = scale(digest.probe(probe.into()), pairs);
-            (pair / INCREMENTS as u64, pair as usize % INCREMENTS)
-        })
+        (0..self.metadata.hashes).map(move |probe| probe_among(pairs, digest, probe))
     }
 
     #[inline(always)]
     pub fn get(&self, index: u64) -> u16 {
-        packed::get(&self.lines, self.counter.bits, index) as u16
+        packed::get_short(&self.lines, self.counter.bits, index)
     }
 
     #[inline(always)]
     fn update(&mut self, index: u64, change: impl FnOnce(&Counter, u16) -> u16) {
         let before = self.get(index);
         let after = change(self.counter, before);
-        packed::set(&mut self.lines, self.counter.bits, index, after.into());
+        packed::flip_short(&mut self.lines, self.counter.bits, index, before ^ after);
         self.used_counters = self.used_counters + u64::from(after != 0) - u64::from(before != 0);
         self.weight = self.weight + self.counter.weight(after) - self.counter.weight(before);
     }
+}
+
+#[inline(always)]
+fn probe_among(pairs: u64, digest: Digest, probe: u8) -> (u64, usize) {
+    let pair = scale(digest.probe(probe.into()), pairs);
+    (pair / INCREMENTS as u64, pair as usize % INCREMENTS)
 }
 
 impl LayerMetadata {

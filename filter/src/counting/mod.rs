@@ -13,7 +13,7 @@ mod tests;
 
 use serde::{Deserialize, Serialize};
 
-use self::layer::{Layer, LayerMetadata};
+use self::layer::{BLOCK_KEYS, Layer, LayerMetadata};
 use crate::checksum::Checksum;
 use crate::cpu::Cpu;
 use crate::lines::Lines;
@@ -25,6 +25,8 @@ use crate::{Budget, Change, Digest, Refusal, ReplayError, Scheme, Settings, Summ
 const MAX_LAYERS: usize = 1024;
 /// Most absent keys fail within this many probes.
 const EARLY_PROBES: u8 = 3;
+/// Fewer keys fetch all their lines at once, since a pass over them would only wait for memory.
+const MIN_BLOCK_KEYS: usize = 8;
 
 pub(crate) struct Counting {
     /// Oldest first, and never empty.
@@ -152,6 +154,29 @@ impl Structure for Counting {
     #[inline(always)]
     fn contains(&self, _cpu: Cpu, digest: Digest, _now_ms: u64) -> bool {
         self.layers.iter().rev().any(|layer| layer.contains(digest))
+    }
+
+    #[inline(always)]
+    fn check(
+        &self,
+        cpu: Cpu,
+        mut digests: impl Iterator<Item = Digest>,
+        now_ms: u64,
+        answers: &mut Vec<bool>,
+    ) {
+        let mut block = [Digest::default(); BLOCK_KEYS];
+        loop {
+            let count = block.iter_mut().zip(&mut digests).map(|(to, from)| *to = from).count();
+            let (block, start) = (&block[..count], answers.len());
+            if count < MIN_BLOCK_KEYS {
+                block.iter().for_each(|&digest| self.prefetch(digest));
+                return answers.extend(block.iter().map(|&it| self.contains(cpu, it, now_ms)));
+            }
+            answers.resize(start + count, false);
+            for layer in self.layers.iter().rev() {
+                layer.mark_present(block, &mut answers[start..]);
+            }
+        }
     }
 
     fn count(&self, digest: Digest, _now_ms: u64) -> u64 {

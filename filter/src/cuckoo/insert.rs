@@ -3,7 +3,7 @@
 use super::geometry::{BUCKET_SLOTS, Class};
 use super::layer::Layer;
 use super::search::{Goal, LONG_SEARCH, SHORT_SEARCH, Search};
-use crate::{Digest, NoMemory};
+use crate::NoMemory;
 
 impl Layer {
     /// Inserts a key whose class is not in the layer, or returns false and changes nothing.
@@ -13,13 +13,12 @@ impl Layer {
     #[inline(always)]
     pub fn insert(
         &mut self,
-        digest: Digest,
+        class: Class,
         mut spill: impl FnMut(Class) -> Result<(), NoMemory>,
     ) -> Result<bool, NoMemory> {
         if self.metadata.classes >= self.metadata.capacity {
             return Ok(false);
         }
-        let class = self.geometry().class_of(digest);
         // An overflow count costs memory, so the long search comes first, unless repeats have
         // filled the layer and that search would usually fail.
         let is_crowded = self.metadata.used_slots >= self.metadata.capacity;
@@ -50,7 +49,8 @@ impl Layer {
         let [first, second] = class.buckets;
         let (in_first, in_second) = (self.slots_with(first, 0), self.slots_with(second, 0));
         let is_first = in_first.count_ones() >= in_second.count_ones();
-        let (bucket, free) = if is_first { (first, in_first) } else { (second, in_second) };
+        let (bucket, free) =
+            std::hint::select_unpredictable(is_first, (first, in_first), (second, in_second));
         if free != 0 {
             self.set(bucket * BUCKET_SLOTS + u64::from(free.trailing_zeros()), class.fingerprint);
             self.count_used_slot();

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::bucket::{holds, prefetch, slots_of, slots_with};
+use super::bucket::{holds, prefetch, slots_with};
 use super::geometry::{BUCKET_SLOTS, Class, Geometry};
 use crate::lines::Lines;
 use crate::{Budget, Digest, NoMemory, packed};
@@ -61,11 +61,13 @@ impl Layer {
     }
 
     /// Frees one of the class's slots.
+    #[inline(always)]
     pub fn remove(&mut self, class: Class) {
-        let mut slots = class.buckets.into_iter().flat_map(slots_of);
-        if let Some(slot) = slots.find(|&slot| self.get(slot) == class.fingerprint) {
-            let was_last = self.copies(class) == 1;
-            self.set(slot, 0);
+        let slots = self.slots_of_class(class);
+        if slots != 0 {
+            let (first, was_last) = (u64::from(slots.trailing_zeros()), slots.is_power_of_two());
+            let bucket = class.buckets[(first / BUCKET_SLOTS) as usize];
+            self.set(bucket * BUCKET_SLOTS + first % BUCKET_SLOTS, 0);
             self.metadata.used_slots = self.metadata.used_slots.saturating_sub(1);
             self.metadata.classes = self.metadata.classes.saturating_sub(was_last.into());
         }
@@ -73,8 +75,13 @@ impl Layer {
 
     /// The slots that the class has.
     pub fn copies(&self, class: Class) -> u64 {
-        let copies_in = |bucket| self.slots_with(bucket, class.fingerprint).count_ones();
-        (copies_in(class.buckets[0]) + copies_in(class.buckets[1])).into()
+        self.slots_of_class(class).count_ones().into()
+    }
+
+    /// A bit for each slot of the class's two buckets that holds it.
+    #[inline(always)]
+    fn slots_of_class(&self, Class { fingerprint, buckets: [first, second] }: Class) -> u8 {
+        self.slots_with(first, fingerprint) | self.slots_with(second, fingerprint) << BUCKET_SLOTS
     }
 
     pub fn rate(&self) -> f64 {

@@ -101,23 +101,30 @@ impl Cuckoo {
         self.layers[self.layers.len() - 1].geometry()
     }
 
+    /// The digest's class in the newest layer. It is worked out once, and passed on as `newest`.
+    #[inline(always)]
+    fn newest_class(&self, digest: Digest) -> Class {
+        self.newest_geometry().class_of(digest)
+    }
+
     /// The table, and the digest's position in it.
     #[inline(always)]
-    fn in_table(&self, digest: Digest) -> Option<(&Table, Digest)> {
+    fn in_table(&self, digest: Digest, newest: Class) -> Option<(&Table, Digest)> {
         let Grown { table, positions } = self.grown.as_deref()?;
-        Some((table, positions.of(digest, self.newest_geometry().class_of(digest))))
+        Some((table, positions.of(digest, newest)))
     }
 
     #[inline(always)]
-    fn table_entry(&self, cpu: Cpu, digest: Digest) -> Option<Entry> {
-        let (table, position) = self.in_table(digest)?;
+    fn table_entry(&self, cpu: Cpu, digest: Digest, newest: Class) -> Option<Entry> {
+        let (table, position) = self.in_table(digest, newest)?;
         table.entry(cpu, position)
     }
 
     #[inline(always)]
-    fn newest_layer_match(&self, digest: Digest) -> Option<Match> {
+    fn newest_layer_match(&self, digest: Digest, newest: Class) -> Option<Match> {
+        let last = self.layers.len() - 1;
         for (index, layer) in self.layers.iter().enumerate().rev() {
-            let class = layer.geometry().class_of(digest);
+            let class = if index == last { newest } else { layer.geometry().class_of(digest) };
             if layer.contains(class) {
                 return Some(Match::Layer(index, class));
             }
@@ -126,10 +133,10 @@ impl Cuckoo {
     }
 
     #[inline(always)]
-    fn narrowest_match(&self, cpu: Cpu, digest: Digest) -> Option<Match> {
-        match self.table_entry(cpu, digest) {
+    fn narrowest_match(&self, cpu: Cpu, digest: Digest, newest: Class) -> Option<Match> {
+        match self.table_entry(cpu, digest, newest) {
             Some(entry) => Some(Match::Table(entry)),
-            None => self.newest_layer_match(digest),
+            None => self.newest_layer_match(digest, newest),
         }
     }
 
@@ -154,8 +161,9 @@ impl Cuckoo {
         answers.resize(first + count, false);
         let (digests, answers) = (&mut block.digests[..count], &mut answers[first..]);
         // A few keys would otherwise wait for memory twice: for the layer, and then for the table.
-        if KEYS == FIRST_BLOCK_KEYS {
-            for (table, position) in digests.iter().filter_map(|&digest| self.in_table(digest)) {
+        if KEYS == FIRST_BLOCK_KEYS && self.grown.is_some() {
+            let in_table = |&digest: &Digest| self.in_table(digest, self.newest_class(digest));
+            for (table, position) in digests.iter().filter_map(in_table) {
                 table.prefetch(position);
             }
         }
@@ -178,15 +186,22 @@ impl Cuckoo {
     /// Adds a key that nothing matches, or returns false if there is no room. The layers come first,
     /// so that the room which removals left in them is used again.
     #[inline(always)]
-    fn insert(&mut self, digest: Digest, context: &Context) -> Result<bool, NoMemory> {
+    fn insert(
+        &mut self,
+        digest: Digest,
+        newest: Class,
+        context: &Context,
+    ) -> Result<bool, NoMemory> {
+        let last = self.layers.len() - 1;
         for (index, layer) in self.layers.iter_mut().enumerate().rev() {
             let spill =
                 |class| self.overflow.add(overflow::layer_key(index, class), context.budget);
-            if layer.insert(digest, spill)? {
+            let class = if index == last { newest } else { layer.geometry().class_of(digest) };
+            if layer.insert(class, spill)? {
                 return Ok(true);
             }
         }
-        let position = self.in_table(digest).map(|(_, position)| position);
+        let position = self.in_table(digest, newest).map(|(_, position)| position);
         let Some((grown, position)) = self.grown.as_mut().zip(position) else { return Ok(false) };
         Ok(grown.table.add(context.cpu, position, context)? == Added::New)
     }
@@ -227,19 +242,22 @@ impl Structure for Cuckoo {
                 layer.prefetch(bucket);
             }
         }
-        if let Some((table, position)) = self.in_table(digest) {
+        if self.grown.is_some()
+            && let Some((table, position)) = self.in_table(digest, self.newest_class(digest))
+        {
             table.prefetch(position);
         }
     }
 
     #[inline(always)]
     fn contains(&self, cpu: Cpu, digest: Digest, _now_ms: u64) -> bool {
-        if let Some((table, position)) = self.in_table(digest)
+        let newest = self.newest_class(digest);
+        if let Some((table, position)) = self.in_table(digest, newest)
             && table.contains(cpu, position)
         {
             return true;
         }
-        self.newest_layer_match(digest).is_some()
+        self.newest_layer_match(digest, newest).is_some()
     }
 
     #[inline(always)]
@@ -261,7 +279,7 @@ impl Structure for Cuckoo {
             let class = layer.geometry().class_of(digest);
             (Match::Layer(index, class), layer.copies(class))
         });
-        let entry = self.table_entry(Cpu::PORTABLE, digest);
+        let entry = self.table_entry(Cpu::PORTABLE, digest, self.newest_class(digest));
         let in_table = entry.map(|entry| (Match::Table(entry), entry.copies as u64));
         in_layers.chain(in_table).fold(0, |count, (found, copies)| {
             count.saturating_add(copies).saturating_add(self.overflow.count(found.overflow_key()))
@@ -270,7 +288,8 @@ impl Structure for Cuckoo {
 
     #[inline(always)]
     fn apply(&mut self, context: &Context, digest: Digest) -> Result<Option<Outcome>, Refusal> {
-        let found = self.narrowest_match(context.cpu, digest);
+        let newest = self.newest_class(digest);
+        let found = self.narrowest_match(context.cpu, digest, newest);
         let is_added = match (context.change, found) {
             (Change::AddNew, Some(_)) | (Change::Remove, None) => {
                 return Ok(Some(Outcome { answer: false, is_effect: false }));
@@ -282,7 +301,7 @@ impl Structure for Cuckoo {
                 return Ok(Some(Outcome { answer: true, is_effect: true }));
             }
             (Change::Add, Some(found)) => self.add_copy(found, context)?,
-            (Change::Add | Change::AddNew, None) => self.insert(digest, context)?,
+            (Change::Add | Change::AddNew, None) => self.insert(digest, newest, context)?,
         };
         self.size = self.size.saturating_add(is_added.into());
         Ok(is_added.then_some(Outcome { answer: found.is_none(), is_effect: true }))

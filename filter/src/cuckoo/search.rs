@@ -12,6 +12,8 @@ pub(super) const SHORT_SEARCH: usize = 42;
 /// The buckets within five moves.
 pub(super) const LONG_SEARCH: usize = 2730;
 const ROOTS: usize = 2;
+/// Once all buckets that were reached have been looked at, this many of them lead on to more.
+const BURST_PARENTS: usize = 4;
 
 /// The tree of buckets reached. Slot `s` of node `n` leads to node `ROOTS + 4n + s`.
 pub(super) struct Search<const BUCKETS: usize> {
@@ -41,8 +43,20 @@ impl<const BUCKETS: usize> Search<BUCKETS> {
 
     #[inline(always)]
     pub fn find(&mut self, layer: &Layer, goal: Goal) -> Option<ChainEnd> {
-        let mut reached = ROOTS;
+        let (mut reached, mut expanded) = (ROOTS, 0);
         for node in 0..BUCKETS {
+            if node == reached {
+                let parents = expanded..node.min(expanded + BURST_PARENTS);
+                expanded = parents.end;
+                for parent in parents {
+                    for slot in slots_of(self.buckets[parent]).take(BUCKETS - reached) {
+                        let [_, other] = layer.class_at(slot).buckets;
+                        layer.prefetch(other);
+                        self.buckets[reached] = other;
+                        reached += 1;
+                    }
+                }
+            }
             let bucket = self.buckets[node];
             let slot = match goal {
                 Goal::FreeSlot => {
@@ -55,12 +69,6 @@ impl<const BUCKETS: usize> Search<BUCKETS> {
             };
             if let Some(slot) = slot {
                 return Some(ChainEnd { slot, node });
-            }
-            for slot in slots_of(bucket).take(BUCKETS - reached) {
-                let [_, other] = layer.class_at(slot).buckets;
-                layer.prefetch(other);
-                self.buckets[reached] = other;
-                reached += 1;
             }
         }
         None

@@ -54,6 +54,15 @@ impl Effects {
                     self.digests.push(digest);
                 }
             }
+            Event::Adds { digests, was_present, logs_repeats } => {
+                answers.extend(was_present.iter().map(|was_present| !was_present));
+                if logs_repeats || !was_present.contains(&true) {
+                    self.digests.extend_from_slice(digests);
+                } else {
+                    let new = digests.iter().zip(was_present).filter(|(_, present)| !**present);
+                    self.digests.extend(new.map(|(digest, _)| digest));
+                }
+            }
             Event::Layer(plan) => self.record_layer(plan),
         }
     }

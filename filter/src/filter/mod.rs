@@ -15,6 +15,7 @@ pub use self::layers::LayerSummary;
 use crate::cpu::Cpu;
 use crate::digest::Digests;
 use crate::lines::DroppedArrays;
+use crate::lookahead::Lookahead;
 use crate::structure::{Context, Event, Mode, Structure};
 use crate::{Budget, Change, Digest, NoMemory, Refusal, ReplayError, Settings, Summary};
 
@@ -118,13 +119,21 @@ impl Filter {
 
     /// An upper bound on the copies of `key`; 0 or 1 where the kind does not count.
     pub fn count(&self, key: &[u8], now_ms: u64) -> u64 {
+        self.counts([key].into_iter(), now_ms)[0]
+    }
+
+    /// [`Self::count`] for each key.
+    pub fn counts<'k>(&self, keys: impl Iterator<Item = &'k [u8]>, now_ms: u64) -> Vec<u64> {
         if self.has_foreign_layers() {
             let mut answers = Vec::new();
-            self.check_adopted(&mut [key].into_iter(), &mut answers);
-            return (answers == [true]).into();
+            self.check_adopted(&mut keys.fuse(), &mut answers);
+            return answers.into_iter().map(u64::from).collect();
         }
-        let digest = self.settings.hasher.digest(key);
-        with_structure!(&self.body, structure => structure.count(digest, now_ms))
+        let mut ahead = Lookahead::new(Digests { keys: keys.fuse(), hasher: self.settings.hasher });
+        with_structure!(&self.body, structure => {
+            let next = || Some(structure.count(structure.next_of(&mut ahead)?, now_ms));
+            std::iter::from_fn(next).collect()
+        })
     }
 
     /// Applies `change` to each key in turn.
@@ -235,6 +244,9 @@ impl Filter {
                 let context = Context { change, now_ms, mode, settings, budget, cpu };
                 structure.apply_each(&context, digests, #[inline(always)] |event| match event {
                     Event::Key(digest, outcome) => report(Event::Key(digest, outcome)),
+                    Event::Adds { digests, was_present, logs_repeats } => {
+                        report(Event::Adds { digests, was_present, logs_repeats });
+                    }
                     Event::Layer(plan) => report(Event::Layer(plan.into())),
                 })
             }

@@ -73,7 +73,13 @@ impl Filter {
         let mut all_had_effect = true;
         let outcome =
             self.apply_each(change, digests.iter().copied(), now_ms, Mode::Replay, |event| {
-                all_had_effect &= matches!(event, Event::Key(_, outcome) if outcome.is_effect);
+                all_had_effect &= match event {
+                    Event::Key(_, outcome) => outcome.is_effect,
+                    Event::Adds { was_present, logs_repeats, .. } => {
+                        logs_repeats || !was_present.contains(&true)
+                    }
+                    Event::Layer(_) => false,
+                };
             });
         match outcome {
             _ if !all_had_effect => Err(ReplayError::Diverged("a logged key has no effect")),

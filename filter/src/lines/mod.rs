@@ -1,7 +1,7 @@
 //! The one storage type: an array of cache lines, charged to a budget and copied on write while a
 //! snapshot is being read.
 //!
-//! Reads go through `Deref`. Every write goes through [`Lines::line_mut`] or
+//! Reads go through `Deref`. Every write goes through [`Lines::line_mut`], [`Lines::write_each`] or
 //! [`Lines::words_mut`], so no kind can forget the copy.
 
 mod frozen;
@@ -69,6 +69,19 @@ impl Lines {
             frozen.save(index, line);
         }
         line
+    }
+
+    /// Calls `write` with the line at each of `indexes` in turn, and its place among them. Unlike a
+    /// loop over [`Self::line_mut`], it makes no call that would clear the vector registers.
+    #[inline(always)]
+    pub fn write_each(&mut self, indexes: &[usize], mut write: impl FnMut(usize, &mut Line)) {
+        let lines = &mut *self.memory;
+        if let Some(frozen) = &mut self.frozen {
+            indexes.iter().for_each(|&index| frozen.save(index, &lines[index]));
+        }
+        for (place, &index) in indexes.iter().enumerate() {
+            write(place, &mut lines[index]);
+        }
     }
 
     /// Some words, counted from the start of the array.

@@ -14,7 +14,7 @@ mod sizing;
 use serde::{Deserialize, Serialize};
 
 use self::sizing::generation_settings;
-use crate::bloom::{self, Bloom, BloomMetadata, BloomPlan, Growth};
+use crate::bloom::{self, BlockAdds, Bloom, BloomMetadata, BloomPlan, Growth};
 use crate::checksum::Checksum;
 use crate::cpu::Cpu;
 use crate::lines::Lines;
