@@ -6,6 +6,7 @@ use std::hash::BuildHasher;
 use foldhash::quality::FixedState;
 use maybed_types::{Keys, Span};
 use mlua::{Error, Lua, MultiValue, Result, Value};
+use scoped_tls_hkt::scoped_thread_local;
 
 use crate::Commands;
 use crate::bounds::{Stop, Watch};
@@ -61,8 +62,26 @@ impl History {
     }
 }
 
+type Call<'a> = dyn FnMut(&Lua, &Watch, &MultiValue) -> Result<Value> + 'a;
+
+// A new Lua function for each attempt would cost more than a short script does.
+scoped_thread_local!(static mut CALL: for<'a> &'a mut Call<'a>);
+
+/// `redis.call`, for the attempt that this thread is running.
+pub fn call(lua: &Lua, watch: &Watch, words: &MultiValue) -> Result<Value> {
+    if !CALL.is_set() {
+        return Err(Error::runtime("no script is running"));
+    }
+    CALL.with(|call| call(lua, watch, words))
+}
+
 impl Channel<'_, '_> {
-    pub fn call(&mut self, lua: &Lua, watch: &Watch, words: &MultiValue) -> Result<Value> {
+    /// Takes the commands that are sent during `attempt`.
+    pub fn serve<T>(&mut self, attempt: impl FnOnce() -> T) -> T {
+        CALL.set(&mut |lua, watch, words| self.call(lua, watch, words), attempt)
+    }
+
+    fn call(&mut self, lua: &Lua, watch: &Watch, words: &MultiValue) -> Result<Value> {
         watch.check()?;
         self.read_words(watch, words)?;
         let (words, history) = (Keys::new(&self.bytes, &self.spans), &mut *self.history);

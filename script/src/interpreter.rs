@@ -6,9 +6,7 @@ use std::rc::Rc;
 use foldhash::HashMap;
 use maybed_types::Keys;
 use mlua::chunk::ChunkMode;
-use mlua::{
-    Error, Function, HookTriggers, Lua, LuaOptions, MultiValue, StdLib, Table, Value, VmState,
-};
+use mlua::{Error, Function, HookTriggers, Lua, LuaOptions, StdLib, Table, Value, VmState};
 
 use crate::allocator::{self, HEADROOM_BYTES};
 use crate::bounds::{Bounds, Stop, Watch};
@@ -82,12 +80,8 @@ impl Interpreter {
     ) -> Result<Vec<u8>, Failure> {
         let watch = &*self.watch;
         let mut call_script = || {
-            self.lua.scope(|scope| {
-                let call = |lua: &Lua, words: MultiValue| channel.call(lua, watch, &words);
-                let (keys, arguments) =
-                    (self.list(invocation.keys)?, self.list(invocation.arguments)?);
-                self.run.call((script, scope.create_function_mut(call)?, keys, arguments, seed))
-            })
+            let (keys, arguments) = (self.list(invocation.keys)?, self.list(invocation.arguments)?);
+            channel.serve(|| self.run.call((script, keys, arguments, seed)))
         };
         let outcome = if bounds.is_brief {
             call_script()

@@ -129,7 +129,7 @@ end
 
 -- Redis's own.
 
-local redis = { LOG_DEBUG = 0, LOG_VERBOSE = 1, LOG_NOTICE = 2, LOG_WARNING = 3 }
+local redis = { call = host.call, LOG_DEBUG = 0, LOG_VERBOSE = 1, LOG_NOTICE = 2, LOG_WARNING = 3 }
 local BAD_REPLY = "ERR wrong number or type of arguments"
 
 function redis.pcall(...)
@@ -192,8 +192,8 @@ local function note_line(raised)
 end
 
 -- Returns true and the script's result, or else false, an error reply and the line that raised it.
-local function run(script, call, keys, arguments, seed)
-  redis.call, globals.KEYS, globals.ARGV = call, keys, arguments
+local function run(script, keys, arguments, seed)
+  globals.KEYS, globals.ARGV = keys, arguments
   random_state, failed_line = seed % (MODULUS - 1) + 1, nil
   local succeeded, result = xpcall(script, note_line)
   if succeeded then

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use mlua::{Error, Function, IntoLua, Lua, LuaString, MultiValue, Result, Table, Value};
 
 use crate::bounds::{Stop, Watch};
+use crate::commands;
 use crate::pattern::{self, Capture, Syntax};
 use crate::reply::CommandError;
 
@@ -22,6 +23,11 @@ pub fn load(lua: &Lua, watch: &Rc<Watch>) -> Result<(Table, Function)> {
     host.set("caught", lua.create_function(move |lua, error| caught(lua, &watched, error))?)?;
     let watched = watch.clone();
     host.set("search", lua.create_function(move |lua, words| search(lua, &watched, words))?)?;
+    let watched = watch.clone();
+    host.set(
+        "call",
+        lua.create_function(move |lua, words| commands::call(lua, &watched, &words))?,
+    )?;
     host.set("line", lua.create_function(|lua, ()| Ok(line(lua)))?)?;
     let sha1hex =
         |_: &Lua, text: LuaString| Ok(sha1_smol::Sha1::from(text.as_bytes()).digest().to_string());
