@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
 use super::rounds;
+use super::scratch_lines::ScratchLines;
 use super::scratch_log::ScratchLog;
 use crate::args::Args;
 use crate::driver::ConnectionGroup;
@@ -33,6 +34,8 @@ pub enum Duty {
     Write,
     /// Syncs those too.
     Sync,
+    /// First writes to a key's two cache lines, in this many bytes.
+    SetAndSync(usize),
 }
 
 /// One connection's commands.
@@ -58,7 +61,12 @@ pub fn run_round(
         Shape::CheckThenAdd => (protocol.all_yes(1).repeat(2), 1),
         _ => (protocol.all_yes(pattern.keys_per_command), pattern.keys_per_command),
     };
-    let logs = matches!(duty, Duty::Write | Duty::Sync);
+    let syncs = matches!(duty, Duty::Sync | Duty::SetAndSync(_));
+    let logs = syncs || matches!(duty, Duty::Write);
+    let mut lines = match duty {
+        Duty::SetAndSync(size_bytes) => Some(ScratchLines::new(size_bytes)?),
+        _ => None,
+    };
     let mut log = logs.then(|| ScratchLog::create(&args.disk_dir)).transpose()?;
 
     let server = thread::spawn(move || -> Result<()> {
@@ -68,6 +76,7 @@ pub fn run_round(
         let mut callers = (0..pattern.connections).map(accept).collect::<Result<Vec<_>>>()?;
         let (replies, mut input) = (reply.repeat(pattern.in_flight), vec![0; 256 << 10]);
         let (window, mut answered) = (pattern.in_flight * pattern.connections, Instant::now());
+        let mut set_commands = 0;
         loop {
             for caller in &mut callers {
                 if !caller.read_all(&mut input)? {
@@ -76,9 +85,12 @@ pub fn run_round(
             }
             let commands: usize =
                 callers.iter().map(|it| it.unanswered_bytes / command_bytes).sum();
+            if let Some(lines) = &mut lines {
+                let new_commands = commands - std::mem::replace(&mut set_commands, commands);
+                lines.visit(2 * new_commands * added_keys, |byte| *byte ^= 1);
+            }
             // One sync for all that is in flight is the quickest. A round's last commands are fewer.
-            let may_get_more =
-                matches!(duty, Duty::Sync) && commands < window && answered.elapsed() < PATIENCE;
+            let may_get_more = syncs && commands < window && answered.elapsed() < PATIENCE;
             if commands == 0 || may_get_more {
                 continue;
             }
@@ -87,13 +99,13 @@ pub fn run_round(
                 witness.read_exact(&mut [0])?;
             }
             if let Some(log) = &mut log {
-                log.write(commands * added_keys, matches!(duty, Duty::Sync))?;
+                log.write(commands * added_keys, syncs)?;
             }
             for Caller { socket, unanswered_bytes } in &mut callers {
                 socket.write_all(&replies[..*unanswered_bytes / command_bytes * reply.len()])?;
                 *unanswered_bytes %= command_bytes;
             }
-            answered = Instant::now();
+            (answered, set_commands) = (Instant::now(), 0);
         }
     });
     let group = ConnectionGroup::repeating(requests, pattern);

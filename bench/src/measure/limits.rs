@@ -4,9 +4,9 @@ use std::hint::black_box;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use memmap2::MmapMut;
 
 use super::echo::{self, Duty};
+use super::scratch_lines::ScratchLines;
 use super::scratch_log::ScratchLog;
 use super::{filters, rounds};
 use crate::args::Args;
@@ -14,11 +14,8 @@ use crate::driver::Stats;
 use crate::report::{Measurement, Report};
 use crate::requests::RequestGenerator;
 use crate::system::interrupt;
-use crate::system::prefetch::prefetch;
 use crate::workload::{BATCH, DEDUPE, Dataset, PIPELINE, SINGLE, STREAM, SendPattern};
 
-const LINE_BYTES: usize = 64;
-const LINES_AHEAD: usize = 64;
 /// About what the default filter takes at prob 1e-4.
 const BITS_PER_KEY: u64 = 20;
 
@@ -36,21 +33,11 @@ pub fn run(args: &Args, report: &mut Report) -> Result<()> {
 
 /// Random cache lines read a second, with prefetching.
 fn line_reads(args: &Args, label: &str, size_bytes: usize) -> Result<Measurement> {
-    let mut memory = MmapMut::map_anon(size_bytes)?;
-    #[cfg(target_os = "linux")]
-    let _ = memory.advise(memmap2::Advice::HugePage);
-    memory.fill(1);
-
-    let mut random = fastrand::Rng::with_seed(0);
-    let mut upcoming = [0; LINES_AHEAD];
+    let mut lines = ScratchLines::new(size_bytes)?;
     in_rounds(args, || {
         let stats = repeat_for(args.round_time, || {
             let mut sum = 0_u8;
-            for step in 0..1 << 16 {
-                let offset = random.usize(..size_bytes / LINE_BYTES) * LINE_BYTES;
-                prefetch(&memory[offset]);
-                sum ^= memory[std::mem::replace(&mut upcoming[step % LINES_AHEAD], offset)];
-            }
+            lines.visit(1 << 16, |byte| sum ^= *byte);
             black_box(sum);
             Ok(1 << 16)
         })?;
@@ -68,6 +55,7 @@ fn loopback(args: &Args, report: &mut Report) -> Result<()> {
         ("echo-single", SINGLE, Duty::None),
         ("echo-barrier", BATCH, Duty::Barrier),
         ("sync-pipeline", PIPELINE, Duty::Sync),
+        ("sync-lines", PIPELINE, Duty::SetAndSync((size.capacity * BITS_PER_KEY / 8) as usize)),
         ("sync-dedupe", DEDUPE, Duty::Sync),
         ("sync-single", SINGLE, Duty::Sync),
         ("sync-single-50", SendPattern { connections: 50, ..SINGLE }, Duty::Sync),

@@ -5,6 +5,7 @@ mod filters;
 mod limits;
 mod mirrors;
 mod rounds;
+mod scratch_lines;
 mod scratch_log;
 mod which;
 
