@@ -13,6 +13,8 @@ use crate::{
 pub(crate) const MAX_KEYS: usize = 64;
 /// A batch ends once it has this many names and keys.
 const MAX_WORDS: usize = 4096;
+/// Other commands may end a batch at once, so it gets room for many only once it has this many.
+const FEW_COMMANDS: usize = 16;
 
 /// One command of a batch. `V` is what its verb means to its codec.
 #[derive(Clone, Copy, Debug)]
@@ -59,9 +61,8 @@ pub(crate) fn gather<V: Copy + PartialEq>(
     if first_word > MAX_KEYS || consumed == input.len() {
         return None;
     }
-    // One allocation, where growing would take up to nine.
     let most = (input.len() / consumed).min(MAX_COALESCED_COMMANDS);
-    let (mut commands, mut end) = (Vec::with_capacity(most), 0);
+    let (mut commands, mut end) = (Vec::with_capacity(FEW_COMMANDS), 0);
     let (mut last_verb, mut last_name, mut repeats) = (None, &input[..0], 0);
     while commands.len() < MAX_COALESCED_COMMANDS && spans.len() < MAX_WORDS && repeats < MAX_KEYS {
         let words = spans.len();
@@ -74,6 +75,9 @@ pub(crate) fn gather<V: Copy + PartialEq>(
             break;
         };
         let key_count = (spans.len() - words - 1) as u16;
+        if commands.len() == FEW_COMMANDS {
+            commands.reserve(most.saturating_sub(FEW_COMMANDS));
+        }
         commands.push(Command { verb, is_list, key_count, end: next as u32 });
         let name = &input[spans[words].start as usize..spans[words].end as usize];
         let is_repeat = !is_list && is_same_name(name, last_name) && Some(verb) == last_verb;

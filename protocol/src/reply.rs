@@ -1,5 +1,6 @@
 //! What the server can answer, whichever protocol carries it.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -33,7 +34,7 @@ pub enum Reply {
         /// Where the next page begins, or 0 after the last.
         cursor: u64,
         /// The names on this page.
-        names: Vec<Vec<u8>>,
+        names: Vec<Arc<[u8]>>,
     },
     /// When a filter expires, if it does.
     Ttl(Option<Ttl>),

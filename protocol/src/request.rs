@@ -256,7 +256,7 @@ pub enum KeyOp {
     AddNew,
     /// Removes one copy. Yes if it did.
     Remove,
-    /// Answers `Reply::Number`: at most how many copies of the one key are held.
+    /// At most how many copies are held: a `Reply::Number`, or for several keys a `Reply::Many` of them.
     Count,
 }
 

@@ -102,20 +102,22 @@ impl KeyPath {
             .run(run, &mut |answers| out.extend(answers.iter().copied().map(A::from)))
     }
 
-    /// At most how many copies of the key are held.
+    /// At most how many copies of each key are held.
     pub fn count(
         &self,
         target: &mut Target,
         claim: Option<&Claim>,
-        key: &[u8],
-    ) -> Result<u64, Blocked> {
+        keys: Keys,
+    ) -> Result<Vec<u64>, Blocked> {
         Gate::new(&self.namespace, claim).check(&mut target.lookup, |entry, state, verdict| {
             // A loading filter holds at least the copies that it has been given so far.
             let filter =
                 state.local.filter().ok_or_else(|| Blocked::not_in_memory(entry, state))?;
             self.namespace.touch(entry);
-            let count = filter.count(key, self.namespace.time_for(entry));
-            Ok(count.max(matches!(verdict, Verdict::Loading).into()))
+            let least = u64::from(matches!(verdict, Verdict::Loading));
+            let mut counts = filter.counts(keys.iter(), self.namespace.time_for(entry));
+            counts.iter_mut().for_each(|count| *count = least.max(*count));
+            Ok(counts)
         })
     }
 

@@ -19,6 +19,9 @@ use super::state::ClaimId;
 use crate::record::{FilterId, Name, Record};
 use crate::ticket::Ticket;
 
+/// Most records fit in this, which spares a frame several steps of growth.
+const RECORD_BYTES: usize = 256;
+
 /// Some names, and the filters that have them, kept from all other callers.
 pub struct Claim {
     pub(crate) namespace: Arc<Namespace>,
@@ -108,9 +111,11 @@ impl Claim {
             pending.names.insert(name, entry);
         }
         table.claimed.extend(pending.names.keys().cloned());
-        for entry in pending.names.values().flatten().cloned().collect::<Vec<_>>() {
-            pending.hold(entry);
+        let names = std::mem::take(&mut pending.names);
+        for entry in names.values().flatten() {
+            pending.hold(entry.clone());
         }
+        pending.names = names;
         Ok(Self {
             namespace: namespace.clone(),
             pending,
@@ -172,6 +177,7 @@ impl Claim {
         if let Record::SetAttributes { id, .. } | Record::Drop { id } = record {
             self.note_lease(id);
         }
+        self.records.reserve(RECORD_BYTES);
         record.encode(&mut self.records);
         self.records.extend_from_slice(payload);
         let applied = self.pending.apply(&self.namespace.registry, record, payload);

@@ -50,6 +50,12 @@ impl Namespace {
         })
     }
 
+    /// When that filter is dropped, if it expires. This is the quickest way to learn that it exists.
+    pub fn expiry(&self, name: &[u8], claim: Option<&Claim>) -> Result<Option<u64>, Blocked> {
+        let lookup = &mut Lookup::new(name, None);
+        Gate::new(self, claim).inspect(lookup, |_, state| Ok(state.logged.attributes.expires_at_ms))
+    }
+
     /// Describes a filter. A file that was never read is verified first, so that the state is true.
     pub fn describe(&self, name: &[u8], claim: Option<&Claim>) -> Result<Description, Blocked> {
         Gate::new(self, claim).inspect(&mut Lookup::new(name, None), |entry, state| {

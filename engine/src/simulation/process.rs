@@ -166,7 +166,9 @@ impl Process {
     }
 
     pub fn count(&self, name: &str, key: u8) -> Result<u64, Error> {
-        self.retry(|| self.keys.count(&mut Target::new(name.as_bytes(), None), None, &[key]))
+        let (key, spans) = ([key], [Span::new(0, 1)]);
+        let (mut target, keys) = (Target::new(name.as_bytes(), None), Keys::new(&key, &spans));
+        Ok(self.retry(|| self.keys.count(&mut target, None, keys))?[0])
     }
 
     pub fn entry(&self, name: &str) -> Option<Arc<Entry>> {

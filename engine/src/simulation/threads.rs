@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::thread;
 
 use maybed_filter::Change;
-use maybed_types::Keys;
+use maybed_types::{KeyBuffer, Keys};
 
 use super::operation::{KeyList, NAMES, Operation, filter};
 use super::process::{AMPLE_BYTES, Process};
@@ -45,8 +45,9 @@ fn add(process: &Process, name: &str, mut claim: Option<&mut Claim>, keys: Keys)
 /// Each key was added once, so a second copy is a record that was applied twice.
 fn assert_holds_once(process: &Process, name: &str, key: u32) {
     let mut target = Target::new(name.as_bytes(), None);
-    let count = retry(process, || process.keys.count(&mut target, None, &key.to_le_bytes()));
-    assert_eq!(count, 1, "key {key} of {name}");
+    let keys = KeyBuffer::new([&key.to_le_bytes()[..]].into_iter());
+    let counts = retry(process, || process.keys.count(&mut target, None, keys.keys()));
+    assert_eq!(counts, [1], "key {key} of {name}");
 }
 
 /// Adds to every second filter, now and then in a transaction.

@@ -18,7 +18,7 @@ pub(super) fn check(request: &Request) -> Result<(), Error> {
 fn is_valid(request: &Request) -> bool {
     match *request {
         Request::Keys(ref request) => {
-            let most = if request.op == KeyOp::Count { 1 } else { usize::MAX };
+            let most = if request.op == KeyOp::Count { MAX_COALESCED_COMMANDS } else { usize::MAX };
             is_name(request.name) && has_up_to(most, request.keys)
         }
         Request::Batch(ref parts) => {

@@ -7,10 +7,29 @@ use super::writer::{Version, Writer};
 use crate::answer_words::AnswerWords;
 use crate::{Error, ErrorCode, Reply, ScriptDigest, batch};
 
-static INTEGERS: AnswerWords = AnswerWords::new(b":0\r\n", b":1\r\n");
-static BOOLEANS: AnswerWords = AnswerWords::new(b"#f\r\n", b"#t\r\n");
-static ALWAYS_ONE: AnswerWords = AnswerWords::new(b":1\r\n", b":1\r\n");
-static ALWAYS_TRUE: AnswerWords = AnswerWords::new(b"#t\r\n", b"#t\r\n");
+static INTEGERS: Words = Words::new(b":0\r\n", b":1\r\n");
+static BOOLEANS: Words = Words::new(b"#f\r\n", b"#t\r\n");
+static ALWAYS_ONE: Words = Words::new(b":1\r\n", b":1\r\n");
+static ALWAYS_TRUE: Words = Words::new(b"#t\r\n", b"#t\r\n");
+
+/// The bytes for No and for Yes.
+struct Words {
+    bare: AnswerWords,
+    /// As an array of one.
+    in_array: AnswerWords,
+}
+
+impl Words {
+    const fn new(no: &[u8; 4], yes: &[u8; 4]) -> Self {
+        const fn in_array(&[a, b, c, d]: &[u8; 4]) -> [u8; 8] {
+            [b'*', b'1', b'\r', b'\n', a, b, c, d]
+        }
+        Self {
+            bare: AnswerWords::new(no, yes),
+            in_array: AnswerWords::new(&in_array(no), &in_array(yes)),
+        }
+    }
+}
 
 #[derive(Clone, Debug)]
 pub(crate) enum Format {
@@ -24,6 +43,8 @@ pub(crate) enum Format {
     Each(usize, KeyStyle),
     /// An array of answers.
     Array(KeyStyle),
+    /// An array of one answer for each of this many commands.
+    Arrays(usize, KeyStyle),
     /// A reply for each command of a batch.
     Batch(Vec<batch::Command<KeyStyle>>),
     /// `QUEUED` for each of this many commands.
@@ -32,6 +53,8 @@ pub(crate) enum Format {
     OneLiner(Box<(Format, ScriptDigest)>),
     /// A count.
     Number,
+    /// A count for each of this many commands, of which there are several.
+    Numbers(usize),
     /// Whatever the function writes, which must be exactly one value.
     Custom(Custom),
     /// An array of the replies of a transaction's commands.
@@ -85,14 +108,30 @@ impl Format {
         match (self, reply) {
             (Self::Each(commands, style), _) => {
                 let refused = |error: &_, out: &mut _| style.write_error(version, error, out);
-                style.words(version).write_each(*commands, reply, out, refused, refused);
+                style.words(version).bare.write_each(*commands, reply, out, refused, refused);
             }
             (Self::Array(style), Reply::Answers(answers)) if !answers.values.is_empty() => {
                 writer.array(answers.values.len());
                 let refused = |error: &_, out: &mut _| style.write_refusal(version, error, out);
-                style.words(version).write_with_refusals(answers, out, refused);
+                style.words(version).bare.write_with_refusals(answers, out, refused);
             }
             (Self::Array(style), _) => style.write_error(version, &reply.failure(), out),
+            (Self::Arrays(commands, style), _) => {
+                let failed = |error: &_, out: &mut _| style.write_error(version, error, out);
+                // Alone, a command fails as a whole unless the refusal is about its key.
+                let refused = |error: &Error, out: &mut _| match error.code {
+                    ErrorCode::Full => {
+                        Writer::new(version, out).array(1);
+                        style.write_refusal(version, error, out);
+                    }
+                    _ => failed(error, out),
+                };
+                style.words(version).in_array.write_each(*commands, reply, out, refused, failed);
+            }
+            (Self::Numbers(commands), Reply::Many(replies)) if replies.len() == *commands => {
+                replies.iter().for_each(|reply| Self::Number.render(version, reply, out));
+            }
+            (Self::Numbers(commands), _) => (0..*commands).for_each(|_| writer.failure(reply)),
             (Self::Batch(commands), _) => batch::render(
                 commands,
                 reply,
@@ -101,7 +140,7 @@ impl Format {
                     if command.is_list {
                         Writer::new(version, out).array(answers.len());
                     }
-                    command.verb.words(version).write(answers, out);
+                    command.verb.words(version).bare.write(answers, out);
                 },
                 |&batch::Command { verb, is_list, .. }, reply, out| {
                     let format = if is_list { Self::Array(verb) } else { Self::Each(1, verb) };
@@ -142,7 +181,10 @@ impl Format {
     #[inline]
     pub(crate) fn commands(&self) -> usize {
         match self {
-            Self::Each(commands, _) | Self::Queued(commands) => *commands,
+            Self::Each(commands, _)
+            | Self::Arrays(commands, _)
+            | Self::Numbers(commands)
+            | Self::Queued(commands) => *commands,
             Self::Batch(commands) => commands.len(),
             Self::OneLiner(script) => script.0.commands(),
             _ => 1,
@@ -161,7 +203,7 @@ impl Format {
 
 impl KeyStyle {
     #[inline]
-    fn words(self, version: Version) -> &'static AnswerWords {
+    fn words(self, version: Version) -> &'static Words {
         match (self, version) {
             (Self::CuckooAdd | Self::CuckooInsert, Version::Two) => &ALWAYS_ONE,
             (Self::CuckooAdd | Self::CuckooInsert, Version::Three) => &ALWAYS_TRUE,

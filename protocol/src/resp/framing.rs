@@ -89,11 +89,17 @@ impl Framing {
     }
 }
 
-/// `spans` marks a command, a name and a key. Adds the keys of the commands from `next` on that
+/// The bytes before the last word of the command that `spans` marks, which has at least two.
+#[inline]
+pub(super) fn head<'a>(input: &'a [u8], spans: &[Span]) -> &'a [u8] {
+    &input[..spans[spans.len() - 2].end as usize + CRLF.len()]
+}
+
+/// `spans` marks a command that ends in a key. Adds the keys of the commands from `next` on that
 /// have the same bytes up to their key, and returns where the last of them ends.
 #[inline]
 pub(super) fn split_run(input: &[u8], mut next: usize, spans: &mut Vec<Span>) -> usize {
-    let head = &input[..spans[1].end as usize + CRLF.len()];
+    let head = head(input, spans);
     for _ in 1..MAX_COALESCED_COMMANDS {
         if !input[next..].starts_with(head) {
             break;

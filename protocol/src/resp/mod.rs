@@ -121,6 +121,21 @@ impl Decoder {
             let (request, format) = shortcut.parse(Keys::new(input, &spans[1..]));
             return Ok(Some(Decoded { consumed, request, format: wrap(Version::Two, format) }));
         }
+        if let (Some(command @ Command { grammar: Grammar::EndsInKeys(_), .. }), None) =
+            (command, &self.open)
+            && spans.len() > command.min_words
+            && input[consumed..].starts_with(framing::head(input, spans))
+            && parse::ends_in_one_key(command, Keys::new(input, spans), &mut self.session)
+        {
+            let word_count = spans.len();
+            let consumed = framing::split_run(input, consumed, spans);
+            if let commands @ 2.. = spans.len() - word_count + 1 {
+                let words = Keys::new(input, spans);
+                let (request, format) =
+                    parse::parse_run(command, words, commands, &mut self.session);
+                return Ok(Some(Decoded { consumed, request, format: wrap(version, format) }));
+            }
+        }
         Ok(Some(self.other_frame(command, &input[..consumed], spans, limit, wrap)))
     }
 

@@ -4,7 +4,7 @@ use super::call::{Call, CommandError, Outcome, Parsed, Session};
 use super::format::Format;
 use super::table::{self, Command, Grammar};
 use super::{eval, introspection};
-use crate::{Keys, Request};
+use crate::{AfterRefusal, KeyRequest, Keys, Request};
 
 impl Command {
     /// Reads the words after the command's name. They end with the keys of any commands joined
@@ -26,12 +26,36 @@ impl Command {
                 let request = command.request(call.name()?, call.rest);
                 Ok((Request::Keys(request), Format::Array(command.style)))
             }
-            Grammar::Words(parse) => parse(&mut call),
+            Grammar::EndsInKeys(parse) | Grammar::Words(parse) => parse(&mut call),
             Grammar::Eval => eval::eval(&mut call),
             Grammar::Introspection => introspection::command(&mut call),
             Grammar::Quit => Ok((Request::Nothing, Format::Quit)),
             Grammar::Transaction(_) => Err("ERR Command not allowed inside a transaction".into()),
         }
+    }
+}
+
+/// Whether `words` are a valid command of [`Grammar::EndsInKeys`] that has only one key.
+pub(super) fn ends_in_one_key(command: &Command, words: Keys, session: &mut Session) -> bool {
+    let parsed = command.parse(words.slice(1..words.len()), 1, session);
+    parsed.is_ok_and(|(request, _)| request.key_count() == 1)
+}
+
+/// Reads such a command, whose `words` go on with the keys of others that differ only in their key.
+pub(super) fn parse_run<'a>(
+    command: &Command,
+    words: Keys<'a>,
+    commands: usize,
+    session: &mut Session,
+) -> Parsed<'a> {
+    let parsed = command.parse(words.slice(1..words.len()), commands, session);
+    match parsed.unwrap_or_else(CommandError::into_parsed) {
+        (Request::Keys(request), Format::Array(style)) => {
+            let request = KeyRequest { after_refusal: AfterRefusal::Continue, ..request };
+            (Request::Keys(request), Format::Arrays(commands, style))
+        }
+        // The only other one is `CF.COUNT`.
+        (request, _) => (request, Format::Numbers(commands)),
     }
 }
 

@@ -138,7 +138,7 @@ fn requests_that_no_caller_can_make_are_refused() {
     for (index, request) in [
         Request::Keys(check(name, keys(1))),
         Request::Keys(check(b"f", keys(0))),
-        Request::Keys(KeyRequest { op: KeyOp::Count, ..check(b"f", keys(2)) }),
+        Request::Keys(KeyRequest { op: KeyOp::Count, ..check(b"f", keys(1025)) }),
         batch(0, check(b"f", keys(1))),
         batch(1025, check(b"f", keys(1))),
         batch(2, check(name, keys(1))),

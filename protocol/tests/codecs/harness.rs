@@ -133,7 +133,7 @@ pub fn every_kind_of_reply() -> Vec<Reply> {
         Reply::Text("two\nlines".into()),
         Reply::Error(Error::new(ErrorCode::OutcomeUnknown, "the disk\r\nfailed")),
         // The rest cannot travel in the binary protocol.
-        Reply::Page { cursor: 9, names: vec![b"a".to_vec()] },
+        Reply::Page { cursor: 9, names: vec![(*b"a").into()] },
         Reply::Many(vec![Reply::Done]),
         Reply::Answers(Answers { values: vec![Answer::Refused], refusal: None }),
         Reply::Answers(Answers::default()),
@@ -175,7 +175,7 @@ fn execute(request: &Request, log: &mut Vec<String>) -> Reply {
         Request::Info { name, .. } => Reply::Info(info(name)),
         Request::Ttl { .. } => Reply::Ttl(Some(TTL)),
         Request::List { .. } => Reply::List(vec![row(b"users"), row(b"a b\n")]),
-        Request::Scan(_) => Reply::Page { cursor: 0, names: vec![b"users".to_vec()] },
+        Request::Scan(_) => Reply::Page { cursor: 0, names: vec![(*b"users").into()] },
         Request::Stats => {
             Reply::Fields(["filters", "expiring_filters"].map(|it| (it.into(), "2".into())).into())
         }
@@ -195,7 +195,9 @@ fn execute_keys(request: &KeyRequest, log: &mut Vec<String>) -> Reply {
         return no_such_filter();
     }
     if *op == KeyOp::Count {
-        return Reply::Number(2);
+        let count = |key: &[u8]| Reply::Number(key.len() as u64 + 1);
+        let mut counts = Vec::from_iter(keys.iter().map(count));
+        return if counts.len() == 1 { counts.remove(0) } else { Reply::Many(counts) };
     }
     let mut answers = Answers::default();
     for key in keys.iter() {

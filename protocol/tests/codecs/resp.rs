@@ -51,6 +51,37 @@ fn key_commands_word_their_answers_as_redisbloom_does() {
 }
 
 #[test]
+fn inserts_and_counts_that_differ_only_in_their_key_share_a_request() {
+    for (command, [two, three], requests) in [
+        (
+            "BF.INSERT f ERROR 0.1 ITEMS",
+            [
+                "*1|:0|*1|-ERR non scaling filter is full|*1|:1|",
+                "*1|#f|*1|-ERR non scaling filter is full|*1|#t|",
+            ],
+            1,
+        ),
+        ("CF.INSERT f ITEMS", ["*1|:1|*1|:-1|*1|:1|", "*1|#t|*1|#f|*1|#t|"], 1),
+        (
+            "CF.INSERTNX missing NOCREATE ITEMS",
+            ["-ERR not found|-ERR not found|-ERR not found|"; 2],
+            1,
+        ),
+        ("CF.COUNT f", [":2|:3|:4|"; 2], 1),
+        ("CF.INSERTNX f ITEMS 1", ["*2|:1|:0|*2|:1|:-1|*2|:1|:1|"; 2], 3),
+    ] {
+        let commands = format!("{command} 2; {command} !!; {command} 111");
+        assert_eq!(replies(&commands), two);
+        assert_eq!(replies(&format!("HELLO 3; {commands}")), replies("HELLO 3") + three);
+        let mut decoded = 0;
+        converse(&script(&commands), 4096, || usize::MAX, |_| decoded += 1);
+        assert_eq!(decoded, requests, "{command}");
+    }
+    // The last word is no key here.
+    assert_eq!(replies("BF.INSERT f ERROR 1; BF.INSERT f ERROR 1"), "-Bad error rate|".repeat(2));
+}
+
+#[test]
 fn missing_damaged_and_foreign_filters_get_redis_answers() {
     let missing = "BF.CARD missing; TYPE missing; TTL missing; EXPIRE missing 1; RENAME missing f";
     assert_eq!(replies(missing), ":0|+none|:-2|:0|-ERR no such key|");

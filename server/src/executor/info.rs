@@ -121,9 +121,8 @@ impl Executor<'_> {
     }
 
     pub(super) async fn ttl(&mut self, name: &[u8]) -> Result<Reply, Error> {
-        let (_, attributes) =
-            self.retry(|engine, claim| engine.namespace.find(name, claim.as_deref())).await?;
-        Ok(Reply::Ttl(attributes.expires_at_ms.map(|at_ms| self.ttl_until(at_ms))))
+        let at_ms = self.retry(|engine, claim| engine.namespace.expiry(name, claim.as_deref()));
+        Ok(Reply::Ttl(at_ms.await?.map(|at_ms| self.ttl_until(at_ms))))
     }
 
     fn ttl_until(&self, at_ms: u64) -> Ttl {

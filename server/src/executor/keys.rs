@@ -129,19 +129,21 @@ impl Executor<'_> {
     }
 
     async fn count(&mut self, request: &KeyRequest<'_>) -> Result<Reply, Error> {
-        let key = request.keys.iter().next().unwrap_or_default();
-        let mut target = Target::new(request.name, request.family);
-        self.pace(RUN_WORK).await;
-        match self
-            .retry(|engine, claim| engine.keys.count(&mut target, claim.as_deref(), key))
-            .await
-        {
+        let (keys, mut target) = (request.keys, Target::new(request.name, request.family));
+        self.pace(keys.len() * 2 + RUN_WORK).await;
+        let counts =
+            self.retry(|engine, claim| engine.keys.count(&mut target, claim.as_deref(), keys));
+        let counts = match counts.await {
             Err(error) if error.code == ErrorCode::NoSuchFilter && self.denies_missing(request) => {
-                self.shared.meters.count_missing_checks(1);
-                Ok(Reply::Number(0))
+                self.shared.meters.count_missing_checks(keys.len());
+                vec![0; keys.len()]
             }
-            other => other.map(Reply::Number),
-        }
+            other => other?,
+        };
+        Ok(match counts[..] {
+            [count] => Reply::Number(count),
+            _ => Reply::Many(counts.into_iter().map(Reply::Number).collect()),
+        })
     }
 }
 

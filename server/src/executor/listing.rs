@@ -15,7 +15,8 @@ impl Executor<'_> {
     pub(super) async fn count_existing(&mut self, names: Keys<'_>) -> Result<Reply, Error> {
         let mut count = 0;
         for name in names.iter() {
-            match self.retry(|engine, claim| engine.namespace.find(name, claim.as_deref())).await {
+            match self.retry(|engine, claim| engine.namespace.expiry(name, claim.as_deref())).await
+            {
                 Ok(_) => count += 1,
                 Err(error) if error.code == ErrorCode::NoSuchFilter => {}
                 Err(error) => return Err(error),
@@ -59,11 +60,11 @@ impl Executor<'_> {
         // A page counts the names that do not match too, so that its time is bounded.
         let prefix = scan.pattern.filter(|_| count == usize::MAX).map_or(&[][..], glob_prefix);
         self.with_page(prefix, scan.cursor, count, cheap, |page, next| {
-            let wanted = |(name, entry): &&(Name, Arc<Entry>)| {
+            let wanted = |(name, entry): &(Name, Arc<Entry>)| {
                 scan.family.is_none_or(|family| family == entry.family())
                     && scan.pattern.is_none_or(|pattern| glob_matches(pattern, name))
             };
-            let names = page.iter().filter(wanted).map(|(name, _)| name.to_vec()).collect();
+            let names = page.into_iter().filter(wanted).map(|(name, _)| name).collect();
             Reply::Page { cursor: next.unwrap_or(0), names }
         })
         .await

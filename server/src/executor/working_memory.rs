@@ -110,9 +110,8 @@ impl Executor<'_> {
 fn unbounded_bytes(reply: &Reply) -> usize {
     match reply {
         Reply::List(rows) => rows.iter().map(|row| ROW_BYTES + row.name.len()).sum(),
-        Reply::Names(names) | Reply::Page { names, .. } => {
-            names.iter().map(|name| ROW_BYTES + name.len()).sum()
-        }
+        Reply::Names(names) => names.iter().map(|name| ROW_BYTES + name.len()).sum(),
+        Reply::Page { names, .. } => names.iter().map(|name| ROW_BYTES + name.len()).sum(),
         Reply::Which(rows) => {
             rows.iter().map(|row| ROW_BYTES + row.name.len() + row.bitmap.len()).sum()
         }

@@ -150,7 +150,9 @@ impl<'a> Meter<'a> {
                 self.keys[Op::of(request) as usize] += answers.values.len() as u64;
                 answers.refusal.iter().for_each(|error| self.meters.count_error(error.code));
             }
-            (Request::Keys(_), _) => self.keys[Op::of(request) as usize] += 1,
+            (Request::Keys(_), _) => {
+                self.keys[Op::of(request) as usize] += request.key_count() as u64
+            }
             (Request::Transaction(requests), Reply::Many(replies)) => {
                 for (request, reply) in requests.iter().zip(replies) {
                     self.count_outcome(request, reply);
