@@ -6,8 +6,9 @@ import subprocess
 import time
 
 import maybed
+import psycopg
 import pytest
-from harness import Server, wait_until
+from harness import PASSWORD, Server, wait_until
 
 SLOT = "FROM pg_replication_slots WHERE slot_name = 'maybed_users'"
 INSERT = "INSERT INTO users (email) VALUES ('new')"
@@ -251,3 +252,25 @@ def test_a_lagging_follower_is_a_standby_only_once_it_is_listed(postgres, server
         follower.wait_for("commits wait for this follower")
         postgres.run(INSERT)
         wait_until("it is the standby", lambda: postgres.run(standbys) == [("maybed_users",)])
+
+
+def test_a_copy_that_could_not_write_its_mark_reads_no_row(postgres, server, users):
+    postgres.await_standbys("")
+    postgres.run(
+        "CREATE FUNCTION forbid() RETURNS event_trigger LANGUAGE plpgsql"
+        " AS $$ BEGIN RAISE 'no comment'; END $$",
+        "CREATE EVENT TRIGGER forbid ON ddl_command_start WHEN TAG IN ('COMMENT')"
+        " EXECUTE FUNCTION forbid()",
+    )
+    try:
+        with (
+            server.follow(*users, "--max-lag", "1s") as follower,
+            psycopg.connect(postgres.url(), password=PASSWORD) as session,
+        ):
+            follower.wait_for("no comment")
+            # A copy would wait for this transaction before it read.
+            session.execute(INSERT)
+            follower.wait_for("no comment", follower.log().count("no comment") + 2)
+            session.rollback()
+    finally:
+        postgres.run("DROP FUNCTION forbid CASCADE")

@@ -46,6 +46,7 @@ async fn copy(Shared { follow, filter, source, tag, stored, .. }: &Shared<'_>) -
     let Follow { table, column, options, progress, .. } = follow;
     let mut sql = source.connect().await?;
     let table = Table::inspect(&mut sql, source, (table, column), Purpose::Reading).await?;
+    stored.mark_again(source, &mut sql).await?;
     let capacity = options.capacity_for(table.estimated_rows).max(options.capacity.unwrap_or(0));
     let options = Options { capacity: Some(capacity), ..options.clone() };
     let next = Target(filter).begin_rebuild(&options, *tag).await?;

@@ -7,7 +7,7 @@
 //!   So each copy ends by committing a random offset, and the filter stores its position plus that.
 //!   With the offsets in older files, the stored number gives no position in their log.
 //! - **Only a follower has moved the slot.** PostgreSQL's own positions are aligned, so a follower
-//!   moves the slot only to odd ones.
+//!   moves the slot only to odd ones. Somebody who works out an odd one by hand escapes that.
 //!
 //! maybed may be put back too, and a node that forwards calls hides the lost connection. So the slot
 //! moves, and a copy is promoted, only while the process that answered at the start still does.
@@ -93,6 +93,12 @@ impl StoredPosition {
         self.store(self.get().wrapping_add(*offset), position.wrapping_add(*offset)).await?;
         self.position.store(position, Relaxed);
         Ok(true)
+    }
+
+    /// Writes the mark as it is, so that a copy which could not write its own fails before it reads.
+    pub async fn mark_again(&self, source: &Source, sql: &mut Connection) -> Result<()> {
+        let offsets = vec![*self.offset.lock().await];
+        source.set_mark(sql, &Mark { slot_made_at: self.slot_made_at, offsets }).await
     }
 
     /// Comes between a copy's last add and its promotion, on the session that read its rows.
