@@ -52,7 +52,11 @@ impl ChangeRecord {
 
     /// Appends the payload of a change that had these effects.
     pub fn write_payload(effects: &Effects, out: &mut Vec<u8>) {
-        out.extend(effects.digests.iter().flat_map(|digest| digest.to_le_bytes()));
+        let start = out.len();
+        out.resize(start + effects.digests.len() * DIGEST_BYTES, 0);
+        for (bytes, digest) in out[start..].as_chunks_mut().0.iter_mut().zip(&effects.digests) {
+            *bytes = digest.to_le_bytes();
+        }
     }
 
     /// The length of its payload.

@@ -9,8 +9,6 @@ use std::time::{Duration, Instant};
 
 use rustix::param::page_size;
 
-use super::disk;
-
 /// Each piece is copied to an aligned buffer, and waits for the disk.
 const PIECE_BYTES: usize = 1 << 20;
 /// A disk that takes longer over a piece does better when the kernel gives it many at once.
@@ -64,8 +62,6 @@ impl DirectWriter {
             if count < piece.len() {
                 break;
             }
-            // Some file systems take the flag, and copy to the cache all the same.
-            disk::yield_core();
         }
         Ok(written)
     }
