@@ -18,9 +18,9 @@ use mlua::{Lua, ffi};
 use crate::MAX_HASHED_ENTRIES;
 use crate::bounds::{Stop, Watch};
 
-/// Room for mlua's own allocations once a script has passed its memory. The largest is a new table
-/// of strings, which the collector makes at half the size of the old one.
-pub const HEADROOM_BYTES: usize = crate::MAX_MEMORY_BYTES / 4;
+/// The least room for mlua's own allocation when that is the one to pass a script's memory. The
+/// largest is a new table of strings, which the collector makes at half the size of the old one.
+const MIN_HEADROOM_BYTES: usize = 1 << 20;
 /// Rehashing fewer nodes than this is quick whatever their keys are.
 const MIN_SLOW_NODES: usize = 256;
 /// What a suspect block is filled with. No tag or link is made of such bytes.
@@ -53,14 +53,16 @@ struct Guard<'a> {
     suspect: Cell<Option<*const [Node]>>,
 }
 
-/// Does `work` with the guard in place. mlua's limit must be [`HEADROOM_BYTES`] above `room_bytes`:
-/// it lifts that limit for the calls in which it cannot take an error, but not behind a guard.
+/// Does `work` with the guard in place, which stops it once it has taken `room_bytes`. mlua's limit
+/// alone would not do: a stack that it refuses to grow gives an error that a script can catch.
 pub fn guarded<T>(
     lua: &Lua,
     watch: &Watch,
     room_bytes: usize,
     work: impl FnOnce() -> mlua::Result<T>,
 ) -> mlua::Result<T> {
+    // mlua lifts its limit for the calls in which it cannot take an error, but not behind a guard.
+    lua.set_memory_limit(lua.used_memory() + room_bytes + MIN_HEADROOM_BYTES.max(room_bytes / 4))?;
     let (mut state, mut inner_data) = (null_mut(), null_mut());
     // SAFETY: The closure leaves the stack alone. The state lives as long as `lua`.
     let inner = unsafe {
@@ -136,16 +138,17 @@ unsafe extern "C" fn allocate(
     // SAFETY: `guarded` has installed this function with a guard that is still alive.
     let guard = unsafe { &*guard.cast::<Guard>() };
     guard.examine_suspect();
-    let mut node_count = slow_node_count(new_bytes).filter(|_| block.is_null());
+    let node_count = slow_node_count(new_bytes).filter(|_| block.is_null());
     if node_count.is_some() && guard.watch.check().is_err() {
         return null_mut();
     }
     match (guard.room_bytes.get() + old_bytes).checked_sub(new_bytes) {
         Some(left) => guard.room_bytes.set(left),
         None => {
-            // The guard is gone from here on, and would not see the block freed.
-            node_count = None;
             guard.stop_for_memory();
+            if node_count.is_some() {
+                return null_mut();
+            }
         }
     }
     // SAFETY: These are Lua's own arguments, and the block came from this allocator.

@@ -12,7 +12,7 @@ pub struct Bounds {
     pub memory_bytes: usize,
     pub command_bytes: usize,
     pub reply_bytes: usize,
-    /// It has too little memory for a slow rehash, and another attempt may follow it.
+    /// Another attempt may follow it.
     pub is_brief: bool,
 }
 

@@ -8,7 +8,7 @@ use maybed_types::Keys;
 use mlua::chunk::ChunkMode;
 use mlua::{Error, Function, HookTriggers, Lua, LuaOptions, StdLib, Table, Value, VmState};
 
-use crate::allocator::{self, HEADROOM_BYTES};
+use crate::allocator;
 use crate::bounds::{Bounds, Stop, Watch};
 use crate::commands::Channel;
 use crate::library::{self, SCRIPT_NAME};
@@ -52,8 +52,11 @@ impl Interpreter {
         Ok(Self { lua, watch, environment, run, compiled: RefCell::default() })
     }
 
+    /// One that has run out of memory has a hook on every instruction.
     pub fn is_worth_keeping(&self) -> bool {
-        self.lua.used_memory() <= MAX_KEPT_BYTES && self.compiled.borrow().len() <= MAX_KEPT_SCRIPTS
+        self.watch.cause() != Some(Stop::Memory)
+            && self.lua.used_memory() <= MAX_KEPT_BYTES
+            && self.compiled.borrow().len() <= MAX_KEPT_SCRIPTS
     }
 
     /// Begins an attempt.
@@ -79,19 +82,13 @@ impl Interpreter {
         bounds: &Bounds,
     ) -> Result<Vec<u8>, Failure> {
         let watch = &*self.watch;
-        let mut call_script = || {
+        let call_script = || {
             let (keys, arguments) = (self.list(invocation.keys)?, self.list(invocation.arguments)?);
             channel.serve(|| self.run.call((script, keys, arguments, seed)))
         };
-        let outcome = if bounds.is_brief {
-            call_script()
-        } else {
-            let room_bytes = bounds.memory_bytes;
-            self.lua.set_memory_limit(self.lua.used_memory() + room_bytes + HEADROOM_BYTES)?;
-            let outcome = allocator::guarded(&self.lua, watch, room_bytes, call_script);
-            // Its last instructions may have been slow ones.
-            watch.check().and(outcome)
-        };
+        let outcome = allocator::guarded(&self.lua, watch, bounds.memory_bytes, call_script);
+        // Its last instructions may have been slow ones.
+        let outcome = if bounds.is_brief { outcome } else { watch.check().and(outcome) };
         let (is_resp3, max_bytes) = (invocation.is_resp3, bounds.reply_bytes);
         let outcome = outcome.map_err(Failure::from).and_then(|outcome| match outcome {
             _ if !channel.has_caught_up() => Err(Failure::Stopped(Stop::Diverged)),

@@ -164,6 +164,20 @@ fn a_command_takes_about_as_many_words_as_unpack_gives() {
     }
 }
 
+/// Lua reports a stack that gets no memory as one that is too deep.
+#[test]
+fn a_stack_that_outgrows_a_brief_attempt_gets_a_longer_one() {
+    for filler_bytes in (0..BRIEF_BYTES).step_by(BRIEF_BYTES / 16) {
+        let text = format!(
+            "local filler = ('x'):rep({filler_bytes})
+             return select('#', select(2, pcall(string.byte, ('x'):rep(7000), 1, -1)))"
+        );
+        // A thread's interpreter keeps its stack.
+        let reply = std::thread::spawn(move || run(&text)).join().expect("it does not panic");
+        assert_eq!(reply, ":7000\r\n", "beside {filler_bytes} bytes");
+    }
+}
+
 #[test]
 fn a_script_reaches_no_file_system_or_bytecode() {
     let names = "os io debug package require module dofile loadfile load loadstring getfenv setfenv \
