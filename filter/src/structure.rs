@@ -90,6 +90,31 @@ pub(crate) trait Structure {
         Ok(())
     }
 
+    /// Applies the change to the digests that are marked `is_change`, and checks the others.
+    #[inline(always)]
+    fn apply_among_checks(
+        &mut self,
+        context: &Context,
+        (digests, is_change): (&[Digest], &[bool]),
+        mut report: impl FnMut(Event<Self::Plan>),
+    ) -> Result<(), Refusal> {
+        // A key is often checked and then changed, and its lines need fetching only once.
+        let keys = digests.chunk_by(Digest::eq).map(|repeats| repeats[0]);
+        let (mut ahead, mut last) = ((digests.len() > 1).then(|| Lookahead::new(keys)), None);
+        for (&digest, &is_change) in digests.iter().zip(is_change) {
+            if let Some(ahead) = ahead.as_mut().filter(|_| last.replace(digest) != Some(digest)) {
+                self.next_of(ahead);
+            }
+            if is_change {
+                self.apply_one(context, digest, &mut report)?;
+            } else {
+                let answer = self.contains(context.cpu, digest, context.now_ms);
+                report(Event::Key(digest, Outcome { answer, is_effect: false }));
+            }
+        }
+        Ok(())
+    }
+
     /// Applies one change, after making any layer that it needs.
     #[inline(always)]
     fn apply_one(
@@ -195,6 +220,20 @@ pub(crate) enum Event<'a, Plan> {
         logs_repeats: bool,
     },
     Layer(Plan),
+}
+
+impl<'a, Plan> Event<'a, Plan> {
+    /// The same event, with a plan of the type that serves every kind.
+    #[inline(always)]
+    pub fn into_any_kind<Any: From<Plan>>(self) -> Event<'a, Any> {
+        match self {
+            Self::Key(digest, outcome) => Event::Key(digest, outcome),
+            Self::Adds { digests, was_present, logs_repeats } => {
+                Event::Adds { digests, was_present, logs_repeats }
+            }
+            Self::Layer(plan) => Event::Layer(plan.into()),
+        }
+    }
 }
 
 /// The result of changing one key.

@@ -117,21 +117,27 @@ pub(crate) fn truncate<V>(commands: &mut Vec<Command<V>>, count: usize) -> usize
     commands.last().map_or(0, |last| last.end as usize)
 }
 
-/// Renders a reply for each command, whatever `reply` is.
+/// Renders a reply for each command, whatever `reply` is. `answered` gets the answers to one list,
+/// or to neighbouring single-key commands that are `rendered_alike`.
 #[inline]
 pub(crate) fn render<V>(
     commands: &[Command<V>],
     reply: &Reply,
     out: &mut Vec<u8>,
+    rendered_alike: impl Fn(&V, &V) -> bool,
     answered: impl Fn(&Command<V>, &[Answer], &mut Vec<u8>),
     other: impl Fn(&Command<V>, &Reply, &mut Vec<u8>),
 ) {
-    let key_counts = || commands.iter().map(|command| usize::from(command.key_count));
-    let mut outcomes = OutcomeReader::new(reply, key_counts());
-    for (command, key_count) in commands.iter().zip(key_counts()) {
-        match outcomes.next(key_count) {
-            Outcome::Answered(answers) => answered(command, answers, out),
-            Outcome::Other(reply) => other(command, reply, out),
+    let key_count = |command: &Command<V>| usize::from(command.key_count);
+    let mut outcomes = OutcomeReader::new(reply, commands.iter().map(key_count));
+    let may_join = outcomes.has_only_answers();
+    let joins = |one: &Command<V>, next: &Command<V>| {
+        may_join && !one.is_list && !next.is_list && rendered_alike(&one.verb, &next.verb)
+    };
+    for joined in commands.chunk_by(joins) {
+        match outcomes.next(joined.len() * key_count(&joined[0])) {
+            Outcome::Answered(answers) => answered(&joined[0], answers, out),
+            Outcome::Other(reply) => other(&joined[0], reply, out),
         }
     }
 }

@@ -79,6 +79,12 @@ impl<'a> OutcomeReader<'a> {
         Self { reply, next: 0 }
     }
 
+    /// Whether every key has a Yes or a No. Then [`Self::next`] may take several requests at once.
+    #[inline]
+    pub fn has_only_answers(&self) -> bool {
+        matches!(*self.reply, Reply::Answers(_))
+    }
+
     /// The outcome of the next request. `key_count` must be the one that was given for it.
     #[inline]
     pub fn next(&mut self, key_count: usize) -> Outcome<'_> {

@@ -49,11 +49,15 @@ pub struct Progress {
     pub ticket: Ticket,
 }
 
-/// Neighbouring steps that do the same to one filter.
+/// What a step does, and the family that it asks for.
+type Sort = (Option<Change>, Option<Family>);
+/// A sort of check, and a sort of change.
+type Sorts = [Option<Sort>; 2];
+
+/// Neighbouring steps on one filter, whose checks are of one sort and whose changes are too.
 struct Run<'a> {
     name: &'a [u8],
-    family: Option<Family>,
-    change: Option<Change>,
+    sorts: Sorts,
     /// The run before it is on another filter.
     is_new_name: bool,
     /// An index of [`Round::filters`], once it is admitted.
@@ -69,8 +73,8 @@ struct Held<'a> {
     entry: &'a Arc<Entry>,
     lock: Lock<'a>,
     now_ms: u64,
-    /// The sort of check, and the sort of change, that it has last admitted.
-    admitted: [Option<(Option<Change>, Option<Family>)>; 2],
+    /// What it has last admitted.
+    admitted: Sorts,
     /// It has answered a change.
     acknowledges: bool,
 }
@@ -90,6 +94,8 @@ struct Round<'a> {
 #[derive(Default)]
 struct Scratch {
     digests: Vec<Digest>,
+    /// For each digest, whether it is to be changed and not checked.
+    is_change: Vec<bool>,
     answers: Vec<bool>,
     effects: Effects,
     frame: Vec<u8>,
@@ -139,19 +145,30 @@ fn runs_of<'s>(steps: impl Iterator<Item = Step<'s>>) -> Vec<Run<'s>> {
     let (mut runs, mut start) = (Vec::<Run>::with_capacity(most), 0);
     for step in steps {
         let (end, is_full) = (start + step.keys.len(), runs.len() == ROUND_RUNS);
-        let Step { name, family, change, .. } = step;
+        let (name, sort) = (step.name, (step.change, step.family));
+        let place = usize::from(step.change.is_some());
         match runs.last_mut().filter(|last| is_same_name(last.name, name)) {
             _ if end > RUN_KEYS => break,
-            Some(last) if (last.family, last.change) == (family, change) => last.end = end,
+            Some(last) if last.sorts[place].is_none_or(|it| it == sort) => {
+                (last.sorts[place], last.end) = (Some(sort), end);
+            }
             _ if is_full => break,
             last => {
                 let is_new_name = last.is_none();
-                runs.push(Run { name, family, change, is_new_name, filter: 0, start, end });
+                let sorts = [0, 1].map(|it| (it == place).then_some(sort));
+                runs.push(Run { name, sorts, is_new_name, filter: 0, start, end });
             }
         }
         start = end;
     }
     runs
+}
+
+impl Run<'_> {
+    #[inline]
+    fn change(&self) -> Option<Change> {
+        self.sorts[1]?.0
+    }
 }
 
 impl<'a> Round<'a> {
@@ -163,15 +180,18 @@ impl<'a> Round<'a> {
             false => self.runs[index - 1].filter,
         };
         self.runs[index].filter = filter;
-        self.filters[filter].admit(&mut self.writer, &self.runs[index])
+        let (held, mut sorts) =
+            (&mut self.filters[filter], self.runs[index].sorts.iter().flatten());
+        sorts.try_for_each(|&sort| held.admit(&mut self.writer, sort))
     }
 
     /// Locks a run's filter, or finds that the round has its lock already.
     #[inline]
     fn lock(&mut self, index: usize, entry: &'a Arc<Entry>) -> Option<usize> {
         let (name, later) = (self.runs[index].name, self.runs[index..].iter());
-        let writes =
-            later.take(LOCK_LOOKAHEAD).any(|it| it.change.is_some() && is_same_name(it.name, name));
+        let writes = later
+            .take(LOCK_LOOKAHEAD)
+            .any(|it| it.change().is_some() && is_same_name(it.name, name));
         // Only the first lock is waited for, so holding several in any order cannot deadlock.
         let lock = match (writes, index) {
             (false, 0) => Some(Lock::Read(entry.state.read())),
@@ -191,14 +211,18 @@ impl<'a> Round<'a> {
 
     /// Hashes the runs' keys, and returns how many steps they are.
     fn hash<'s>(&mut self, mut steps: impl Iterator<Item = Step<'s>>) -> usize {
-        let (digests, mut count) = (&mut self.scratch.digests, 0);
+        let (Scratch { digests, is_change, .. }, mut count) = (&mut *self.scratch, 0);
         digests.clear();
+        is_change.clear();
         for run in &self.runs {
             let hasher = self.filters[run.filter].entry.definition.settings.hasher;
             while digests.len() < run.end
                 && let Some(step) = steps.next()
             {
-                digests.extend(step.keys.iter().map(|key| hasher.digest(key)));
+                for key in step.keys.iter() {
+                    digests.push(hasher.digest(key));
+                    is_change.push(step.change.is_some());
+                }
                 count += 1;
             }
         }
@@ -215,12 +239,13 @@ impl<'a> Round<'a> {
 
     /// Answers the runs in order. Returns the filter at which it had to stop, if it had to.
     fn execute(mut self) -> Option<Arc<Entry>> {
-        let (Scratch { digests, answers, effects, frame }, runs) = (&mut *self.scratch, &self.runs);
+        let Scratch { digests, is_change, answers, effects, frame } = &mut *self.scratch;
         answers.clear();
         frame.clear();
         let (mut stopped_at, mut unrecorded) = (None, None);
-        for &Run { filter: index, change, start, end, .. } in runs {
-            // Checks do not end a record, so a check before each add costs the log nothing.
+        for run @ &Run { filter: index, start, end, .. } in &self.runs {
+            let change = run.change();
+            // Checks of other filters do not end a record.
             if let Some(change) = change
                 && let Some(last) = unrecorded.replace((index, change))
                 && last != (index, change)
@@ -228,7 +253,7 @@ impl<'a> Round<'a> {
                 self.filters[last.0].record(last.1, effects, frame);
             }
             let held = &mut self.filters[index];
-            held.answer(change, &digests[start..end], answers, effects);
+            held.answer(change, (&digests[start..end], &is_change[start..end]), answers, effects);
             if answers.len() < end {
                 stopped_at = Some(held.entry.clone());
                 break;
@@ -243,10 +268,13 @@ impl<'a> Round<'a> {
         });
         self.writer.append(frame, locked);
         // These are counted afterwards, since an atomic addition waits for every read before it.
-        for run in runs.iter().take_while(|run| run.start < answers.len()) {
-            let (entry, answers) =
-                (self.filters[run.filter].entry, &answers[..run.end.min(answers.len())]);
-            count_use(self.writer.namespace, entry, run.change, &answers[run.start..]);
+        for run in self.runs.iter().take_while(|run| run.start < answers.len()) {
+            let keys = answers[run.start..].iter().zip(&is_change[run.start..run.end]);
+            for &(change, _) in run.sorts.iter().flatten() {
+                let its = keys.clone().filter(|(_, is_change)| **is_change == change.is_some());
+                let entry = self.filters[run.filter].entry;
+                count_use(self.writer.namespace, entry, change, its.map(|(answer, _)| answer));
+            }
         }
         for held in self.filters {
             if let Lock::Write(locked) = held.lock {
@@ -261,15 +289,14 @@ impl<'a> Round<'a> {
 }
 
 impl Held<'_> {
-    /// `None` if the run needs more than the filter's bits.
+    /// `None` if such a step needs more than the filter's bits.
     #[inline]
-    fn admit(&mut self, writer: &mut Writer, run: &Run) -> Option<()> {
-        let (admitted, sort) =
-            (&mut self.admitted[usize::from(run.change.is_some())], (run.change, run.family));
+    fn admit(&mut self, writer: &mut Writer, sort @ (change, family): Sort) -> Option<()> {
+        let admitted = &mut self.admitted[usize::from(change.is_some())];
         let state = self.lock.state();
         if *admitted != Some(sort) {
-            let lookup = &Lookup::new(run.name, run.family);
-            let is_plain = match (run.change, &self.lock) {
+            let lookup = &Lookup::new(self.name, family);
+            let is_plain = match (change, &self.lock) {
                 (None, _) => {
                     let verdict = writer.gate().admit_check(lookup, self.entry, state);
                     matches!(verdict, Ok(Verdict::Ready(_)))
@@ -296,7 +323,7 @@ impl Held<'_> {
     fn answer(
         &mut self,
         change: Option<Change>,
-        digests: &[Digest],
+        keys @ (digests, _): (&[Digest], &[bool]),
         answers: &mut Vec<bool>,
         effects: &mut Effects,
     ) -> Option<()> {
@@ -313,7 +340,7 @@ impl Held<'_> {
             }
             (Some(change), Lock::Write(locked)) => {
                 let filter = locked.state.local.filter_mut()?;
-                let outcome = filter.change_digests(change, digests, now_ms, answers, effects);
+                let outcome = filter.change_among_checks(change, keys, now_ms, answers, effects);
                 self.acknowledges |= answers.len() > start;
                 outcome.ok()?.ok()
             }

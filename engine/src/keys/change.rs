@@ -193,7 +193,7 @@ impl KeyChange<'_, '_> {
         if !effects.is_empty() {
             locked.record(Action::Change(change), now_ms, effects, records);
         }
-        count_use(self.writer.namespace, entry, Some(change), answers);
+        count_use(self.writer.namespace, entry, Some(change), &*answers);
         let name = || (&locked.state.logged.attributes.name).into();
         outcome.map_err(|refusal| match refusal {
             Refusal::Full => {

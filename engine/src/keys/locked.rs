@@ -102,7 +102,12 @@ impl<'a> Locked<'a> {
 
 /// Counts the answers to checks, which are no `change`, or to changes.
 #[inline]
-pub fn count_use(namespace: &Namespace, entry: &Entry, change: Option<Change>, answers: &[bool]) {
+pub fn count_use<'a>(
+    namespace: &Namespace,
+    entry: &Entry,
+    change: Option<Change>,
+    answers: impl IntoIterator<Item = &'a bool>,
+) {
     namespace.touch(entry);
     match change {
         None => entry.usage.checks.count(answers),

@@ -179,7 +179,7 @@ impl KeyPath {
                         entry.usage.loading_checks.fetch_add(keys.len() as u64, Relaxed);
                     }
                 }
-                count_use(&self.namespace, entry, None, answers);
+                count_use(&self.namespace, entry, None, &*answers);
                 report(answers);
             });
             Ok(())

@@ -151,11 +151,13 @@ impl Usage {
 }
 
 impl Tally {
-    pub fn count(&self, answers: &[bool]) {
-        let yes = answers.iter().map(|answer| u32::from(*answer)).sum::<u32>().into();
-        for (counter, count) in [(&self.yes, yes), (&self.no, answers.len() as u64 - yes)] {
+    #[inline]
+    pub fn count<'a>(&self, answers: impl IntoIterator<Item = &'a bool>) {
+        let add = |(yes, all), answer: &bool| (yes + u32::from(*answer), all + 1);
+        let (yes, all) = answers.into_iter().fold((0, 0), add);
+        for (counter, count) in [(&self.yes, yes), (&self.no, all - yes)] {
             if count > 0 {
-                counter.fetch_add(count, Relaxed);
+                counter.fetch_add(count.into(), Relaxed);
             }
         }
     }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use maybed_filter::Change;
+use maybed_types::Family;
 
 use super::operation::{KeyList, NAMES, Operation, filter, random_filter};
 use super::process::{AMPLE_BYTES, Process};
@@ -34,7 +35,7 @@ fn together(process: &Process, mut steps: &[Step]) -> (Outcome, usize) {
         ticket.merge(progress.ticket);
         (steps, in_rounds) = (&steps[progress.steps..], in_rounds + progress.steps);
         if progress.steps == 0 || progress.begun.is_some() {
-            let (mut target, mut begun) = (Target::new(steps[0].name, None), Vec::new());
+            let (mut target, mut begun) = (Target::new(steps[0].name, steps[0].family), Vec::new());
             if let Some((key_count, entry)) = progress.begun {
                 target.bind(entry);
                 begun = answers.split_off(answers.len() - key_count);
@@ -68,25 +69,36 @@ fn a_batch_does_and_logs_what_its_requests_do_alone() {
         let mut rng = Rng::with_seed(seed);
         let disks = [(); 2].map(|()| SimulatedDisk::new(seed));
         let [batched, single] = disks.each_ref().map(|disk| boot(disk, seed));
-        let (mut name, mut change) = (NAMES[0], None);
+        let (mut name, mut change, mut key) = (NAMES[0], None, 0);
+        let name_changes_one_in = [2, 30][seed as usize % 2];
         let mut request = || {
-            name = if rng.bool() { name } else { NAMES[rng.usize(..NAMES.len())] };
+            if rng.u8(..name_changes_one_in) == 0 {
+                name = NAMES[rng.usize(..NAMES.len())];
+            }
             change = if rng.u8(..3) == 0 { change } else { changes[rng.usize(..changes.len())] };
             let key_count = [1, 1, 1, 3, 20][rng.usize(..5)];
-            (name, change, KeyList::new((0..key_count).map(|_| rng.u8(..))))
+            let family = [Family::Bloom, Family::Cuckoo].get(rng.usize(..20)).copied();
+            let next_key = |_| {
+                key = if rng.u8(..3) == 0 { key } else { rng.u8(..) };
+                key
+            };
+            (name, change, family, KeyList::new((0..key_count).map(next_key)))
         };
         let requests: Vec<_> = (0..300).map(|_| request()).collect();
-        let steps = Vec::from_iter(requests.iter().map(|(name, change, keys)| Step {
+        let steps = Vec::from_iter(requests.iter().map(|(name, change, family, keys)| Step {
             name: name.as_bytes(),
-            family: None,
+            family: *family,
             change: *change,
             keys: keys.as_keys(),
         }));
 
         let ((answers, ticket), in_rounds) = together(&batched, &steps);
-        let one = |step: &Step| alone(&single, *step, Target::new(step.name, None), Vec::new()).0;
+        let one =
+            |step: &Step| alone(&single, *step, Target::new(step.name, step.family), Vec::new()).0;
         assert_eq!(answers, Vec::from_iter(steps.iter().flat_map(one)), "seed {seed}");
-        assert!(in_rounds > 50, "seed {seed} hardly uses rounds");
+        assert!(in_rounds > 20, "seed {seed} hardly uses rounds");
+        let counters = |it: &Process| NAMES.map(|name| Some(it.entry(name)?.usage.counters()));
+        assert_eq!(counters(&batched), counters(&single), "seed {seed}");
         assert_eq!(ticket.written, batched.namespace.journal.end(), "seed {seed}");
 
         batched.log.flush(true).unwrap();

@@ -19,6 +19,9 @@ use crate::lookahead::Lookahead;
 use crate::structure::{Context, Event, Mode, Structure};
 use crate::{Budget, Change, Digest, NoMemory, Refusal, ReplayError, Settings, Summary};
 
+/// Fewer changes than this are quicker one at a time.
+const MIN_BLOCK_KEYS: usize = 4;
+
 /// A membership filter. Times are milliseconds on any one clock, and matter only to windows.
 pub struct Filter {
     pub(crate) settings: Settings,
@@ -156,11 +159,12 @@ impl Filter {
         self.change_each(change, digests, now_ms, answers, effects)
     }
 
-    /// [`Self::change`] for keys already hashed with this filter's hasher.
-    pub fn change_digests(
+    /// [`Self::change`] for the digests that are marked `is_change`, and in their turn a check of
+    /// the others. All must come from this filter's hasher.
+    pub fn change_among_checks(
         &mut self,
         change: Change,
-        digests: &[Digest],
+        (digests, is_change): (&[Digest], &[bool]),
         now_ms: u64,
         answers: &mut Vec<bool>,
         effects: &mut Effects,
@@ -168,7 +172,22 @@ impl Filter {
         if self.has_foreign_layers() {
             return Err(NeedsKeys);
         }
-        Ok(self.change_each(change, digests.iter().copied(), now_ms, answers, effects))
+        if digests.len() >= MIN_BLOCK_KEYS && !is_change.contains(&false) {
+            return Ok(self.change_each(change, digests.iter().copied(), now_ms, answers, effects));
+        }
+        let Self { settings, budget, body, .. } = self;
+        Ok(with_structure!(body, structure => Cpu::run(
+            #[inline(always)]
+            |cpu| {
+                let context = Context { change, now_ms, mode: Mode::Live, settings, budget, cpu };
+                structure.apply_among_checks(
+                    &context,
+                    (digests, is_change),
+                    #[inline(always)]
+                    |event| effects.record(event.into_any_kind(), answers),
+                )
+            }
+        )))
     }
 
     /// Faults in 2 MiB more of a new layer's memory. Returns false once all of it is resident.
@@ -242,13 +261,12 @@ impl Filter {
             #[inline(always)]
             |cpu| {
                 let context = Context { change, now_ms, mode, settings, budget, cpu };
-                structure.apply_each(&context, digests, #[inline(always)] |event| match event {
-                    Event::Key(digest, outcome) => report(Event::Key(digest, outcome)),
-                    Event::Adds { digests, was_present, logs_repeats } => {
-                        report(Event::Adds { digests, was_present, logs_repeats });
-                    }
-                    Event::Layer(plan) => report(Event::Layer(plan.into())),
-                })
+                structure.apply_each(
+                    &context,
+                    digests,
+                    #[inline(always)]
+                    |event| report(event.into_any_kind()),
+                )
             }
         ))
     }

@@ -36,9 +36,10 @@ pub(crate) fn render(style: &ReplyStyle, reply: &Reply, out: &mut Vec<u8>) {
             commands,
             reply,
             out,
-            |_, answers, out| match answers {
-                [_] => SINGLE_ANSWERS.write(answers, out),
-                _ => write_frame(out, |out| write_answered(answers, out)),
+            |_, _| true,
+            |command, answers, out| match command.is_list {
+                true => write_frame(out, |out| write_answered(answers, out)),
+                false => SINGLE_ANSWERS.write(answers, out),
             },
             |command, reply, out| render(&ReplyStyle::of(command), reply, out),
         ),

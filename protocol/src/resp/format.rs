@@ -136,6 +136,7 @@ impl Format {
                 commands,
                 reply,
                 out,
+                KeyStyle::eq,
                 |command, answers, out| {
                     if command.is_list {
                         Writer::new(version, out).array(answers.len());

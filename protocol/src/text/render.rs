@@ -21,7 +21,11 @@ pub(crate) fn render(style: &ReplyStyle, reply: &Reply, out: &mut Vec<u8>) {
             commands,
             reply,
             out,
-            |_, answers, out| write_on_one_line(answers, out),
+            |_, _| true,
+            |command, answers, out| match command.is_list {
+                true => write_on_one_line(answers, out),
+                false => ON_LINES.write(answers, out),
+            },
             |command, reply, out| render(&ReplyStyle::of(command), reply, out),
         ),
         _ => write_reply(style.shown(reply), out),

@@ -134,7 +134,7 @@ impl<'a> Meter<'a> {
     fn count_batch(&mut self, requests: &[Request], reply: &Reply) {
         let mut outcomes = OutcomeReader::new(reply, requests.iter().map(Request::key_count));
         for request in requests {
-            let op = Op::of(request) as usize;
+            let op = Op::of_one(request) as usize;
             self.commands[op] += 1;
             match outcomes.next(request.key_count()) {
                 Outcome::Answered(answers) => self.keys[op] += answers.len() as u64,

@@ -53,18 +53,14 @@ impl Op {
 
     #[inline]
     fn of(request: &Request) -> Self {
-        let request = match request {
-            Request::Keys(request) => request,
-            // A batch is timed as its first change, for which all its replies wait.
-            Request::Batch(all) => {
-                return all
-                    .iter()
-                    .map(Self::of)
-                    .find(|op| *op != Self::Check)
-                    .unwrap_or(Self::Check);
-            }
-            _ => return Self::Other,
-        };
+        let Request::Batch(all) = request else { return Self::of_one(request) };
+        // A batch is timed as its first change, for which all its replies wait.
+        all.iter().map(Self::of_one).find(|op| *op != Self::Check).unwrap_or(Self::Check)
+    }
+
+    #[inline]
+    fn of_one(request: &Request) -> Self {
+        let Request::Keys(request) = request else { return Self::Other };
         match request.op {
             KeyOp::Check | KeyOp::Count => Self::Check,
             KeyOp::Add | KeyOp::AddNew => Self::Add,
