@@ -3,6 +3,7 @@
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -72,6 +73,7 @@ pub fn run_round(
     let server = thread::spawn(move || -> Result<()> {
         process::pin_thread(core)?;
         let mut witness = matches!(duty, Duty::Barrier).then(start_witness).transpose()?;
+        let _awake = syncs.then(keep_core_awake);
         let accept = |_| Caller::accept(&listener, protocol.greeting());
         let mut callers = (0..pattern.connections).map(accept).collect::<Result<Vec<_>>>()?;
         let (replies, mut input) = (reply.repeat(pattern.in_flight), vec![0; 256 << 10]);
@@ -141,6 +143,18 @@ impl Caller {
             }
         }
     }
+}
+
+/// Polls on this thread's core until the result is dropped, as a server may during a sync.
+fn keep_core_awake() -> Arc<()> {
+    let owner = Arc::new(());
+    let watcher = Arc::downgrade(&owner);
+    thread::spawn(move || {
+        while watcher.strong_count() > 0 {
+            thread::yield_now();
+        }
+    });
+    owner
 }
 
 /// Connects to a new thread that sends back what it gets. It inherits this one's core.

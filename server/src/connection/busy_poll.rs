@@ -1,7 +1,7 @@
-//! Polling for a caller's next request instead of sleeping.
+//! Polling for a caller's next request, or for the sync of its write, instead of sleeping.
 //!
-//! Waking a thread takes about a third of a round trip on one machine. So a thread that serves
-//! only one caller, who answers at once, keeps reading for a moment after each reply.
+//! Waking a core takes about a third of a round trip on one machine, and of a quick disk's sync. So
+//! a thread that serves only one caller, who answers at once, stays awake for a moment.
 
 use std::cell::Cell;
 use std::task::Poll;
@@ -14,6 +14,13 @@ const WINDOW: Duration = Duration::from_micros(50);
 const MIN_STREAK_TURNS: u32 = 64;
 /// A polling thread sees no other socket, so it goes back to the runtime this often.
 const MAX_POLLING_TIME: Duration = Duration::from_micros(250);
+/// How long a sync is polled for. That is not begun if the last one took longer.
+const SYNC_WINDOW: Duration = Duration::from_micros(200);
+/// A poll that takes this long has yielded to a busy thread, which a sleeper would have preempted.
+const LOST_CORE_TIME: Duration = Duration::from_millis(1);
+/// After that, no sync is polled for during this many times as long, up to a limit.
+const REST_FACTOR: u32 = 50;
+const MAX_REST: Duration = Duration::from_secs(1);
 
 thread_local! {
     static STREAK: Cell<Streak> = Cell::default();
@@ -25,6 +32,7 @@ struct Streak {
     connection_id: u64,
     turns: u32,
     polling_since: Option<Instant>,
+    rests_until: Option<Instant>,
 }
 
 /// Notes that this thread is executing a connection's requests.
@@ -47,12 +55,32 @@ pub fn poll<T>(connection_id: u64, read: impl FnMut() -> Poll<T>) -> Poll<T> {
     outcome
 }
 
+/// Does the same until `is_synced`, if the last sync took no more than the window.
+pub fn poll_during_sync<T>(
+    connection_id: u64,
+    last_sync: Duration,
+    is_synced: impl Fn() -> bool,
+    mut read: impl FnMut() -> Poll<T>,
+) -> Poll<T> {
+    let (mut streak, mut outcome) = (STREAK.get(), Poll::Pending);
+    streak.poll_sync(connection_id, last_sync, Instant::now, || {
+        // The log's thread may share this core.
+        std::thread::yield_now();
+        is_synced() || {
+            outcome = read();
+            outcome.is_ready()
+        }
+    });
+    STREAK.set(streak);
+    outcome
+}
+
 impl Streak {
     fn extended_by(self, connection_id: u64) -> Self {
         if connection_id == self.connection_id {
             Self { turns: self.turns.saturating_add(1), ..self }
         } else {
-            Self { connection_id, turns: 1, polling_since: None }
+            Self { connection_id, turns: 1, polling_since: None, ..self }
         }
     }
 
@@ -62,21 +90,59 @@ impl Streak {
         now: impl Fn() -> Instant,
         mut read: impl FnMut() -> Poll<T>,
     ) -> Poll<T> {
-        if connection_id != self.connection_id || self.turns < MIN_STREAK_TURNS {
+        let Some(start) = self.begin(connection_id, &now, MAX_POLLING_TIME) else {
             return Poll::Pending;
-        }
-        let start = now();
-        if start - *self.polling_since.get_or_insert(start) >= MAX_POLLING_TIME {
-            self.polling_since = None;
-            return Poll::Pending;
-        }
+        };
         while now() - start < WINDOW {
             if let ready @ Poll::Ready(_) = read() {
                 return ready;
             }
         }
-        *self = Self::default();
+        *self = Self { rests_until: self.rests_until, ..Self::default() };
         Poll::Pending
+    }
+
+    /// One slow sync says nothing of the caller, so polling in vain does not end the streak.
+    fn poll_sync(
+        &mut self,
+        connection_id: u64,
+        last_sync: Duration,
+        now: impl Fn() -> Instant,
+        mut is_over: impl FnMut() -> bool,
+    ) {
+        if last_sync > SYNC_WINDOW {
+            return;
+        }
+        // The wait for a request is the cheaper one to sleep in, so that is given up first.
+        let Some(start) = self.begin(connection_id, &now, MAX_POLLING_TIME + SYNC_WINDOW) else {
+            return;
+        };
+        if self.rests_until.is_some_and(|until| start < until) {
+            return;
+        }
+        while !is_over() && now() - start < SYNC_WINDOW {}
+        let end = now();
+        if end - start >= LOST_CORE_TIME {
+            self.rests_until = Some(end + MAX_REST.min((end - start) * REST_FACTOR));
+        }
+    }
+
+    /// The time, if the connection has earned a poll and the thread has polled for less than `most`.
+    fn begin(
+        &mut self,
+        connection_id: u64,
+        now: impl Fn() -> Instant,
+        most: Duration,
+    ) -> Option<Instant> {
+        if connection_id != self.connection_id || self.turns < MIN_STREAK_TURNS {
+            return None;
+        }
+        let start = now();
+        if start - *self.polling_since.get_or_insert(start) >= most {
+            self.polling_since = None;
+            return None;
+        }
+        Some(start)
     }
 }
 
@@ -132,6 +198,43 @@ mod tests {
     fn a_thread_with_other_callers_never_polls() {
         let callers = (0..10_000).map(|turn| if turn % 50 == 0 { 8 } else { 7 });
         assert_eq!(serve(callers, 10), Tally::default());
+    }
+
+    /// Has a caller always wait for a sync, with another write behind it. A poll takes `step_us`.
+    fn serve_writes(sync_us: u32, step_us: u32) -> Tally {
+        let (epoch, clock_us) = (Instant::now(), Cell::new(0));
+        let now = || epoch + Duration::from_micros(u64::from(clock_us.get()));
+        let (mut streak, mut tally, mut woke_us) = (Streak::default(), Tally::default(), 0);
+        for _ in 0..10_000 {
+            streak = streak.extended_by(7);
+            let (began_us, mut caught) = (clock_us.get(), false);
+            streak.poll_sync(7, Duration::from_micros(sync_us.into()), now, || {
+                clock_us.update(|us| us + step_us);
+                caught = clock_us.get() >= began_us + sync_us;
+                caught
+            });
+            tally.caught += u32::from(caught);
+            tally.polled_us += clock_us.get() - began_us;
+            tally.longest_awake_us = tally.longest_awake_us.max(clock_us.get() - woke_us);
+            if !caught {
+                woke_us = began_us + sync_us;
+                clock_us.set(woke_us);
+            }
+        }
+        tally
+    }
+
+    #[test]
+    fn only_a_quick_disk_is_polled_for_and_in_short_stretches() {
+        let tally = serve_writes(100, 1);
+        assert!(tally.caught > 8_000 && tally.longest_awake_us <= 650, "{tally:?}");
+        assert_eq!(serve_writes(201, 1), Tally::default());
+    }
+
+    #[test]
+    fn a_thread_that_loses_its_core_by_yielding_seldom_yields() {
+        let tally = serve_writes(100, 4_000);
+        assert!(tally.caught > 0 && tally.polled_us < 10_000 * 100 / 40, "{tally:?}");
     }
 
     #[test]

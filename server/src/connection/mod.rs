@@ -25,6 +25,7 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
+use maybed_engine::Journal;
 use maybed_protocol::{Decoder, Error, ErrorCode};
 use tokio::io::AsyncWriteExt;
 use tokio::task::yield_now;
@@ -199,7 +200,12 @@ impl<S: Stream> Connection<'_, S> {
                     others_have_run.set(None);
                     self.outbox.request_sync(journal);
                 }
-                if is_done(reached.as_mut(), context) || self.poll_socket(context)? {
+                // The socket comes before `reached`: a wake-up for a task that is still polling
+                // could move it to another thread.
+                if awaited.is_some_and(|ticket| namespace.has_reached(ticket))
+                    || self.poll_socket(journal, context)?
+                    || is_done(reached.as_mut(), context)
+                {
                     return Poll::Ready(Ok(()));
                 }
                 if let Some(deadline) = self.outbox.deadline() {
@@ -235,7 +241,7 @@ impl<S: Stream> Connection<'_, S> {
     }
 
     /// Writes and reads what the socket allows. Returns whether there is something new to do.
-    fn poll_socket(&mut self, context: &mut Context) -> io::Result<bool> {
+    fn poll_socket(&mut self, journal: &dyn Journal, context: &mut Context) -> io::Result<bool> {
         let mut stream = Pin::new(&mut self.stream);
         while !self.late_removals.holds_replies()
             && let sendable @ [_, ..] = self.outbox.sendable()
@@ -265,7 +271,9 @@ impl<S: Stream> Connection<'_, S> {
         let read = match (self.reading, self.read_room()) {
             (Reading::Ended, _) => Poll::Pending,
             (Reading::Discarding, _) => Buffer::poll_discard(Pin::new(&mut self.stream), context),
-            (Reading::Requests, room @ 1..) if has_reply_room => self.poll_read(room, context),
+            (Reading::Requests, room @ 1..) if has_reply_room => {
+                self.poll_read(room, journal, context)
+            }
             (Reading::Requests, _) => {
                 self.is_paused = true;
                 Poll::Pending
@@ -293,19 +301,29 @@ impl<S: Stream> Connection<'_, S> {
         Ok(true)
     }
 
-    fn poll_read(&mut self, room: usize, context: &mut Context) -> Poll<io::Result<usize>> {
+    fn poll_read(
+        &mut self,
+        room: usize,
+        journal: &dyn Journal,
+        context: &mut Context,
+    ) -> Poll<io::Result<usize>> {
         let read = self.input.poll_fill(Pin::new(&mut self.stream), room, context);
-        // A caller who is owed a reply may be waiting for it, and the log may need this core.
-        if read.is_pending()
+        let may_poll = read.is_pending()
             && self.shared.config.busy_poll
-            && self.outbox.is_empty()
             && room == MAX_READ_BYTES
-            && !self.input.has_grown()
-            && let Some(socket) = self.stream.plain_socket()
-        {
-            return busy_poll::poll(self.permit.id(), || self.input.try_fill(socket));
+            && !self.input.has_grown();
+        let Some(socket) = self.stream.plain_socket().filter(|_| may_poll) else { return read };
+        let (id, read) = (self.permit.id(), || self.input.try_fill(socket));
+        if self.outbox.is_empty() {
+            return busy_poll::poll(id, read);
         }
-        read
+        let is_requested = !self.outbox.has_unrequested() && self.outbox.sendable().is_empty();
+        match (self.outbox.awaited(), journal.commit_time()) {
+            (Some(ticket), Some(last_sync)) if is_requested => {
+                busy_poll::poll_during_sync(id, last_sync, || journal.has_reached(ticket), read)
+            }
+            _ => Poll::Pending,
+        }
     }
 
     fn close_with_error(&mut self, code: ErrorCode, message: &str) {
