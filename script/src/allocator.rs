@@ -1,5 +1,6 @@
-//! Bounds the rehashing of tables, during which no hook runs. Keys can be chosen so that they all
-//! collide in a table's next size, and one instruction then takes time quadratic in their number.
+//! Bounds a script's memory, and the rehashing of its tables, during which no hook runs. Keys can
+//! be chosen so that they all collide in a table's next size, and one instruction then takes time
+//! quadratic in their number.
 //!
 //! A rehash begins by allocating its nodes, so a guard in front of mlua's allocator can refuse it.
 //! Lua does not say what a block is for, and a string or an array can have the size of 2^n nodes.
@@ -49,6 +50,8 @@ struct Guard<'a> {
     inner_data: *mut c_void,
     watch: &'a Watch,
     room_bytes: Cell<usize>,
+    /// The instructions between calls of the hook, as the guard found it.
+    hook_count: c_int,
     /// The block of the last call, if it has the size of too many nodes.
     suspect: Cell<Option<*const [Node]>>,
 }
@@ -65,9 +68,9 @@ pub fn guarded<T>(
     lua.set_memory_limit(lua.used_memory() + room_bytes + MIN_HEADROOM_BYTES.max(room_bytes / 4))?;
     let (mut state, mut inner_data) = (null_mut(), null_mut());
     // SAFETY: The closure leaves the stack alone. The state lives as long as `lua`.
-    let inner = unsafe {
+    let (inner, hook_count) = unsafe {
         lua.exec_raw::<()>((), |main| state = main)?;
-        ffi::lua_getallocf(state, &raw mut inner_data)
+        (ffi::lua_getallocf(state, &raw mut inner_data), ffi::lua_gethookcount(state))
     };
     let guard = Guard {
         state,
@@ -75,6 +78,7 @@ pub fn guarded<T>(
         inner_data,
         watch,
         room_bytes: Cell::new(room_bytes),
+        hook_count,
         suspect: Cell::new(None),
     };
     // SAFETY: The guard does not move, and takes itself out when it is dropped. All blocks still
@@ -110,9 +114,13 @@ impl Guard<'_> {
     fn stop_for_memory(&self) {
         self.watch.stop(Stop::Memory);
         self.uninstall();
+        self.set_hook_count(1);
+    }
+
+    fn set_hook_count(&self, count: c_int) {
         // SAFETY: The state outlives the guard. Lua allows this call at any moment.
         unsafe {
-            ffi::lua_sethook(self.state, ffi::lua_gethook(self.state), ffi::LUA_MASKCOUNT, 1)
+            ffi::lua_sethook(self.state, ffi::lua_gethook(self.state), ffi::LUA_MASKCOUNT, count)
         };
     }
 
@@ -126,6 +134,7 @@ impl Drop for Guard<'_> {
     fn drop(&mut self) {
         self.examine_suspect();
         self.uninstall();
+        self.set_hook_count(self.hook_count);
     }
 }
 
@@ -146,6 +155,7 @@ unsafe extern "C" fn allocate(
         Some(left) => guard.room_bytes.set(left),
         None => {
             guard.stop_for_memory();
+            // The guard is gone, and could not examine the block.
             if node_count.is_some() {
                 return null_mut();
             }
@@ -159,4 +169,30 @@ unsafe extern "C" fn allocate(
         guard.suspect.set(Some(ptr::slice_from_raw_parts(new.cast(), count)));
     }
     new
+}
+
+#[cfg(test)]
+mod tests {
+    use std::rc::Rc;
+
+    use mlua::{HookTriggers, VmState};
+
+    use super::*;
+
+    #[test]
+    fn running_out_of_memory_does_not_slow_the_next_script() {
+        let (lua, calls) = (Lua::new(), Rc::new(Cell::new(0)));
+        let (triggers, counted) = (HookTriggers::new().every_nth_instruction(100), calls.clone());
+        let hooked = lua.set_global_hook(triggers, move |_, _| {
+            counted.update(|calls| calls + 1);
+            Ok(VmState::Continue)
+        });
+        hooked.expect("a hook");
+        let watch = Watch::default();
+        let _ = guarded(&lua, &watch, 1 << 10, || lua.load("return ('x'):rep(5000)").exec());
+        assert!(watch.cause() == Some(Stop::Memory));
+        calls.set(0);
+        lua.load("for _ = 1, 1000 do end").exec().expect("it runs");
+        assert!((5..20).contains(&calls.get()), "{} calls", calls.get());
+    }
 }

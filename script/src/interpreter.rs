@@ -52,11 +52,8 @@ impl Interpreter {
         Ok(Self { lua, watch, environment, run, compiled: RefCell::default() })
     }
 
-    /// One that has run out of memory has a hook on every instruction.
     pub fn is_worth_keeping(&self) -> bool {
-        self.watch.cause() != Some(Stop::Memory)
-            && self.lua.used_memory() <= MAX_KEPT_BYTES
-            && self.compiled.borrow().len() <= MAX_KEPT_SCRIPTS
+        self.lua.used_memory() <= MAX_KEPT_BYTES && self.compiled.borrow().len() <= MAX_KEPT_SCRIPTS
     }
 
     /// Begins an attempt.
