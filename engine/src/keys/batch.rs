@@ -50,14 +50,19 @@ pub struct Progress {
 }
 
 /// What a step does, and the family that it asks for.
-type Sort = (Option<Change>, Option<Family>);
-/// A sort of check, and a sort of change.
-type Sorts = [Option<Sort>; 2];
+type Verb = (Option<Change>, Option<Family>);
 
-/// Neighbouring steps on one filter, whose checks are of one sort and whose changes are too.
+/// A verb for checks, and one for changes.
+#[derive(Clone, Copy, Default)]
+struct Verbs {
+    check: Option<Verb>,
+    change: Option<Verb>,
+}
+
+/// Neighbouring steps on one filter, whose checks have one verb and whose changes do too.
 struct Run<'a> {
     name: &'a [u8],
-    sorts: Sorts,
+    verbs: Verbs,
     /// The run before it is on another filter.
     is_new_name: bool,
     /// An index of [`Round::filters`], once it is admitted.
@@ -74,8 +79,8 @@ struct Held<'a> {
     lock: Lock<'a>,
     now_ms: u64,
     /// What it has last admitted.
-    admitted: Sorts,
-    /// It has answered a change.
+    admitted: Verbs,
+    /// It has answered some of a run that has changes.
     acknowledges: bool,
 }
 
@@ -145,18 +150,16 @@ fn runs_of<'s>(steps: impl Iterator<Item = Step<'s>>) -> Vec<Run<'s>> {
     let (mut runs, mut start) = (Vec::<Run>::with_capacity(most), 0);
     for step in steps {
         let (end, is_full) = (start + step.keys.len(), runs.len() == ROUND_RUNS);
-        let (name, sort) = (step.name, (step.change, step.family));
-        let place = usize::from(step.change.is_some());
+        let (name, verb) = (step.name, (step.change, step.family));
         match runs.last_mut().filter(|last| is_same_name(last.name, name)) {
             _ if end > RUN_KEYS => break,
-            Some(last) if last.sorts[place].is_none_or(|it| it == sort) => {
-                (last.sorts[place], last.end) = (Some(sort), end);
+            Some(last) if last.verbs.like(verb).is_none_or(|it| it == verb) => {
+                (last.verbs, last.end) = (last.verbs.with(verb), end);
             }
             _ if is_full => break,
             last => {
-                let is_new_name = last.is_none();
-                let sorts = [0, 1].map(|it| (it == place).then_some(sort));
-                runs.push(Run { name, sorts, is_new_name, filter: 0, start, end });
+                let (is_new_name, verbs) = (last.is_none(), Verbs::default().with(verb));
+                runs.push(Run { name, verbs, is_new_name, filter: 0, start, end });
             }
         }
         start = end;
@@ -164,10 +167,31 @@ fn runs_of<'s>(steps: impl Iterator<Item = Step<'s>>) -> Vec<Run<'s>> {
     runs
 }
 
+impl Verbs {
+    /// The one whose place `verb` would take.
+    #[inline]
+    fn like(self, (change, _): Verb) -> Option<Verb> {
+        if change.is_some() { self.change } else { self.check }
+    }
+
+    #[inline]
+    fn with(self, verb @ (change, _): Verb) -> Self {
+        match change {
+            Some(_) => Self { change: Some(verb), ..self },
+            None => Self { check: Some(verb), ..self },
+        }
+    }
+
+    #[inline]
+    fn iter(self) -> impl Iterator<Item = Verb> {
+        self.check.into_iter().chain(self.change)
+    }
+}
+
 impl Run<'_> {
     #[inline]
     fn change(&self) -> Option<Change> {
-        self.sorts[1]?.0
+        self.verbs.change?.0
     }
 }
 
@@ -180,9 +204,8 @@ impl<'a> Round<'a> {
             false => self.runs[index - 1].filter,
         };
         self.runs[index].filter = filter;
-        let (held, mut sorts) =
-            (&mut self.filters[filter], self.runs[index].sorts.iter().flatten());
-        sorts.try_for_each(|&sort| held.admit(&mut self.writer, sort))
+        let held = &mut self.filters[filter];
+        self.runs[index].verbs.iter().try_for_each(|verb| held.admit(&mut self.writer, verb))
     }
 
     /// Locks a run's filter, or finds that the round has its lock already.
@@ -204,7 +227,7 @@ impl<'a> Round<'a> {
             let is_it = |it: &Held| Arc::ptr_eq(it.entry, entry) && it.name == name;
             return self.filters.iter().position(is_it);
         };
-        let (now_ms, admitted) = (self.writer.namespace.time_for(entry), [None; 2]);
+        let (now_ms, admitted) = (self.writer.namespace.time_for(entry), Verbs::default());
         self.filters.push(Held { name, entry, lock, now_ms, admitted, acknowledges: false });
         Some(self.filters.len() - 1)
     }
@@ -270,7 +293,7 @@ impl<'a> Round<'a> {
         // These are counted afterwards, since an atomic addition waits for every read before it.
         for run in self.runs.iter().take_while(|run| run.start < answers.len()) {
             let keys = answers[run.start..].iter().zip(&is_change[run.start..run.end]);
-            for &(change, _) in run.sorts.iter().flatten() {
+            for (change, _) in run.verbs.iter() {
                 let its = keys.clone().filter(|(_, is_change)| **is_change == change.is_some());
                 let entry = self.filters[run.filter].entry;
                 count_use(self.writer.namespace, entry, change, its.map(|(answer, _)| answer));
@@ -291,10 +314,9 @@ impl<'a> Round<'a> {
 impl Held<'_> {
     /// `None` if such a step needs more than the filter's bits.
     #[inline]
-    fn admit(&mut self, writer: &mut Writer, sort @ (change, family): Sort) -> Option<()> {
-        let admitted = &mut self.admitted[usize::from(change.is_some())];
+    fn admit(&mut self, writer: &mut Writer, verb @ (change, family): Verb) -> Option<()> {
         let state = self.lock.state();
-        if *admitted != Some(sort) {
+        if self.admitted.like(verb) != Some(verb) {
             let lookup = &Lookup::new(self.name, family);
             let is_plain = match (change, &self.lock) {
                 (None, _) => {
@@ -312,7 +334,7 @@ impl Held<'_> {
             if !is_plain || state.local.filter()?.has_foreign_layers() {
                 return None;
             }
-            *admitted = Some(sort);
+            self.admitted = self.admitted.with(verb);
         }
         Some(())
     }

@@ -19,7 +19,7 @@ use crate::lookahead::Lookahead;
 use crate::structure::{Context, Event, Mode, Structure};
 use crate::{Budget, Change, Digest, NoMemory, Refusal, ReplayError, Settings, Summary};
 
-/// Fewer changes than this are quicker one at a time.
+/// Fewer changes than this in a row are quicker one at a time.
 const MIN_BLOCK_KEYS: usize = 4;
 
 /// A membership filter. Times are milliseconds on any one clock, and matter only to windows.
