@@ -92,7 +92,7 @@ pub const SETTINGS: &[Setting] = &[
     Setting {
         name: "busy_poll",
         value_name: SWITCH,
-        help: "Stay awake for up to 50 µs between the requests of a lone, quick caller [default: true]",
+        help: "Stay awake between the requests of a lone, quick caller, and during its syncs [default: true]",
         apply: |config, text| set(&mut config.busy_poll, switch(text)),
     },
     Setting {

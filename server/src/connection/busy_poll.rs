@@ -12,7 +12,7 @@ const WINDOW: Duration = Duration::from_micros(50);
 /// The turns in a row after which a connection is polled. Polling in vain starts the count again, so a slow caller
 /// costs under a microsecond a turn.
 const MIN_STREAK_TURNS: u32 = 64;
-/// A polling thread sees no other socket, so it goes back to the runtime this often.
+/// A polling thread sees no other socket, so it begins no poll for a request after this long.
 const MAX_POLLING_TIME: Duration = Duration::from_micros(250);
 /// How long a sync is polled for. That is not begun if the last one took longer.
 const SYNC_WINDOW: Duration = Duration::from_micros(200);
@@ -55,7 +55,7 @@ pub fn poll<T>(connection_id: u64, read: impl FnMut() -> Poll<T>) -> Poll<T> {
     outcome
 }
 
-/// Does the same until `is_synced`, if the last sync took no more than the window.
+/// Yields the core and calls `read`, until that is ready or `is_synced`, if the last sync was quick.
 pub fn poll_during_sync<T>(
     connection_id: u64,
     last_sync: Duration,

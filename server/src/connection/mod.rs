@@ -28,7 +28,6 @@ use std::task::{Context, Poll};
 use maybed_engine::Journal;
 use maybed_protocol::{Decoder, Error, ErrorCode};
 use tokio::io::AsyncWriteExt;
-use tokio::task::yield_now;
 use tokio::time::{Instant, Sleep};
 use tokio_util::sync::CancellationToken;
 
@@ -190,7 +189,8 @@ impl<S: Stream> Connection<'_, S> {
             {
                 self.outbox.request_sync(journal);
             }
-            let mut others_have_run = pin!(self.outbox.has_unrequested().then(yield_now));
+            let mut others_have_run =
+                pin!(self.outbox.has_unrequested().then(group_commit::gather));
             let outcome = poll_fn(|context| {
                 if self.reading == Reading::Requests && stopped.as_mut().poll(context).is_ready() {
                     self.reading = Reading::Discarding;
@@ -317,9 +317,9 @@ impl<S: Stream> Connection<'_, S> {
         if self.outbox.is_empty() {
             return busy_poll::poll(id, read);
         }
-        let is_requested = !self.outbox.has_unrequested() && self.outbox.sendable().is_empty();
+        let only_awaits_sync = !self.outbox.has_unrequested() && self.outbox.sendable().is_empty();
         match (self.outbox.awaited(), journal.commit_time()) {
-            (Some(ticket), Some(last_sync)) if is_requested => {
+            (Some(ticket), Some(last_sync)) if only_awaits_sync => {
                 busy_poll::poll_during_sync(id, last_sync, || journal.has_reached(ticket), read)
             }
             _ => Poll::Pending,
