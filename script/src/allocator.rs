@@ -56,35 +56,45 @@ struct Guard<'a> {
     suspect: Cell<Option<*const [Node]>>,
 }
 
-/// Does `work` with the guard in place, which stops it once it has taken `room_bytes`. mlua's limit
-/// alone would not do: a stack that it refuses to grow gives an error that a script can catch.
-pub fn guarded<T>(
-    lua: &Lua,
-    watch: &Watch,
-    room_bytes: usize,
-    work: impl FnOnce() -> mlua::Result<T>,
-) -> mlua::Result<T> {
-    // mlua lifts its limit for the calls in which it cannot take an error, but not behind a guard.
-    lua.set_memory_limit(lua.used_memory() + room_bytes + MIN_HEADROOM_BYTES.max(room_bytes / 4))?;
-    let (mut state, mut inner_data) = (null_mut(), null_mut());
-    // SAFETY: The closure leaves the stack alone. The state lives as long as `lua`.
-    let (inner, hook_count) = unsafe {
-        lua.exec_raw::<()>((), |main| state = main)?;
-        (ffi::lua_getallocf(state, &raw mut inner_data), ffi::lua_gethookcount(state))
-    };
-    let guard = Guard {
-        state,
-        inner,
-        inner_data,
-        watch,
-        room_bytes: Cell::new(room_bytes),
-        hook_count,
-        suspect: Cell::new(None),
-    };
-    // SAFETY: The guard does not move, and takes itself out when it is dropped. All blocks still
-    // come from mlua's allocator.
-    unsafe { ffi::lua_setallocf(state, allocate, ptr::from_ref(&guard).cast_mut().cast()) };
-    work()
+/// The allocator of one Lua state.
+pub struct Allocator {
+    /// Keeps `state` alive.
+    lua: Lua,
+    state: *mut ffi::lua_State,
+}
+
+impl Allocator {
+    pub fn of(lua: &Lua) -> mlua::Result<Self> {
+        let mut state = null_mut();
+        // SAFETY: The closure leaves the stack alone. With no coroutines, its state is the main one.
+        unsafe { lua.exec_raw::<()>((), |main| state = main)? };
+        Ok(Self { lua: lua.clone(), state })
+    }
+
+    /// Does `work` with the guard in place, which stops it once it has taken `room_bytes`. mlua's
+    /// limit alone would not do: a stack that it refuses to grow gives an error that a script can
+    /// catch.
+    pub fn guarded<T>(
+        &self,
+        watch: &Watch,
+        room_bytes: usize,
+        work: impl FnOnce() -> mlua::Result<T>,
+    ) -> mlua::Result<T> {
+        // mlua lifts its limit for the calls in which it cannot take an error, but not behind a guard.
+        let headroom_bytes = MIN_HEADROOM_BYTES.max(room_bytes / 4);
+        self.lua.set_memory_limit(self.lua.used_memory() + room_bytes + headroom_bytes)?;
+        let (state, mut inner_data) = (self.state, null_mut());
+        // SAFETY: The state is alive.
+        let (inner, hook_count) = unsafe {
+            (ffi::lua_getallocf(state, &raw mut inner_data), ffi::lua_gethookcount(state))
+        };
+        let (room_bytes, suspect) = (Cell::new(room_bytes), Cell::new(None));
+        let guard = Guard { state, inner, inner_data, watch, room_bytes, hook_count, suspect };
+        // SAFETY: The guard does not move, and takes itself out when it is dropped. All blocks still
+        // come from mlua's allocator.
+        unsafe { ffi::lua_setallocf(state, allocate, ptr::from_ref(&guard).cast_mut().cast()) };
+        work()
+    }
 }
 
 /// How many nodes a new block would hold, if it could be for a slow rehash.
@@ -188,8 +198,8 @@ mod tests {
             Ok(VmState::Continue)
         });
         hooked.expect("a hook");
-        let watch = Watch::default();
-        let _ = guarded(&lua, &watch, 1 << 10, || lua.load("return ('x'):rep(5000)").exec());
+        let (allocator, watch) = (Allocator::of(&lua).expect("it has memory"), Watch::default());
+        let _ = allocator.guarded(&watch, 1 << 10, || lua.load("return ('x'):rep(5000)").exec());
         assert!(watch.cause() == Some(Stop::Memory));
         calls.set(0);
         lua.load("for _ = 1, 1000 do end").exec().expect("it runs");

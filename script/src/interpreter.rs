@@ -4,16 +4,15 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use foldhash::HashMap;
-use maybed_types::Keys;
 use mlua::chunk::ChunkMode;
 use mlua::{Error, Function, HookTriggers, Lua, LuaOptions, StdLib, Table, Value, VmState};
 
-use crate::allocator;
+use crate::allocator::Allocator;
 use crate::bounds::{Bounds, Stop, Watch};
 use crate::commands::Channel;
 use crate::library::{self, SCRIPT_NAME};
 use crate::reply::{CommandError, Reply, write_line};
-use crate::{Invocation, Source};
+use crate::{Invocation, Source, words};
 
 /// One instruction can take as long as going over all of the script's memory.
 const INSTRUCTIONS_PER_CHECK: u32 = 32;
@@ -25,6 +24,7 @@ const MAX_MESSAGE_CHARACTERS: usize = 900;
 
 pub struct Interpreter {
     lua: Lua,
+    allocator: Allocator,
     watch: Rc<Watch>,
     /// What scripts see as their globals.
     environment: Table,
@@ -49,7 +49,14 @@ impl Interpreter {
         let (triggers, watched) =
             (HookTriggers::new().every_nth_instruction(INSTRUCTIONS_PER_CHECK), watch.clone());
         lua.set_global_hook(triggers, move |_, _| watched.check().map(|()| VmState::Continue))?;
-        Ok(Self { lua, watch, environment, run, compiled: RefCell::default() })
+        Ok(Self {
+            allocator: Allocator::of(&lua)?,
+            lua,
+            watch,
+            environment,
+            run,
+            compiled: RefCell::default(),
+        })
     }
 
     pub fn is_worth_keeping(&self) -> bool {
@@ -80,10 +87,11 @@ impl Interpreter {
     ) -> Result<Vec<u8>, Failure> {
         let watch = &*self.watch;
         let call_script = || {
-            let (keys, arguments) = (self.list(invocation.keys)?, self.list(invocation.arguments)?);
+            let (keys, arguments) =
+                words::arrays(&self.lua, watch, [invocation.keys, invocation.arguments])?;
             channel.serve(|| self.run.call((script, keys, arguments, seed)))
         };
-        let outcome = allocator::guarded(&self.lua, watch, bounds.memory_bytes, call_script);
+        let outcome = self.allocator.guarded(watch, bounds.memory_bytes, call_script);
         // Its last instructions may have been slow ones.
         let outcome = if bounds.is_brief { outcome } else { watch.check().and(outcome) };
         let (is_resp3, max_bytes) = (invocation.is_resp3, bounds.reply_bytes);
@@ -99,18 +107,6 @@ impl Interpreter {
             }
         });
         watch.cause().map_or(outcome, |stop| Err(Failure::Stopped(stop)))
-    }
-
-    fn list(&self, words: Keys) -> mlua::Result<Table> {
-        let list = self.lua.create_table_with_capacity(words.len(), 0)?;
-        for (word, index) in words.iter().zip(1..) {
-            // Lua hashes only some bytes of a string, so similar words take it quadratic time.
-            if index % 64 == 0 {
-                self.watch.check()?;
-            }
-            list.raw_seti(index, self.lua.create_string(word)?)?;
-        }
-        Ok(list)
     }
 }
 

@@ -16,6 +16,7 @@ mod reply;
 mod source;
 #[cfg(test)]
 mod tests;
+mod words;
 
 use std::cell::RefCell;
 use std::task::Poll;

@@ -151,6 +151,19 @@ fn a_string_or_an_array_may_have_the_size_of_too_many_nodes() {
 }
 
 #[test]
+fn a_script_gets_all_of_its_words_or_does_not_run() {
+    let spans = Vec::from_iter((0..200).map(|index| Span::new(0, index % 4)));
+    let lists = [Keys::default(), Keys::new(b"a\0\xff", &spans)];
+    let (lua, watch) = (Lua::new(), bounds::Watch::default());
+    let (keys, arguments) = words::arrays(&lua, &watch, lists).expect("it has time");
+    let got = arguments.sequence_values::<mlua::BString>().flatten();
+    assert!(keys.is_empty() && got.eq(lists[1].iter()));
+
+    watch.begin(Instant::now());
+    assert!(words::arrays(&lua, &watch, lists).is_err());
+}
+
+#[test]
 fn a_command_takes_about_as_many_words_as_unpack_gives() {
     let call = |count| {
         run(&format!(
