@@ -19,7 +19,7 @@ pub fn send_earlier_replies(
     namespace: &Namespace,
     context: &mut Context,
 ) {
-    outbox.request_sync(&*namespace.journal);
+    outbox.request_sync(namespace);
     outbox.release(namespace);
     let mut stream = Pin::new(stream);
     while let sendable @ [_, ..] = outbox.sendable()
@@ -38,7 +38,7 @@ pub async fn answer_earlier_writes(
     stream: &mut impl Stream,
     namespace: &Namespace,
 ) {
-    outbox.request_sync(&*namespace.journal);
+    outbox.request_sync(namespace);
     while let Some((ticket, deadline)) = outbox.awaited().zip(outbox.deadline()) {
         let _ = timeout_at(deadline, namespace.wait(ticket)).await;
         outbox.release(namespace);

@@ -1,13 +1,15 @@
-//! When a connection asks the journal for the writes that it has made.
+//! When the journal is asked for the writes of a thread's connections.
 //!
-//! The thread's other connections go first, so that one sync serves them all. But a write waits
-//! for them only for [`GATHERING_TIME`], or as long as a sync takes if that is longer. From then on
-//! it is quicker to sync while they run.
+//! The first writer lets the others go first, and then asks for all, so that one sync serves them.
+//! There is no timer: the time is looked at whenever a write joins, or the first writer runs.
 
-use std::cell::Cell;
+use std::cell::RefCell;
+use std::ptr;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use maybed_engine::Journal;
+use maybed_engine::{Namespace, Ticket};
+use parking_lot::Mutex;
 use tokio::task::yield_now;
 
 /// Writes that keep coming are gathered for this long. A sync takes 40 µs of processor time, so
@@ -15,69 +17,169 @@ use tokio::task::yield_now;
 const GATHERING_TIME: Duration = Duration::from_micros(500);
 
 thread_local! {
-    /// When the first and the last write began to wait, of those that this thread has not asked for.
-    static WAITING: Cell<Option<(Instant, Instant)>> = const { Cell::new(None) };
+    static OPEN: RefCell<Weak<Gathering>> = RefCell::default();
 }
 
-/// Notes that a write is waiting, and returns whether the thread's writes have waited long enough.
-pub fn is_due(journal: &dyn Journal) -> bool {
-    let Some(commit_time) = journal.commit_time() else { return false };
-    note_write(Instant::now()) > commit_time.max(GATHERING_TIME)
+/// The part of a journal that is used here.
+pub trait Syncer: Send + Sync + 'static {
+    fn request(&self, ticket: Ticket);
+    fn commit_time(&self) -> Option<Duration>;
 }
 
-/// Lets the thread's other connections run, and again for as long as that brings more writes.
-pub async fn gather() {
-    // Another's request starts the thread's time again, and may not be for a sync.
-    let Some((first, mut seen)) = WAITING.get() else { return yield_now().await };
-    loop {
-        yield_now().await;
-        match WAITING.get() {
-            Some((_, last)) if last > seen && last - first <= GATHERING_TIME => seen = last,
-            _ => return,
+/// Writes that have not been asked for. Dropping it asks, so none is forgotten if its first writer
+/// leaves, or moves to another thread.
+pub struct Gathering {
+    syncer: Arc<dyn Syncer>,
+    began: Instant,
+    writes: Mutex<Writes>,
+}
+
+#[derive(Default)]
+struct Writes {
+    count: usize,
+    /// Those with `sync=os`. Merged with the others, they would wait for a sync.
+    for_kernel: Ticket,
+    for_disk: Ticket,
+}
+
+/// Adds a write to the thread's gathering. The first writer gets that to [`Gathering::run`].
+pub fn join(syncer: &Arc<impl Syncer>, ticket: Ticket, now: Instant) -> Option<Arc<Gathering>> {
+    let open = OPEN.with_borrow(Weak::upgrade);
+    let Some(gathering) = open.filter(|it| ptr::addr_eq(&*it.syncer, &**syncer)) else {
+        let mut writes = Writes::default();
+        writes.add(ticket);
+        let new = Arc::new(Gathering { syncer: syncer.clone(), began: now, writes: writes.into() });
+        OPEN.set(Arc::downgrade(&new));
+        return Some(new);
+    };
+    let mut writes = gathering.writes.lock();
+    writes.add(ticket);
+    // Long turns may be holding up the first writer. By now it is quicker to sync while they run.
+    if now - gathering.began > GATHERING_TIME.max(syncer.commit_time().unwrap_or_default()) {
+        writes.request(&**syncer);
+        OPEN.take();
+    }
+    None
+}
+
+impl Gathering {
+    /// Lets the thread's other connections run, and again for as long as that brings more writes.
+    pub async fn run(self: Arc<Self>, now: impl Fn() -> Instant) {
+        let mut seen = 1;
+        loop {
+            yield_now().await;
+            let count = self.writes.lock().count;
+            if count == seen || now() - self.began > GATHERING_TIME {
+                return;
+            }
+            seen = count;
         }
     }
 }
 
-pub fn note_request() {
-    WAITING.set(None);
+impl Drop for Gathering {
+    fn drop(&mut self) {
+        self.writes.get_mut().request(&*self.syncer);
+    }
 }
 
-/// Returns how long the first write has waited.
-fn note_write(now: Instant) -> Duration {
-    let first = WAITING.get().map_or(now, |(first, _)| first);
-    WAITING.set(Some((first, now)));
-    now - first
+impl Writes {
+    fn add(&mut self, ticket: Ticket) {
+        self.count += 1;
+        match ticket.written > ticket.committed {
+            true => self.for_kernel.merge(ticket),
+            false => self.for_disk.merge(ticket),
+        }
+    }
+
+    fn request(&mut self, syncer: &dyn Syncer) {
+        let tickets = [&mut self.for_kernel, &mut self.for_disk].map(std::mem::take).into_iter();
+        tickets.filter(|it| *it != Ticket::default()).for_each(|it| syncer.request(it));
+    }
+}
+
+impl Syncer for Namespace {
+    fn request(&self, ticket: Ticket) {
+        if !self.journal.has_reached(ticket) {
+            self.journal.request(ticket);
+        }
+    }
+
+    fn commit_time(&self) -> Option<Duration> {
+        self.journal.commit_time()
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::cell::Cell;
     use std::pin::pin;
     use std::task::{Context, Waker};
 
     use super::*;
 
-    /// How often a writer yields, if the first `busy_turns` each bring a write 100 µs after the last.
-    fn yields(busy_turns: u32, others_request: bool) -> u32 {
-        let (start, mut gathering) = (Instant::now(), pin!(gather()));
-        let (mut context, mut turns) = (Context::from_waker(Waker::noop()), 0);
-        note_request();
-        note_write(start);
-        while gathering.as_mut().poll(&mut context).is_pending() {
-            turns += 1;
-            if others_request {
-                note_request();
-            }
-            if turns <= busy_turns {
-                note_write(start + turns * Duration::from_micros(100));
-            }
+    const STEP: Duration = Duration::from_micros(100);
+
+    /// Keeps what it is asked for. Its syncs take ten steps.
+    #[derive(Default)]
+    struct Recorder(Mutex<Vec<Ticket>>);
+
+    impl Syncer for Recorder {
+        fn request(&self, ticket: Ticket) {
+            self.0.lock().push(ticket);
         }
-        turns
+
+        fn commit_time(&self) -> Option<Duration> {
+            Some(10 * STEP)
+        }
+    }
+
+    /// Write number `n` ends at that position, and comes `n` steps after `start`.
+    fn write(recorder: &Arc<Recorder>, start: Instant, number: u32) -> Option<Arc<Gathering>> {
+        join(recorder, Ticket::committed(number.into()), start + number * STEP)
     }
 
     #[test]
     fn writes_are_gathered_until_they_stop_coming_or_the_time_is_up() {
-        for others_request in [false, true] {
-            assert_eq!([0, 2, 1000].map(|turns| yields(turns, others_request)), [1, 3, 6]);
+        for (last_write, turn_time, requested) in
+            [(1, STEP, 1), (3, STEP, 3), (1000, STEP, 7), (1000, 20 * STEP, 2)]
+        {
+            let (recorder, start) = (Arc::default(), Instant::now());
+            let (first, now) = (write(&recorder, start, 1), Cell::new(start + STEP));
+            let mut running = pin!(first.expect("it is the first").run(|| now.get()));
+            let (mut context, mut later) = (Context::from_waker(Waker::noop()), 2..=last_write);
+            while running.as_mut().poll(&mut context).is_pending() {
+                assert!(later.next().and_then(|it| write(&recorder, start, it)).is_none());
+                now.set(now.get() + turn_time);
+            }
+            assert_eq!(*recorder.0.lock(), [Ticket::committed(requested)]);
         }
+    }
+
+    #[test]
+    fn no_write_depends_on_a_first_writer_who_is_held_up_or_gone() {
+        let (recorder, start) = (Arc::default(), Instant::now());
+        let gatherings = Vec::from_iter((1..=15).filter_map(|it| write(&recorder, start, it)));
+        assert_eq!(*recorder.0.lock(), [Ticket::committed(12)]);
+        drop(gatherings);
+        assert_eq!(*recorder.0.lock(), [12, 15].map(Ticket::committed));
+    }
+
+    #[test]
+    fn a_write_is_asked_of_its_own_journal() {
+        let (recorders, start) = ([Arc::default(), Arc::default()], Instant::now());
+        drop([write(&recorders[0], start, 2), write(&recorders[1], start, 1)]);
+        assert_eq!(
+            recorders.map(|it| it.0.lock().clone()),
+            [2, 1].map(|it| [Ticket::committed(it)])
+        );
+    }
+
+    #[test]
+    fn a_write_for_the_kernel_is_asked_for_apart_from_a_later_sync() {
+        let (recorder, now) = (Arc::<Recorder>::default(), Instant::now());
+        let tickets = [Ticket { written: 1, ..Ticket::default() }, Ticket::committed(2)];
+        drop(tickets.map(|ticket| join(&recorder, ticket, now)));
+        assert_eq!(*recorder.0.lock(), tickets);
     }
 }

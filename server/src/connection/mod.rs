@@ -184,21 +184,17 @@ impl<S: Stream> Connection<'_, S> {
             let awaited = self.outbox.awaited();
             let mut reached = pin!(awaited.map(|ticket| namespace.wait(ticket)));
             let journal = &*namespace.journal;
-            if self.outbox.has_unrequested()
-                && (busy_poll::is_alone(self.permit.id()) || group_commit::is_due(journal))
-            {
-                self.outbox.request_sync(journal);
+            if busy_poll::is_alone(self.permit.id()) {
+                self.outbox.request_sync(namespace);
             }
-            let mut others_have_run =
-                pin!(self.outbox.has_unrequested().then(group_commit::gather));
-            let outcome = poll_fn(|context| {
+            let mut gathering = pin!(self.outbox.request_sync_with_others(&engine.namespace));
+            poll_fn(|context| {
                 if self.reading == Reading::Requests && stopped.as_mut().poll(context).is_ready() {
                     self.reading = Reading::Discarding;
                     return Poll::Ready(Ok(()));
                 }
-                if is_done(others_have_run.as_mut(), context) {
-                    others_have_run.set(None);
-                    self.outbox.request_sync(journal);
+                if is_done(gathering.as_mut(), context) {
+                    gathering.set(None);
                 }
                 // The socket comes before `reached`: a wake-up for a task that is still polling
                 // could move it to another thread.
@@ -216,9 +212,7 @@ impl<S: Stream> Connection<'_, S> {
                 }
                 self.poll_wait(context)
             })
-            .await;
-            self.outbox.request_sync(journal);
-            outcome?;
+            .await?;
         }
     }
 
@@ -317,9 +311,8 @@ impl<S: Stream> Connection<'_, S> {
         if self.outbox.is_empty() {
             return busy_poll::poll(id, read);
         }
-        let only_awaits_sync = !self.outbox.has_unrequested() && self.outbox.sendable().is_empty();
         match (self.outbox.awaited(), journal.commit_time()) {
-            (Some(ticket), Some(last_sync)) if only_awaits_sync => {
+            (Some(ticket), Some(last_sync)) if self.outbox.sendable().is_empty() => {
                 busy_poll::poll_during_sync(id, last_sync, || journal.has_reached(ticket), read)
             }
             _ => Poll::Pending,

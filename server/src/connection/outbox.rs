@@ -1,14 +1,15 @@
 //! A connection's replies, in order, each held back until the journal holds the writes that it reports.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
-use maybed_engine::{Journal, Namespace, Ticket};
+use maybed_engine::{Namespace, Ticket};
 use maybed_protocol::{Reply, ReplyFormat};
 use tokio::time::Instant;
 
 use super::buffer::Buffer;
-use super::group_commit;
+use super::group_commit::{self, Syncer};
 use super::refusals::Refusals;
 use crate::errors::{outcome_unknown, slowness};
 use crate::executor::Executed;
@@ -101,17 +102,19 @@ impl Outbox {
         self.refusals.iter_mut().for_each(|refusals| refusals.add(commands));
     }
 
-    pub fn has_unrequested(&self) -> bool {
-        self.unrequested.is_some()
+    /// Asks the journal for what the latest replies wait for.
+    pub fn request_sync(&mut self, namespace: &Namespace) {
+        self.unrequested.take().into_iter().for_each(|ticket| namespace.request(ticket));
     }
 
-    /// Asks the journal for all that the replies wait for.
-    pub fn request_sync(&mut self, journal: &dyn Journal) {
-        let Some(ticket) = self.unrequested.take() else { return };
-        group_commit::note_request();
-        if !journal.has_reached(ticket) {
-            journal.request(ticket);
-        }
+    /// Leaves that to the thread's first writer. If that is this one, it gets a future, and the
+    /// journal is asked when that ends or is dropped.
+    pub fn request_sync_with_others(
+        &mut self,
+        namespace: &Arc<Namespace>,
+    ) -> Option<impl Future<Output = ()> + use<>> {
+        let now = std::time::Instant::now;
+        Some(group_commit::join(namespace, self.unrequested.take()?, now())?.run(now))
     }
 
     /// What the first held reply waits for.
@@ -147,6 +150,7 @@ impl Outbox {
     /// Waits until no reply is held. That precedes a change of the engine that tickets are for.
     #[cold]
     pub async fn release_all(&mut self, namespace: &Namespace) {
+        self.request_sync(namespace);
         self.release(namespace);
         while let Some(ticket) = self.awaited() {
             namespace.wait(ticket).await;
@@ -248,20 +252,21 @@ impl Outbox {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
-    use maybed_engine::{Engine, EngineOptions, SimulatedDisk};
+    use maybed_engine::{Engine, EngineOptions, Journal, SimulatedDisk};
     use maybed_filter::Budget;
     use maybed_protocol::{Decoder, SyncMode};
 
     use super::*;
 
+    fn engine_and_format() -> (Engine, ReplyFormat) {
+        let options = EngineOptions::new(Budget::unlimited(), SyncMode::Disk);
+        let format = Decoder::new(0, 100).decode(b"drop a\n").ok().flatten().unwrap().format;
+        (Engine::open(Arc::new(SimulatedDisk::new(0)), options).unwrap(), format)
+    }
+
     #[test]
     fn a_late_reply_does_not_take_along_those_that_still_have_time() {
-        let options = EngineOptions::new(Budget::unlimited(), SyncMode::Disk);
-        let Engine { log, namespace, .. } =
-            Engine::open(Arc::new(SimulatedDisk::new(0)), options).unwrap();
-        let format = Decoder::new(0, 100).decode(b"drop a\n").ok().flatten().unwrap().format;
+        let (Engine { log, namespace, .. }, format) = engine_and_format();
         let (mut outbox, ticket) = (Outbox::default(), Ticket::committed(log.append(&[0]).end));
         for seconds in [0, 3600, 3600] {
             let deadline = Some(Instant::now() + Duration::from_secs(seconds));
@@ -278,5 +283,15 @@ mod tests {
         log.flush(true).unwrap();
         outbox.release(&namespace);
         assert_eq!(outbox.sendable(), b"Done\nDone\n");
+    }
+
+    #[tokio::test]
+    async fn no_ticket_is_left_for_the_next_engine() {
+        let (Engine { log, namespace, .. }, format) = engine_and_format();
+        let (mut outbox, ticket) = (Outbox::default(), Ticket::committed(log.append(&[0]).end));
+        outbox.push(format, &Executed { reply: Reply::Done, ticket, deadline: None }, &namespace);
+        log.flush(true).unwrap();
+        outbox.release_all(&namespace).await;
+        assert!(outbox.request_sync_with_others(&namespace).is_none());
     }
 }
