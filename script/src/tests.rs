@@ -161,6 +161,13 @@ fn a_script_gets_all_of_its_words_or_does_not_run() {
 
     watch.begin(Instant::now());
     assert!(words::arrays(&lua, &watch, lists).is_err());
+
+    let allocator = allocator::Allocator::of(&lua).expect("it has memory");
+    for (room_bytes, fits) in [(0, false), (1000, false), (100_000, true)] {
+        watch.begin(Instant::now() + ALLOWANCE.time);
+        let outcome = allocator.guarded(&watch, room_bytes, || words::arrays(&lua, &watch, lists));
+        assert_eq!(outcome.ok().map(|(_, arguments)| arguments.raw_len()), fits.then_some(200));
+    }
 }
 
 #[test]

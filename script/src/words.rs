@@ -12,13 +12,14 @@ use mlua::{Lua, Table, ffi};
 
 use crate::bounds::Watch;
 
-/// Lua hashes only some bytes of a string, so similar words take it quadratic time.
+/// The time is checked after this many words. Lua hashes only some bytes of a string, so similar
+/// ones take it quadratic time.
 const WORDS_PER_CHECK: c_int = 64;
 
 /// Returns an array of strings for each list.
 pub fn arrays(lua: &Lua, watch: &Watch, lists: [Keys; 2]) -> mlua::Result<(Table, Table)> {
-    // SAFETY: Nothing that needs dropping is alive during a call of Lua's, and nothing panics. The
-    // stack holds three values at most, and Lua gives a C function room for twenty.
+    // SAFETY: Lua's errors jump out of the closure, which holds nothing that needs dropping during
+    // Lua's calls, and does not panic. It pushes three values at most, and has room for twenty.
     let arrays = unsafe {
         lua.exec_raw((), |state| {
             for words in lists {
@@ -33,5 +34,6 @@ pub fn arrays(lua: &Lua, watch: &Watch, lists: [Keys; 2]) -> mlua::Result<(Table
             }
         })?
     };
+    // After a stop, the arrays may be short.
     watch.cause().map_or(Ok(arrays), |cause| Err(watch.stop(cause)))
 }

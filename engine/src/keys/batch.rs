@@ -153,7 +153,7 @@ fn runs_of<'s>(steps: impl Iterator<Item = Step<'s>>) -> Vec<Run<'s>> {
         let (name, verb) = (step.name, (step.change, step.family));
         match runs.last_mut().filter(|last| is_same_name(last.name, name)) {
             _ if end > RUN_KEYS => break,
-            Some(last) if last.verbs.like(verb).is_none_or(|it| it == verb) => {
+            Some(last) if last.verbs.in_place_of(verb).is_none_or(|it| it == verb) => {
                 (last.verbs, last.end) = (last.verbs.with(verb), end);
             }
             _ if is_full => break,
@@ -170,7 +170,7 @@ fn runs_of<'s>(steps: impl Iterator<Item = Step<'s>>) -> Vec<Run<'s>> {
 impl Verbs {
     /// The one whose place `verb` would take.
     #[inline]
-    fn like(self, (change, _): Verb) -> Option<Verb> {
+    fn in_place_of(self, (change, _): Verb) -> Option<Verb> {
         if change.is_some() { self.change } else { self.check }
     }
 
@@ -316,7 +316,7 @@ impl Held<'_> {
     #[inline]
     fn admit(&mut self, writer: &mut Writer, verb @ (change, family): Verb) -> Option<()> {
         let state = self.lock.state();
-        if self.admitted.like(verb) != Some(verb) {
+        if self.admitted.in_place_of(verb) != Some(verb) {
             let lookup = &Lookup::new(self.name, family);
             let is_plain = match (change, &self.lock) {
                 (None, _) => {
