@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use maybed_filter::Filter;
 use parking_lot::{Condvar, Mutex};
 
 use crate::clock::millis;
@@ -14,6 +15,7 @@ use crate::engine::{Engine, EngineSlot};
 use crate::journal::Outage;
 use crate::keys;
 use crate::namespace::{Entry, Role};
+use crate::paging::prefault;
 
 const TICK: Duration = Duration::from_millis(100);
 /// A sweep visits every filter, so with many of them it runs less often: at most this share of
@@ -23,6 +25,8 @@ const SWEEP_SHARE: u32 = 100;
 const MIN_OUTGROWN_LOG_BYTES: u64 = 256 << 20;
 /// Filters that nobody has asked this node for leave this share of the budget free.
 const SPARE_SHARE: u64 = 8;
+/// How long the sweeper may spend on zeroing new layers at each tick.
+const PREFAULT_TIME: Duration = Duration::from_millis(50);
 const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// An engine's background work.
@@ -44,6 +48,8 @@ struct Sweep {
     cold: Vec<Arc<Entry>>,
     /// On a follower, the paged-out filters that the leader is writing to.
     written: Vec<Arc<Entry>>,
+    /// The filters that have been written to without waiting for all their memory.
+    unfaulted: Vec<Arc<Entry>>,
     /// The size of the filters that a checkpoint would write, and of the largest of them.
     changed_bytes: u64,
     largest_changed_bytes: u64,
@@ -92,6 +98,7 @@ impl Maintenance {
                 self.sweep();
                 due = started + started.elapsed().min(TICK) * SWEEP_SHARE;
             }
+            self.prefault_written();
         }
     }
 
@@ -148,6 +155,9 @@ impl Maintenance {
                 namespace.touch(&entry);
                 sweep.written.extend(state.local.filter().is_none().then(|| entry.clone()));
             }
+            if state.local.filter().is_some_and(Filter::needs_late_prefault) {
+                sweep.unfaulted.push(entry.clone());
+            }
             let may_page_out = state.local.filter().is_some() && entry.is_durable();
             drop(state);
             let idle_ms = now_ms.saturating_sub(entry.usage.used_at.ms());
@@ -162,6 +172,19 @@ impl Maintenance {
             }
         }
         *self.last_sweep.lock() = sweep;
+    }
+
+    /// Gives large new layers their huge pages, behind the writes.
+    pub(crate) fn prefault_written(&self) {
+        let (entries, until) =
+            (self.last_sweep.lock().unfaulted.clone(), Instant::now() + PREFAULT_TIME);
+        let namespace = &self.engine.get().namespace;
+        let step_of = |filter: &Filter| {
+            // The coarse clock must not fall behind meanwhile.
+            namespace.update_coarse_time();
+            (Instant::now() < until).then(|| filter.late_prefault_step())?
+        };
+        entries.iter().for_each(|entry| prefault(entry, step_of));
     }
 
     /// Keeps a follower ready to take over, as far as that takes no eviction.

@@ -41,7 +41,8 @@ impl Budget {
 
     /// A budget for filters that are changed under a lock. Scattered writes to a large new layer
     /// would page-fault all of it while the lock is held, so these filters stop with
-    /// [`Refusal::Prefault`](crate::Refusal::Prefault) first.
+    /// [`Refusal::Prefault`](crate::Refusal::Prefault) first. A layer of over 128 MiB
+    /// [starts with small pages](crate::Filter::needs_late_prefault) instead.
     pub fn with_pauses(limit_bytes: u64) -> Self {
         Self::open(limit_bytes, true, None)
     }

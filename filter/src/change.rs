@@ -27,8 +27,8 @@ pub enum Refusal {
     /// The kind has no removal.
     #[error("this kind of filter cannot remove keys")]
     NoRemoval,
-    /// Only under [`Budget::with_pauses`](crate::Budget::with_pauses): call
-    /// [`Filter::prefault_step`](crate::Filter::prefault_step) until it is done, and go on.
+    /// Only under [`Budget::with_pauses`](crate::Budget::with_pauses): run each
+    /// [`Filter::prefault_step`](crate::Filter::prefault_step), and go on.
     #[error("a new layer's memory must be prefaulted first")]
     Prefault,
 }

@@ -70,6 +70,7 @@ pub use file::{Compressor, FileFormat, JsonError, PlainFile};
 pub use file::{FORMAT_VERSION, FileError, FileHeader, MAX_NOTE_BYTES};
 pub use filter::{Effects, Filter, LayerPlan, LayerSummary, NeedsKeys, NewLayer};
 pub use foreign::ForeignFilter;
+pub use lines::PrefaultStep;
 pub use maybed_types::{
     Comparison, KindSettings as Kind, Layout, MAX_CAPACITY, MAX_HASHES, MIN_PROB, Scheme,
     SettingsError, Shape,

@@ -123,7 +123,7 @@ pub(crate) trait Structure {
         digest: Digest,
         report: &mut impl FnMut(Event<Self::Plan>),
     ) -> Result<(), Refusal> {
-        self.require_prefaulted(context)?;
+        self.pause_for_prefault(context)?;
         loop {
             if let Some(outcome) = self.apply(context, digest)? {
                 report(Event::Key(digest, outcome));
@@ -149,14 +149,15 @@ pub(crate) trait Structure {
 
     /// To be called before any write that may follow the making of a layer.
     #[inline(always)]
-    fn require_prefaulted(&self, context: &Context) -> Result<(), Refusal> {
+    fn pause_for_prefault(&self, context: &Context) -> Result<(), Refusal> {
         let pauses = context.budget.pauses() && context.mode == Mode::Live;
-        if pauses && !self.is_prefaulted() { Err(Refusal::Prefault) } else { Ok(()) }
+        if pauses && self.delays_writes() { Err(Refusal::Prefault) } else { Ok(()) }
     }
 
+    /// Whether some array must be prefaulted before the next write.
     #[inline(always)]
-    fn is_prefaulted(&self) -> bool {
-        self.arrays().all(Lines::is_prefaulted)
+    fn delays_writes(&self) -> bool {
+        self.arrays().any(Lines::delays_writes)
     }
 
     fn size(&self) -> u64;

@@ -10,13 +10,13 @@ mod snapshots;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use maybed_filter::{Budget, Reservation};
+use maybed_filter::{Budget, Filter, Reservation};
 use parking_lot::Mutex;
 
 #[cfg(test)]
 pub(crate) use self::eviction::Room;
 pub(crate) use self::frozen::{FrozenFile, first_header};
-pub(crate) use self::page_in::Reader;
+pub(crate) use self::page_in::{Reader, prefault};
 pub(crate) use self::retry::POLL_INTERVAL;
 pub use self::retry::{Next, Retry};
 pub(crate) use self::snapshots::{BATCH_FILES, Snapshots, file_bytes};
@@ -88,7 +88,7 @@ impl Pager {
                 }
                 Work::Verify(entry) => self.reader.verify(&entry),
                 Work::Prefault(entry) => {
-                    page_in::prefault(&entry);
+                    prefault(&entry, Filter::prefault_step);
                     Ok(())
                 }
                 Work::MakeRoom { bytes, budget, growing } => {

@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use maybed_filter::{FileError, Filter};
+use maybed_filter::{FileError, Filter, PrefaultStep};
 use maybed_types::escape_name;
 
 use super::replay::{self, Replay, Source};
@@ -192,9 +192,11 @@ impl Reader {
     }
 }
 
-/// Has the kernel zero a new layer, a piece at a time, so that checks go on meanwhile.
-pub fn prefault(entry: &Entry) {
-    while entry.state.read().local.filter().is_some_and(|filter| filter.prefault_step()) {
+/// Has the kernel zero a new layer, a piece at a time and without the filter's lock.
+pub fn prefault(entry: &Entry, step_of: impl Fn(&Filter) -> Option<PrefaultStep>) {
+    let next_step = || step_of(entry.state.read().local.filter()?);
+    while let Some(step) = next_step() {
+        step.run();
         disk::yield_core();
     }
 }

@@ -18,6 +18,7 @@ mod model;
 mod moves;
 mod names;
 mod operation;
+mod prefault;
 mod process;
 mod promotion;
 mod races;

@@ -134,8 +134,8 @@ impl Structure for Adopted {
 
     /// Foreign layers are read whole when they are made.
     #[inline(always)]
-    fn is_prefaulted(&self) -> bool {
-        self.own.as_ref().is_none_or(|own| own.is_prefaulted())
+    fn delays_writes(&self) -> bool {
+        self.own.as_ref().is_some_and(|own| own.delays_writes())
     }
 
     fn size(&self) -> u64 {

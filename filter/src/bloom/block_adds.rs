@@ -37,7 +37,7 @@ pub(crate) trait BlockAdds: Structure {
         };
         let mut block = KeyBlock::new([first, second]);
         while self.open_bloom().fill(&mut block, &mut digests) {
-            self.require_prefaulted(context)?;
+            self.pause_for_prefault(context)?;
             let mut was_present = [false; BLOCK_KEYS];
             let done = self.add_while_room(&mut block, &mut was_present, context);
             let (digests, rest) = block.digests().split_at(done);

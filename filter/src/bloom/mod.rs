@@ -236,8 +236,8 @@ impl Structure for Bloom {
 
     /// A table's arrays never wait to be prefaulted, and it may have thousands.
     #[inline(always)]
-    fn is_prefaulted(&self) -> bool {
-        self.layers.iter().all(|layer| layer.lines.is_prefaulted())
+    fn delays_writes(&self) -> bool {
+        self.layers.iter().any(|layer| layer.lines.delays_writes())
     }
 
     fn size(&self) -> u64 {

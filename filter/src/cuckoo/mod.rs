@@ -317,9 +317,9 @@ impl Structure for Cuckoo {
 
     /// A table's arrays never wait to be prefaulted, and it may have thousands.
     #[inline(always)]
-    fn is_prefaulted(&self) -> bool {
+    fn delays_writes(&self) -> bool {
         let layers = self.layers.iter().map(|layer| &layer.lines);
-        layers.chain(self.overflow.arrays()).all(Lines::is_prefaulted)
+        layers.chain(self.overflow.arrays()).any(Lines::delays_writes)
     }
 
     fn size(&self) -> u64 {

@@ -14,7 +14,7 @@ use self::kinds::{Body, Plan, with_structure};
 pub use self::layers::LayerSummary;
 use crate::cpu::Cpu;
 use crate::digest::Digests;
-use crate::lines::DroppedArrays;
+use crate::lines::{DroppedArrays, Lines, PrefaultStep};
 use crate::lookahead::Lookahead;
 use crate::structure::{Context, Event, Mode, Structure};
 use crate::{Budget, Change, Digest, NoMemory, Refusal, ReplayError, Settings, Summary};
@@ -190,9 +190,24 @@ impl Filter {
         )))
     }
 
-    /// Faults in 2 MiB more of a new layer's memory. Returns false once all of it is resident.
-    pub fn prefault_step(&self) -> bool {
-        with_structure!(&self.body, structure => structure.arrays().any(|array| array.prefault_step()))
+    /// The next part of a new layer's memory that changes are waiting for, if there is one.
+    pub fn prefault_step(&self) -> Option<PrefaultStep> {
+        self.first_array(Lines::delays_writes)?.prefault_step()
+    }
+
+    /// Whether it has keys, and a layer of over 128 MiB that is not prefaulted. Changes do not wait
+    /// for such a layer, but it is slower until each [`Self::late_prefault_step`] has been run.
+    pub fn needs_late_prefault(&self) -> bool {
+        self.size() > 0 && self.first_array(Lines::needs_late_prefault).is_some()
+    }
+
+    /// The next part of such a layer.
+    pub fn late_prefault_step(&self) -> Option<PrefaultStep> {
+        self.first_array(Lines::needs_late_prefault)?.prefault_step()
+    }
+
+    fn first_array(&self, is_wanted: fn(&Lines) -> bool) -> Option<&Lines> {
+        with_structure!(&self.body, structure => structure.arrays().find(|array| is_wanted(array)))
     }
 
     /// Whether [`Self::release_expired`] would free anything.

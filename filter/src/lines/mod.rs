@@ -6,6 +6,7 @@
 
 mod frozen;
 mod memory;
+mod pages;
 mod pool;
 
 use std::ops::{Deref, Range};
@@ -13,7 +14,8 @@ use std::ops::{Deref, Range};
 use bytemuck::{Pod, Zeroable};
 
 pub(crate) use self::frozen::DroppedArrays;
-use self::{frozen::Frozen, memory::Memory};
+pub use self::pages::PrefaultStep;
+use self::{frozen::Frozen, memory::Memory, pages::Due};
 use crate::{Budget, NoMemory};
 
 pub(crate) const LINE_BYTES: u64 = 64;
@@ -107,14 +109,19 @@ impl Lines {
         &mut self.memory
     }
 
-    /// Whether the kernel has supplied all its pages.
+    /// Whether writes must wait until it is prefaulted.
     #[inline(always)]
-    pub fn is_prefaulted(&self) -> bool {
-        self.memory.is_prefaulted()
+    pub fn delays_writes(&self) -> bool {
+        self.memory.prefault_due() == Some(Due::BeforeWrites)
     }
 
-    /// Returns false if there was nothing left to prefault.
-    pub fn prefault_step(&self) -> bool {
+    /// Whether it takes writes although it is not prefaulted.
+    pub fn needs_late_prefault(&self) -> bool {
+        self.memory.prefault_due() == Some(Due::AfterWrites)
+    }
+
+    /// `None` if there is nothing left to prefault.
+    pub fn prefault_step(&self) -> Option<PrefaultStep> {
         self.memory.prefault_step()
     }
 }

@@ -266,8 +266,8 @@ impl Structure for Window {
     }
 
     #[inline(always)]
-    fn is_prefaulted(&self) -> bool {
-        self.generations.iter().all(|generation| generation.bloom.is_prefaulted())
+    fn delays_writes(&self) -> bool {
+        self.generations.iter().any(|generation| generation.bloom.delays_writes())
     }
 
     fn size(&self) -> u64 {

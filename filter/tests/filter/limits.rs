@@ -204,7 +204,7 @@ fn a_pausing_filter_stops_at_each_large_layer_and_ends_with_the_same_bits() {
         let done = stopped.answers.len() as u64;
         assert!((1001..1500).contains(&done), "{done}");
 
-        while filter.prefault_step() {}
+        std::iter::from_fn(|| filter.prefault_step()).for_each(|step| step.run());
         add(&mut filter, done..5000, 0);
         let mut unpaused = create(settings);
         add(&mut unpaused, 0..5000, 0);

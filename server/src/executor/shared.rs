@@ -39,7 +39,7 @@ pub struct Shared {
     pub started_at_ms: u64,
     /// Tells this process from any other.
     pub(super) run_id: u64,
-    pub(super) slow_requests: Arc<Semaphore>,
+    pub slow_requests: Arc<Semaphore>,
     /// Snapshots queue here and not on `slow_requests`, where they would hold up page-ins.
     pub(super) snapshot_requests: Arc<Semaphore>,
     /// For dropping many filters at once.

@@ -219,6 +219,17 @@ fn a_long_drop_is_refused_while_another_keeps_its_turn() {
 }
 
 #[test]
+fn a_write_to_a_large_new_filter_does_not_wait_until_its_memory_is_zeroed() {
+    let server = Server::start();
+    let (mut caller, permits) = (server.connect(), &server.shared.slow_requests);
+    // With no thread to do it, a wait for that would never end.
+    let threads = permits.try_acquire_many(permits.available_permits() as u32).unwrap();
+    caller.send(&["BF.RESERVE large 0.0001 100000000", "BF.ADD large k", "BF.EXISTS large k"]);
+    caller.expect(&["+OK", ":1", ":1"]);
+    drop(threads);
+}
+
+#[test]
 fn a_write_does_not_spend_its_time_on_a_backlog_that_is_small() {
     // The log has no thread, so it stays behind without being stalled.
     let shared = boot(SimulatedDisk::new(0)).unwrap();

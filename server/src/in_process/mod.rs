@@ -31,7 +31,7 @@ impl connection::Stream for DuplexStream {
 fn boot(disk: impl Disk + 'static) -> Result<Shared, StorageError> {
     static CONFIG: LazyLock<Config> = LazyLock::new(Config::default);
 
-    let options = EngineOptions::new(Budget::new(1 << 30), CONFIG.sync);
+    let options = EngineOptions::new(Budget::with_pauses(1 << 30), CONFIG.sync);
     Ok(Shared::new(
         CONFIG.clone(),
         Arc::new(Engine::open(Arc::new(disk), options)?).into(),
