@@ -16,6 +16,9 @@ use crate::storage::log::cursor::{Cursor, Step};
 use crate::storage::log::segment::overlap;
 use crate::storage::snapshot_file::{self, SnapshotFile};
 
+/// A key takes 16 bytes of the log, and touches two pages of 4 KiB.
+const TOUCHED_BYTES_PER_LOG_BYTE: u64 = 512;
+
 /// Where a paged-out filter's keys are.
 pub struct Source {
     pub entry: Arc<Entry>,
@@ -75,10 +78,16 @@ impl Source {
 impl Replay {
     /// Reads the filter's base.
     pub fn start(disk: &dyn Disk, source: Source, budget: &Budget) -> Self {
-        match source.read_base(disk, budget) {
-            Ok((filter, position)) => Self { source, filter: Ok(Box::new(filter)), position },
-            Err(error) => Self::failed(source, error),
+        let (filter, position) = match source.read_base(disk, budget) {
+            Ok(base) => base,
+            Err(error) => return Self::failed(source, error),
+        };
+        // Where the records will touch most pages, faulting each alone takes four times as long.
+        let log_bytes: u64 = source.unsaved.iter().map(|range| range.end - range.start).sum();
+        if log_bytes > filter.summary(0).bytes / TOUCHED_BYTES_PER_LOG_BYTE {
+            std::iter::from_fn(|| filter.late_prefault_step()).for_each(|step| step.run());
         }
+        Self { source, filter: Ok(Box::new(filter)), position }
     }
 
     pub fn failed(source: Source, error: FileError) -> Self {
