@@ -49,6 +49,7 @@ mod lookahead;
 mod merging;
 mod options;
 mod packed;
+mod prefetch;
 mod recent;
 mod record;
 mod settings;
@@ -77,6 +78,7 @@ pub use maybed_types::{
 };
 pub use merging::{AlgebraError, MAX_STACKED_LAYERS};
 pub use options::Defaults;
+pub use prefetch::{prefetch, prefetch_shared};
 pub use record::{Action, ChangeRecord, Outcome};
 pub use settings::Settings;
 pub use summary::Summary;

@@ -19,6 +19,9 @@ pub(crate) trait Structure {
     /// overlap only if they are close together, and those of a longer burst are dropped.
     const BURST_KEYS: usize = 8;
 
+    /// Starts loading what `prefetch` reads to find a key's lines.
+    fn prefetch_shape(&self) {}
+
     /// Starts loading the lines that `contains` or `apply` will read.
     fn prefetch(&self, digest: Digest);
 

@@ -7,19 +7,18 @@
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use maybed_filter::{Action, Change, Digest, Effects};
+use maybed_filter::{Action, Change, Digest, Effects, Filter};
 use maybed_types::{Family, Keys, is_same_name};
 use parking_lot::RwLockReadGuard;
 
 use super::RUN_KEYS;
 use super::locked::{Locked, count_use};
 use super::writer::Writer;
-use crate::namespace::{Claim, Entry, Lookup, Namespace, State, Verdict};
+use crate::namespace::{Claim, Entry, Lookup, NAMES_AT_ONCE, Namespace, State, Verdict};
 use crate::ticket::Ticket;
 
-/// The most runs in a round: enough that the first key's lines have arrived when the last one's
-/// have been asked for.
-const ROUND_RUNS: usize = 32;
+/// The most runs in a round.
+const ROUND_RUNS: usize = NAMES_AT_ONCE;
 /// The keys of a longer run are fetched by the filter, which is better at it.
 const SHORT_RUN_KEYS: usize = 16;
 /// A check takes the write lock if one of this many runs from it on changes the same filter.
@@ -34,6 +33,8 @@ pub struct Step<'a> {
     pub family: Option<Family>,
     /// `None` for a check.
     pub change: Option<Change>,
+    /// It is a check that gets No if there is no such filter.
+    pub denies_missing: bool,
     /// At least one.
     pub keys: Keys<'a>,
 }
@@ -45,6 +46,8 @@ pub struct Progress {
     pub steps: usize,
     /// If the next step has only some: how many, and the filter that the rest are for.
     pub begun: Option<(usize, Arc<Entry>)>,
+    /// How many keys got No because their filter does not exist.
+    pub missing_keys: usize,
     /// What the replies must wait for.
     pub ticket: Ticket,
 }
@@ -65,8 +68,10 @@ struct Run<'a> {
     verbs: Verbs,
     /// The run before it is on another filter.
     is_new_name: bool,
-    /// An index of [`Round::filters`], once it is admitted.
-    filter: usize,
+    /// All its steps are checks that get No if there is no such filter.
+    denies_missing: bool,
+    /// An index of [`Round::filters`], once that is locked. It stays `None` if there is no filter.
+    filter: Option<usize>,
     /// Indexes of the round's digests, and of its answers.
     start: usize,
     end: usize,
@@ -121,18 +126,18 @@ pub fn run<'s>(
     let mut progress = Progress::default();
     let writer = Writer { namespace, claim, credit_bytes: &mut 0, ticket: &mut progress.ticket };
     let runs = runs_of(steps.clone());
-    // Each pass is a short loop, so that its waits for memory overlap.
-    let find = |run: &Run| if run.is_new_name { writer.gate().get(run.name) } else { None };
-    let entries = Vec::from_iter(runs.iter().map(find));
+    // A name is several pointers away from its bits. Each pass follows one for all the runs, and
+    // prefetches what the next pass reads, so that their waits for memory overlap.
+    let entries = writer.gate().get_each(runs.iter().map(|it| it.is_new_name.then_some(it.name)));
     SCRATCH.with_borrow_mut(|scratch| {
         let filters = Vec::with_capacity(runs.len());
         let mut round = Round { writer, runs, filters, scratch };
-        let admitted =
-            (0..entries.len()).map_while(|index| round.admit(index, &entries[index])).count();
+        let locked = (0..round.runs.len()).map_while(|it| round.assign(it, &entries[it])).count();
+        let admitted = (0..locked).map_while(|index| round.admit(index)).count();
         round.runs.truncate(admitted);
         progress.steps = round.hash(steps.clone());
         round.prefetch();
-        if let Some(entry) = round.execute() {
+        if let Some(entry) = round.execute(&mut progress.missing_keys) {
             let mut left = scratch.answers.len();
             let is_done =
                 |step: &Step| left.checked_sub(step.keys.len()).map(|it| left = it).is_some();
@@ -151,15 +156,25 @@ fn runs_of<'s>(steps: impl Iterator<Item = Step<'s>>) -> Vec<Run<'s>> {
     for step in steps {
         let (end, is_full) = (start + step.keys.len(), runs.len() == ROUND_RUNS);
         let (name, verb) = (step.name, (step.change, step.family));
+        let denies_missing = step.denies_missing && step.change.is_none();
         match runs.last_mut().filter(|last| is_same_name(last.name, name)) {
             _ if end > RUN_KEYS => break,
             Some(last) if last.verbs.in_place_of(verb).is_none_or(|it| it == verb) => {
                 (last.verbs, last.end) = (last.verbs.with(verb), end);
+                last.denies_missing &= denies_missing;
             }
             _ if is_full => break,
             last => {
                 let (is_new_name, verbs) = (last.is_none(), Verbs::default().with(verb));
-                runs.push(Run { name, verbs, is_new_name, filter: 0, start, end });
+                runs.push(Run {
+                    name,
+                    verbs,
+                    is_new_name,
+                    denies_missing,
+                    filter: None,
+                    start,
+                    end,
+                });
             }
         }
         start = end;
@@ -196,16 +211,27 @@ impl Run<'_> {
 }
 
 impl<'a> Round<'a> {
-    /// Gives a run its filter, locked. `None` if the run cannot be part of the round.
+    /// Gives a run its filter, locked. `None` if that is busy, or is needed and missing.
     #[inline]
-    fn admit(&mut self, index: usize, entry: &'a Option<Arc<Entry>>) -> Option<()> {
-        let filter = match self.runs[index].is_new_name {
-            true => self.lock(index, entry.as_ref()?)?,
-            false => self.runs[index - 1].filter,
+    fn assign(&mut self, index: usize, entry: &'a Option<Arc<Entry>>) -> Option<()> {
+        let filter = match (self.runs[index].is_new_name, entry) {
+            (true, Some(entry)) => Some(self.lock(index, entry)?),
+            (true, None) => None,
+            (false, _) => self.runs[index - 1].filter,
         };
         self.runs[index].filter = filter;
+        (filter.is_some() || self.runs[index].denies_missing).then_some(())
+    }
+
+    /// `None` if the run cannot be part of the round.
+    #[inline]
+    fn admit(&mut self, index: usize) -> Option<()> {
+        let Run { name, filter, verbs, .. } = self.runs[index];
+        // The lookup came before the locks. A No as old as that could follow a newer Yes.
+        let Some(filter) = filter else { return self.writer.gate().is_missing(name).then_some(()) };
         let held = &mut self.filters[filter];
-        self.runs[index].verbs.iter().try_for_each(|verb| held.admit(&mut self.writer, verb))
+        verbs.iter().try_for_each(|verb| held.admit(&mut self.writer, verb))?;
+        held.lock.state().local.filter().map(Filter::prefetch_shape)
     }
 
     /// Locks a run's filter, or finds that the round has its lock already.
@@ -227,6 +253,7 @@ impl<'a> Round<'a> {
             let is_it = |it: &Held| Arc::ptr_eq(it.entry, entry) && it.name == name;
             return self.filters.iter().position(is_it);
         };
+        lock.state().local.prefetch(writes);
         let (now_ms, admitted) = (self.writer.namespace.time_for(entry), Verbs::default());
         self.filters.push(Held { name, entry, lock, now_ms, admitted, acknowledges: false });
         Some(self.filters.len() - 1)
@@ -238,12 +265,12 @@ impl<'a> Round<'a> {
         digests.clear();
         is_change.clear();
         for run in &self.runs {
-            let hasher = self.filters[run.filter].entry.definition.settings.hasher;
+            let hasher = run.filter.map(|it| &self.filters[it].entry.definition.settings.hasher);
             while digests.len() < run.end
                 && let Some(step) = steps.next()
             {
                 for key in step.keys.iter() {
-                    digests.push(hasher.digest(key));
+                    digests.push(hasher.map_or_else(Digest::default, |it| it.digest(key)));
                     is_change.push(step.change.is_some());
                 }
                 count += 1;
@@ -254,19 +281,26 @@ impl<'a> Round<'a> {
 
     fn prefetch(&self) {
         for run in self.runs.iter().filter(|run| run.end - run.start <= SHORT_RUN_KEYS) {
-            if let Some(filter) = self.filters[run.filter].lock.state().local.filter() {
+            if let Some(filter) =
+                run.filter.and_then(|it| self.filters[it].lock.state().local.filter())
+            {
                 self.scratch.digests[run.start..run.end].iter().for_each(|it| filter.prefetch(*it));
             }
         }
     }
 
     /// Answers the runs in order. Returns the filter at which it had to stop, if it had to.
-    fn execute(mut self) -> Option<Arc<Entry>> {
+    fn execute(mut self, missing_keys: &mut usize) -> Option<Arc<Entry>> {
         let Scratch { digests, is_change, answers, effects, frame } = &mut *self.scratch;
         answers.clear();
         frame.clear();
         let (mut stopped_at, mut unrecorded) = (None, None);
-        for run @ &Run { filter: index, start, end, .. } in &self.runs {
+        for run @ &Run { filter, start, end, .. } in &self.runs {
+            let Some(index) = filter else {
+                answers.resize(end, false);
+                *missing_keys += end - start;
+                continue;
+            };
             let change = run.change();
             // Checks of other filters do not end a record.
             if let Some(change) = change
@@ -292,10 +326,10 @@ impl<'a> Round<'a> {
         self.writer.append(frame, locked);
         // These are counted afterwards, since an atomic addition waits for every read before it.
         for run in self.runs.iter().take_while(|run| run.start < answers.len()) {
+            let Some(entry) = run.filter.map(|it| self.filters[it].entry) else { continue };
             let keys = answers[run.start..].iter().zip(&is_change[run.start..run.end]);
             for (change, _) in run.verbs.iter() {
                 let its = keys.clone().filter(|(_, is_change)| **is_change == change.is_some());
-                let entry = self.filters[run.filter].entry;
                 count_use(self.writer.namespace, entry, change, its.map(|(answer, _)| answer));
             }
         }

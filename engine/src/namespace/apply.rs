@@ -13,6 +13,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use foldhash::quality::RandomState;
+use indexmap::IndexMap;
 use maybed_filter::{ChangeRecord, Effects, ReplayError};
 use maybed_types::escape_name;
 
@@ -25,7 +27,7 @@ use crate::record::{Attributes, Base, FilterId, Name, Record, Row, Shard, Status
 pub struct PendingFrame {
     pub(super) claim: ClaimId,
     /// The names that it has claimed or changed, with what each means by now.
-    pub(super) names: BTreeMap<Name, Option<Arc<Entry>>>,
+    pub(super) names: IndexMap<Name, Option<Arc<Entry>>, RandomState>,
     pub(super) held: BTreeMap<FilterId, Held>,
     /// The filters that it has made.
     pub(super) created: Vec<Arc<Entry>>,
@@ -73,7 +75,7 @@ impl Default for PendingFrame {
 
         Self {
             claim: ClaimId::MIN.saturating_add(CLAIMS.fetch_add(1, Relaxed)),
-            names: BTreeMap::new(),
+            names: IndexMap::default(),
             held: BTreeMap::new(),
             created: Vec::new(),
             changes_names: false,
@@ -166,7 +168,7 @@ impl PendingFrame {
         if changes_names || !self.deferred.is_empty() {
             table.position = frame.end;
         }
-        while let Some((name, entry)) = self.names.pop_first() {
+        for (name, entry) in self.names.drain(..) {
             table.claimed.remove(&name);
             if changes_names {
                 registry.bind(table, name, entry);
@@ -260,7 +262,7 @@ impl PendingFrame {
         if new.name == state.logged.attributes.name {
             new.name = state.logged.attributes.name.clone();
         }
-        self.names.remove(&new.name);
+        self.names.swap_remove(&new.name);
         self.names.insert(new.name.clone(), Some(entry.clone()));
         // The records of format 1 call this status loading.
         if state.logged.attributes.status == Status::Restoring {

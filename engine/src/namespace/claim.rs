@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use indexmap::map::Entry::Vacant;
 use maybed_types::SyncMode;
 
 use super::Namespace;
@@ -93,22 +94,25 @@ impl Claim {
         mut wanted: Vec<Name>,
     ) -> Result<Self, Blocked> {
         let mut pending = PendingFrame::default();
-        while let Some(name) = wanted.pop() {
-            if table.claimed.contains(&name) {
-                return Err(Blocked::Busy);
-            }
-            if pending.names.contains_key(&name) {
-                continue;
-            }
-            let entry = namespace.registry.get(&name);
-            if let Some(state) = entry.as_ref().map(|entry| entry.state.read()) {
-                if state.local.evicting || state.local.claim.is_some() {
+        pending.names.reserve(wanted.len());
+        let mut next = 0;
+        while next < wanted.len() {
+            let found = namespace.registry.get_each(wanted[next..].iter().map(|it| Some(&**it)));
+            for entry in found.into_iter().take(wanted.len() - next) {
+                let name = wanted[next].clone();
+                next += 1;
+                if table.claimed.contains(&name) {
                     return Err(Blocked::Busy);
                 }
-                let rebuild = &state.logged.attributes.rebuild;
-                wanted.extend(rebuild.iter().map(|rebuild| rebuild.partner().clone()));
+                let Vacant(place) = pending.names.entry(name) else { continue };
+                if let Some(state) = place.insert(entry).as_ref().map(|entry| entry.state.read()) {
+                    if state.local.evicting || state.local.claim.is_some() {
+                        return Err(Blocked::Busy);
+                    }
+                    let rebuild = &state.logged.attributes.rebuild;
+                    wanted.extend(rebuild.iter().map(|rebuild| rebuild.partner().clone()));
+                }
             }
-            pending.names.insert(name, entry);
         }
         table.claimed.extend(pending.names.keys().cloned());
         let names = std::mem::take(&mut pending.names);

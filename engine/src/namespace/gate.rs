@@ -1,8 +1,8 @@
 //! The gate between a request and a filter: it finds the filter, and confirms under the filter's
 //! lock that the request may use it.
 //!
-//! Every check gets a filter's bits from [`Gate::admit_check`], so that alone decides when the
-//! answer may be No.
+//! Every check gets a filter's bits from [`Gate::admit_check`], so that alone decides when a
+//! filter may say No.
 
 use std::sync::Arc;
 
@@ -11,6 +11,7 @@ use maybed_types::{Family, is_same_name};
 
 use super::blocked::Blocked;
 use super::entry::Entry;
+use super::name_index::Found;
 use super::state::{Body, ClaimId, State};
 use super::{Claim, Namespace};
 use crate::error::Error;
@@ -83,6 +84,15 @@ impl<'a> Gate<'a> {
         }
     }
 
+    /// [`Self::get`] for each of a few names, which is quicker than one at a time.
+    #[inline]
+    pub fn get_each<'n>(self, mut names: impl Iterator<Item = Option<&'n [u8]>> + Clone) -> Found {
+        match self.claim {
+            Some(claim) => std::array::from_fn(|_| claim.get(names.next()??)),
+            None => self.namespace.registry.get_each(names),
+        }
+    }
+
     /// The filter that a lookup means, as far as can be told without its lock.
     #[inline]
     pub fn find(self, lookup: &mut Lookup) -> Result<Arc<Entry>, Blocked> {
@@ -103,6 +113,15 @@ impl<'a> Gate<'a> {
             return Err(Blocked::Busy);
         }
         Ok(registry.get(name).ok_or_else(|| Namespace::unknown_in(&table, name))?)
+    }
+
+    /// Whether [`Self::find`] would say just now that there is no such filter. This never waits, so
+    /// it may be called with filters locked. In doubt it is false.
+    pub fn is_missing(self, name: &[u8]) -> bool {
+        self.namespace.registry.try_lock().is_some_and(|table| {
+            let may_be_coming = self.claim.is_none() && table.claimed.contains(name);
+            !may_be_coming && !table.lost_names && self.get(name).is_none()
+        })
     }
 
     #[inline]

@@ -8,13 +8,13 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use dashmap::DashMap;
 use foldhash::quality::RandomState;
 use maybed_filter::Budget;
 use maybed_types::{Slots, SyncMode};
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::entry::{Entry, overhead_bytes};
+use super::name_index::{Found, NameIndex};
 use super::ownership::Ownership;
 use super::quotas::Quotas;
 use super::state::Logged;
@@ -32,8 +32,7 @@ pub struct Registry {
     /// How many filters have been renamed over another since it was made.
     pub(super) replacing_renames: AtomicU64,
     pub(super) next_id: AtomicU64,
-    /// For key commands, which take no other shared lock.
-    by_name: DashMap<Name, Arc<Entry>, RandomState>,
+    by_name: NameIndex,
     table: Mutex<Table>,
     /// Outside the table, since every request in a group looks at it.
     ownership: OnceLock<RwLock<Arc<Ownership>>>,
@@ -93,7 +92,7 @@ impl Registry {
             checkpoint_position: position.into(),
             replacing_renames: 0.into(),
             next_id: next_id.max(1).into(),
-            by_name: DashMap::default(),
+            by_name: NameIndex::default(),
             ownership: OnceLock::new(),
             table: Table {
                 position,
@@ -119,11 +118,19 @@ impl Registry {
     }
 
     pub fn get(&self, name: &[u8]) -> Option<Arc<Entry>> {
-        self.by_name.get(name).map(|entry| entry.clone())
+        self.by_name.get(name)
+    }
+
+    pub fn get_each<'n>(&self, names: impl Iterator<Item = Option<&'n [u8]>> + Clone) -> Found {
+        self.by_name.get_each(names)
     }
 
     pub fn lock(&self) -> MutexGuard<'_, Table> {
         self.table.lock()
+    }
+
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, Table>> {
+        self.table.try_lock()
     }
 
     pub fn len(&self) -> usize {
@@ -217,21 +224,15 @@ impl Registry {
     }
 
     pub(super) fn bind(&self, table: &mut Table, name: Name, entry: Option<Arc<Entry>>) {
-        let (old, new) = (self.by_name.get(&name).map(|it| Arc::as_ptr(&it)), entry.as_ref());
-        if old == new.map(Arc::as_ptr) {
+        if self.get(&name).as_ref().map(Arc::as_ptr) == entry.as_ref().map(Arc::as_ptr) {
             return;
         }
-        let key = (cursor_of(&name), name.clone());
+        self.by_name.set(&name, entry.clone());
+        let key = (cursor_of(&name), name);
         match entry {
-            Some(entry) => {
-                self.by_name.insert(name, entry.clone());
-                table.by_cursor.insert(key, entry);
-            }
-            None => {
-                self.by_name.remove(&name);
-                table.by_cursor.remove(&key);
-            }
-        }
+            Some(entry) => table.by_cursor.insert(key, entry),
+            None => table.by_cursor.remove(&key),
+        };
     }
 }
 

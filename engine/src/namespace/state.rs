@@ -3,7 +3,7 @@
 use std::num::NonZeroU64;
 use std::ops::Range;
 
-use maybed_filter::{Filter, Reservation, Summary};
+use maybed_filter::{Filter, Reservation, Summary, prefetch};
 
 use crate::error::Error;
 use crate::record::{Attributes, Base, Row, Snapshot};
@@ -145,6 +145,15 @@ impl Local {
 
     pub fn filter_mut(&mut self) -> Option<&mut Filter> {
         if let Body::InMemory(memory) = &mut self.body { Some(&mut memory.filter) } else { None }
+    }
+
+    /// Starts fetching what a key command reads here. With `to_change`, that includes a write's.
+    #[inline]
+    pub fn prefetch(&self, to_change: bool) {
+        if let Body::InMemory(memory) = &self.body {
+            prefetch(&**memory);
+        }
+        self.unsaved.last().filter(|_| to_change).into_iter().for_each(prefetch);
     }
 
     pub fn paged_out_mut(&mut self) -> Option<&mut PagedOut> {

@@ -9,13 +9,13 @@ use maybed_types::Family;
 use super::operation::{KeyList, NAMES, Operation, filter, random_filter};
 use super::process::{AMPLE_BYTES, Process};
 use super::seeds;
-use crate::{SimulatedDisk, Step, Target, Ticket};
+use crate::{Error, SimulatedDisk, Step, Target, Ticket};
 
 /// The answers up to the first refusal, and the position that the reply waits for.
 type Outcome = (Vec<bool>, Ticket);
 
 fn alone(process: &Process, step: Step, mut target: Target, mut answers: Vec<bool>) -> Outcome {
-    let _refusal = process.retry(|| {
+    let outcome = process.retry(|| {
         let run = answers.len()..step.keys.len();
         match step.change {
             None => process.keys.check(&mut target, None, step.keys.slice(run), &mut answers),
@@ -24,6 +24,9 @@ fn alone(process: &Process, step: Step, mut target: Target, mut answers: Vec<boo
             }
         }
     });
+    if step.denies_missing && matches!(outcome, Err(Error::NoSuchFilter(_))) {
+        answers.resize(step.keys.len(), false);
+    }
     (answers, target.ticket)
 }
 
@@ -89,6 +92,7 @@ fn a_batch_does_and_logs_what_its_requests_do_alone() {
             name: name.as_bytes(),
             family: *family,
             change: *change,
+            denies_missing: change.is_none() && rng.u8(..5) > 0,
             keys: keys.as_keys(),
         }));
 
@@ -131,6 +135,7 @@ fn batches_that_lock_filters_in_opposite_orders_do_not_deadlock_or_lose_keys() {
                         name: name.as_bytes(),
                         family: None,
                         change,
+                        denies_missing: false,
                         keys: key.as_keys(),
                     };
                     let adds = names.iter().map(|name| step(Some(Change::Add), name));

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Waker};
 use std::thread;
-use std::time::{Duration, Instant};
 
+use super::wait_until;
 use crate::disk::{Disk, ROOT};
 use crate::storage::frame::Payload;
 use crate::storage::log::reserve::Reserve;
@@ -67,14 +67,6 @@ fn marker_is_durable(disk: &SimulatedDisk, position: u64) -> bool {
         disk.platter().cut_power();
         marker(&disk) == position
     })
-}
-
-fn wait_until(what: &str, condition: impl Fn() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(10);
-    while !condition() {
-        assert!(Instant::now() < deadline, "waited in vain until {what}");
-        thread::sleep(Duration::from_millis(1));
-    }
 }
 
 fn with_thread(log: &Arc<Log>, work: impl FnOnce()) {

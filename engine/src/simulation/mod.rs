@@ -14,6 +14,7 @@ mod full_disk;
 mod history;
 mod log;
 mod mirrors;
+mod missing_filters;
 mod model;
 mod moves;
 mod names;
@@ -29,13 +30,24 @@ mod scan;
 mod threads;
 mod unsaved_records;
 
+use std::time::{Duration, Instant};
+
 use fastrand::Rng;
 
+pub(crate) use self::operation::filter;
 use self::run::{Plan, Run};
 use crate::Mishap;
 
 fn seeds(count: u64) -> std::ops::Range<u64> {
     0..count * std::env::var("SIMULATION_SCALE").map_or(1, |scale| scale.parse().unwrap())
+}
+
+fn wait_until(what: &str, condition: impl Fn() -> bool) {
+    let deadline = Instant::now() + Duration::from_secs(10);
+    while !condition() {
+        assert!(Instant::now() < deadline, "waited in vain until {what}");
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 fn strike_every_file_operation(mishap: Mishap, power_cuts: Option<bool>) {

@@ -172,3 +172,22 @@ fn a_cleared_filter_that_is_created_as_loading_comes_back_loading() {
     process.must(Operation::Ready("a"));
     assert_eq!([1, 2].map(|key| process.holds("a", key)), [true, false]);
 }
+
+#[test]
+fn a_claim_of_many_names_holds_each_filter_and_the_other_of_each_rebuild() {
+    let process = boot(&SimulatedDisk::new(0));
+    let filters = create_many(&process, 70);
+    process.must(Operation::Rebuild("f0", "next", filter("")));
+    for place in 0..filters.len() {
+        let mut names = filters.clone();
+        names.swap(0, place);
+        names.extend(["free", "f3"].map(String::from));
+        let claim = process.namespace.claim(&names).ok().unwrap();
+        assert_eq!(claim.names().len(), filters.len() + 2);
+        assert!(claim.has_name(b"free") && claim.get(b"free").is_none());
+        for name in filters.iter().map(String::as_str).chain(["next"]) {
+            let entry = claim.get(name.as_bytes()).unwrap();
+            assert!(*entry.name() == *name.as_bytes() && entry.state.read().local.claim.is_some());
+        }
+    }
+}

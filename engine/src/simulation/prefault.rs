@@ -8,11 +8,37 @@ use super::operation::{KeyList, Operation, filter};
 use super::process::{self, AMPLE_BYTES, Process};
 use crate::{EngineOptions, SimulatedDisk};
 
-#[test]
-fn the_sweeper_prefaults_a_large_filter_once_it_has_keys_and_keeps_them() {
+fn boot(disk: &SimulatedDisk) -> Process {
     let options = process::options(&Arc::new(1.into()), AMPLE_BYTES);
     let options = EngineOptions { budget: Budget::with_pauses(AMPLE_BYTES), ..options };
-    let process = Process::boot_with(&SimulatedDisk::new(0), options).unwrap();
+    Process::boot_with(disk, options).unwrap()
+}
+
+#[test]
+fn a_replay_prefaults_a_large_filter_only_if_it_will_touch_most_pages() {
+    for (key_count, is_prefaulted) in [(100, false), (30_000, true)] {
+        let disk = SimulatedDisk::new(0);
+        let process = boot(&disk);
+        process.must(Operation::Create("a", filter("capacity=60000000 prob=0.0001")));
+        for start in (0..key_count).step_by(100) {
+            process.must(Operation::Add("a", KeyList::numbers(start..start + 100)));
+        }
+        process.log.flush(true).unwrap();
+        drop(process);
+
+        let process = boot(&disk);
+        assert_eq!(process.check("a", &7_u32.to_le_bytes()), Ok(true));
+        let entry = process.entry("a").unwrap();
+        assert_eq!(
+            entry.state.read().local.filter().unwrap().needs_late_prefault(),
+            !is_prefaulted
+        );
+    }
+}
+
+#[test]
+fn the_sweeper_prefaults_a_large_filter_once_it_has_keys_and_keeps_them() {
+    let process = boot(&SimulatedDisk::new(0));
     for name in ["empty", "used"] {
         process.must(Operation::Create(name, filter("capacity=60000000 prob=0.0001")));
     }

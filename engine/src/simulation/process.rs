@@ -126,7 +126,8 @@ impl Process {
         let (mut target, mut answers) = (Target::new(name.as_bytes(), None), Vec::new());
         // A server tries small requests as part of a batch first.
         if keys.len() % 2 == 1 {
-            let step = Step { name: name.as_bytes(), family: None, change: Some(change), keys };
+            let (name, change) = (name.as_bytes(), Some(change));
+            let step = Step { name, family: None, change, denies_missing: false, keys };
             let progress = self.keys.batch(claim.as_deref_mut(), [step].into_iter(), &mut answers);
             if progress.steps == 1 {
                 return (Reply::Answers(answers), progress.ticket);

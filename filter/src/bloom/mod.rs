@@ -158,6 +158,12 @@ impl BlockAdds for Bloom {
 impl Structure for Bloom {
     type Plan = Growth;
 
+    #[inline(always)]
+    fn prefetch_shape(&self) {
+        crate::prefetch(&*self.layers);
+        self.table().into_iter().for_each(crate::prefetch);
+    }
+
     /// A new key writes all its lines in an open layer. In closed layers it usually fails the first
     /// probe, so only that line is fetched.
     #[inline(always)]

@@ -142,6 +142,11 @@ impl Structure for Counting {
     const BURST_KEYS: usize = 1;
 
     #[inline(always)]
+    fn prefetch_shape(&self) {
+        crate::prefetch(&*self.layers);
+    }
+
+    #[inline(always)]
     fn prefetch(&self, digest: Digest) {
         if let Some((newest, older)) = self.layers.split_last() {
             newest.prefetch(digest, u8::MAX);

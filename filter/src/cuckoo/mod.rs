@@ -236,6 +236,11 @@ impl Structure for Cuckoo {
     type Plan = Growth<CuckooPlan>;
 
     #[inline(always)]
+    fn prefetch_shape(&self) {
+        crate::prefetch(&*self.layers);
+    }
+
+    #[inline(always)]
     fn prefetch(&self, digest: Digest) {
         for layer in &self.layers {
             for bucket in layer.geometry().class_of(digest).buckets {

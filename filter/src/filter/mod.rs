@@ -103,6 +103,12 @@ impl Filter {
         Ok(())
     }
 
+    /// Starts fetching the description of its layers, which [`Self::prefetch`] reads.
+    #[inline]
+    pub fn prefetch_shape(&self) {
+        with_structure!(&self.body, structure => structure.prefetch_shape());
+    }
+
     /// Starts fetching the memory that [`Self::contains`] will read, so that checks on several
     /// filters wait for it together.
     pub fn prefetch(&self, digest: Digest) {

@@ -155,6 +155,11 @@ impl Structure for Window {
     type Plan = WindowPlan;
 
     #[inline(always)]
+    fn prefetch_shape(&self) {
+        crate::prefetch(&*self.generations);
+    }
+
+    #[inline(always)]
     fn prefetch(&self, digest: Digest) {
         for generation in &self.generations {
             generation.bloom.prefetch(digest);

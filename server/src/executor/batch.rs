@@ -4,7 +4,8 @@ use maybed_engine::{Progress, Step, Target};
 use maybed_protocol::{KeyOp, Outcomes, Reply, Request};
 
 use super::Executor;
-use super::keys::{CHANGE_WORK, RUN_WORK, change_of};
+use super::keys::{CHANGE_WORK, RUN_WORK, change_of, denies_missing};
+use crate::config::MissingFilters;
 
 impl Executor<'_> {
     /// A batch with a deadline ends before a request that may have to wait. That wait would hold
@@ -23,6 +24,8 @@ impl Executor<'_> {
         stops_early: bool,
     ) -> (Outcomes, usize) {
         let (mut outcomes, mut next, mut most_steps) = (Outcomes::default(), 0, usize::MAX);
+        let missing_filters = self.missing_filters();
+        let step = |request| step(request, missing_filters);
         while next < requests.len() {
             let steps = requests[next..].iter().take(most_steps).map_while(step);
             let answers = &mut outcomes.answers;
@@ -33,6 +36,9 @@ impl Executor<'_> {
             };
             self.ticket.merge(progress.ticket);
             next += progress.steps;
+            if progress.missing_keys > 0 {
+                self.shared.meters.count_missing_checks(progress.missing_keys);
+            }
             let work = if progress.ticket == Default::default() { 1 } else { CHANGE_WORK };
             self.pace((answers.len() - answered) * work + progress.steps * RUN_WORK / 2).await;
 
@@ -70,8 +76,10 @@ impl Executor<'_> {
 }
 
 #[inline]
-fn step<'a>(request: &Request<'a>) -> Option<Step<'a>> {
+fn step<'a>(request: &Request<'a>, missing_filters: MissingFilters) -> Option<Step<'a>> {
     let Request::Keys(request) = request else { return None };
     let (name, family, keys) = (request.name, request.family, request.keys);
-    (request.op != KeyOp::Count).then(|| Step { name, family, change: change_of(request.op), keys })
+    let (change, denies_missing) =
+        (change_of(request.op), denies_missing(request, missing_filters));
+    (request.op != KeyOp::Count).then_some(Step { name, family, change, denies_missing, keys })
 }

@@ -52,7 +52,7 @@ impl Executor<'_> {
             let more = match outcome {
                 Ok(()) => true,
                 Err(Blocked::Failed(EngineError::NoSuchFilter(_)))
-                    if self.denies_missing(request) =>
+                    if denies_missing(request, self.missing_filters()) =>
                 {
                     self.shared.meters.count_missing_checks(keys.len() - answers.values.len());
                     answers.values.resize(keys.len(), Answer::No);
@@ -112,11 +112,6 @@ impl Executor<'_> {
         Ok(request.after_refusal == AfterRefusal::Continue)
     }
 
-    /// Whether the request gets No from a filter that does not exist.
-    fn denies_missing(&self, request: &KeyRequest) -> bool {
-        request.if_missing == IfMissing::AnswerNo && self.missing_filters() == MissingFilters::Redis
-    }
-
     async fn create_if_missing(
         &mut self,
         request: &KeyRequest<'_>,
@@ -134,7 +129,10 @@ impl Executor<'_> {
         let counts =
             self.retry(|engine, claim| engine.keys.count(&mut target, claim.as_deref(), keys));
         let counts = match counts.await {
-            Err(error) if error.code == ErrorCode::NoSuchFilter && self.denies_missing(request) => {
+            Err(error)
+                if error.code == ErrorCode::NoSuchFilter
+                    && denies_missing(request, self.missing_filters()) =>
+            {
                 self.shared.meters.count_missing_checks(keys.len());
                 vec![0; keys.len()]
             }
@@ -145,6 +143,12 @@ impl Executor<'_> {
             _ => Reply::Many(counts.into_iter().map(Reply::Number).collect()),
         })
     }
+}
+
+/// Whether the request gets No from a filter that does not exist.
+#[inline]
+pub(super) fn denies_missing(request: &KeyRequest, setting: MissingFilters) -> bool {
+    matches!(request.if_missing, IfMissing::AnswerNo) && setting == MissingFilters::Redis
 }
 
 #[inline]

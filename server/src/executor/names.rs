@@ -1,9 +1,10 @@
 //! Requests that need names to themselves: creating, dropping and expiring, and transactions.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
+use foldhash::quality::RandomState;
+use indexmap::IndexSet;
 use maybed_engine::{Blocked, Claim, Namespace, Ticket};
 use maybed_protocol::{
     Error, ErrorCode, Expiry, ExpiryConditions, Family, Keys, Options, ReadyLimit, Reply, Request,
@@ -167,7 +168,7 @@ impl Executor<'_> {
         if self.claim.is_some() {
             return Err(Error::new(ErrorCode::Conflict, "transactions cannot be nested"));
         }
-        let mut names = BTreeSet::new();
+        let mut names = IndexSet::<_, RandomState>::default();
         for request in requests {
             request.for_each_name(&mut |name| {
                 if names.len() <= MAX_TRANSACTION_NAMES {

@@ -1,0 +1,63 @@
+//! A batch says No for a name that has no filter, but only where a lone check would.
+
+use std::sync::Arc;
+
+use super::operation::{KeyList, Operation, filter};
+use super::process::{AMPLE_BYTES, Process};
+use super::wait_until;
+use crate::{SimulatedDisk, Step};
+
+fn with_key_1_in_a() -> Process {
+    let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
+    process.must(Operation::Create("a", filter("")));
+    process.must(Operation::Add("a", KeyList::new([1])));
+    process
+}
+
+/// The answers of one round that checks key 1 in `a`, `b` and `a`.
+fn round(process: &Process) -> Vec<bool> {
+    let (keys, mut answers) = (KeyList::new([1]), Vec::<bool>::new());
+    let keys = keys.as_keys();
+    let steps = [b"a", b"b", b"a"].map(|name| Step {
+        name,
+        family: None,
+        change: None,
+        denies_missing: true,
+        keys,
+    });
+    let progress = process.keys.batch(None, steps.into_iter(), &mut answers);
+    assert_eq!(progress.steps, answers.len());
+    assert_eq!(progress.missing_keys, answers.iter().filter(|is_yes| !**is_yes).count());
+    answers
+}
+
+#[test]
+fn a_round_goes_on_past_a_missing_filter_unless_its_name_is_claimed_or_may_be_lost() {
+    let process = with_key_1_in_a();
+    assert_eq!(round(&process), [true, false, true]);
+
+    let claim = process.namespace.claim(&["b"]).ok().unwrap();
+    assert_eq!(round(&process), [true]);
+    drop(claim);
+
+    let mut table = process.namespace.registry.lock();
+    assert_eq!(round(&process), [true]);
+    table.lost_names = true;
+    drop(table);
+    assert_eq!(round(&process), [true]);
+}
+
+#[test]
+fn a_filter_that_is_made_while_a_round_waits_for_its_first_lock_is_not_taken_for_missing() {
+    let process = with_key_1_in_a();
+    let entry = process.entry("a").unwrap();
+    let (lock, references) = (entry.state.write(), Arc::strong_count(&entry));
+    std::thread::scope(|scope| {
+        let checker = scope.spawn(|| round(&process));
+        wait_until("the round has its filters", || Arc::strong_count(&entry) == references + 2);
+        process.must(Operation::Create("b", filter("")));
+        process.must(Operation::Add("b", KeyList::new([1])));
+        drop(lock);
+        assert!(!checker.join().unwrap().contains(&false));
+    });
+}
