@@ -5,15 +5,12 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// A limit on bytes in use. Clones share one count, and are equal.
 #[derive(Clone, Debug)]
-pub struct Budget {
-    account: Arc<Account>,
-    /// Outside the account, since every change reads it.
-    pauses: bool,
-}
+pub struct Budget(Arc<Account>);
 
 #[derive(Debug)]
 struct Account {
     limit_bytes: u64,
+    pauses: bool,
     /// It orders no other memory, so every access is relaxed.
     used_bytes: AtomicU64,
     /// The budget that this is a part of. It is held while the count changes, and a part is locked
@@ -70,7 +67,7 @@ impl Budget {
 
     #[inline(always)]
     pub(crate) fn pauses(&self) -> bool {
-        self.pauses
+        self.0.pauses
     }
 
     /// A budget that only counts.
@@ -80,12 +77,12 @@ impl Budget {
 
     /// The limit in bytes.
     pub fn limit(&self) -> u64 {
-        self.account.limit_bytes
+        self.0.limit_bytes
     }
 
     /// The bytes now reserved.
     pub fn used(&self) -> u64 {
-        self.account.used_bytes.load(Relaxed)
+        self.0.used_bytes.load(Relaxed)
     }
 
     /// The most that could be reserved now.
@@ -103,37 +100,36 @@ impl Budget {
     }
 
     fn open(limit_bytes: u64, pauses: bool, whole: Option<Budget>) -> Self {
-        let account = Account { limit_bytes, used_bytes: 0.into(), whole: whole.into() };
-        Self { account: Arc::new(account), pauses }
+        Self(Arc::new(Account { limit_bytes, pauses, used_bytes: 0.into(), whole: whole.into() }))
     }
 
     fn take(&self, bytes: u64) -> bool {
         let whole = self.whole();
         let total = self.used().checked_add(bytes).filter(|total| *total <= self.limit());
         let total = total.filter(|_| whole.as_ref().is_none_or(|whole| whole.take(bytes)));
-        total.inspect(|total| self.account.used_bytes.store(*total, Relaxed)).is_some()
+        total.inspect(|total| self.0.used_bytes.store(*total, Relaxed)).is_some()
     }
 
     fn overdraw(&self, bytes: u64) {
         let whole = self.whole();
-        self.account.used_bytes.fetch_add(bytes, Relaxed);
+        self.0.used_bytes.fetch_add(bytes, Relaxed);
         whole.iter().for_each(|whole| whole.overdraw(bytes));
     }
 
     fn release(&self, bytes: u64) {
         let whole = self.whole();
-        self.account.used_bytes.fetch_sub(bytes, Relaxed);
+        self.0.used_bytes.fetch_sub(bytes, Relaxed);
         whole.iter().for_each(|whole| whole.release(bytes));
     }
 
     fn whole(&self) -> MutexGuard<'_, Option<Budget>> {
-        self.account.whole.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.whole.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
 impl PartialEq for Budget {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.account, &other.account)
+        Arc::ptr_eq(&self.0, &other.0)
     }
 }
 

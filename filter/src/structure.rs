@@ -153,8 +153,9 @@ pub(crate) trait Structure {
     /// To be called before any write that may follow the making of a layer.
     #[inline(always)]
     fn pause_for_prefault(&self, context: &Context) -> Result<(), Refusal> {
-        let pauses = context.budget.pauses() && context.mode == Mode::Live;
-        if pauses && self.delays_writes() { Err(Refusal::Prefault) } else { Ok(()) }
+        // The budget comes last, since among many filters it is not in the cache.
+        let pauses = context.mode == Mode::Live && self.delays_writes() && context.budget.pauses();
+        if pauses { Err(Refusal::Prefault) } else { Ok(()) }
     }
 
     /// Whether some array must be prefaulted before the next write.

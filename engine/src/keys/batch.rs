@@ -133,8 +133,10 @@ pub fn run<'s>(
         let filters = Vec::with_capacity(runs.len());
         let mut round = Round { writer, runs, filters, scratch };
         let locked = (0..round.runs.len()).map_while(|it| round.assign(it, &entries[it])).count();
-        let admitted = (0..locked).map_while(|index| round.admit(index)).count();
-        round.runs.truncate(admitted);
+        round.truncate(locked);
+        round.confirm_missing();
+        let admitted = (0..round.runs.len()).map_while(|index| round.admit(index)).count();
+        round.truncate(admitted);
         progress.steps = round.hash(steps.clone());
         round.prefetch();
         if let Some(entry) = round.execute(&mut progress.missing_keys) {
@@ -223,15 +225,34 @@ impl<'a> Round<'a> {
         (filter.is_some() || self.runs[index].denies_missing).then_some(())
     }
 
+    /// Keeps the first runs, and unlocks the filters that only the others need.
+    fn truncate(&mut self, run_count: usize) {
+        if run_count < self.runs.len() {
+            self.runs.truncate(run_count);
+            let last = self.runs.iter().filter_map(|run| run.filter).max();
+            self.filters.truncate(last.map_or(0, |last| last + 1));
+        }
+    }
+
+    /// Names were looked up before the locks were taken. Without a second look, a missing filter's
+    /// No could be older than a Yes earlier in the round.
+    fn confirm_missing(&mut self) {
+        let mut missing = self.runs.iter().enumerate().filter(|(_, run)| run.filter.is_none());
+        let confirmed =
+            self.writer.gate().leading_missing(missing.clone().map(|(_, run)| run.name));
+        if let Some((index, _)) = missing.nth(confirmed) {
+            self.truncate(index);
+        }
+    }
+
     /// `None` if the run cannot be part of the round.
     #[inline]
     fn admit(&mut self, index: usize) -> Option<()> {
-        let Run { name, filter, verbs, .. } = self.runs[index];
-        // The lookup came before the locks. A No as old as that could follow a newer Yes.
-        let Some(filter) = filter else { return self.writer.gate().is_missing(name).then_some(()) };
+        let Run { filter: Some(filter), verbs, .. } = self.runs[index] else { return Some(()) };
         let held = &mut self.filters[filter];
         verbs.iter().try_for_each(|verb| held.admit(&mut self.writer, verb))?;
-        held.lock.state().local.filter().map(Filter::prefetch_shape)
+        held.lock.state().local.filter().into_iter().for_each(Filter::prefetch_shape);
+        Some(())
     }
 
     /// Locks a run's filter, or finds that the round has its lock already.

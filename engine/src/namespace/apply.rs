@@ -23,6 +23,8 @@ use super::registry::{Registry, Table};
 use super::state::{Body, ClaimId, Hold, State};
 use crate::record::{Attributes, Base, FilterId, Name, Record, Row, Shard, Status};
 
+const KEPT_NAMES: usize = 16;
+
 /// The records of one frame: applied, but hidden from other callers until they are published.
 pub struct PendingFrame {
     pub(super) claim: ClaimId,
@@ -174,6 +176,8 @@ impl PendingFrame {
                 registry.bind(table, name, entry);
             }
         }
+        // Recovery uses this again, and emptying a map takes time for all the room that it has.
+        self.names.shrink_to(KEPT_NAMES);
         table.by_id.extend(self.created.drain(..).map(|entry| (entry.id, entry)));
         let checkpoint_position = registry.checkpoint_position.load(Relaxed);
         while let Some((id, Held { entry, change })) = self.held.pop_first() {
@@ -312,5 +316,22 @@ fn apply_keys(state: &mut State, record: ChangeRecord, payload: &[u8], effects: 
     }
     if let Body::PagedOut(paged_out) = &mut state.local.body {
         paged_out.summary.size = size;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::namespace::SyncPolicy;
+
+    #[test]
+    fn a_frame_of_many_names_does_not_slow_those_after_it() {
+        let policy = SyncPolicy { default: maybed_types::SyncMode::Disk, is_replicated: false };
+        let budget = maybed_filter::Budget::unlimited();
+        let registry = Registry::new(0, Vec::new(), Default::default(), budget, policy);
+        let mut pending = PendingFrame::default();
+        pending.names.extend((0..1000_u32).map(|it| (it.to_le_bytes().into(), None)));
+        pending.publish(&registry, &mut registry.lock(), 0..1);
+        assert!(pending.names.capacity() <= 2 * KEPT_NAMES);
     }
 }

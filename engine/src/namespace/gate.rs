@@ -4,6 +4,7 @@
 //! Every check gets a filter's bits from [`Gate::admit_check`], so that alone decides when a
 //! filter may say No.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 
 use maybed_filter::Filter;
@@ -12,6 +13,7 @@ use maybed_types::{Family, is_same_name};
 use super::blocked::Blocked;
 use super::entry::Entry;
 use super::name_index::Found;
+use super::registry::Table;
 use super::state::{Body, ClaimId, State};
 use super::{Claim, Namespace};
 use crate::error::Error;
@@ -101,27 +103,21 @@ impl<'a> Gate<'a> {
         if let Some(entry) = &lookup.bound {
             return Ok(entry.clone());
         }
-        let (name, registry) = (lookup.name, &self.namespace.registry);
-        if let Some(entry) = self.get(name) {
-            return Ok(entry);
+        match self.get(lookup.name) {
+            Some(entry) => Ok(entry),
+            None => self.find_in(&self.namespace.registry.lock(), lookup.name),
         }
-        if self.claim.is_some() {
-            return Err(self.namespace.unknown(name).into());
-        }
-        let table = registry.lock();
-        if table.claimed.contains(name) {
-            return Err(Blocked::Busy);
-        }
-        Ok(registry.get(name).ok_or_else(|| Namespace::unknown_in(&table, name))?)
     }
 
-    /// Whether [`Self::find`] would say just now that there is no such filter. This never waits, so
-    /// it may be called with filters locked. In doubt it is false.
-    pub fn is_missing(self, name: &[u8]) -> bool {
-        self.namespace.registry.try_lock().is_some_and(|table| {
-            let may_be_coming = self.claim.is_none() && table.claimed.contains(name);
-            !may_be_coming && !table.lost_names && self.get(name).is_none()
-        })
+    /// For how many of the leading names [`Self::find`] would say just now that there is no such
+    /// filter. It may be called with filters locked, since it gives 0 if the table is busy.
+    pub fn leading_missing<'n>(self, names: impl Iterator<Item = &'n [u8]>) -> usize {
+        let table = LazyCell::new(|| self.namespace.registry.try_lock());
+        let is_missing = |name: &&[u8]| {
+            let found = table.as_ref().map(|table| self.find_in(table, name));
+            matches!(found, Some(Err(Blocked::Failed(Error::NoSuchFilter(_)))))
+        };
+        names.take_while(is_missing).count()
     }
 
     #[inline]
@@ -181,6 +177,14 @@ impl<'a> Gate<'a> {
         let outcome = work(lookup, &entry, &entry.state.read());
         lookup.bind_after(entry, &outcome);
         outcome
+    }
+
+    /// Only with the table locked does a name that has no filter prove anything.
+    fn find_in(self, table: &Table, name: &[u8]) -> Result<Arc<Entry>, Blocked> {
+        if self.claim.is_none() && table.claimed.contains(name) {
+            return Err(Blocked::Busy);
+        }
+        Ok(self.get(name).ok_or_else(|| Namespace::unknown_in(table, name))?)
     }
 
     fn claim_id(self) -> Option<ClaimId> {

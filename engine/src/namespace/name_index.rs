@@ -12,7 +12,8 @@ use parking_lot::RwLock;
 use super::entry::Entry;
 use crate::record::Name;
 
-/// Lookups wait while their shard grows, and looking up many names locks most shards.
+/// With more, lookups would wait less for one that grows, and threads would share fewer locks. But
+/// a lookup of many names would take more locks.
 const SHARDS: usize = 16;
 /// Enough that the first filter's memory has arrived when the last one's has been asked for.
 pub const NAMES_AT_ONCE: usize = 32;
@@ -69,7 +70,8 @@ impl<S: BuildHasher> NameIndex<S> {
         found
     }
 
-    /// Gives a name to a filter, or to none. Returns the filter that had it.
+    /// Gives a name to a filter, or to none. Returns the filter that had it, so that this is not
+    /// freed under a lock.
     pub fn set(&self, name: &Name, entry: Option<Arc<Entry>>) -> Option<Arc<Entry>> {
         let hash = self.hasher.hash_one(&**name);
         let mut table = self.shards[shard_of(hash)].0.write();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::operation::{KeyList, Operation, filter};
 use super::process::{AMPLE_BYTES, Process};
 use super::wait_until;
-use crate::{SimulatedDisk, Step};
+use crate::{Claim, SimulatedDisk, Step};
 
 fn with_key_1_in_a() -> Process {
     let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
@@ -15,7 +15,7 @@ fn with_key_1_in_a() -> Process {
 }
 
 /// The answers of one round that checks key 1 in `a`, `b` and `a`.
-fn round(process: &Process) -> Vec<bool> {
+fn round(process: &Process, claim: Option<&mut Claim>) -> Vec<bool> {
     let (keys, mut answers) = (KeyList::new([1]), Vec::<bool>::new());
     let keys = keys.as_keys();
     let steps = [b"a", b"b", b"a"].map(|name| Step {
@@ -25,7 +25,7 @@ fn round(process: &Process) -> Vec<bool> {
         denies_missing: true,
         keys,
     });
-    let progress = process.keys.batch(None, steps.into_iter(), &mut answers);
+    let progress = process.keys.batch(claim, steps.into_iter(), &mut answers);
     assert_eq!(progress.steps, answers.len());
     assert_eq!(progress.missing_keys, answers.iter().filter(|is_yes| !**is_yes).count());
     answers
@@ -34,17 +34,17 @@ fn round(process: &Process) -> Vec<bool> {
 #[test]
 fn a_round_goes_on_past_a_missing_filter_unless_its_name_is_claimed_or_may_be_lost() {
     let process = with_key_1_in_a();
-    assert_eq!(round(&process), [true, false, true]);
+    assert_eq!(round(&process, None), [true, false, true]);
 
     let claim = process.namespace.claim(&["b"]).ok().unwrap();
-    assert_eq!(round(&process), [true]);
+    assert_eq!(round(&process, None), [true]);
     drop(claim);
 
     let mut table = process.namespace.registry.lock();
-    assert_eq!(round(&process), [true]);
+    assert_eq!(round(&process, None), [true]);
     table.lost_names = true;
     drop(table);
-    assert_eq!(round(&process), [true]);
+    assert_eq!(round(&process, None), [true]);
 }
 
 #[test]
@@ -53,11 +53,22 @@ fn a_filter_that_is_made_while_a_round_waits_for_its_first_lock_is_not_taken_for
     let entry = process.entry("a").unwrap();
     let (lock, references) = (entry.state.write(), Arc::strong_count(&entry));
     std::thread::scope(|scope| {
-        let checker = scope.spawn(|| round(&process));
+        let checker = scope.spawn(|| round(&process, None));
         wait_until("the round has its filters", || Arc::strong_count(&entry) == references + 2);
         process.must(Operation::Create("b", filter("")));
         process.must(Operation::Add("b", KeyList::new([1])));
         drop(lock);
         assert!(!checker.join().unwrap().contains(&false));
     });
+}
+
+#[test]
+fn a_round_in_a_transaction_goes_by_the_names_as_that_has_left_them() {
+    let process = with_key_1_in_a();
+    let mut claim = process.namespace.claim(&["a", "b"]).ok().unwrap();
+    assert_eq!(round(&process, Some(&mut claim)), [true, false, true]);
+    process.perform_in(Some(&mut claim), &Operation::Rename("a", "b"));
+    assert_eq!(round(&process, Some(&mut claim)), [false, true, false]);
+    process.namespace.registry.lock().lost_names = true;
+    assert!(round(&process, Some(&mut claim)).is_empty());
 }
