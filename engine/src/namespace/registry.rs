@@ -223,7 +223,7 @@ impl Registry {
         Arc::new(entry)
     }
 
-    pub(super) fn bind(&self, table: &mut Table, name: Name, entry: Option<Arc<Entry>>) {
+    pub fn bind(&self, table: &mut Table, name: Name, entry: Option<Arc<Entry>>) {
         // Most frames leave a name with its filter, and then no lookup has to wait.
         if self.get(&name).as_ref().map(Arc::as_ptr) == entry.as_ref().map(Arc::as_ptr) {
             return;

@@ -9,7 +9,7 @@ use maybed_types::Family;
 use super::operation::{KeyList, NAMES, Operation, filter, random_filter};
 use super::process::{AMPLE_BYTES, Process};
 use super::seeds;
-use crate::{Error, SimulatedDisk, Step, Target, Ticket};
+use crate::{Error, RUN_KEYS, SimulatedDisk, Step, Target, Ticket};
 
 /// The answers up to the first refusal, and the position that the reply waits for.
 type Outcome = (Vec<bool>, Ticket);
@@ -146,4 +146,34 @@ fn batches_that_lock_filters_in_opposite_orders_do_not_deadlock_or_lose_keys() {
             });
         }
     });
+}
+
+fn check<'a>(name: &'a str, keys: &'a KeyList) -> Step<'a> {
+    let (name, keys) = (name.as_bytes(), keys.as_keys());
+    Step { name, family: None, change: None, denies_missing: false, keys }
+}
+
+#[test]
+fn a_round_keeps_its_locks_for_no_more_keys_than_a_run_has() {
+    let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
+    process.must(Operation::Create("a", filter("")));
+    for key_count in [16, 30] {
+        let (keys, mut answers) = (KeyList::new(0..key_count), Vec::<bool>::new());
+        let steps = std::iter::repeat_n(check("a", &keys), 100);
+        let progress = process.keys.batch(None, steps, &mut answers);
+        assert_eq!(progress.steps, RUN_KEYS / usize::from(key_count));
+    }
+}
+
+/// A rename binds its two names one after the other, so a round can find the filter under both.
+#[test]
+fn a_round_does_not_answer_for_a_name_that_its_filter_has_given_up() {
+    let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
+    process.must(Operation::Create("new", filter("")));
+    let (registry, entry) = (&process.namespace.registry, process.entry("new"));
+    registry.bind(&mut registry.lock(), b"old".as_slice().into(), entry);
+    let keys = KeyList::new([1]);
+    let add = |name| Step { change: Some(Change::Add), ..check(name, &keys) };
+    let steps = ["new", "old"].map(add).into_iter();
+    assert_eq!(process.keys.batch(None, steps, &mut Vec::<bool>::new()).steps, 1);
 }

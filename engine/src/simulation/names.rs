@@ -191,3 +191,19 @@ fn a_claim_of_many_names_holds_each_filter_and_the_other_of_each_rebuild() {
         }
     }
 }
+
+#[test]
+fn a_claim_waits_for_a_filter_that_is_being_evicted_or_that_a_frame_holds() {
+    let process = boot(&SimulatedDisk::new(0));
+    process.must(Operation::Create("a", filter("")));
+    let (entry, claim) = (process.entry("a").unwrap(), process.namespace.claim(&["a"]));
+    let hold = entry.state.read().local.claim;
+    drop(claim);
+    for (evicting, hold, is_busy) in [(true, None, true), (false, hold, true), (false, None, false)]
+    {
+        let mut state = entry.state.write();
+        (state.local.evicting, state.local.claim) = (evicting, hold);
+        drop(state);
+        assert_eq!(matches!(process.namespace.claim(&["a"]), Err(Blocked::Busy)), is_busy);
+    }
+}

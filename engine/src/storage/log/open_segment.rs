@@ -79,3 +79,28 @@ impl OpenSegment {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::storage::local_disk::LocalDisk;
+
+    #[test]
+    fn a_real_file_gets_small_and_large_writes_in_order() {
+        let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(1));
+        let disk = LocalDisk::lock(folder.path(), "a test").unwrap();
+        let path = folder.path().join(segment::path(0));
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        let (mut open, mut expected) = (OpenSegment::create(&disk, 0, &[]).unwrap(), Vec::new());
+        for length in [100, 3_000_001, 7, 300_000, 5000, 2 << 20, 2 << 20, 1] {
+            let mut frames = vec![0; length];
+            random.fill(&mut frames);
+            open.write(&frames, true).and_then(|()| open.sync()).unwrap();
+            expected.extend(frames);
+
+            let file = std::fs::read(&path).unwrap();
+            let (found, padding) = file[preamble::BYTES as usize..].split_at(expected.len());
+            assert!(found == expected && padding.iter().all(|it| *it == 0), "after {length} bytes");
+        }
+    }
+}
