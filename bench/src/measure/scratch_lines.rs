@@ -1,9 +1,8 @@
 //! Memory that is used as a filter's is: at random cache lines, with prefetching.
 
 use anyhow::Result;
+use maybed_filter::prefetch;
 use memmap2::MmapMut;
-
-use crate::system::prefetch::prefetch;
 
 const LINE_BYTES: usize = 64;
 const LINES_AHEAD: usize = 64;

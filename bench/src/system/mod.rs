@@ -1,5 +1,4 @@
 //! Signals, processor cores and processes' memory.
 
 pub mod interrupt;
-pub mod prefetch;
 pub mod process;
