@@ -105,6 +105,8 @@ impl PendingFrame {
             outcome = outcome.and(self.apply(registry, record, payload));
         }
         self.publish(registry, &mut registry.lock(), frame);
+        // Recovery uses this again, and emptying a map takes time for all the room that it has.
+        self.names.shrink_to(KEPT_NAMES);
         outcome
     }
 
@@ -176,8 +178,6 @@ impl PendingFrame {
                 registry.bind(table, name, entry);
             }
         }
-        // Recovery uses this again, and emptying a map takes time for all the room that it has.
-        self.names.shrink_to(KEPT_NAMES);
         table.by_id.extend(self.created.drain(..).map(|entry| (entry.id, entry)));
         let checkpoint_position = registry.checkpoint_position.load(Relaxed);
         while let Some((id, Held { entry, change })) = self.held.pop_first() {
@@ -331,7 +331,7 @@ mod tests {
         let registry = Registry::new(0, Vec::new(), Default::default(), budget, policy);
         let mut pending = PendingFrame::default();
         pending.names.extend((0..1000_u32).map(|it| (it.to_le_bytes().into(), None)));
-        pending.publish(&registry, &mut registry.lock(), 0..1);
+        pending.apply_frame(&registry, &[], 0..1).unwrap();
         assert!(pending.names.capacity() <= 2 * KEPT_NAMES);
     }
 }

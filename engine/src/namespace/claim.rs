@@ -15,6 +15,7 @@ use super::apply::PendingFrame;
 use super::blocked::Blocked;
 use super::entry::Entry;
 use super::leases::MirrorChange;
+use super::name_index::NAMES_AT_ONCE;
 use super::registry::Table;
 use super::state::ClaimId;
 use crate::record::{FilterId, Name, Record};
@@ -95,12 +96,10 @@ impl Claim {
     ) -> Result<Self, Blocked> {
         let mut pending = PendingFrame::default();
         pending.names.reserve(wanted.len());
-        let mut next = 0;
-        while next < wanted.len() {
-            let found = namespace.registry.get_each(wanted[next..].iter().map(|it| Some(&**it)));
-            for entry in found.into_iter().take(wanted.len() - next) {
-                let name = wanted[next].clone();
-                next += 1;
+        while !wanted.is_empty() {
+            let some = wanted.split_off(wanted.len().saturating_sub(NAMES_AT_ONCE));
+            let found = namespace.registry.get_each(some.iter().map(|it| Some(&**it)));
+            for (name, entry) in some.into_iter().zip(found) {
                 if table.claimed.contains(&name) {
                     return Err(Blocked::Busy);
                 }

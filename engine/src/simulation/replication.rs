@@ -10,7 +10,7 @@ use super::follower::Sabotage;
 use super::operation::{KeyList, Operation, filter};
 use super::process::{self, AMPLE_BYTES, Process, Reply};
 use super::run::{Plan, Run};
-use super::{seeds, stormy_plan};
+use super::{seeds, stormy_plan, wait_until};
 use crate::namespace::PendingFrame;
 use crate::record::Record;
 use crate::storage::log::cursor::{Cursor, Step};
@@ -142,9 +142,8 @@ fn a_page_in_on_a_follower_takes_the_records_that_come_meanwhile() {
         // These are the steps of `follow`, with a page-in that begins among them.
         let _applying = namespace.applying.lock();
         scope.spawn(|| assert!(process.pager.page_in(&entry).is_ok()));
-        while !entry.state.write().local.paged_out_mut().unwrap().reading {
-            std::thread::yield_now();
-        }
+        let is_reading = || entry.state.write().local.paged_out_mut().unwrap().reading;
+        wait_until("the page-in has begun", is_reading);
         let frame = namespace.journal.append(&frames[1]);
         PendingFrame::default().apply_frame(&namespace.registry, &frames[1], frame).unwrap();
     });
