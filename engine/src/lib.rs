@@ -47,8 +47,8 @@ pub use maintenance::Maintenance;
 pub use mirrors::{MirrorLimits, Mirrors, NewMirror, Poll};
 pub use moving::{Arrival, Departure, Moves, Round, SlotUsage};
 pub use namespace::{
-    ApplyError, Blocked, Claim, Description, Entry, Namespace, NewFilter, Ownership, Page, Pin,
-    Quotas, Role, Work, cursor_of,
+    ApplyError, Blocked, Claim, Description, Entry, NAMES_AT_ONCE, Namespace, NewFilter, Ownership,
+    Page, Pin, Quotas, Role, Work, cursor_of,
 };
 pub use paging::{LongReservation, Next, Pager, Retry};
 pub use record::{

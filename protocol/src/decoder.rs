@@ -156,6 +156,23 @@ impl Decoder {
         }
     }
 
+    /// Appends the first filter's name of each of up to `most` short commands at the start of
+    /// `input`, and returns the bytes that they take. This is only a hint for prefetching. It is
+    /// given for RESP, whose callers pipeline commands about whole filters.
+    pub fn upcoming_names<'a>(
+        &self,
+        input: &'a [u8],
+        most: usize,
+        names: &mut Vec<&'a [u8]>,
+    ) -> usize {
+        match &self.codec {
+            Some(Codec::Resp(codec)) if !codec.is_in_transaction() => {
+                resp::upcoming_names(&input[..input.len().min(self.max_request_bytes)], most, names)
+            }
+            _ => 0,
+        }
+    }
+
     /// The heap memory that the decoder holds, and that the replies to its commands will need.
     #[inline]
     pub fn held_bytes(&self) -> usize {

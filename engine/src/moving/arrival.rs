@@ -74,7 +74,7 @@ impl Arrival {
             self.incoming.take_if(|_| claim.get(&name).is_none()).ok_or_else(invalid_records)?;
         let row = Row { id, base: Base::Chunks, unsaved: Vec::new(), ..row };
         claim.log(Record::Create(Box::new(row)), &[]);
-        let entry = claim.get(&name).ok_or_else(invalid_records)?;
+        let entry = claim.get(&name).cloned().ok_or_else(invalid_records)?;
         self.filters.insert(source_id, entry.clone());
         self.unread.push(entry);
         Ok(())

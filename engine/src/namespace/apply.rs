@@ -8,11 +8,12 @@
 //! Applying never reads the disk and never fails for want of memory. The key records of a
 //! paged-out filter stay in the log until it is paged in.
 
-use std::collections::BTreeMap;
+use std::collections::hash_map::{self, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use foldhash::fast::FixedState;
 use foldhash::quality::RandomState;
 use indexmap::IndexMap;
 use maybed_filter::{ChangeRecord, Effects, ReplayError};
@@ -21,18 +22,21 @@ use maybed_types::escape_name;
 use super::entry::Entry;
 use super::registry::{Registry, Table};
 use super::state::{Body, ClaimId, Hold, State};
-use crate::record::{Attributes, Base, FilterId, Name, Record, Row, Shard, Status};
+use crate::record::{Attributes, Base, FilterId, Name, Record, Row, Shard};
 
-const KEPT_NAMES: usize = 16;
+const KEPT_FILTERS: usize = 16;
 
 /// The records of one frame: applied, but hidden from other callers until they are published.
 pub struct PendingFrame {
     pub(super) claim: ClaimId,
     /// The names that it has claimed or changed, with what each means by now.
     pub(super) names: IndexMap<Name, Option<Arc<Entry>>, RandomState>,
-    pub(super) held: BTreeMap<FilterId, Held>,
+    pub(super) held: HashMap<FilterId, Held, FixedState>,
     /// The filters that it has made.
     pub(super) created: Vec<Arc<Entry>>,
+    /// It has a record that creates or drops a filter, or sets its attributes.
+    changes_rows: bool,
+    /// One of those may have changed what a name means.
     changes_names: bool,
     /// Changes to the table, which wait until the frame is published.
     deferred: Vec<TableChange>,
@@ -78,8 +82,9 @@ impl Default for PendingFrame {
         Self {
             claim: ClaimId::MIN.saturating_add(CLAIMS.fetch_add(1, Relaxed)),
             names: IndexMap::default(),
-            held: BTreeMap::new(),
+            held: HashMap::default(),
             created: Vec::new(),
+            changes_rows: false,
             changes_names: false,
             deferred: Vec::new(),
             effects: Effects::default(),
@@ -106,7 +111,8 @@ impl PendingFrame {
         }
         self.publish(registry, &mut registry.lock(), frame);
         // Recovery uses this again, and emptying a map takes time for all the room that it has.
-        self.names.shrink_to(KEPT_NAMES);
+        self.names.shrink_to(KEPT_FILTERS);
+        self.held.shrink_to(KEPT_FILTERS);
         outcome
     }
 
@@ -125,8 +131,13 @@ impl PendingFrame {
             Record::Create(row) => self.create(registry, *row),
             Record::SetAttributes { id, attributes } => {
                 let entry = self.change(registry, id, Changed::Attributes)?;
-                count_replacing_rename(registry, &entry, &attributes);
-                self.set_attributes(registry, &entry, attributes);
+                if matches!(self.names.get(&attributes.name), Some(Some(owner)) if owner.id == id) {
+                    self.changes_rows = true;
+                    entry.state.write().logged.set_attributes(attributes);
+                } else {
+                    count_replacing_rename(registry, &entry, &attributes);
+                    self.bind(registry, &entry, attributes);
+                }
             }
             Record::SetCoverage { id, coverage } => {
                 let entry = self.change(registry, id, Changed::Attributes)?;
@@ -169,7 +180,8 @@ impl PendingFrame {
     /// which begins after the frame sees all its effects.
     pub(super) fn publish(&mut self, registry: &Registry, table: &mut Table, frame: Range<u64>) {
         let changes_names = std::mem::take(&mut self.changes_names);
-        if changes_names || !self.deferred.is_empty() {
+        let changes_rows = std::mem::take(&mut self.changes_rows);
+        if changes_rows || !self.deferred.is_empty() {
             table.position = frame.end;
         }
         for (name, entry) in self.names.drain(..) {
@@ -180,7 +192,7 @@ impl PendingFrame {
         }
         table.by_id.extend(self.created.drain(..).map(|entry| (entry.id, entry)));
         let checkpoint_position = registry.checkpoint_position.load(Relaxed);
-        while let Some((id, Held { entry, change })) = self.held.pop_first() {
+        for (id, Held { entry, change }) in self.held.drain() {
             let mut state = entry.state.write();
             state.local.claim = None;
             if change.is_some() {
@@ -189,7 +201,7 @@ impl PendingFrame {
             if change == Some(Changed::Keys) {
                 state.local.add_unsaved(frame.clone(), checkpoint_position);
             }
-            if changes_names {
+            if changes_rows && change.is_some() {
                 table.note_hiding(id, &state.logged);
             }
             if state.logged.dropped {
@@ -213,13 +225,11 @@ impl PendingFrame {
         }
     }
 
-    /// Keeps other callers away from a filter until the frame is published.
-    pub(super) fn hold(&mut self, entry: Arc<Entry>) -> &mut Held {
-        self.held.entry(entry.id).or_insert_with(|| {
-            entry.state.write().local.claim =
-                Some(Hold { claim: self.claim, admits_checks: false });
-            Held { entry, change: None }
-        })
+    /// Holds the filters that have its names.
+    pub(super) fn hold_named(&mut self) {
+        let entries = self.names.values().flatten();
+        self.held.reserve(entries.clone().count());
+        self.held.extend(entries.map(|it| (it.id, Held::new(it.clone(), self.claim, None))));
     }
 
     /// Notes that the key path has added a key record of a held filter to the frame.
@@ -234,9 +244,14 @@ impl PendingFrame {
         id: FilterId,
         change: Changed,
     ) -> Result<Arc<Entry>, ApplyError> {
-        let held = self.held.get(&id).map(|held| held.entry.clone());
-        let entry = held.or_else(|| registry.lock().by_id.get(&id).cloned());
-        let held = self.hold(entry.ok_or(ApplyError::UnknownFilter(id))?);
+        let held = match self.held.entry(id) {
+            hash_map::Entry::Occupied(held) => held.into_mut(),
+            hash_map::Entry::Vacant(place) => {
+                let entry = registry.lock().by_id.get(&id).cloned();
+                let entry = entry.ok_or(ApplyError::UnknownFilter(id))?;
+                place.insert(Held::new(entry, self.claim, None))
+            }
+        };
         held.change = held.change.max(Some(change));
         Ok(held.entry.clone())
     }
@@ -247,7 +262,7 @@ impl PendingFrame {
         // The catalogue may list the filter already, with a newer base.
         let entry = self.change(registry, id, Changed::Attributes).unwrap_or_else(|_| {
             let entry = registry.new_entry(row);
-            self.hold(entry.clone()).change = Some(Changed::Attributes);
+            self.held.insert(id, Held::new(entry.clone(), self.claim, Some(Changed::Attributes)));
             self.created.push(entry.clone());
             entry
         });
@@ -256,35 +271,38 @@ impl PendingFrame {
             entry.state.write().local.add_unsaved(chunks, checkpoint_position);
             self.deferred.push(TableChange::EndChunks(id));
         }
-        self.set_attributes(registry, &entry, attributes);
+        self.bind(registry, &entry, attributes);
     }
 
-    fn set_attributes(&mut self, registry: &Registry, entry: &Arc<Entry>, mut new: Attributes) {
+    /// Sets a filter's attributes, and gives it the name in them.
+    fn bind(&mut self, registry: &Registry, entry: &Arc<Entry>, new: Attributes) {
         self.unbind(registry, entry);
         let state = &mut *entry.state.write();
-        // These steps leave one copy of the name, which the attributes share with the registry.
-        if new.name == state.logged.attributes.name {
-            new.name = state.logged.attributes.name.clone();
-        }
-        self.names.swap_remove(&new.name);
-        self.names.insert(new.name.clone(), Some(entry.clone()));
-        // The records of format 1 call this status loading.
-        if state.logged.attributes.status == Status::Restoring {
-            new.status = Status::Restoring;
-        }
-        state.logged.attributes = new;
+        state.logged.set_attributes(new);
+        // This leaves one copy of the name, which the attributes share with the registry.
+        let name = &state.logged.attributes.name;
+        self.names.swap_remove(name);
+        self.names.insert(name.clone(), Some(entry.clone()));
         registry.charge(state);
     }
 
     /// Frees a filter's name. In recovery, a row that is newer than the record may have given the
     /// name to another filter, which keeps it.
     fn unbind(&mut self, registry: &Registry, entry: &Entry) {
-        self.changes_names = true;
+        (self.changes_rows, self.changes_names) = (true, true);
         let name = entry.name();
         let owner = self.names.get(&name).cloned().unwrap_or_else(|| registry.get(&name));
         if owner.is_some_and(|owner| owner.id == entry.id) {
             self.names.insert(name, None);
         }
+    }
+}
+
+impl Held {
+    /// Keeps other callers away from a filter until the frame is published.
+    fn new(entry: Arc<Entry>, claim: ClaimId, change: Option<Changed>) -> Self {
+        entry.state.write().local.claim = Some(Hold { claim, admits_checks: false });
+        Self { entry, change }
     }
 }
 
@@ -332,6 +350,6 @@ mod tests {
         let mut pending = PendingFrame::default();
         pending.names.extend((0..1000_u32).map(|it| (it.to_le_bytes().into(), None)));
         pending.apply_frame(&registry, &[], 0..1).unwrap();
-        assert!(pending.names.capacity() <= 2 * KEPT_NAMES);
+        assert!(pending.names.capacity() <= 2 * KEPT_FILTERS);
     }
 }

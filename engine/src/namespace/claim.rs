@@ -114,11 +114,7 @@ impl Claim {
             }
         }
         table.claimed.extend(pending.names.keys().cloned());
-        let names = std::mem::take(&mut pending.names);
-        for entry in names.values().flatten() {
-            pending.hold(entry.clone());
-        }
-        pending.names = names;
+        pending.hold_named();
         Ok(Self {
             namespace: namespace.clone(),
             pending,
@@ -159,8 +155,8 @@ impl Claim {
     }
 
     /// The filter that has a claimed name, even if it is cleared or has expired.
-    pub(crate) fn get(&self, name: &[u8]) -> Option<Arc<Entry>> {
-        self.pending.names.get(name).cloned().flatten()
+    pub(crate) fn get(&self, name: &[u8]) -> Option<&Arc<Entry>> {
+        self.pending.names.get(name)?.as_ref()
     }
 
     /// The filters that it has made, which the registry does not show yet.

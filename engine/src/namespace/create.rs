@@ -60,7 +60,7 @@ impl Claim {
         family: Option<Family>,
     ) -> Result<(), Blocked> {
         self.read_names();
-        if let Some(entry) = self.unexpired(name) {
+        if let Some(entry) = self.unexpired(name).cloned() {
             if family.is_some_and(|family| family != entry.family()) {
                 return Err(Error::WrongFamily(name.into()).into());
             }
@@ -147,6 +147,7 @@ impl Claim {
             entry.usage.added_at.set(self.namespace.coarse_now_ms());
             let state = &mut *entry.state.write();
             (state.local.body, state.local.overhead) = (Body::from(filter), Some(overhead));
+            state.local.may_have_file = !matches!(state.local.base, Base::Empty(_));
             self.namespace.registry.charge(state);
         }
     }

@@ -127,7 +127,7 @@ impl Namespace {
                 _ => maybed_types::State::Loading,
             },
             in_memory: local.filter().is_some(),
-            is_full: self.role() == Role::Leader && entry.is_full(self.clock.now_ms())
+            is_full: self.role() == Role::Leader && entry.is_full(&self.clock)
                 || matches!(&local.body, Body::PagedOut(paged_out) if paged_out.does_not_fit),
             sync: entry.sync,
             counters: entry.usage.counters(),

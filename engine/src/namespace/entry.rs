@@ -9,6 +9,7 @@ use maybed_types::{Counters, Family, KindSettings, SyncMode};
 use parking_lot::RwLock;
 
 use super::state::State;
+use crate::clock::Clock;
 use crate::record::{Definition, FilterId, Name, Row};
 
 /// What a filter is charged against the memory budget besides its bits and its name.
@@ -106,9 +107,10 @@ impl Entry {
 
     /// Whether it has refused an add for want of room, and has got none since. A window gets room
     /// as its keys age.
-    pub(crate) fn is_full(&self, now_ms: u64) -> bool {
+    pub(crate) fn is_full(&self, clock: &Clock) -> bool {
         let at_ms = self.usage.full_at.ms();
-        at_ms != 0 && self.window_ms().is_none_or(|span_ms| now_ms.saturating_sub(at_ms) < span_ms)
+        let is_recent = |span_ms| clock.now_ms().saturating_sub(at_ms) < span_ms;
+        at_ms != 0 && self.window_ms().is_none_or(is_recent)
     }
 
     pub(crate) fn is_pinned(&self) -> bool {

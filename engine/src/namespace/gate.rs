@@ -81,7 +81,7 @@ impl<'a> Gate<'a> {
     #[inline]
     pub fn get(self, name: &[u8]) -> Option<Arc<Entry>> {
         match self.claim {
-            Some(claim) => claim.get(name),
+            Some(claim) => claim.get(name).cloned(),
             None => self.namespace.registry.get(name),
         }
     }
@@ -90,7 +90,7 @@ impl<'a> Gate<'a> {
     #[inline]
     pub fn get_each<'n>(self, mut names: impl Iterator<Item = Option<&'n [u8]>> + Clone) -> Found {
         match self.claim {
-            Some(claim) => std::array::from_fn(|_| claim.get(names.next()??)),
+            Some(claim) => std::array::from_fn(|_| claim.get(names.next()??).cloned()),
             None => self.namespace.registry.get_each(names),
         }
     }

@@ -113,13 +113,13 @@ impl Claim {
 
     /// Notes how a filter is before a record changes its attributes or drops it.
     pub(super) fn note_lease(&mut self, id: FilterId) {
-        let Some(entry) = self.pending.held.get(&id).map(|held| held.entry.clone()) else { return };
+        let Some(entry) = self.pending.held.get(&id).map(|held| &held.entry) else { return };
         let state = entry.state.read();
         let attributes = &state.logged.attributes;
         self.leases.extend(attributes.lease_ms.map(|ms| (attributes.name.clone(), ms)));
-        if state.local.has_mirrors {
-            self.tell_mirrors(&entry, &attributes.name, &[]);
-        }
+        let followed = state.local.has_mirrors.then(|| (entry.clone(), attributes.name.clone()));
+        drop(state);
+        followed.into_iter().for_each(|(entry, name)| self.tell_mirrors(&entry, &name, &[]));
     }
 
     /// Keeps key records for a filter's mirrors, which get all of a claim's changes as one.

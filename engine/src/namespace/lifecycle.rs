@@ -118,7 +118,7 @@ impl Claim {
     /// filter still takes up its name, which is an error.
     pub fn occupant(&mut self, name: &[u8]) -> Result<Option<(Arc<Entry>, Attributes)>, Error> {
         self.read_names();
-        let Some(entry) = self.unexpired(name) else { return Ok(None) };
+        let Some(entry) = self.unexpired(name).cloned() else { return Ok(None) };
         let attributes = entry.state.read().logged.attributes.clone();
         if attributes.cleared {
             Err(Error::Exists(name.into()))
@@ -133,7 +133,7 @@ impl Claim {
 
     /// Brings back every claimed filter that is cleared.
     pub(crate) fn restore_cleared(&mut self) {
-        for entry in self.names().iter().filter_map(|name| self.get(name)).collect::<Vec<_>>() {
+        for entry in Vec::from_iter(self.pending.names.values().flatten().cloned()) {
             if entry.state.read().logged.attributes.cleared {
                 self.set_attributes(&entry, |attributes| attributes.cleared = false);
             }
@@ -162,7 +162,7 @@ impl Claim {
         self.read_names();
         let entry = self.get(name).ok_or_else(|| self.namespace.unknown(name))?;
         let is_hidden = self.namespace.is_hidden(&entry.state.read());
-        if is_hidden { Err(Error::NoSuchFilter(name.into())) } else { Ok(entry) }
+        if is_hidden { Err(Error::NoSuchFilter(name.into())) } else { Ok(entry.clone()) }
     }
 
     pub(super) fn require_no_rebuild(&self, name: &[u8]) -> Result<(), Error> {
@@ -175,11 +175,11 @@ impl Claim {
     /// Drops what has the name, if anything does, and calls off its rebuild.
     pub(super) fn remove(&mut self, name: &[u8]) {
         let Some(entry) = self.get(name) else { return };
-        let rebuild = entry.state.read().logged.attributes.rebuild.clone();
-        if let Some(partner) = rebuild.and_then(|rebuild| self.get(rebuild.partner())) {
+        let (id, rebuild) = (entry.id, entry.state.read().logged.attributes.rebuild.clone());
+        if let Some(partner) = rebuild.and_then(|rebuild| self.get(rebuild.partner()).cloned()) {
             self.set_attributes(&partner, |attributes| attributes.rebuild = None);
         }
-        self.log(Record::Drop { id: entry.id }, &[]);
+        self.log(Record::Drop { id }, &[]);
     }
 
     pub(super) fn set_attributes(&mut self, entry: &Entry, change: impl FnOnce(&mut Attributes)) {
@@ -195,7 +195,7 @@ impl Claim {
         Ok(())
     }
 
-    pub(super) fn unexpired(&self, name: &[u8]) -> Option<Arc<Entry>> {
+    pub(super) fn unexpired(&self, name: &[u8]) -> Option<&Arc<Entry>> {
         self.get(name).filter(|entry| !self.namespace.has_expired(&entry.state.read()))
     }
 }

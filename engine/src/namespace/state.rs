@@ -6,7 +6,7 @@ use std::ops::Range;
 use maybed_filter::{Filter, Reservation, Summary, prefetch};
 
 use crate::error::Error;
-use crate::record::{Attributes, Base, Row, Snapshot};
+use crate::record::{Attributes, Base, Row, Snapshot, Status};
 
 /// Why a filter with [`Base::Lost`] is damaged.
 pub const LOST_RECORDS: &str = "some of its records are lost";
@@ -39,6 +39,8 @@ pub struct Local {
     /// The parts of the log that hold its key records since `base`, in order.
     pub unsaved: Vec<Range<u64>>,
     pub snapshot_failed: bool,
+    /// False only if this process has made it empty, and has begun no snapshot of it.
+    pub may_have_file: bool,
     /// While this is set, the state may show changes that are not in the journal yet.
     pub claim: Option<Hold>,
     /// It is being paged out to make room, and writes and claims wait for that.
@@ -114,6 +116,7 @@ impl State {
             base,
             unsaved,
             snapshot_failed: false,
+            may_have_file: true,
             claim: None,
             evicting: false,
             has_mirrors: false,
@@ -135,6 +138,20 @@ impl State {
     /// Whether some of those keys are before `position`.
     pub fn has_unsaved_before(&self, position: u64) -> bool {
         self.needs_snapshot() && self.local.unsaved[0].start < position
+    }
+}
+
+impl Logged {
+    pub fn set_attributes(&mut self, new: Attributes) {
+        let old = std::mem::replace(&mut self.attributes, new);
+        // The registry shares the old copy of the name.
+        if old.name == self.attributes.name {
+            self.attributes.name = old.name;
+        }
+        // The records of format 1 call this status loading.
+        if old.status == Status::Restoring {
+            self.attributes.status = Status::Restoring;
+        }
     }
 }
 

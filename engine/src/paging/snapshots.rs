@@ -134,12 +134,15 @@ impl Snapshots {
                 continue;
             }
             let _files = self.lock();
-            let path = snapshot_file::path(entry.id);
             let state = entry.state.read();
+            if !state.local.may_have_file {
+                continue;
+            }
             let damaged_name = matches!(state.local.body, Body::Damaged(_))
                 .then(|| escape_name(&state.logged.attributes.name).into_owned());
             drop(state);
-            let kept = snapshot_file::damaged_path(entry.id);
+            let (path, kept) =
+                (snapshot_file::path(entry.id), snapshot_file::damaged_path(entry.id));
             match damaged_name.filter(|_| self.disk.rename(&path, &kept).is_ok()) {
                 Some(name) => tracing::warn!("the damaged file of filter {name} is kept as {kept}"),
                 None => disk::discard(&*self.disk, &path),
@@ -178,6 +181,7 @@ impl Snapshots {
         let mut state = entry.state.write();
         // A claimed filter may show changes that are not in the journal.
         let is_due = state.needs_snapshot() && state.local.claim.is_none();
+        state.local.may_have_file |= is_due;
         is_due.then(|| FrozenFile::new(&self.namespace, entry, &mut state, 0, false))?
     }
 }

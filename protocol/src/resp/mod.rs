@@ -21,6 +21,7 @@ mod script;
 mod server;
 mod table;
 mod transaction;
+mod upcoming;
 mod writer;
 
 use std::sync::Arc;
@@ -34,6 +35,7 @@ use self::key_command::KeyCommand;
 pub(crate) use self::parse::parse_within_script;
 use self::table::{Command, Grammar};
 use self::transaction::Transaction;
+pub(crate) use self::upcoming::upcoming_names;
 pub(crate) use self::writer::Version;
 use self::writer::Writer;
 use crate::{Decoded, Error, Fatal, Keys, Request, ScriptCache, Span, batch};

@@ -14,6 +14,7 @@ mod execution;
 mod forwarded;
 mod group_commit;
 mod late_removals;
+mod lookahead;
 mod outbox;
 mod refusals;
 mod stall;

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use maybed_engine::{Entry, Name, Page};
-use maybed_protocol::{Error, ErrorCode, Keys, ListRow, Reply, Scan, glob_matches, glob_prefix};
+use maybed_engine::{Blocked, Entry, Error as EngineError, Name, Page};
+use maybed_protocol::{Error, Keys, ListRow, Reply, Scan, glob_matches, glob_prefix};
 
 use super::Executor;
 use super::pacing::{COMMAND_WORK, run_blocking};
@@ -15,12 +15,12 @@ impl Executor<'_> {
     pub(super) async fn count_existing(&mut self, names: Keys<'_>) -> Result<Reply, Error> {
         let mut count = 0;
         for name in names.iter() {
-            match self.retry(|engine, claim| engine.namespace.expiry(name, claim.as_deref())).await
-            {
-                Ok(_) => count += 1,
-                Err(error) if error.code == ErrorCode::NoSuchFilter => {}
-                Err(error) => return Err(error),
-            }
+            let exists =
+                self.retry(|engine, claim| match engine.namespace.expiry(name, claim.as_deref()) {
+                    Err(Blocked::Failed(EngineError::NoSuchFilter(_))) => Ok(false),
+                    found => found.map(|_| true),
+                });
+            count += u64::from(exists.await?);
             self.pace(COMMAND_WORK / 8).await;
         }
         Ok(Reply::Number(count))

@@ -175,7 +175,7 @@ impl<'a> Executor<'a> {
 
     /// Arms with much state are boxed, so that the others take a small allocation, which is quick.
     async fn dispatch(&mut self, request: &Request<'_>) -> Result<Reply, Error> {
-        self.pace(pacing::COMMAND_WORK).await;
+        self.pace(pacing::work_of(request)).await;
         let done = |()| Reply::Done;
         match *request {
             Request::Batch(ref requests) => Ok(Box::pin(self.batch(requests)).await),

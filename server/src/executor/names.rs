@@ -50,9 +50,10 @@ impl Executor<'_> {
         name: &[u8],
         mut operation: impl FnMut(&mut Claim) -> Result<T, E>,
     ) -> Result<T, Error> {
-        let caller = self.caller.clone();
+        let limited = (!self.caller.sees_all()).then(|| self.caller.clone());
         let guarded = |claim: &mut Claim| {
-            if_allowed(require_own(&caller, claim.partner_of(name)), || operation(claim))
+            let allowed = limited.iter().try_for_each(|it| require_own(it, claim.partner_of(name)));
+            if_allowed(allowed, || operation(claim))
         };
         self.with_claim(&[name], guarded).await?
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use maybed_protocol::{Error, ErrorCode};
+use maybed_protocol::{Error, ErrorCode, Request};
 use tokio::sync::Semaphore;
 
 use super::Executor;
@@ -16,6 +16,18 @@ const BYTES_PER_WORK: usize = 32;
 const NANOSECONDS_PER_WORK: u128 = 32;
 /// What a command that is not about keys counts for.
 pub const COMMAND_WORK: usize = 128;
+
+/// What a request counts for before it is carried out.
+#[inline]
+pub fn work_of(request: &Request) -> usize {
+    match request {
+        Request::CountExisting { .. }
+        | Request::Ttl { .. }
+        | Request::Info { has_details: false, .. } => COMMAND_WORK / 8,
+        Request::Expire { .. } | Request::Persist { .. } => COMMAND_WORK / 4,
+        _ => COMMAND_WORK,
+    }
+}
 
 impl Executor<'_> {
     /// Counts as work the bytes that the connection has read or written.

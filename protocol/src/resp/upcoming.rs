@@ -1,0 +1,37 @@
+//! The filters that the next commands name, found without decoding those.
+
+use super::framing::split_if;
+use super::table::{self, Command, Grammar};
+use crate::{Keys, Span};
+
+/// A longer command has other costs than finding its filter.
+const MAX_WORDS: usize = 8;
+
+/// See [`Decoder::upcoming_names`](crate::Decoder::upcoming_names).
+pub(crate) fn upcoming_names<'a>(input: &'a [u8], most: usize, names: &mut Vec<&'a [u8]>) -> usize {
+    let (mut spans, mut end) = (Vec::<Span>::with_capacity(MAX_WORDS), 0);
+    let short = |word: &[u8], words| table::named(word).filter(|_| words <= MAX_WORDS);
+    for _ in 0..most {
+        let Some((command, next)) = split_if(input, end, &mut spans, short) else { break };
+        names.extend(
+            first_name(command, Keys::new(input, &spans)).map(|at| bytes(input, spans[at])),
+        );
+        spans.clear();
+        end = next;
+    }
+    end
+}
+
+/// Its place among the words after the command's own.
+fn first_name(command: &Command, words: Keys) -> Option<usize> {
+    let place = match command.grammar {
+        Grammar::Eval if words.get(1)? != b"0" => 2,
+        _ if command.last_name != 0 => 0,
+        _ => return None,
+    };
+    (place < words.len()).then_some(place)
+}
+
+fn bytes(input: &[u8], Span { start, end }: Span) -> &[u8] {
+    &input[start as usize..end as usize]
+}
