@@ -4,21 +4,22 @@
 //! of all its keys together, and appends one frame. It takes only requests that need nothing else,
 //! and leaves the rest to be done alone.
 
+mod held;
+mod runs;
+
 use std::cell::RefCell;
 use std::sync::Arc;
 
-use maybed_filter::{Action, Change, Digest, Effects, Filter};
+use maybed_filter::{Change, Digest, Effects, Filter};
 use maybed_types::{Family, Keys, is_same_name};
-use parking_lot::RwLockReadGuard;
 
-use super::RUN_KEYS;
+use self::held::{Held, Lock};
+use self::runs::{Run, Verbs, runs_of};
 use super::locked::{Locked, count_use};
 use super::writer::Writer;
-use crate::namespace::{Claim, Entry, Lookup, NAMES_AT_ONCE, Namespace, State, Verdict};
+use crate::namespace::{Claim, Entry, Namespace};
 use crate::ticket::Ticket;
 
-/// The most runs in a round.
-const ROUND_RUNS: usize = NAMES_AT_ONCE;
 /// The keys of a longer run are fetched by the filter, which is better at it.
 const SHORT_RUN_KEYS: usize = 16;
 /// A check takes the write lock if one of this many runs from it on changes the same filter.
@@ -50,48 +51,6 @@ pub struct Progress {
     pub missing_keys: usize,
     /// What the replies must wait for.
     pub ticket: Ticket,
-}
-
-/// What a step does, and the family that it asks for.
-type Verb = (Option<Change>, Option<Family>);
-
-/// A verb for checks, and one for changes.
-#[derive(Clone, Copy, Default)]
-struct Verbs {
-    check: Option<Verb>,
-    change: Option<Verb>,
-}
-
-/// Neighbouring steps on one filter, whose checks have one verb and whose changes do too.
-struct Run<'a> {
-    name: &'a [u8],
-    verbs: Verbs,
-    /// The run before it is on another filter.
-    is_new_name: bool,
-    /// All its steps are checks that get No if there is no such filter.
-    denies_missing: bool,
-    /// An index of [`Round::filters`], once that is locked. It stays `None` if there is no filter.
-    filter: Option<usize>,
-    /// Indexes of the round's digests, and of its answers.
-    start: usize,
-    end: usize,
-}
-
-/// One of a round's filters.
-struct Held<'a> {
-    name: &'a [u8],
-    entry: &'a Arc<Entry>,
-    lock: Lock<'a>,
-    now_ms: u64,
-    /// What it has last admitted.
-    admitted: Verbs,
-    /// It has answered some of a run that has changes.
-    acknowledges: bool,
-}
-
-enum Lock<'a> {
-    Read(RwLockReadGuard<'a, State>),
-    Write(Locked<'a>),
 }
 
 struct Round<'a> {
@@ -149,67 +108,6 @@ pub fn run<'s>(
         report(&scratch.answers);
     });
     progress
-}
-
-/// The runs of as many leading steps as fit in a round.
-fn runs_of<'s>(steps: impl Iterator<Item = Step<'s>>) -> Vec<Run<'s>> {
-    let most = steps.size_hint().1.map_or(ROUND_RUNS, |steps| steps.min(ROUND_RUNS));
-    let (mut runs, mut start) = (Vec::<Run>::with_capacity(most), 0);
-    for step in steps {
-        let (end, is_full) = (start + step.keys.len(), runs.len() == ROUND_RUNS);
-        let (name, verb) = (step.name, (step.change, step.family));
-        let denies_missing = step.denies_missing && step.change.is_none();
-        match runs.last_mut().filter(|last| is_same_name(last.name, name)) {
-            _ if end > RUN_KEYS => break,
-            Some(last) if last.verbs.in_place_of(verb).is_none_or(|it| it == verb) => {
-                (last.verbs, last.end) = (last.verbs.with(verb), end);
-                last.denies_missing &= denies_missing;
-            }
-            _ if is_full => break,
-            last => {
-                let (is_new_name, verbs) = (last.is_none(), Verbs::default().with(verb));
-                runs.push(Run {
-                    name,
-                    verbs,
-                    is_new_name,
-                    denies_missing,
-                    filter: None,
-                    start,
-                    end,
-                });
-            }
-        }
-        start = end;
-    }
-    runs
-}
-
-impl Verbs {
-    /// The one whose place `verb` would take.
-    #[inline]
-    fn in_place_of(self, (change, _): Verb) -> Option<Verb> {
-        if change.is_some() { self.change } else { self.check }
-    }
-
-    #[inline]
-    fn with(self, verb @ (change, _): Verb) -> Self {
-        match change {
-            Some(_) => Self { change: Some(verb), ..self },
-            None => Self { check: Some(verb), ..self },
-        }
-    }
-
-    #[inline]
-    fn iter(self) -> impl Iterator<Item = Verb> {
-        self.check.into_iter().chain(self.change)
-    }
-}
-
-impl Run<'_> {
-    #[inline]
-    fn change(&self) -> Option<Change> {
-        self.verbs.change?.0
-    }
 }
 
 impl<'a> Round<'a> {
@@ -363,85 +261,5 @@ impl<'a> Round<'a> {
             }
         }
         stopped_at
-    }
-}
-
-impl Held<'_> {
-    /// `None` if such a step needs more than the filter's bits.
-    #[inline]
-    fn admit(&mut self, writer: &mut Writer, verb @ (change, family): Verb) -> Option<()> {
-        let state = self.lock.state();
-        if self.admitted.in_place_of(verb) != Some(verb) {
-            let lookup = &Lookup::new(self.name, family);
-            let is_plain = match (change, &self.lock) {
-                (None, _) => {
-                    let verdict = writer.gate().admit_check(lookup, self.entry, state);
-                    matches!(verdict, Ok(Verdict::Ready(_)))
-                }
-                (Some(change), Lock::Write(locked)) => {
-                    let attributes = &state.logged.attributes;
-                    attributes.rebuild.is_none()
-                        && (change != Change::Remove || writer.namespace.is_ready(attributes))
-                        && writer.admit(lookup, change, locked).is_ok()
-                }
-                (Some(_), Lock::Read(_)) => false,
-            };
-            if !is_plain || state.local.filter()?.has_foreign_layers() {
-                return None;
-            }
-            self.admitted = self.admitted.with(verb);
-        }
-        Some(())
-    }
-
-    /// Appends an answer for each key up to the first that is refused. The refusal's cause shows
-    /// again when that key is tried alone.
-    #[inline]
-    fn answer(
-        &mut self,
-        change: Option<Change>,
-        keys @ (digests, _): (&[Digest], &[bool]),
-        answers: &mut Vec<bool>,
-        effects: &mut Effects,
-    ) -> Option<()> {
-        let (start, now_ms) = (answers.len(), self.now_ms);
-        match (change, &mut self.lock) {
-            (None, lock) if digests.len() > SHORT_RUN_KEYS => {
-                lock.state().local.filter()?.check_digests(digests, now_ms, answers).ok()
-            }
-            (None, lock) => {
-                let filter = lock.state().local.filter()?;
-                digests.iter().try_for_each(|digest| {
-                    filter.contains(*digest, now_ms).map(|answer| answers.push(answer)).ok()
-                })
-            }
-            (Some(change), Lock::Write(locked)) => {
-                let filter = locked.state.local.filter_mut()?;
-                let outcome = filter.change_among_checks(change, keys, now_ms, answers, effects);
-                self.acknowledges |= answers.len() > start;
-                outcome.ok()?.ok()
-            }
-            (Some(_), Lock::Read(_)) => None,
-        }
-    }
-
-    /// Takes `effects`, which must be this filter's latest.
-    fn record(&mut self, change: Change, effects: &mut Effects, frame: &mut Vec<u8>) {
-        if let Lock::Write(locked) = &mut self.lock
-            && !effects.is_empty()
-        {
-            locked.record(Action::Change(change), self.now_ms, effects, frame);
-        }
-        effects.clear();
-    }
-}
-
-impl Lock<'_> {
-    #[inline]
-    fn state(&self) -> &State {
-        match self {
-            Self::Read(state) => state,
-            Self::Write(locked) => &locked.state,
-        }
     }
 }
