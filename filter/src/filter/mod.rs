@@ -5,6 +5,7 @@ mod effects;
 mod format1;
 pub(crate) mod kinds;
 mod layers;
+mod mixed;
 mod replay;
 
 use std::fmt;
@@ -18,9 +19,6 @@ use crate::lines::{DroppedArrays, Lines, PrefaultStep};
 use crate::lookahead::Lookahead;
 use crate::structure::{Context, Event, Mode, Structure};
 use crate::{Budget, Change, Digest, NoMemory, Refusal, ReplayError, Settings, Summary};
-
-/// Fewer changes than this in a row are quicker one at a time.
-const MIN_BLOCK_KEYS: usize = 4;
 
 /// A membership filter. Times are milliseconds on any one clock, and matter only to windows.
 pub struct Filter {
@@ -163,37 +161,6 @@ impl Filter {
         }
         let digests = Digests { keys: keys.fuse(), hasher: self.settings.hasher };
         self.change_each(change, digests, now_ms, answers, effects)
-    }
-
-    /// [`Self::change`] for the digests that are marked `is_change`, and in their turn a check of
-    /// the others. All must come from this filter's hasher.
-    pub fn change_among_checks(
-        &mut self,
-        change: Change,
-        (digests, is_change): (&[Digest], &[bool]),
-        now_ms: u64,
-        answers: &mut Vec<bool>,
-        effects: &mut Effects,
-    ) -> Result<Result<(), Refusal>, NeedsKeys> {
-        if self.has_foreign_layers() {
-            return Err(NeedsKeys);
-        }
-        if digests.len() >= MIN_BLOCK_KEYS && !is_change.contains(&false) {
-            return Ok(self.change_each(change, digests.iter().copied(), now_ms, answers, effects));
-        }
-        let Self { settings, budget, body, .. } = self;
-        Ok(with_structure!(body, structure => Cpu::run(
-            #[inline(always)]
-            |cpu| {
-                let context = Context { change, now_ms, mode: Mode::Live, settings, budget, cpu };
-                structure.apply_among_checks(
-                    &context,
-                    (digests, is_change),
-                    #[inline(always)]
-                    |event| effects.record(event.into_any_kind(), answers),
-                )
-            }
-        )))
     }
 
     /// The next part of a new layer's memory that changes are waiting for, if there is one.

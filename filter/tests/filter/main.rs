@@ -14,6 +14,7 @@ mod formats;
 mod golden;
 mod growth;
 mod limits;
+mod mixed;
 mod options;
 mod recent;
 mod removal;

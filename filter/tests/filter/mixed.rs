@@ -1,0 +1,67 @@
+//! Changes with checks between them must do what they would do one by one.
+
+use maybed_filter::{Budget, Change, Effects};
+
+use crate::every_kind::{STRUCTURES, Structure};
+use crate::support::{change, check, file_of};
+
+/// Most checks are followed by a change of their key, as in de-duplication.
+fn commands(rng: &mut fastrand::Rng, odd_one_in: u32) -> Vec<([u8; 8], bool)> {
+    let mut commands = Vec::new();
+    for _ in 0..rng.usize(..200) {
+        let [key, other] = [(); 2].map(|()| rng.u64(..600).to_le_bytes());
+        match rng.u32(..odd_one_in) {
+            0 => commands.push((key, false)),
+            1 => commands.extend([(other, false), (key, true)]),
+            2..10 => commands.push((key, true)),
+            _ => commands.extend([(key, false), (key, true)]),
+        }
+    }
+    commands
+}
+
+#[test]
+fn answers_bits_and_refusals_are_those_of_single_commands() {
+    let (mut rng, mut refusals) = (fastrand::Rng::with_seed(1), 0);
+    for structure in STRUCTURES.into_iter().filter(|it| *it != Structure::Adopted) {
+        let grows = structure != Structure::Of(maybed_filter::Kind::Recent);
+        for growth in [0, if grows { 2 } else { 0 }] {
+            let create = |()| structure.create(200, 0.05, growth, &Budget::unlimited());
+            let [mut together, mut singly] = [(); 2].map(create);
+            for round in 0..40 {
+                let (now_ms, commands) =
+                    (round * 60, commands(&mut rng, [20, 400][round as usize % 2]));
+                let what =
+                    [Change::Add, Change::Add, Change::AddNew, Change::Remove][rng.usize(..4)];
+                let (mut expected, mut logged) = (vec![true], Vec::new());
+                let result = commands.iter().try_for_each(|&(key, is_change)| {
+                    if !is_change {
+                        expected.extend(check(&singly, &[key], now_ms));
+                        return Ok(());
+                    }
+                    let changed = change(&mut singly, what, &[key], now_ms);
+                    expected.extend(changed.answers);
+                    logged.extend(changed.effects.digests);
+                    changed.result
+                });
+                refusals += u32::from(result.is_err() && what != Change::Remove);
+
+                let hasher = together.settings().hasher;
+                let (digests, is_change): (Vec<_>, Vec<_>) =
+                    commands.iter().map(|(key, is_change)| (hasher.digest(key), is_change)).unzip();
+                let (mut answers, mut effects) = (vec![true], Effects::default());
+                let keys = (&digests[..], &is_change[..]);
+                let outcome =
+                    together.change_among_checks(what, keys, now_ms, &mut answers, &mut effects);
+                let place = format!("{structure:?}, growth {growth}, round {round}");
+                assert_eq!(
+                    (outcome, answers, effects.digests),
+                    (Ok(result), expected, logged),
+                    "{place}"
+                );
+                assert!(file_of(&together) == file_of(&singly), "{place}");
+            }
+        }
+    }
+    assert!(refusals > 50, "only {refusals} rounds met a full filter");
+}
