@@ -17,6 +17,7 @@ mod late_removals;
 mod lookahead;
 mod outbox;
 mod refusals;
+mod socket_io;
 mod stall;
 mod stream;
 mod turn;
@@ -26,14 +27,13 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
-use maybed_engine::Journal;
 use maybed_protocol::{Decoder, Error, ErrorCode};
 use tokio::io::AsyncWriteExt;
 use tokio::time::{Instant, Sleep};
 use tokio_util::sync::CancellationToken;
 
 use self::alarm::Alarm;
-use self::buffer::{Buffer, MAX_READ_BYTES};
+use self::buffer::Buffer;
 pub use self::closing::reject;
 use self::closing::{LONG_LINGER, SHORT_LINGER, accept_node, linger};
 use self::forwarded::Forwarded;
@@ -89,6 +89,7 @@ pub async fn serve(
         alarm: Alarm::default(),
         keep_buffers: None,
         moved_bytes: 0,
+        gathered_bytes: 0,
         reading: Reading::Requests,
         has_unread_requests: false,
         is_paused: false,
@@ -139,6 +140,8 @@ struct Connection<'a, S> {
     keep_buffers: Option<Pin<Box<Sleep>>>,
     /// Read or written since the executor was last told.
     moved_bytes: usize,
+    /// Read since the journal could last have been asked for a sync.
+    gathered_bytes: usize,
     reading: Reading,
     /// The input may hold whole requests that have not been executed.
     has_unread_requests: bool,
@@ -185,6 +188,9 @@ impl<S: Stream> Connection<'_, S> {
             let awaited = self.outbox.awaited();
             let mut reached = pin!(awaited.map(|ticket| namespace.wait(ticket)));
             let journal = &*namespace.journal;
+            if self.read_rest_of_pipeline()? {
+                continue;
+            }
             if busy_poll::is_alone(self.permit.id()) {
                 self.outbox.request_sync(namespace);
             }
@@ -233,91 +239,6 @@ impl<S: Stream> Connection<'_, S> {
 
     fn is_a_node(&self) -> bool {
         self.may_be_a_node && self.input.unread() == [maybed_cluster::MAGIC]
-    }
-
-    /// Writes and reads what the socket allows. Returns whether there is something new to do.
-    fn poll_socket(&mut self, journal: &dyn Journal, context: &mut Context) -> io::Result<bool> {
-        let mut stream = Pin::new(&mut self.stream);
-        while !self.late_removals.holds_replies()
-            && let sendable @ [_, ..] = self.outbox.sendable()
-        {
-            if self.moved_bytes >= TURN_WRITE_BYTES {
-                return Ok(true);
-            }
-            let piece = &sendable[..sendable.len().min(TURN_WRITE_BYTES)];
-            match stream.as_mut().poll_write(context, piece)? {
-                Poll::Ready(0) => return Err(io::ErrorKind::WriteZero.into()),
-                Poll::Ready(sent) => {
-                    self.outbox.mark_sent(sent);
-                    self.stall.note_write(self.outbox.is_empty());
-                    self.moved_bytes += sent;
-                }
-                Poll::Pending => break,
-            }
-        }
-        let flushed = stream.poll_flush(context)?.is_ready();
-        let has_reply_room = self.reply_room() > 0;
-        self.is_paused = false;
-        let can_execute =
-            self.has_unread_requests && has_reply_room && !self.is_transaction_paused();
-        if can_execute || flushed && self.is_finished() {
-            return Ok(true);
-        }
-        let read = match (self.reading, self.read_room()) {
-            (Reading::Ended, _) => Poll::Pending,
-            (Reading::Discarding, _) => Buffer::poll_discard(Pin::new(&mut self.stream), context),
-            (Reading::Requests, room @ 1..) if has_reply_room => {
-                self.poll_read(room, journal, context)
-            }
-            (Reading::Requests, _) => {
-                self.is_paused = true;
-                Poll::Pending
-            }
-        };
-        match read {
-            Poll::Ready(Ok(0)) => self.reading = Reading::Ended,
-            Poll::Ready(Ok(read)) => {
-                self.has_unread_requests |= self.reading == Reading::Requests;
-                self.stall.clear();
-                self.late_removals.note_input(read);
-                self.moved_bytes += read;
-            }
-            // Many TLS clients close without saying so. A request that was cut is never executed.
-            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                self.reading = Reading::Ended
-            }
-            Poll::Ready(Err(error)) => return Err(error),
-            Poll::Pending => {
-                return Ok(self
-                    .late_removals
-                    .note_no_input(self.is_paused || self.has_unread_requests));
-            }
-        }
-        Ok(true)
-    }
-
-    fn poll_read(
-        &mut self,
-        room: usize,
-        journal: &dyn Journal,
-        context: &mut Context,
-    ) -> Poll<io::Result<usize>> {
-        let read = self.input.poll_fill(Pin::new(&mut self.stream), room, context);
-        let may_poll = read.is_pending()
-            && self.shared.config.busy_poll
-            && room == MAX_READ_BYTES
-            && !self.input.has_grown();
-        let Some(socket) = self.stream.plain_socket().filter(|_| may_poll) else { return read };
-        let (id, read) = (self.permit.id(), || self.input.try_fill(socket));
-        if self.outbox.is_empty() {
-            return busy_poll::poll(id, read);
-        }
-        match (self.outbox.awaited(), journal.commit_time()) {
-            (Some(ticket), Some(last_sync)) if self.outbox.sendable().is_empty() => {
-                busy_poll::poll_during_sync(id, last_sync, || journal.has_reached(ticket), read)
-            }
-            _ => Poll::Pending,
-        }
     }
 
     fn close_with_error(&mut self, code: ErrorCode, message: &str) {

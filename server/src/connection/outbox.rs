@@ -102,6 +102,12 @@ impl Outbox {
         self.refusals.iter_mut().for_each(|refusals| refusals.add(commands));
     }
 
+    /// Whether some reply waits for what the journal has not been asked for yet.
+    #[inline]
+    pub fn has_unrequested(&self) -> bool {
+        self.unrequested.is_some()
+    }
+
     /// Asks the journal for what the latest replies wait for.
     pub fn request_sync(&mut self, namespace: &Namespace) {
         self.unrequested.take().into_iter().for_each(|ticket| namespace.request(ticket));

@@ -1,27 +1,16 @@
 //! The memory of a connection that waits for its next request.
 
-use std::pin::{Pin, pin};
-use std::task::{Context, Poll, Waker};
+use std::pin::pin;
 
 use maybed_engine::SimulatedDisk;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_util::sync::CancellationToken;
 
-use super::{ask, boot};
+use super::{ask, boot, finish, poll};
 use crate::connection;
 
 const MAX_IDLE_BYTES: usize = 8 << 10;
 const KEYS: usize = 20_000;
-
-fn poll<F: Future>(future: Pin<&mut F>) -> Poll<F::Output> {
-    future.poll(&mut Context::from_waker(Waker::noop()))
-}
-
-/// For a future that has nothing to wait for.
-fn finish<T>(future: impl Future<Output = T>) -> T {
-    let Poll::Ready(output) = poll(pin!(future)) else { panic!("it waits") };
-    output
-}
 
 /// One large check in each protocol.
 fn requests() -> [Vec<u8>; 3] {

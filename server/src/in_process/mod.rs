@@ -3,9 +3,12 @@
 mod deadlines;
 mod idle;
 mod moving_in;
+mod pipeline_syncs;
 
 use std::os::fd::BorrowedFd;
+use std::pin::{Pin, pin};
 use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll, Waker};
 
 use maybed_engine::disk::Disk;
 use maybed_engine::{Engine, EngineOptions, StorageError, Ticket};
@@ -44,6 +47,16 @@ fn execute(shared: &Shared, request: &Request) -> (Reply, Ticket) {
         let outcome = Executor::new(shared, Caller::server()).execute(request, false).await;
         (outcome.reply, outcome.ticket)
     })
+}
+
+fn poll<F: Future>(future: Pin<&mut F>) -> Poll<F::Output> {
+    future.poll(&mut Context::from_waker(Waker::noop()))
+}
+
+/// For a future that has nothing to wait for.
+fn finish<T>(future: impl Future<Output = T>) -> T {
+    let Poll::Ready(output) = poll(pin!(future)) else { panic!("it waits") };
+    output
 }
 
 /// Executes a line of the text protocol.

@@ -175,6 +175,12 @@ impl Log {
         self.work.notify_one();
     }
 
+    /// What [`Log::run`] has been asked to reach.
+    #[cfg(any(test, feature = "testing"))]
+    pub fn requested(&self) -> Ticket {
+        self.queue.lock().wanted
+    }
+
     fn synced(&self) -> u64 {
         self.synced.load(Ordering::Acquire)
     }
