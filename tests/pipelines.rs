@@ -91,6 +91,37 @@ fn mixed_commands_get_the_same_replies_alone_in_a_pipeline_and_in_a_transaction(
     }
 }
 
+/// Among this many filters, the server looks ahead in the input.
+#[test]
+fn commands_about_whole_filters_see_the_effects_of_those_before_them() {
+    let server = Server::start();
+    let (mut client, mut rng) = (server.connect(), fastrand::Rng::with_seed(1));
+    // Whether each filter expires, if it exists.
+    let mut filters = vec![None; 4000];
+    for _ in 0..20 {
+        let (mut pipeline, mut expected, mut number) = (String::new(), Vec::new(), 0);
+        for _ in 0..1000 {
+            number = if rng.bool() { number } else { rng.usize(..filters.len()) };
+            let filter: &mut Option<bool> = &mut filters[number];
+            let (verb, rest, is_one) = match rng.u8(..12) {
+                0 => ("DEL", "", filter.take().is_some()),
+                1 => ("EXISTS", "", filter.is_some()),
+                2 => ("BF.CARD", "", filter.is_some()),
+                3 => ("EXPIRE", " 9999", filter.as_mut().map(|it| *it = true).is_some()),
+                4 => ("PERSIST", "", filter.as_mut().is_some_and(std::mem::take)),
+                _ => ("BF.ADD", " k", filter.is_none() && !*filter.insert(false)),
+            };
+            pipeline += &resp(&format!("{verb} f{number}{rest}"));
+            expected.push(format!(":{}\r\n", u8::from(is_one)));
+        }
+        client.send(pipeline).unwrap();
+        for (index, expected) in expected.into_iter().enumerate() {
+            assert_eq!(client.read_resp().unwrap(), expected, "command {index}");
+        }
+    }
+    assert!(filters.iter().flatten().count() > 2500);
+}
+
 #[test]
 fn a_caller_may_write_a_whole_pipeline_before_it_reads() {
     let server = Server::start();

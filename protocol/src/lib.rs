@@ -39,8 +39,8 @@ pub use maybed_types::{
     Comparison, Counters, ExpiryConditions, Family, Group, GroupNumber, Hash, KeyBuffer, Keys,
     Kind, Layout, MAX_NAME_BYTES, MAX_PIECE_BYTES, NumberError, OptionError, Options, SLOT_COUNT,
     Scheme, Seed, ShardMap, Slot, Slots, Span, State, SyncMode, check_grow, escape_name,
-    format_duration, lease_ms, name_in_slot_of, parse_count, parse_count_in, parse_duration,
-    parse_lease, parse_real, read_pieces, slot_of,
+    format_duration, has_prefix, is_same_name, lease_ms, name_in_slot_of, parse_count,
+    parse_count_in, parse_duration, parse_lease, parse_real, read_pieces, slot_of,
 };
 pub use reach::Reach;
 pub use reply::{Answer, Answers, FilterInfo, ListRow, Reply, Ttl};

@@ -33,7 +33,7 @@ pub use error::{OptionError, SettingsError};
 pub use keys::{KeyBuffer, Keys, Span};
 pub use kind::{Family, Kind};
 pub use kind_settings::{KindSettings, Layout, MAX_HASHES, Scheme, Shape};
-pub use name::{MAX_NAME_BYTES, escape_name, excerpt, is_same_name};
+pub use name::{MAX_NAME_BYTES, escape_name, excerpt, has_prefix, is_same_name};
 pub use number::{NumberError, parse_count, parse_count_in, parse_real};
 pub use options::{Hash, Options, Seed, SyncMode};
 pub use pieces::read_pieces;

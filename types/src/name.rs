@@ -64,6 +64,13 @@ pub fn is_same_name(a: &[u8], b: &[u8]) -> bool {
         }
 }
 
+/// `name.starts_with(prefix)`. An empty slice may point to no memory, and glibc's AVX-512 code then
+/// takes about 80 ns to compare it.
+#[inline]
+pub fn has_prefix(name: &[u8], prefix: &[u8]) -> bool {
+    prefix.is_empty() || name.starts_with(prefix)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

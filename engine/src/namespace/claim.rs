@@ -17,7 +17,7 @@ use super::entry::Entry;
 use super::leases::MirrorChange;
 use super::name_index::NAMES_AT_ONCE;
 use super::registry::Table;
-use super::state::ClaimId;
+use super::state::{ClaimId, State};
 use crate::record::{FilterId, Name, Record};
 use crate::ticket::Ticket;
 
@@ -96,22 +96,30 @@ impl Claim {
     ) -> Result<Self, Blocked> {
         let mut pending = PendingFrame::default();
         pending.names.reserve(wanted.len());
-        while !wanted.is_empty() {
+        // Returns the name of the filter's partner in a rebuild.
+        let mut add = |name: Name, entry: Option<Arc<Entry>>| {
+            if table.claimed.contains(&name) {
+                return Err(Blocked::Busy);
+            }
+            let Vacant(place) = pending.names.entry(name) else { return Ok(None) };
+            let Some(entry) = place.insert(entry) else { return Ok(None) };
+            let State { logged, local } = &*entry.state.read();
+            if local.evicting || local.claim.is_some() {
+                return Err(Blocked::Busy);
+            }
+            Ok(logged.attributes.rebuild.as_ref().map(|rebuild| rebuild.partner().clone()))
+        };
+        while wanted.len() > 1 {
             let some = wanted.split_off(wanted.len().saturating_sub(NAMES_AT_ONCE));
             let found = namespace.registry.get_each(some.iter().map(|it| Some(&**it)));
             for (name, entry) in some.into_iter().zip(found) {
-                if table.claimed.contains(&name) {
-                    return Err(Blocked::Busy);
-                }
-                let Vacant(place) = pending.names.entry(name) else { continue };
-                if let Some(state) = place.insert(entry).as_ref().map(|entry| entry.state.read()) {
-                    if state.local.evicting || state.local.claim.is_some() {
-                        return Err(Blocked::Busy);
-                    }
-                    let rebuild = &state.logged.attributes.rebuild;
-                    wanted.extend(rebuild.iter().map(|rebuild| rebuild.partner().clone()));
-                }
+                wanted.extend(add(name, entry)?);
             }
+        }
+        // A lone name is quicker by itself.
+        while let Some(name) = wanted.pop() {
+            let entry = namespace.registry.get(&name);
+            wanted.extend(add(name, entry)?);
         }
         table.claimed.extend(pending.names.keys().cloned());
         pending.hold_named();

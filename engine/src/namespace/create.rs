@@ -143,7 +143,7 @@ impl Claim {
         self.log(Record::Create(Box::new(row)), &[]);
         // The record leaves the filter paged out. This node has its bits at hand.
         if let Some(entry) = self.get(&name) {
-            self.namespace.touch(&entry);
+            self.namespace.touch(entry);
             entry.usage.added_at.set(self.namespace.coarse_now_ms());
             let state = &mut *entry.state.write();
             (state.local.body, state.local.overhead) = (Body::from(filter), Some(overhead));

@@ -99,7 +99,10 @@ impl Claim {
             self.purge(name)?;
         } else {
             self.namespace.require_writable()?;
-            self.set_attributes(&entry, |attributes| attributes.expires_at_ms = at_ms);
+            // Programs set it after each add, so many times in a millisecond.
+            if present != at_ms {
+                self.set_attributes(&entry, |attributes| attributes.expires_at_ms = at_ms);
+            }
         }
         Ok(true)
     }

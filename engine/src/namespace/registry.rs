@@ -3,11 +3,12 @@
 //! Only publishing a [`PendingFrame`](super::apply::PendingFrame) changes it, with the table
 //! locked. So it shows what the journal holds, and nothing that is under way.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use foldhash::fast::FixedState;
 use foldhash::quality::RandomState;
 use maybed_filter::Budget;
 use maybed_types::{Slots, SyncMode};
@@ -53,7 +54,7 @@ pub struct Table {
     /// whatever happens to other names, and whichever filter it means.
     by_cursor: BTreeMap<(u64, Name), Arc<Entry>>,
     /// From when on each filter that expires is hidden from callers, or 0 for one that is cleared.
-    pub hidden_from_ms: BTreeMap<FilterId, u64>,
+    pub hidden_from_ms: HashMap<FilterId, u64, FixedState>,
     pub claimed: HashSet<Name, RandomState>,
     /// Where the last frame with a record other than a key record ends.
     pub position: u64,
@@ -243,10 +244,14 @@ impl Table {
         id: FilterId,
         Logged { attributes, dropped, .. }: &Logged,
     ) {
+        let hidden = &mut self.hidden_from_ms;
         match attributes.cleared.then_some(0).or(attributes.expires_at_ms).filter(|_| !dropped) {
-            Some(at_ms) => self.hidden_from_ms.insert(id, at_ms),
-            None => self.hidden_from_ms.remove(&id),
+            Some(at_ms) => hidden.insert(id, at_ms),
+            None => hidden.remove(&id),
         };
+        if hidden.len() < hidden.capacity() / 8 {
+            hidden.shrink_to(2 * hidden.len());
+        }
     }
 }
 

@@ -178,7 +178,7 @@ impl Transfers {
             let name = &destination.attributes.name;
             let held = claim
                 .get(name)
-                .map_or(0, |live| self.namespace().describe_entry(&live).summary.size);
+                .map_or(0, |live| self.namespace().describe_entry(live).summary.size);
             if size < held.div_ceil(2) {
                 return Err(Error::ImportLacksKeys { name: name.into(), given: size, held });
             }

@@ -33,6 +33,7 @@ pub fn converse(
     while !transcript.closed {
         let is_chunk = input.get(start + 9..start + 21).is_some_and(is_load_chunk);
         let limit = if is_chunk { limit + MAX_NAME_BYTES + 128 } else { limit };
+        assert!(decoder.upcoming_names(&input[start..end], 2, &mut Vec::new()) <= end - start);
         match decoder.decode(&input[start..end]) {
             Ok(Some(frame)) => {
                 assert!((1..=limit.min(end - start)).contains(&frame.consumed));

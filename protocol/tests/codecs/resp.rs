@@ -25,6 +25,21 @@ fn replies(commands: &str) -> String {
 }
 
 #[test]
+fn upcoming_names_are_those_of_the_next_short_commands() {
+    let upcoming = |earlier: &str, commands: &str, most| {
+        let (mut decoder, input, mut names) = (Decoder::new(0, 4096), script(commands), Vec::new());
+        decoder.decode(&script(earlier)).ok().flatten().unwrap();
+        let bytes = decoder.upcoming_names(&input, most, &mut names);
+        (String::from_utf8(names.join(&b' ')).unwrap(), bytes)
+    };
+    let short = "EXISTS a z; PING; bf.add b k; EVAL s 1 c k; EVAL s 0 k; EVAL s 1; TTL; EXPIRE d 5";
+    let all = ("a b c d".to_owned(), script(short).len());
+    assert_eq!(upcoming("PING", &format!("{short}; BF.MADD e 1 2 3 4 5 6 7 8; TTL f"), 32), all);
+    assert_eq!(upcoming("PING", short, 2), ("a".to_owned(), script("EXISTS a z; PING").len()));
+    assert_eq!(upcoming("MULTI", short, 32), (String::new(), 0));
+}
+
+#[test]
 fn key_commands_word_their_answers_as_redisbloom_does() {
     for (commands, two, three) in [
         ("BF.EXISTS f 1; BF.EXISTS f 2", ":1|:0|", "#t|#f|"),

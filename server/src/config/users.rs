@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 
 use bytesize::ByteSize;
-use maybed_protocol::MAX_NAME_BYTES;
+use maybed_protocol::{MAX_NAME_BYTES, has_prefix};
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
@@ -123,7 +123,7 @@ impl Prefix {
         match name.first_chunk() {
             Some(first) if u64::from_le_bytes(*first) & self.mask != self.head => false,
             Some(_) if self.bytes.len() <= 8 => true,
-            _ => name.starts_with(&self.bytes),
+            _ => has_prefix(name, &self.bytes),
         }
     }
 }

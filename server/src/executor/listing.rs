@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use maybed_engine::{Blocked, Entry, Error as EngineError, Name, Page};
-use maybed_protocol::{Error, Keys, ListRow, Reply, Scan, glob_matches, glob_prefix};
+use maybed_protocol::{Error, Keys, ListRow, Reply, Scan, glob_matches, glob_prefix, has_prefix};
 
 use super::Executor;
 use super::pacing::{COMMAND_WORK, run_blocking};
@@ -94,7 +94,7 @@ impl Executor<'_> {
         self.pace(filters.min(MAX_QUICK_FILTERS) * 8).await;
         let work = || {
             let (mut page, next) = namespace.page_of(
-                |name| name.starts_with(prefix) && self.caller.sees(name),
+                |name| has_prefix(name, prefix) && self.caller.sees(name),
                 cursor,
                 count,
                 self.claim.as_deref(),
