@@ -88,6 +88,21 @@ fn runs_the_other_workloads() {
     assert!(server.connect().names().is_empty());
 }
 
+#[test]
+fn a_bare_server_takes_its_turns_in_pipelines_of_adds() {
+    let server = Server::start();
+    let (at, disk) = (server.address(), server.folder().display());
+    for target in
+        [format!("text://{at}"), format!("resp://{at}?kind=cuckoo"), format!("binary://{at}")]
+    {
+        let results = results(bench(&format!(
+            "add-single dedupe --bare --disk-dir {disk} --target it={target}"
+        )));
+        let labels = Vec::from_iter(results.iter().map(|row| row["target"].as_str().unwrap()));
+        assert_eq!(labels, ["it", "it", "bare"]);
+    }
+}
+
 /// A text server that accepts every command, and gives `answer` for every key.
 fn mock_server(answer: &'static str) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();

@@ -54,11 +54,17 @@ pub struct Args {
     #[arg(long)]
     pub(crate) core: Option<usize>,
 
-    /// The core that stands in for the server's in the limits
+    /// Add a row to pipelines of adds for a bare server, which only decodes, sets bits and syncs
+    ///
+    /// It runs in this process, with the first target's protocol and options.
+    #[arg(long)]
+    pub(crate) bare: bool,
+
+    /// The core that stands in for the server's in the limits and for the bare server
     #[arg(long)]
     pub(crate) server_core: Option<usize>,
 
-    /// A folder on the disk whose limit is measured
+    /// A folder on the disk that the limits and the bare server write to
     #[arg(long, value_name = "DIR", default_value = ".")]
     pub(crate) disk_dir: PathBuf,
 

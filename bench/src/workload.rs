@@ -35,7 +35,7 @@ pub enum Shape {
 }
 
 /// How commands are sent.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct SendPattern {
     pub keys_per_command: usize,
     pub shape: Shape,

@@ -92,6 +92,7 @@ fn a_flag_without_effect_is_refused() {
     }
     for (words, flags) in [
         ("add --disk-dir . --round-time 1s".to_owned(), &["--disk-dir", "--round-time"][..]),
+        ("add --bare".to_owned(), &["--bare"]),
         (format!("limits --round-time 1ms --peer text://{address}"), &["--peer"]),
     ] {
         let bench = format!("bench {words} --rounds 1 --capacity 10000 --target text://{address}");

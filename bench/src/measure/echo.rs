@@ -3,7 +3,7 @@
 
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, TcpListener, TcpStream};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -12,8 +12,8 @@ use maybed_client::Login;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
+use super::bare::BareFilters;
 use super::rounds;
-use super::scratch_lines::ScratchLines;
 use super::scratch_log::ScratchLog;
 use crate::args::Args;
 use crate::driver::ConnectionGroup;
@@ -35,8 +35,6 @@ pub enum Duty {
     Write,
     /// Syncs those too.
     Sync,
-    /// First writes to a key's two cache lines, in this many bytes.
-    SetAndSync(usize),
 }
 
 /// One connection's commands.
@@ -45,13 +43,15 @@ struct Caller {
     unanswered_bytes: usize,
 }
 
-/// Sends `requests` to a thread on the server's core that answers Yes without parsing them.
+/// Sends `requests` to a thread on the server's core that answers Yes without parsing them. With
+/// `filters`, it first carries them out, so they are sent only once.
 pub fn run_round(
     args: &Args,
     like: &Target,
     requests: &Requests,
     pattern: SendPattern,
     duty: Duty,
+    filters: Option<Arc<Mutex<BareFilters>>>,
 ) -> Result<Measurement> {
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
     let (address, login) = (listener.local_addr()?.to_string(), Login::default());
@@ -62,11 +62,11 @@ pub fn run_round(
         Shape::CheckThenAdd => (protocol.all_yes(1).repeat(2), 1),
         _ => (protocol.all_yes(pattern.keys_per_command), pattern.keys_per_command),
     };
-    let syncs = matches!(duty, Duty::Sync | Duty::SetAndSync(_));
+    let syncs = matches!(duty, Duty::Sync);
     let logs = syncs || matches!(duty, Duty::Write);
-    let mut lines = match duty {
-        Duty::SetAndSync(size_bytes) => Some(ScratchLines::new(size_bytes)?),
-        _ => None,
+    let group = match filters {
+        Some(_) => ConnectionGroup::once(requests, pattern),
+        None => ConnectionGroup::repeating(requests, pattern),
     };
     let mut log = logs.then(|| ScratchLog::create(&args.disk_dir)).transpose()?;
 
@@ -78,19 +78,17 @@ pub fn run_round(
         let mut callers = (0..pattern.connections).map(accept).collect::<Result<Vec<_>>>()?;
         let (replies, mut input) = (reply.repeat(pattern.in_flight), vec![0; 256 << 10]);
         let (window, mut answered) = (pattern.in_flight * pattern.connections, Instant::now());
-        let mut set_commands = 0;
+        let mut filters =
+            filters.as_ref().map(|it| it.lock().unwrap_or_else(PoisonError::into_inner));
+        filters.iter_mut().try_for_each(|it| it.reconnect(protocol.greeting().0))?;
         loop {
             for caller in &mut callers {
-                if !caller.read_all(&mut input)? {
+                if !caller.read_all(&mut input, filters.as_deref_mut())? {
                     return Ok(());
                 }
             }
             let commands: usize =
                 callers.iter().map(|it| it.unanswered_bytes / command_bytes).sum();
-            if let Some(lines) = &mut lines {
-                let new_commands = commands - std::mem::replace(&mut set_commands, commands);
-                lines.visit(2 * new_commands * added_keys, |byte| *byte ^= 1);
-            }
             // One sync for all that is in flight is the quickest. A round's last commands are fewer.
             let may_get_more = syncs && commands < window && answered.elapsed() < PATIENCE;
             if commands == 0 || may_get_more {
@@ -107,10 +105,9 @@ pub fn run_round(
                 socket.write_all(&replies[..*unanswered_bytes / command_bytes * reply.len()])?;
                 *unanswered_bytes %= command_bytes;
             }
-            (answered, set_commands) = (Instant::now(), 0);
+            answered = Instant::now();
         }
     });
-    let group = ConnectionGroup::repeating(requests, pattern);
     let measurement = rounds::run_round(&target, [group], args.round_time);
     if server.is_finished() {
         server.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
@@ -131,13 +128,18 @@ impl Caller {
 
     /// Returns false once the caller has closed. It never sleeps, since a server that polls would
     /// outrun an echo that had to be woken.
-    fn read_all(&mut self, input: &mut [u8]) -> Result<bool> {
+    fn read_all(
+        &mut self,
+        input: &mut [u8],
+        mut filters: Option<&mut BareFilters>,
+    ) -> Result<bool> {
         loop {
             let length = match recv(&self.socket, &mut *input, RecvFlags::DONTWAIT) {
                 Err(Errno::AGAIN | Errno::INTR) => return Ok(true),
                 outcome => outcome?.0,
             };
             self.unanswered_bytes += length;
+            filters.iter_mut().try_for_each(|it| it.execute(&input[..length]))?;
             if length < input.len() {
                 return Ok(length > 0);
             }

@@ -55,7 +55,6 @@ fn loopback(args: &Args, report: &mut Report) -> Result<()> {
         ("echo-single", SINGLE, Duty::None),
         ("echo-barrier", BATCH, Duty::Barrier),
         ("sync-pipeline", PIPELINE, Duty::Sync),
-        ("sync-lines", PIPELINE, Duty::SetAndSync((size.capacity * BITS_PER_KEY / 8) as usize)),
         ("sync-dedupe", DEDUPE, Duty::Sync),
         ("sync-single", SINGLE, Duty::Sync),
         ("sync-single-50", SendPattern { connections: 50, ..SINGLE }, Duty::Sync),
@@ -66,7 +65,7 @@ fn loopback(args: &Args, report: &mut Report) -> Result<()> {
         for target in args.targets.iter().filter(|target| !target.is_peer) {
             let generator = RequestGenerator { target, names: &names, size };
             let requests = generator.adds(0..rounds::checked_keys(args), pattern);
-            let round = || echo::run_round(args, target, &requests, pattern, duty);
+            let round = || echo::run_round(args, target, &requests, pattern, duty, None);
             measurement.push(in_rounds(args, round)?);
         }
         report.add(name, measurement)?;

@@ -1,5 +1,6 @@
 //! Runs workloads: loads the filters that they need and gives the servers their rounds in turn.
 
+mod bare;
 mod echo;
 mod filters;
 mod limits;
@@ -9,10 +10,14 @@ mod scratch_lines;
 mod scratch_log;
 mod which;
 
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
+use self::bare::BareFilters;
+use self::echo::Duty;
 use self::filters::{Filters, Refused};
 use self::rounds::{checked_keys, in_turns, run_round, skip_if_peer_refused};
 use crate::args::Args;
@@ -23,8 +28,8 @@ use crate::report::{Measurement, Report};
 use crate::requests::RequestGenerator;
 use crate::system::process::MemoryWatch;
 use crate::workload::{
-    BATCH, BATCH_KEYS, Dataset, DatasetSize, Job, PROBE, STANDARD_CAPACITY, STANDARD_PROB, STREAM,
-    SendPattern, Shape, Task, Workload,
+    BATCH, BATCH_KEYS, DEDUPE, Dataset, DatasetSize, Job, PIPELINE, PROBE, STANDARD_CAPACITY,
+    STANDARD_PROB, STREAM, SendPattern, Shape, Task, Workload,
 };
 
 const LARGEST_REQUEST_BYTES: usize = 16 << 20;
@@ -113,10 +118,14 @@ impl<'a> Loaded<'a> {
         let first_new = self.next_key;
         self.next_key += rounds * new_keys;
 
+        let new_keys_of = |round| first_new + round * new_keys..first_new + (round + 1) * new_keys;
+        if let (Task::Add(pattern @ (PIPELINE | DEDUPE)), true) = (task, self.args.bare) {
+            return self.adds_beside_bare(pattern, new_keys_of);
+        }
+
         self.in_turns(rounds, |generator, round| {
             let target = generator.target;
-            let first = first_new + round * new_keys;
-            let adds = |pattern: SendPattern| generator.adds(first..first + new_keys, pattern);
+            let adds = |pattern: SendPattern| generator.adds(new_keys_of(round), pattern);
             let checks = |pattern: SendPattern| generator.checks(checked_keys, pattern, round);
             match task {
                 Task::CheckMirror(pattern) if !target.is_peer => {
@@ -124,7 +133,7 @@ impl<'a> Loaded<'a> {
                     mirrors::checks(generator, &keys, pattern.keys_per_command, round_time)
                 }
                 Task::AddBesideMirrors(count) => {
-                    mirrors::adds(generator, first..first + new_keys, count, round_time)
+                    mirrors::adds(generator, new_keys_of(round), count, round_time)
                 }
                 Task::IdleMirrors => mirrors::idle(generator, round_time),
                 Task::Check(pattern) if pattern.shape == Shape::Transaction => {
@@ -166,6 +175,40 @@ impl<'a> Loaded<'a> {
                     ];
                     run_round_while_flushing(target, groups, &generator.names[0])
                 }
+            }
+        })
+    }
+
+    /// Gives a bare server its turns among the others.
+    fn adds_beside_bare(
+        &self,
+        pattern: SendPattern,
+        keys_of: impl Fn(u64) -> Range<u64>,
+    ) -> Result<Vec<Measurement>> {
+        let Args { rounds, round_time, .. } = *self.args;
+        let (first, size) = (&self.filters[0], self.size);
+        let bare = Target { label: "bare".to_owned(), ..first.target.clone() };
+        let mut servers = Vec::from_iter(self.filters.iter().map(|it| (it.target, &it.names)));
+        servers.push((&bare, &first.names));
+        let generator = |index: usize| RequestGenerator {
+            target: servers[index].0,
+            names: servers[index].1,
+            size,
+        };
+        let filters = Arc::new(Mutex::new(BareFilters::like(&generator(0))?));
+        let targets = Vec::from_iter(servers.iter().map(|(target, _)| *target));
+        in_turns(&targets, rounds, |index, round| {
+            let (target, adds) = (targets[index], generator(index).adds(keys_of(round), pattern));
+            match index < self.filters.len() {
+                true => run_round(target, [ConnectionGroup::once(&adds, pattern)], round_time),
+                false => echo::run_round(
+                    self.args,
+                    target,
+                    &adds,
+                    pattern,
+                    Duty::Sync,
+                    Some(filters.clone()),
+                ),
             }
         })
     }

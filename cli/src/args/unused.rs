@@ -28,7 +28,10 @@ pub fn find(command: &Command, matches: &ArgMatches) -> Vec<String> {
     let all_workloads = |test: fn(&str) -> bool| {
         workloads.clone().is_some_and(|mut names| names.all(|name| test(&name.to_string_lossy())))
     };
-    let skips_limits = all_workloads(|name| !matches!(name, "limits" | "all"));
+    let has_no_echo = !given("bare") && all_workloads(|name| !matches!(name, "limits" | "all"));
+    let pipelines_no_adds = all_workloads(|name| {
+        !matches!(name, "add-pipeline" | "dedupe" | "many-add" | "mixed" | "all")
+    });
     let only_limits = all_workloads(|name| name == "limits");
     let loads_nothing = all_workloads(|name| name == "limits" || name.starts_with("create"));
     let is_untimed = all_workloads(|name| {
@@ -44,8 +47,9 @@ pub fn find(command: &Command, matches: &ArgMatches) -> Vec<String> {
         ("top", given("weights"), "--weights shows every filter"),
         ("all", given("weights"), "--weights shows every filter"),
         ("show", given("json"), "JSON has every key"),
-        ("disk_dir", skips_limits, "only the workload `limits` uses it"),
-        ("server_core", skips_limits, "only the workload `limits` uses it"),
+        ("disk_dir", has_no_echo, "only --bare and the workload `limits` use it"),
+        ("server_core", has_no_echo, "only --bare and the workload `limits` use it"),
+        ("bare", pipelines_no_adds, "it is for `add-pipeline`, `dedupe` and `many-add`"),
         ("peers", only_limits, "the workload `limits` measures no server"),
         ("fill", loads_nothing, "these workloads fill no filter"),
         ("round_time", is_untimed, "these workloads run until their work is done"),
