@@ -8,7 +8,7 @@ use super::operation::{KeyList, Operation, filter};
 use super::process::{AMPLE_BYTES, Process, Reply};
 use crate::disk::Disk;
 use crate::recovery::repair_disk;
-use crate::storage::catalogue;
+use crate::storage::{catalogue, snapshot_file};
 use crate::storage::log::segment;
 use crate::{Blocked, Error, Journal, NewFilter, SimulatedDisk, Status};
 
@@ -30,6 +30,26 @@ fn lose_frame(disk: &SimulatedDisk, position: u64) {
     let start = *segment::starts(disk).unwrap().last().unwrap();
     disk.platter().contents(&segment::path(start))[segment::offset(start, position) as usize] ^= 1;
     repair_disk(&(Arc::new(disk.clone()) as Arc<dyn Disk>)).unwrap();
+}
+
+#[test]
+fn a_drop_removes_a_file_from_this_run_or_an_earlier_one() {
+    let (disk, names) = (SimulatedDisk::new(0), ["earlier", "saved", "unsaved"]);
+    let make = |process: &Process, name| {
+        process.must(Operation::Create(name, filter("")));
+        process.must(Operation::Add(name, KeyList::new([1])));
+        if name != "unsaved" {
+            process.flush(name).unwrap();
+        }
+    };
+    make(&boot(&disk), names[0]);
+    let process = boot(&disk);
+    names[1..].iter().for_each(|name| make(&process, name));
+    assert_eq!(snapshot_file::ids(&disk).unwrap().len(), 2);
+    names.iter().for_each(|name| process.must(Operation::Drop(name)));
+    process.log.flush(true).unwrap();
+    process.checkpoints.remove_dropped();
+    assert_eq!(snapshot_file::ids(&disk).unwrap(), [0_u64; 0]);
 }
 
 #[test]
