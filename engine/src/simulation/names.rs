@@ -8,8 +8,8 @@ use super::operation::{KeyList, Operation, filter};
 use super::process::{AMPLE_BYTES, Process, Reply};
 use crate::disk::Disk;
 use crate::recovery::repair_disk;
-use crate::storage::{catalogue, snapshot_file};
 use crate::storage::log::segment;
+use crate::storage::{catalogue, snapshot_file};
 use crate::{Blocked, Error, Journal, NewFilter, SimulatedDisk, Status};
 
 fn boot(disk: &SimulatedDisk) -> Process {
