@@ -34,8 +34,8 @@ pub struct PendingFrame {
     pub(super) held: HashMap<FilterId, Held, FixedState>,
     /// The filters that it has made.
     pub(super) created: Vec<Arc<Entry>>,
-    /// It has a record that creates or drops a filter, or sets its attributes.
-    changes_rows: bool,
+    /// It creates or drops a filter, or has a `SetAttributes`, so it moves the table's position.
+    changes_table: bool,
     /// One of those may have changed what a name means.
     changes_names: bool,
     /// Changes to the table, which wait until the frame is published.
@@ -84,7 +84,7 @@ impl Default for PendingFrame {
             names: IndexMap::default(),
             held: HashMap::default(),
             created: Vec::new(),
-            changes_rows: false,
+            changes_table: false,
             changes_names: false,
             deferred: Vec::new(),
             effects: Effects::default(),
@@ -132,7 +132,8 @@ impl PendingFrame {
             Record::SetAttributes { id, attributes } => {
                 let entry = self.change(registry, id, Changed::Attributes)?;
                 if matches!(self.names.get(&attributes.name), Some(Some(owner)) if owner.id == id) {
-                    self.changes_rows = true;
+                    // It keeps its name, so the index and its quota stay as they are.
+                    self.changes_table = true;
                     entry.state.write().logged.set_attributes(attributes);
                 } else {
                     count_replacing_rename(registry, &entry, &attributes);
@@ -180,8 +181,8 @@ impl PendingFrame {
     /// which begins after the frame sees all its effects.
     pub(super) fn publish(&mut self, registry: &Registry, table: &mut Table, frame: Range<u64>) {
         let changes_names = std::mem::take(&mut self.changes_names);
-        let changes_rows = std::mem::take(&mut self.changes_rows);
-        if changes_rows || !self.deferred.is_empty() {
+        let changes_table = std::mem::take(&mut self.changes_table);
+        if changes_table || !self.deferred.is_empty() {
             table.position = frame.end;
         }
         for (name, entry) in self.names.drain(..) {
@@ -201,12 +202,15 @@ impl PendingFrame {
             if change == Some(Changed::Keys) {
                 state.local.add_unsaved(frame.clone(), checkpoint_position);
             }
-            if changes_rows && change.is_some() {
+            if changes_table && change.is_some() {
                 table.note_hiding(id, &state.logged);
             }
             if state.logged.dropped {
                 table.dropped.extend(table.by_id.remove(&id));
             }
+        }
+        if changes_names {
+            registry.len.store(table.by_id.len(), Relaxed);
         }
         for change in self.deferred.drain(..) {
             match change {
@@ -289,7 +293,7 @@ impl PendingFrame {
     /// Frees a filter's name. In recovery, a row that is newer than the record may have given the
     /// name to another filter, which keeps it.
     fn unbind(&mut self, registry: &Registry, entry: &Entry) {
-        (self.changes_rows, self.changes_names) = (true, true);
+        (self.changes_table, self.changes_names) = (true, true);
         let name = entry.name();
         let owner = self.names.get(&name).cloned().unwrap_or_else(|| registry.get(&name));
         if owner.is_some_and(|owner| owner.id == entry.id) {

@@ -96,7 +96,7 @@ impl Claim {
     ) -> Result<Self, Blocked> {
         let mut pending = PendingFrame::default();
         pending.names.reserve(wanted.len());
-        // Returns the name of the filter's partner in a rebuild.
+        // Adds a name unless it is busy, and returns that of its filter's partner in a rebuild.
         let mut add = |name: Name, entry: Option<Arc<Entry>>| {
             if table.claimed.contains(&name) {
                 return Err(Blocked::Busy);

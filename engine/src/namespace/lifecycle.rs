@@ -99,7 +99,7 @@ impl Claim {
             self.purge(name)?;
         } else {
             self.namespace.require_writable()?;
-            // Programs set it after each add, so many times in a millisecond.
+            // Programs repeat it after each add. The reply still waits for the earlier record.
             if present != at_ms {
                 self.set_attributes(&entry, |attributes| attributes.expires_at_ms = at_ms);
             }

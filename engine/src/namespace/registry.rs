@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::fast::FixedState;
@@ -33,6 +33,9 @@ pub struct Registry {
     /// How many filters have been renamed over another since it was made.
     pub(super) replacing_renames: AtomicU64,
     pub(super) next_id: AtomicU64,
+    /// The length of [`Table::by_id`]. A listing holds the table for milliseconds, and key commands
+    /// must not wait for that.
+    pub(super) len: AtomicUsize,
     by_name: NameIndex,
     table: Mutex<Table>,
     /// Outside the table, since every request in a group looks at it.
@@ -93,6 +96,7 @@ impl Registry {
             checkpoint_position: position.into(),
             replacing_renames: 0.into(),
             next_id: next_id.max(1).into(),
+            len: 0.into(),
             by_name: NameIndex::default(),
             ownership: OnceLock::new(),
             table: Table {
@@ -114,6 +118,7 @@ impl Registry {
             table.by_id.insert(entry.id, entry.clone());
             registry.bind(&mut table, name, Some(entry));
         }
+        registry.len.store(table.by_id.len(), Relaxed);
         drop(table);
         registry
     }
@@ -135,7 +140,7 @@ impl Registry {
     }
 
     pub fn len(&self) -> usize {
-        self.lock().by_id.len()
+        self.len.load(Relaxed)
     }
 
     /// Every filter as of one moment, in the order of their ids.

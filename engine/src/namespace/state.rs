@@ -39,7 +39,7 @@ pub struct Local {
     /// The parts of the log that hold its key records since `base`, in order.
     pub unsaved: Vec<Range<u64>>,
     pub snapshot_failed: bool,
-    /// False only if this process has made it empty, and has begun no snapshot of it.
+    /// False only if this process has created it empty, and has begun no snapshot of it.
     pub may_have_file: bool,
     /// While this is set, the state may show changes that are not in the journal yet.
     pub claim: Option<Hold>,

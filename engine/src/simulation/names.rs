@@ -52,6 +52,23 @@ fn a_drop_removes_a_file_from_this_run_or_an_earlier_one() {
     assert_eq!(snapshot_file::ids(&disk).unwrap(), [0_u64; 0]);
 }
 
+/// With the table locked, it would hang.
+#[test]
+fn prefetching_waits_for_no_listing_and_no_filter() {
+    let disk = SimulatedDisk::new(0);
+    let process = boot(&disk);
+    assert!(!process.namespace.is_worth_prefetching());
+    create_many(&process, 3000);
+    process.must(Operation::Drop("f0"));
+    process.checkpoints.write().unwrap();
+    for process in [process, boot(&disk)] {
+        let (namespace, entry) = (&process.namespace, process.entry("f1").unwrap());
+        let _locks = (namespace.registry.lock(), entry.state.write());
+        assert!(namespace.is_worth_prefetching() && namespace.filter_count() == 2999);
+        namespace.prefetch(&[b"f0", b"f1", b"f2", b"f2"]);
+    }
+}
+
 #[test]
 fn a_scan_that_spans_restarts_meets_every_name_once() {
     let disk = SimulatedDisk::new(0);

@@ -45,8 +45,8 @@ impl Filter {
         )))
     }
 
-    /// Answers the leading keys that need no check of their own, in blocks, and returns how many.
-    /// An add tells whether its key was present, which answers a check of that key just before it.
+    /// Does the leading changes in blocks, and returns how many keys it has answered. They may
+    /// include checks that are each followed by an add of their key, which tells if it was present.
     #[inline(never)]
     fn change_leading(
         &mut self,
@@ -71,6 +71,7 @@ impl Filter {
         let done = changes.last().map_or(0, |last| last + 1);
         answers.resize(start + done, false);
         let answers = &mut answers[start..];
+        // Each answer moves to its key's place. Going backwards overwrites none that is yet to move.
         for (from, &at) in changes.iter().enumerate().rev() {
             answers[at] = answers[from];
             if at > 0 && !is_change[at - 1] {

@@ -14,8 +14,8 @@ mod execution;
 mod forwarded;
 mod group_commit;
 mod late_removals;
-mod lookahead;
 mod outbox;
+mod prefetcher;
 mod refusals;
 mod socket_io;
 mod stall;
@@ -89,7 +89,7 @@ pub async fn serve(
         alarm: Alarm::default(),
         keep_buffers: None,
         moved_bytes: 0,
-        gathered_bytes: 0,
+        pipeline_bytes: 0,
         reading: Reading::Requests,
         has_unread_requests: false,
         is_paused: false,
@@ -140,8 +140,8 @@ struct Connection<'a, S> {
     keep_buffers: Option<Pin<Box<Sleep>>>,
     /// Read or written since the executor was last told.
     moved_bytes: usize,
-    /// Read since the journal could last have been asked for a sync.
-    gathered_bytes: usize,
+    /// The input that the next request for a sync will cover.
+    pipeline_bytes: usize,
     reading: Reading,
     /// The input may hold whole requests that have not been executed.
     has_unread_requests: bool,
@@ -188,7 +188,7 @@ impl<S: Stream> Connection<'_, S> {
             let awaited = self.outbox.awaited();
             let mut reached = pin!(awaited.map(|ticket| namespace.wait(ticket)));
             let journal = &*namespace.journal;
-            if self.read_rest_of_pipeline()? {
+            if self.read_rest_of_pipeline().inspect_err(|_| self.outbox.request_sync(namespace))? {
                 continue;
             }
             if busy_poll::is_alone(self.permit.id()) {

@@ -1,7 +1,6 @@
 //! Moving a connection's bytes between its buffers and its socket.
 
 use std::io;
-use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, Waker};
 
@@ -10,9 +9,10 @@ use maybed_engine::Journal;
 use super::buffer::{Buffer, MAX_READ_BYTES};
 use super::{Connection, Reading, Stream, TURN_WRITE_BYTES, busy_poll};
 
-/// After less input, another read is not worth its call. After more, it is quicker to sync while
-/// the rest is executed.
-const PIPELINE_BYTES: Range<usize> = 4 << 10..96 << 10;
+/// Less input than this seldom has more behind it, so it is not worth another read.
+const MIN_PIPELINE_BYTES: usize = 4 << 10;
+/// From this much on, it is quicker to sync while the rest is executed.
+const MAX_PIPELINE_BYTES: usize = 96 << 10;
 
 impl<S: Stream> Connection<'_, S> {
     /// Writes and reads what the socket allows. Returns whether there is something new to do.
@@ -69,8 +69,8 @@ impl<S: Stream> Connection<'_, S> {
     /// A pipeline of writes may come in several reads. If the journal is asked after the first, the
     /// others have to wait for a second sync. Returns whether more has been read.
     pub(super) fn read_rest_of_pipeline(&mut self) -> io::Result<bool> {
-        let gathered_bytes = std::mem::take(&mut self.gathered_bytes);
-        let may_read = PIPELINE_BYTES.contains(&gathered_bytes)
+        let pipeline_bytes = std::mem::take(&mut self.pipeline_bytes);
+        let may_read = (MIN_PIPELINE_BYTES..MAX_PIPELINE_BYTES).contains(&pipeline_bytes)
             && self.outbox.has_unrequested()
             && self.outbox.sendable().is_empty()
             && self.reading == Reading::Requests
@@ -89,7 +89,7 @@ impl<S: Stream> Connection<'_, S> {
             }
         };
         let Poll::Ready(read) = read else { return Ok(false) };
-        self.gathered_bytes = gathered_bytes;
+        self.pipeline_bytes = pipeline_bytes;
         self.note_read(read).map(|()| true)
     }
 
@@ -106,7 +106,7 @@ impl<S: Stream> Connection<'_, S> {
                 self.stall.clear();
                 self.late_removals.note_input(read);
                 self.moved_bytes += read;
-                self.gathered_bytes += read;
+                self.pipeline_bytes += read;
             }
             // Many TLS clients close without saying so. A request that was cut is never executed.
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 
 use super::execution::{Execution, Finished};
 use super::forwarded::Forwarded;
-use super::lookahead::Lookahead;
+use super::prefetcher::Prefetcher;
 use super::{Connection, MAX_UNAUTHENTICATED_BYTES, Stream, TURN_WRITE_BYTES, busy_poll};
 use crate::executor::{Executed, too_late};
 use crate::limits::Pressure;
@@ -36,7 +36,7 @@ impl<S: Stream> Connection<'_, S> {
             self.input.shrink();
         }
         let max_unsent_bytes = self.outbox.unsent_bytes() + self.reply_room().min(TURN_WRITE_BYTES);
-        let mut lookahead = Lookahead::default();
+        let mut prefetcher = Prefetcher::default();
         while self.has_unread_requests
             && self.outbox.unsent_bytes() < max_unsent_bytes
             && !self.is_transaction_paused()
@@ -86,7 +86,7 @@ impl<S: Stream> Connection<'_, S> {
                     }
                 }
                 Ok(Some(frame)) => {
-                    let is_alone = frame.format.commands() == 1;
+                    let is_one_command = frame.format.commands() == 1;
                     let mut execution = Execution {
                         shared: self.shared,
                         stream: &mut self.stream,
@@ -100,9 +100,9 @@ impl<S: Stream> Connection<'_, S> {
                     };
                     let finished = execution.run(frame, self.forwarded.take(), engine).await;
                     self.finish_request(finished);
-                    if is_alone {
+                    if is_one_command {
                         let (unread, caller) = (self.input.unread(), self.executor.caller());
-                        lookahead.advance(&self.decoder, unread, caller, &engine.namespace);
+                        prefetcher.advance(&self.decoder, unread, caller, &engine.namespace);
                     }
                 }
                 Ok(None) if allowed.is_some() => {

@@ -5,15 +5,18 @@ use maybed_protocol::Decoder;
 
 use crate::access::Caller;
 
-/// How far one turn has looked ahead.
+/// Input that gives no names is passed over in steps of this size.
+const SKIPPED_BYTES: usize = 1024;
+
+/// How far one turn has looked ahead in its input.
 #[derive(Default)]
-pub struct Lookahead {
-    /// It looks again once no more than this much of the input is unread.
+pub struct Prefetcher {
+    /// It looks again once no more than this much is unread. With 0 it does not, in this turn.
     unseen_bytes: Option<usize>,
 }
 
-impl Lookahead {
-    /// Follows a command that was carried out alone. `unread` is the input after it.
+impl Prefetcher {
+    /// Follows a command that was carried out by itself. `unread` is the input after it.
     #[inline]
     pub fn advance(
         &mut self,
@@ -31,7 +34,7 @@ impl Lookahead {
         let mut names = Vec::with_capacity(NAMES_AT_ONCE);
         let seen_bytes = decoder.upcoming_names(unread, NAMES_AT_ONCE, &mut names);
         if seen_bytes == 0 {
-            return;
+            return self.unseen_bytes = Some(unread.len().saturating_sub(SKIPPED_BYTES));
         }
         // The time that it takes would tell which of another team's names are in use.
         names.retain(|name| caller.sees(name));
