@@ -33,7 +33,7 @@ pub struct Args {
     #[arg(long, default_value_t = 5, value_parser = |word: &str| parse_count_in(word, 1..=1000_u64))]
     pub(crate) rounds: u64,
 
-    /// How long a round lasts
+    /// How long a round lasts at most; one of adds also ends after a fiftieth of the capacity
     #[arg(long, default_value = "500ms", value_parser = humantime::parse_duration)]
     pub(crate) round_time: Duration,
 
@@ -41,7 +41,7 @@ pub struct Args {
     #[arg(long, conflicts_with_all = ["rounds", "round_time"])]
     pub(crate) quick: bool,
 
-    /// The standard filter's capacity; the other workloads scale with it
+    /// The standard filter's capacity, from 10k to 1e9; the other workloads scale with it
     #[arg(long, default_value_t = workload::STANDARD_CAPACITY)]
     #[arg(value_parser = |word: &str| parse_count_in(word, 10_000..=1_000_000_000_u64))]
     pub(crate) capacity: u64,
@@ -54,9 +54,10 @@ pub struct Args {
     #[arg(long)]
     pub(crate) core: Option<usize>,
 
-    /// Add a row to pipelines of adds for a bare server, which only decodes, sets bits and syncs
+    /// Also time a bare server in add-pipeline, dedupe and many-add
     ///
-    /// It runs in this process, with the first target's protocol and options.
+    /// It only decodes, sets bits and syncs. It runs in this process, with the first target's protocol
+    /// and kind of filter, and syncs even if that target does not.
     #[arg(long)]
     pub(crate) bare: bool,
 
