@@ -198,6 +198,7 @@ impl Model {
             let found = process.namespace.describe_entry(entry);
             let partner = found.attributes.rebuild.as_ref().map(|link| &**link.partner());
             if found.definition.settings.prob != filter.prob
+                || found.sync != filter.sync
                 || found.state == State::Damaged
                 || filter.loading
                     != (found.state == State::Loading || readied.contains(&found.attributes.name))
@@ -205,9 +206,9 @@ impl Model {
                 || partner != filter.partner.map(str::as_bytes)
                 || filter.kind != Kind::Window && found.summary.size != filter.size
             {
-                let (state, size) = (found.state, found.summary.size);
+                let (state, sync, size) = (found.state, found.sync, found.summary.size);
                 return Err(format!(
-                    "{name} is {state:?} {:?} of size {size}, not {filter:?}",
+                    "{name} is {state:?} {:?} with sync {sync:?} and size {size}, not {filter:?}",
                     found.attributes
                 ));
             }
