@@ -36,9 +36,7 @@ fn line_reads(args: &Args, label: &str, size_bytes: usize) -> Result<Measurement
     let mut lines = ScratchLines::new(size_bytes)?;
     in_rounds(args, || {
         let stats = repeat_for(args.round_time, || {
-            let mut sum = 0_u8;
-            lines.visit(1 << 16, |byte| sum ^= *byte);
-            black_box(sum);
+            black_box(lines.read(1 << 16));
             Ok(1 << 16)
         })?;
         Ok(Measurement::with_label(label, Stats::of(stats.keys, stats.elapsed)))

@@ -23,13 +23,14 @@ impl ScratchLines {
         Ok(Self { memory, random: fastrand::Rng::with_seed(0), upcoming: [0; LINES_AHEAD] })
     }
 
-    /// Gives `visit` a byte of each of `count` lines.
-    pub fn visit(&mut self, count: usize, mut visit: impl FnMut(&mut u8)) {
-        let (memory, mut random) = (&mut *self.memory, self.random.fork());
+    /// Reads a byte of each of `count` lines. The result only keeps the reads from being left out.
+    pub fn read(&mut self, count: usize) -> u8 {
+        let (memory, mut random, mut sum) = (&*self.memory, self.random.fork(), 0);
         for step in 0..count {
             let offset = random.usize(..memory.len() / LINE_BYTES) * LINE_BYTES;
             prefetch(&memory[offset]);
-            visit(&mut memory[std::mem::replace(&mut self.upcoming[step % LINES_AHEAD], offset)]);
+            sum ^= memory[std::mem::replace(&mut self.upcoming[step % LINES_AHEAD], offset)];
         }
+        sum
     }
 }

@@ -2,7 +2,7 @@
 
 use super::framing::split_if;
 use super::table::{self, Command, Grammar};
-use crate::{Keys, Span};
+use crate::Span;
 
 /// A longer command has other costs than finding its filter.
 const MAX_WORDS: usize = 8;
@@ -13,25 +13,19 @@ pub(crate) fn upcoming_names<'a>(input: &'a [u8], most: usize, names: &mut Vec<&
     let short = |word: &[u8], words| table::named(word).filter(|_| words <= MAX_WORDS);
     for _ in 0..most {
         let Some((command, next)) = split_if(input, end, &mut spans, short) else { break };
-        names.extend(
-            first_name(command, Keys::new(input, &spans)).map(|at| bytes(input, spans[at])),
-        );
+        names.extend(first_name(command, input, &spans));
         spans.clear();
         end = next;
     }
     end
 }
 
-/// Its place among the words after the command's own.
-fn first_name(command: &Command, words: Keys) -> Option<usize> {
-    let place = match command.grammar {
-        Grammar::Eval if words.get(1)? != b"0" => 2,
-        _ if command.last_name != 0 => 0,
-        _ => return None,
-    };
-    (place < words.len()).then_some(place)
-}
-
-fn bytes(input: &[u8], Span { start, end }: Span) -> &[u8] {
-    &input[start as usize..end as usize]
+/// `spans` marks the words after the command's own.
+fn first_name<'a>(command: &Command, input: &'a [u8], spans: &[Span]) -> Option<&'a [u8]> {
+    let word = |at: usize| spans.get(at).map(|it| &input[it.start as usize..it.end as usize]);
+    match command.grammar {
+        Grammar::Eval if word(1)? != b"0" => word(2),
+        _ if command.last_name != 0 => word(0),
+        _ => None,
+    }
 }
