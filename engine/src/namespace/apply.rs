@@ -20,7 +20,7 @@ use maybed_filter::{ChangeRecord, Effects, ReplayError};
 use maybed_types::escape_name;
 
 use super::entry::Entry;
-use super::registry::{Registry, Table};
+use super::registry::{Claims, Registry, Table};
 use super::state::{Body, ClaimId, Hold, State};
 use crate::record::{Attributes, Base, FilterId, Name, Record, Row, Shard};
 
@@ -34,7 +34,7 @@ pub struct PendingFrame {
     pub(super) held: HashMap<FilterId, Held, FixedState>,
     /// The filters that it has made.
     pub(super) created: Vec<Arc<Entry>>,
-    /// It creates or drops a filter, or has a `SetAttributes`, so it moves the table's position.
+    /// It creates or drops a filter, or has a `SetAttributes`, so it changes the table.
     changes_table: bool,
     /// One of those may have changed what a name means.
     changes_names: bool,
@@ -109,7 +109,7 @@ impl PendingFrame {
             };
             outcome = outcome.and(self.apply(registry, record, payload));
         }
-        self.publish(registry, &mut registry.lock(), frame);
+        self.publish(registry, Some(&mut registry.lock()), &mut registry.claims.lock(), frame);
         // Recovery uses this again, and emptying a map takes time for all the room that it has.
         self.names.shrink_to(KEPT_FILTERS);
         self.held.shrink_to(KEPT_FILTERS);
@@ -178,15 +178,28 @@ impl PendingFrame {
 
     /// Makes the changes visible as those of `frame`, lets go of the filters, and leaves this
     /// empty. The caller keeps the table locked from the frame's append on, so that a checkpoint
-    /// which begins after the frame sees all its effects.
-    pub(super) fn publish(&mut self, registry: &Registry, table: &mut Table, frame: Range<u64>) {
+    /// which begins after the frame sees all its effects. Without records, it needs no table.
+    pub(super) fn publish(
+        &mut self,
+        registry: &Registry,
+        table: Option<&mut Table>,
+        claims: &mut Claims,
+        frame: Range<u64>,
+    ) {
+        for name in self.names.keys() {
+            claims.names.remove(name);
+        }
+        let Some(table) = table else {
+            self.names.clear();
+            self.held.drain().for_each(|(_, held)| held.entry.state.write().local.claim = None);
+            return;
+        };
         let changes_names = std::mem::take(&mut self.changes_names);
         let changes_table = std::mem::take(&mut self.changes_table);
         if changes_table || !self.deferred.is_empty() {
-            table.position = frame.end;
+            claims.position = frame.end;
         }
         for (name, entry) in self.names.drain(..) {
-            table.claimed.remove(&name);
             if changes_names {
                 registry.bind(table, name, entry);
             }
@@ -219,7 +232,7 @@ impl PendingFrame {
                 }
                 TableChange::EndChunks(id) => drop(table.incoming.remove(&id)),
                 TableChange::SetWallLead(ms) => table.wall_lead_ms = ms,
-                TableChange::AcceptLoss => table.lost_names = false,
+                TableChange::AcceptLoss => claims.lost_names = false,
                 TableChange::OrphanLeases => table.orphaned_leases = Some(frame.end),
                 TableChange::ForgetLeases(position) => {
                     table.orphaned_leases.take_if(|orphaned| *orphaned <= position);

@@ -16,7 +16,7 @@ use super::blocked::Blocked;
 use super::entry::Entry;
 use super::leases::MirrorChange;
 use super::name_index::NAMES_AT_ONCE;
-use super::registry::Table;
+use super::registry::Claims;
 use super::state::{ClaimId, State};
 use crate::record::{FilterId, Name, Record};
 use crate::ticket::Ticket;
@@ -50,7 +50,7 @@ impl Namespace {
     /// Claims names however far behind the journal is, for work that adds little or nothing to it.
     pub fn claim_now(self: &Arc<Self>, names: &[impl AsRef<[u8]>]) -> Result<Claim, Blocked> {
         let names = names.iter().map(|name| name.as_ref().into()).collect();
-        Claim::take(self, &mut self.registry.lock(), names)
+        Claim::take(self, &mut self.registry.claims.lock(), names)
     }
 
     /// Claims those of the names that are in use, as of one moment.
@@ -59,11 +59,11 @@ impl Namespace {
         names: impl Iterator<Item = &'a [u8]>,
     ) -> Result<Claim, Blocked> {
         self.require_no_backlog()?;
-        let mut table = self.registry.lock();
+        let mut claims = self.registry.claims.lock();
         let in_use =
-            |name: &&[u8]| table.claimed.contains(*name) || self.registry.get(name).is_some();
+            |name: &&[u8]| claims.names.contains(*name) || self.registry.get(name).is_some();
         let names = names.filter(in_use).collect::<BTreeSet<_>>();
-        Claim::take(self, &mut table, names.into_iter().map(Name::from).collect())
+        Claim::take(self, &mut claims, names.into_iter().map(Name::from).collect())
     }
 
     /// Claims every wanted name that is in use as of one moment, and `more`.
@@ -73,9 +73,9 @@ impl Namespace {
         more: &[impl AsRef<[u8]>],
     ) -> Result<Claim, Blocked> {
         self.require_no_backlog()?;
-        let mut table = self.registry.lock();
+        let (table, mut claims) = (self.registry.lock(), self.registry.claims.lock());
         // A name that is claimed may be about to get a filter.
-        if table.claimed.iter().any(|name| is_wanted(name)) {
+        if claims.names.iter().any(|name| is_wanted(name)) {
             return Err(Blocked::Busy);
         }
         let used = table.by_id.values().map(|entry| entry.name());
@@ -83,7 +83,7 @@ impl Namespace {
             .filter(|name| is_wanted(name))
             .chain(more.iter().map(|name| name.as_ref().into()))
             .collect();
-        Claim::take(self, &mut table, names)
+        Claim::take(self, &mut claims, names)
     }
 }
 
@@ -91,14 +91,14 @@ impl Claim {
     /// Claims the names, and with each the other filter of a rebuild that it is part of.
     pub(super) fn take(
         namespace: &Arc<Namespace>,
-        table: &mut Table,
+        claims: &mut Claims,
         mut wanted: Vec<Name>,
     ) -> Result<Self, Blocked> {
         let mut pending = PendingFrame::default();
         pending.names.reserve(wanted.len());
         // Adds a name unless it is busy, and returns that of its filter's partner in a rebuild.
         let mut add = |name: Name, entry: Option<Arc<Entry>>| {
-            if table.claimed.contains(&name) {
+            if claims.names.contains(&name) {
                 return Err(Blocked::Busy);
             }
             let Vacant(place) = pending.names.entry(name) else { return Ok(None) };
@@ -121,7 +121,7 @@ impl Claim {
             let entry = namespace.registry.get(&name);
             wanted.extend(add(name, entry)?);
         }
-        table.claimed.extend(pending.names.keys().cloned());
+        claims.names.extend(pending.names.keys().cloned());
         pending.hold_named();
         Ok(Self {
             namespace: namespace.clone(),
@@ -206,15 +206,17 @@ impl Claim {
         self.released = true;
         self.log_orphaned_leases();
         let Namespace { registry, journal, progress, feeds, .. } = &*self.namespace;
-        let mut table = registry.lock();
+        // A claim that has only read need not wait for a listing.
+        let mut table = (!self.records.is_empty()).then(|| registry.lock());
+        let mut claims = registry.claims.lock();
         let frame = if self.records.is_empty() { 0..0 } else { journal.append(&self.records) };
         self.publish_to_mirrors(frame.end);
         let acknowledges = self.reads_names || !self.mirror_changes.is_empty();
         let names = self.pending.names.keys().filter(|_| acknowledges);
         let mirrors = feeds.ticket_for_all(names.map(|name| &**name));
-        self.pending.publish(registry, &mut table, frame.clone());
-        let committed = [(self.keys_need_commit, frame.end), (self.reads_names, table.position)];
-        drop(table);
+        self.pending.publish(registry, table.as_deref_mut(), &mut claims, frame.clone());
+        let committed = [(self.keys_need_commit, frame.end), (self.reads_names, claims.position)];
+        drop((claims, table));
         progress.fire();
         let committed =
             committed.iter().map(|&(needed, position)| if needed { position } else { 0 });

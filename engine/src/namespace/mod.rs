@@ -126,7 +126,7 @@ impl Namespace {
 
     /// Whether a repair may have lost filters, so that an unknown name proves nothing.
     pub fn has_lost_names(&self) -> bool {
-        self.registry.lock().lost_names
+        self.registry.claims.lock().lost_names
     }
 
     /// How many filters have been renamed over another. It only counts within one engine's life.
@@ -153,7 +153,7 @@ impl Namespace {
 
     /// Logs a record that is about no named filter.
     pub(crate) fn log(self: &Arc<Self>, record: Record, payload: &[u8]) -> Ticket {
-        let claim = Claim::take(self, &mut self.registry.lock(), Vec::new());
+        let claim = Claim::take(self, &mut self.registry.claims.lock(), Vec::new());
         claim.map_or(Ticket::default(), |mut claim| {
             claim.log(record, payload);
             claim.release()
@@ -213,14 +213,7 @@ impl Namespace {
 
     /// The error for a name that no filter has.
     pub(crate) fn unknown(&self, name: &[u8]) -> Error {
-        Self::unknown_in(&self.registry.lock(), name)
-    }
-
-    fn unknown_in(table: &registry::Table, name: &[u8]) -> Error {
-        match table.lost_names {
-            true => Error::NameMayBeLost(name.into()),
-            false => Error::NoSuchFilter(name.into()),
-        }
+        self.registry.claims.lock().unknown(name)
     }
 
     pub(crate) fn coarse_now_ms(&self) -> u64 {

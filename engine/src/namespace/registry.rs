@@ -1,7 +1,9 @@
 //! The filters by name and by id.
 //!
-//! Only publishing a [`PendingFrame`](super::apply::PendingFrame) changes it, with the table
-//! locked. So it shows what the journal holds, and nothing that is under way.
+//! Only publishing a [`PendingFrame`](super::apply::PendingFrame) changes it, with the table and
+//! the claims locked. So it shows what the journal holds, and nothing that is under way.
+//!
+//! A listing holds the table for milliseconds, so no check takes that lock.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
@@ -19,6 +21,7 @@ use super::name_index::{Found, NameIndex};
 use super::ownership::Ownership;
 use super::quotas::Quotas;
 use super::state::Logged;
+use crate::error::Error;
 use crate::record::{Durability, FilterId, Name, Row, Shard};
 use crate::storage::catalogue::Globals;
 
@@ -33,11 +36,11 @@ pub struct Registry {
     /// How many filters have been renamed over another since it was made.
     pub(super) replacing_renames: AtomicU64,
     pub(super) next_id: AtomicU64,
-    /// The length of [`Table::by_id`]. A listing holds the table for milliseconds, and key commands
-    /// must not wait for that.
+    /// The length of [`Table::by_id`].
     pub(super) len: AtomicUsize,
     by_name: NameIndex,
     table: Mutex<Table>,
+    pub(crate) claims: Mutex<Claims>,
     /// Outside the table, since every request in a group looks at it.
     ownership: OnceLock<RwLock<Arc<Ownership>>>,
 }
@@ -58,16 +61,20 @@ pub struct Table {
     by_cursor: BTreeMap<(u64, Name), Arc<Entry>>,
     /// From when on each filter that expires is hidden from callers, or 0 for one that is cleared.
     pub hidden_from_ms: HashMap<FilterId, u64, FixedState>,
-    pub claimed: HashSet<Name, RandomState>,
-    /// Where the last frame with a record other than a key record ends.
-    pub position: u64,
     pub wall_lead_ms: u64,
-    pub lost_names: bool,
     pub orphaned_leases: Option<u64>,
     /// Where the log holds the chunks of filters that have not been created yet.
     pub incoming: BTreeMap<FilterId, Range<u64>>,
     /// Dropped filters that may still have memory or a file.
     pub dropped: Vec<Arc<Entry>>,
+}
+
+/// What it takes to claim a name, or to prove that a name has no filter.
+pub struct Claims {
+    pub names: HashSet<Name, RandomState>,
+    /// Where the last frame with a record other than a key record ends.
+    pub position: u64,
+    pub lost_names: bool,
 }
 
 impl Registry {
@@ -99,15 +106,8 @@ impl Registry {
             len: 0.into(),
             by_name: NameIndex::default(),
             ownership: OnceLock::new(),
-            table: Table {
-                position,
-                wall_lead_ms,
-                lost_names,
-                orphaned_leases,
-                incoming,
-                ..Table::default()
-            }
-            .into(),
+            table: Table { wall_lead_ms, orphaned_leases, incoming, ..Table::default() }.into(),
+            claims: Claims { names: HashSet::default(), position, lost_names }.into(),
         };
         shard.into_iter().for_each(|shard| registry.set_shard(shard, position));
         let mut table = registry.lock();
@@ -135,10 +135,6 @@ impl Registry {
         self.table.lock()
     }
 
-    pub fn try_lock(&self) -> Option<MutexGuard<'_, Table>> {
-        self.table.try_lock()
-    }
-
     pub fn len(&self) -> usize {
         self.len.load(Relaxed)
     }
@@ -155,7 +151,7 @@ impl Registry {
             next_id: self.next_id.load(Relaxed),
             wall_lead_ms: table.wall_lead_ms,
             time_ms: self.logged_time_ms.load(Relaxed),
-            lost_names: table.lost_names,
+            lost_names: self.claims.lock().lost_names,
             orphaned_leases: table.orphaned_leases,
             incoming: table.incoming.clone(),
             shard: self.ownership().map(|ownership| ownership.shard()),
@@ -240,6 +236,16 @@ impl Registry {
             Some(entry) => table.by_cursor.insert(key, entry),
             None => table.by_cursor.remove(&key),
         };
+    }
+}
+
+impl Claims {
+    /// The error for a name that no filter has.
+    pub(super) fn unknown(&self, name: &[u8]) -> Error {
+        match self.lost_names {
+            true => Error::NameMayBeLost(name.into()),
+            false => Error::NoSuchFilter(name.into()),
+        }
     }
 }
 

@@ -112,10 +112,10 @@ impl Directory {
             Some(until) => scan::scan_range(disk, log_start..until, &mut faults, &mut apply)?,
         };
         call_off_broken_rebuilds(&registry);
-        let mut table = registry.lock();
+        let table = registry.lock();
         // The end of the log may not be synced yet, and no reply may rely on it before it is.
         let end = log.end();
-        table.position = end;
+        registry.claims.lock().position = end;
         table.by_id.values().for_each(|entry| entry.state.write().logged.position = end);
         let orphans = file_ids.into_iter().filter(|id| !table.by_id.contains_key(id)).collect();
         drop(table);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::operation::{KeyList, Operation, filter};
 use super::process::{AMPLE_BYTES, Process};
 use super::wait_until;
-use crate::{Claim, SimulatedDisk, Step};
+use crate::{Blocked, Claim, Error, SimulatedDisk, Step};
 
 fn with_key_1_in_a() -> Process {
     let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
@@ -40,11 +40,29 @@ fn a_round_goes_on_past_a_missing_filter_unless_its_name_is_claimed_or_may_be_lo
     assert_eq!(round(&process, None), [true]);
     drop(claim);
 
-    let mut table = process.namespace.registry.lock();
+    let mut claims = process.namespace.registry.claims.lock();
     assert_eq!(round(&process, None), [true]);
-    table.lost_names = true;
-    drop(table);
+    claims.lost_names = true;
+    drop(claims);
     assert_eq!(round(&process, None), [true]);
+}
+
+#[test]
+fn neither_a_missing_filter_nor_a_transaction_of_checks_waits_for_a_listing() {
+    let process = with_key_1_in_a();
+    std::thread::scope(|scope| {
+        let _listing = process.namespace.registry.lock();
+        let checker = scope.spawn(|| {
+            assert_eq!(round(&process, None), [true, false, true]);
+            let missing = process.namespace.expiry(b"b", None);
+            assert!(matches!(missing, Err(Blocked::Failed(Error::NoSuchFilter(_)))));
+            let mut claim = process.namespace.claim_now(&["a", "b"]).ok().unwrap();
+            assert_eq!(round(&process, Some(&mut claim)), [true, false, true]);
+            drop(claim);
+            assert_eq!(round(&process, None), [true, false, true]);
+        });
+        wait_until("the checks are answered", || checker.is_finished());
+    });
 }
 
 #[test]
@@ -69,6 +87,6 @@ fn a_round_in_a_transaction_goes_by_the_names_as_that_has_left_them() {
     assert_eq!(round(&process, Some(&mut claim)), [true, false, true]);
     process.perform_in(Some(&mut claim), &Operation::Rename("a", "b"));
     assert_eq!(round(&process, Some(&mut claim)), [false, true, false]);
-    process.namespace.registry.lock().lost_names = true;
+    process.namespace.registry.claims.lock().lost_names = true;
     assert!(round(&process, Some(&mut claim)).is_empty());
 }
