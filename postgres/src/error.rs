@@ -42,8 +42,15 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether it ends by itself, so that even a first start waits for that.
+    pub(crate) fn is_brief(&self) -> bool {
+        let has_no_leader = matches!(self, Self::Maybed(error)
+            if error.code() == Some(maybed_client::ErrorCode::Unavailable));
+        has_no_leader || self.is_slot_in_use()
+    }
+
     /// Whether another connection still has the slot.
-    pub(crate) fn is_slot_in_use(&self) -> bool {
+    fn is_slot_in_use(&self) -> bool {
         matches!(self, Self::Postgres { code, .. } if code == "55006")
     }
 

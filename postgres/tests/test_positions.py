@@ -81,6 +81,12 @@ def copy_files(postgres):
     subprocess.run(["cp", "-a", postgres.data, postgres.folder / "old"], check=True)
 
 
+def copy_running_files(postgres):
+    """Leaves the follower its connections. Temporary files may go while they are copied."""
+    postgres.run("CHECKPOINT")
+    subprocess.run(["cp", "-a", postgres.data, postgres.folder / "old"], check=False)
+
+
 def put_files_back(postgres):
     shutil.rmtree(postgres.data)
     (postgres.folder / "old").rename(postgres.data)
@@ -157,6 +163,21 @@ def test_keys_that_a_group_loses_behind_another_come_again(postgres, users, tmp_
             assert owner.answers("users", ["new", "old1"]) == [True, True]
 
 
+def test_a_first_start_waits_for_a_group_that_has_no_leader(postgres, users, tmp_path):
+    socket = tmp_path / "socket"
+    with (
+        Server(tmp_path / "owner", is_group=True) as owner,
+        Server(tmp_path, "--join", owner.address, "--unix-socket", socket, is_group=True) as other,
+    ):
+        wait_until("it has joined", lambda: other.address in owner.run("shards").stdout)
+        owner.kill()
+        with other.follow(*users, "--max-lag", "1s", MAYBED_SERVER=f"unix:{socket}") as follower:
+            follower.wait_for("until following resumes")
+            start(owner)
+            owner.wait_until_ready("users")
+            assert owner.answers("users", ["old1"]) == [True]
+
+
 @pytest.mark.parametrize("new_megabytes", [0, 2], ids=["shorter", "longer"])
 def test_rows_that_a_rebuild_left_out_come_back_with_the_database(
     postgres, server, arguments, new_megabytes
@@ -194,7 +215,7 @@ def test_rows_that_reuse_the_positions_of_lost_ones_are_not_skipped(
 ):
     with server.follow(*arguments) as follower:
         server.wait_until_ready("users")
-        restart(postgres, copy_files)
+        copy_running_files(postgres)
         write_log(postgres, 1)
         wait_for_slot(postgres)
         kill(follower, server)
@@ -204,6 +225,32 @@ def test_rows_that_reuse_the_positions_of_lost_ones_are_not_skipped(
         follower.start()
         assert server.answers("users", ["new", "old1"]) == [True, True]
         assert ("the slot has passed" in follower.log()) == is_advanced
+
+
+def test_a_filter_from_another_history_of_the_database_needs_a_copy(
+    postgres, server, arguments, tmp_path
+):
+    with server.follow(*arguments) as follower:
+        server.wait_until_ready("users")
+        copy_running_files(postgres)
+        copy_data(server, tmp_path / "before")
+        write_log(postgres, 4)
+        wait_for_slot(postgres)
+        kill(follower, server)
+        copy_data(server, tmp_path / "ahead")
+
+        # Both go back together, and the slot then passes a row that the other history lacks.
+        restart(postgres, put_files_back)
+        start_on(server, tmp_path / "before")
+        follower.start()
+        postgres.run(INSERT, waits=False)
+        wait_for_slot(postgres)
+        kill(follower, server)
+
+        write_log(postgres, 5)
+        start_on(server, tmp_path / "ahead")
+        follower.start()
+        assert server.answers("users", ["new", "old1"]) == [True, True]
 
 
 def test_an_older_export_in_the_filters_place_needs_a_copy(postgres, server, arguments, tmp_path):

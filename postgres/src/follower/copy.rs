@@ -24,6 +24,10 @@ const MAX_BACKOFF: Duration = Duration::from_secs(300);
 pub async fn run(shared: &Shared<'_>) -> Result<Infallible> {
     let target = Target(&shared.filter);
     target.cancel_rebuild().await?;
+    // It may wait for the lock of a commit that waits for the stream, so it runs beside that.
+    if *shared.copies.borrow() > 0 {
+        shared.stored.renew_offset(shared.source, &mut shared.source.connect().await?).await?;
+    }
     loop {
         if *shared.copies.borrow() > 0 {
             shared.rebuild_wanted.notified().await;
@@ -55,7 +59,7 @@ async fn copy(Shared { follow, filter, source, tag, stored, .. }: &Shared<'_>) -
     let began = Instant::now();
     let rows = Rows::read(&mut sql, &table).await?;
     let count = load(rows, &next, table.estimated_rows, progress).await?;
-    stored.mark_copy(source, &mut sql).await?;
+    stored.renew_offset(source, &mut sql).await?;
     next.force_promote().await?;
     tracing::info!("copied {count} keys in {:.2} s", began.elapsed().as_secs_f64());
     Ok(())

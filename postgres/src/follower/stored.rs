@@ -1,19 +1,21 @@
 //! The position that the filter stores, and the proof that following may resume from the slot.
 //!
 //! PostgreSQL's files may be put back, and its log then uses the same positions for other changes.
-//! The filter still has every row that the slot will not bring, if two things hold.
+//! The filter still has every row that the slot will not bring, if three things hold.
 //!
 //! - **The files are from after the filter's last copy**, which lacks the rows deleted before it.
 //!   So each copy ends by committing a random offset, and the filter stores its position plus that.
 //!   With the offsets in older files, the stored number gives no position in their log.
+//! - **The slot has moved only within the filter's own history.** Another history begins with a
+//!   restart, and so with a new session. Each session commits a new offset before it moves the slot.
 //! - **Only a follower has moved the slot.** PostgreSQL's own positions are aligned, so a follower
 //!   moves the slot only to odd ones. Somebody who works out an odd one by hand escapes that.
 //!
 //! maybed may be put back too, and a node that forwards calls hides the lost connection. So the slot
 //! moves, and a copy is promoted, only while the process that answered at the start still does.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use maybed_client::{Filter, FilterInfo};
 use tokio::sync::Mutex;
@@ -35,6 +37,8 @@ pub struct StoredPosition {
     position: AtomicU64,
     /// It is locked while the filter's number is read or changed.
     offset: Mutex<u64>,
+    /// The offset is that of an earlier session.
+    is_inherited: AtomicBool,
 }
 
 impl StoredPosition {
@@ -70,7 +74,8 @@ impl StoredPosition {
         Target(filter).set_position(found, start.wrapping_add(offset)).await?;
         let answered_by = answered_by(&Target(filter).info().await?.ok_or(DROPPED)?);
         let (filter, position, offset) = (filter.clone(), start.into(), offset.into());
-        Ok(Self { filter, origin, answered_by, slot_made_at, position, offset })
+        let is_inherited = resumes.into();
+        Ok(Self { filter, origin, answered_by, slot_made_at, position, offset, is_inherited })
     }
 
     /// The slot never passes this.
@@ -84,10 +89,11 @@ impl StoredPosition {
         self.info_at(self.get().wrapping_add(*offset)).await
     }
 
-    /// Stores how far the filter has all keys. Returns false if that is no further.
+    /// Stores how far the filter has all keys. Returns false if that is no further, or must wait
+    /// for [`Self::renew_offset`].
     pub async fn advance(&self, reached: u64) -> Result<bool> {
         let (offset, position) = (self.offset.lock().await, own_position(reached));
-        if position <= self.get() {
+        if position <= self.get() || self.is_inherited.load(Relaxed) {
             return Ok(false);
         }
         self.store(self.get().wrapping_add(*offset), position.wrapping_add(*offset)).await?;
@@ -101,8 +107,9 @@ impl StoredPosition {
         source.set_mark(sql, &Mark { slot_made_at: self.slot_made_at, offsets }).await
     }
 
-    /// Comes between a copy's last add and its promotion, on the session that read its rows.
-    pub async fn mark_copy(&self, source: &Source, sql: &mut Connection) -> Result<()> {
+    /// Follows a resumption. It also comes between a copy's last add and its promotion, on the
+    /// connection that read its rows.
+    pub async fn renew_offset(&self, source: &Source, sql: &mut Connection) -> Result<()> {
         let mark = |offsets| Mark { slot_made_at: self.slot_made_at, offsets };
         let (old, new) = (*self.offset.lock().await, fastrand::u64(..));
         source.set_mark(sql, &mark(vec![old, new])).await?;
@@ -111,7 +118,9 @@ impl StoredPosition {
         *offset = new;
         drop(offset);
         // Data with the old offset may hold half of this copy, and a forwarded promotion may reach it.
-        source.set_mark(sql, &mark(vec![new])).await
+        source.set_mark(sql, &mark(vec![new])).await?;
+        self.is_inherited.store(false, Relaxed);
+        Ok(())
     }
 
     async fn store(&self, from: u64, to: u64) -> Result<()> {
