@@ -1,5 +1,6 @@
 //! The stated limits on memory hold for the resident set, and it comes back down.
 
+use std::ops::Range;
 use std::thread;
 
 use crate::harness::{Connection, Server, keys, wait_until};
@@ -88,6 +89,26 @@ fn the_largest_request_of_the_smallest_keys_fits_the_limit_on_buffers() {
     let key_count = (1 << 20) - 4;
     let reply = client.ask(&format!("multi f{}", " k".repeat(key_count)));
     assert_eq!(reply.len(), 3 * key_count - 1, "{reply:.200}");
+}
+
+#[test]
+fn tiny_filters_that_have_grown_take_little_more_than_they_are_charged() {
+    const NOISE_BYTES: u64 = 2 << 20;
+    for kind in ["bloom", "cuckoo"] {
+        let server = Server::start_with(&["--sync", "os", "--workers", "1"]);
+        let (mut client, keys) = (server.connect(), keys(0..20));
+        let mut create_and_grow = |numbers: Range<u64>| {
+            for number in numbers {
+                client.done(&format!("create f{number} capacity=10 prob=0.01 ttl=1h kind={kind}"));
+                assert!(client.ask(&format!("bulk f{number} {keys}")).starts_with("Yes "));
+            }
+            (server.resident_bytes(), stat(&server, "memory_bytes"))
+        };
+        // The first ones also pay for the code that they run.
+        let (before, after) = (create_and_grow(0..500), create_and_grow(500..10_000));
+        let (resident, charged) = (after.0 - before.0, after.1 - before.1);
+        assert!(resident < charged / 4 * 5 + NOISE_BYTES, "{kind}: {resident} for {charged}");
+    }
 }
 
 #[test]

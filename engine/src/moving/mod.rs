@@ -104,7 +104,8 @@ impl Moves {
             let (usage, rebuild) =
                 (slots.entry(slot).or_default(), &state.logged.attributes.rebuild);
             usage.filters += 1;
-            usage.bytes += state.local.summary(0).bytes + overhead_bytes(&name);
+            usage.bytes +=
+                state.local.summary(0).bytes + overhead_bytes(&name, &entry.definition.settings);
             usage.is_tied |= rebuild.as_ref().is_some_and(|it| slot_of(it.partner()) != slot);
         }
         slots

@@ -109,7 +109,8 @@ impl Claim {
         definition: Definition,
     ) -> Result<Prepared, Blocked> {
         self.namespace.require_writable()?;
-        let (budget, overhead_bytes) = (&self.namespace.budget_for(name), overhead_bytes(name));
+        let budget = &self.namespace.budget_for(name);
+        let overhead_bytes = overhead_bytes(name, &definition.settings);
         let no_memory =
             |bytes: u64| Blocked::no_memory(bytes.saturating_add(overhead_bytes), budget);
         let overhead = budget.reserve(overhead_bytes).map_err(|_| no_memory(0))?;

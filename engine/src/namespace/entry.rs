@@ -4,7 +4,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
-use maybed_filter::Summary;
+use maybed_filter::{Settings, Summary};
 use maybed_types::{Counters, Family, KindSettings, SyncMode};
 use parking_lot::RwLock;
 
@@ -12,8 +12,11 @@ use super::state::State;
 use crate::clock::Clock;
 use crate::record::{Definition, FilterId, Name, Row};
 
-/// What a filter is charged against the memory budget besides its bits and its name.
-const OVERHEAD_BYTES: u64 = 1024;
+/// What a filter is charged against the memory budget besides its bits and its name. A small one
+/// takes a little less until it grows, and a little more afterwards.
+const OVERHEAD_BYTES: u64 = 1280;
+/// A window keeps the same for each of its generations.
+const WINDOW_OVERHEAD_BYTES: u64 = 3584;
 
 /// A filter of the namespace. Whatever replaces a filter's contents as a whole gets a new entry.
 pub struct Entry {
@@ -55,9 +58,10 @@ pub struct Tally {
 #[derive(Default)]
 pub struct Timestamp(AtomicU64);
 
-/// What a filter with this name is charged against the memory budget besides its bits.
-pub fn overhead_bytes(name: &[u8]) -> u64 {
-    OVERHEAD_BYTES + name.len() as u64
+/// What a filter is charged against the memory budget besides its bits.
+pub fn overhead_bytes(name: &[u8], settings: &Settings) -> u64 {
+    let is_window = matches!(settings.kind, KindSettings::Window { .. });
+    name.len() as u64 + if is_window { WINDOW_OVERHEAD_BYTES } else { OVERHEAD_BYTES }
 }
 
 impl Entry {

@@ -57,7 +57,8 @@ impl Claim {
         if !quota.is_part() || quota == self.namespace.budget_for(from) {
             return Ok(());
         }
-        let bytes = entry.state.read().local.summary(0).bytes + overhead_bytes(to);
+        let bytes = entry.state.read().local.summary(0).bytes
+            + overhead_bytes(to, &entry.definition.settings);
         let replaced_bytes = self.get(to).map_or(0, |replaced| replaced.charged_bytes());
         // Only a filter that can be paged out may take a quota past its limit for a moment.
         let others =

@@ -219,7 +219,8 @@ impl Registry {
             row.summary.size = 0;
         }
         // A budget that is too small must not make filters vanish, so this may fail.
-        let overhead = self.budget.reserve(overhead_bytes(&row.attributes.name)).ok();
+        let bytes = overhead_bytes(&row.attributes.name, &row.definition.settings);
+        let overhead = self.budget.reserve(bytes).ok();
         let mut entry = Entry::new(row, sync);
         entry.state.get_mut().local.overhead = overhead;
         Arc::new(entry)

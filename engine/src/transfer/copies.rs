@@ -191,7 +191,7 @@ impl Copies {
         filter.budget().move_to(&budget);
         let reserve = || {
             budget
-                .reserve(overhead_bytes(name))
+                .reserve(overhead_bytes(name, filter.settings()))
                 .map_err(|short| Blocked::no_memory(short.needed_bytes, &budget))
         };
         let overhead = Retry::holding(claim, bytes).run(&self.pager, reserve)?;

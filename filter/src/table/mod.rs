@@ -134,7 +134,7 @@ impl Table {
         if !shape.is_valid() {
             return Err(ReplayError::Diverged("its table has an impossible shape"));
         }
-        let mut arrays = Vec::new();
+        let mut arrays = Vec::with_capacity(1);
         for _ in 0..shape.extents() {
             let mut lines = Lines::zeroed(shape.extent_lines(), budget)?;
             lines.fill();
@@ -192,6 +192,7 @@ impl Table {
         self.entries += rewritten.copies;
         self.current.arrays[index] = Lines::default();
         self.next.shape = shape;
+        self.next.arrays.reserve_exact(shape.extents() - self.next.arrays.len());
         self.next.arrays.extend(rewritten.extents);
         if self.next.arrays.len() == shape.extents() {
             self.current = Extents { shape, arrays: std::mem::take(&mut self.next.arrays) };
