@@ -89,17 +89,18 @@ fn runs_the_other_workloads() {
 }
 
 #[test]
-fn a_bare_server_takes_its_turns_in_pipelines_of_adds() {
+fn a_bare_server_takes_its_turns_in_writes() {
     let server = Server::start();
     let (at, disk) = (server.address(), server.folder().display());
     for target in
         [format!("text://{at}"), format!("resp://{at}?kind=cuckoo"), format!("binary://{at}")]
     {
         let results = results(bench(&format!(
-            "add-single dedupe --bare --disk-dir {disk} --target it={target}"
+            "single add-single-50 dedupe add-expire create-drop --bare --disk-dir {disk} --target it={target}"
         )));
         let labels = Vec::from_iter(results.iter().map(|row| row["target"].as_str().unwrap()));
-        assert_eq!(labels, ["it", "it", "bare"]);
+        assert_eq!(labels, [&["it"][..], &["it", "bare"].repeat(4)].concat());
+        assert!(server.connect().names().is_empty());
     }
 }
 

@@ -54,10 +54,10 @@ pub struct Args {
     #[arg(long)]
     pub(crate) core: Option<usize>,
 
-    /// Also time a bare server in add-pipeline, dedupe and many-add
+    /// Also time a bare server in the workloads of single-key writes
     ///
-    /// It only decodes, sets bits and syncs. It runs in this process, with the first target's protocol
-    /// and kind of filter, and syncs even if that target does not.
+    /// It only decodes, changes its filters and logs. It runs in this process, with the first
+    /// target's protocol and kind of filter, and syncs unless that target has ?sync=os.
     #[arg(long)]
     pub(crate) bare: bool,
 

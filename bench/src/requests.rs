@@ -39,7 +39,7 @@ impl RequestGenerator<'_> {
     /// Adds the keys with the given numbers, changing filter at every command.
     pub fn adds(&self, numbers: Range<u64>, pattern: SendPattern) -> Requests {
         let mut requests = self.no_requests(pattern);
-        let step = if pattern.shape == Shape::CheckThenAdd { 1 } else { pattern.keys_per_command };
+        let step = if pattern.shape.is_pair() { 1 } else { pattern.keys_per_command };
         let mut keys = self.blank_keys(step);
         for first in numbers.step_by(step) {
             for (key, number) in keys.chunks_exact_mut(self.size.key_bytes).zip(first..) {
@@ -122,20 +122,29 @@ impl RequestGenerator<'_> {
 
     fn push(&self, requests: &mut Requests, operation: Operation, filter: u64, keys: &[u8]) {
         let (name, key_bytes) = (&self.names[filter as usize], self.size.key_bytes);
-        let write = |operation, keys: &[u8], out: &mut _| {
+        let write = |operation, name: &str, keys: &[u8], out: &mut _| {
             let keys = keys.chunks_exact(key_bytes);
             self.target.protocol.write_keys(self.target, operation, name, keys, out);
         };
         let out = &mut requests.bytes;
         match requests.shape {
-            Shape::Plain => write(operation, keys, out),
+            Shape::Plain => write(operation, name, keys, out),
             Shape::CheckThenAdd => {
-                write(Operation::Check, keys, out);
-                write(operation, keys, out);
+                write(Operation::Check, name, keys, out);
+                write(operation, name, keys, out);
+            }
+            Shape::AddThenExpire => {
+                write(operation, name, keys, out);
+                resp::write_words(&["EXPIRE", name, "86400"], out);
+            }
+            Shape::CreateThenDrop => {
+                let name = &format!("{name}{}", keys.escape_ascii());
+                write(operation, name, keys, out);
+                resp::write_words(&["DEL", name], out);
             }
             Shape::Transaction => {
                 resp::write_words(&["MULTI"], out);
-                keys.chunks_exact(key_bytes).for_each(|key| write(operation, key, out));
+                keys.chunks_exact(key_bytes).for_each(|key| write(operation, name, key, out));
                 resp::write_words(&["EXEC"], out);
             }
         }

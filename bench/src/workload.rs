@@ -30,8 +30,23 @@ pub enum Shape {
     Plain,
     /// A check of one key, and then an add of it.
     CheckThenAdd,
+    /// An add of one key, and then `EXPIRE` of its filter.
+    AddThenExpire,
+    /// An add that creates a filter, and then `DEL` of that.
+    CreateThenDrop,
     /// `MULTI`, a single-key command for each key, and `EXEC`.
     Transaction,
+}
+
+impl Shape {
+    /// Whether it is two commands about one key, which count as two keys.
+    pub fn is_pair(self) -> bool {
+        matches!(self, Self::CheckThenAdd | Self::AddThenExpire | Self::CreateThenDrop)
+    }
+
+    pub fn needs_resp(self) -> bool {
+        !matches!(self, Self::Plain | Self::CheckThenAdd)
+    }
 }
 
 /// How commands are sent.
@@ -154,6 +169,8 @@ static WORKLOADS: &[Workload] = {
         row("many-pipeline", "harder", On(Many, Check(PIPELINE)), "pipeline that changes among 1,000 filters at every command"),
         row("which", "which", On(Many, Which), "asks all those filters about 1,000 keys a command, always in binary"),
         row("many-add", "mixed", On(ManyMostlyEmpty, Add(PIPELINE)), "single-key adds that change among 1,000 filters, 1,000 in flight"),
+        row("add-expire", "mixed", On(ManyMostlyEmpty, Add(SendPattern { shape: Shape::AddThenExpire, ..DEDUPE })), "the same with an EXPIRE after each add, always in RESP"),
+        row("create-drop", "mixed", On(ManyMostlyEmpty, Add(SendPattern { shape: Shape::CreateThenDrop, ..DEDUPE })), "an add that creates a filter and then its DEL, 1,000 in flight, always in RESP"),
         row("long-batch", "harder", On(LongKeys, Check(BATCH)), "batch with 100-byte keys"),
         row("long-pipeline", "harder", On(LongKeys, Check(PIPELINE)), "pipeline with 100-byte keys"),
         row("huge-batch", "harder", On(Huge, Check(BATCH)), "batch on a 1 GiB filter that holds the standard keys"),

@@ -134,7 +134,9 @@ impl Connection {
         let (keys, state) = (group.requests.keys_per_command, &mut self.state);
         let used = match group.requests.shape {
             Shape::Plain => self.protocol.read_answers(input, keys, state),
-            Shape::CheckThenAdd => self.protocol.read_answers(input, 1, state),
+            Shape::CheckThenAdd | Shape::AddThenExpire | Shape::CreateThenDrop => {
+                self.protocol.read_answers(input, 1, state)
+            }
             Shape::Transaction => resp::read_transactions(input, keys, state),
         }?;
         self.input.copy_within(used..self.input_length, 0);

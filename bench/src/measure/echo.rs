@@ -12,7 +12,7 @@ use maybed_client::Login;
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, recv};
 
-use super::bare::BareFilters;
+use super::bare::{BareConnection, BareFilters};
 use super::rounds;
 use super::scratch_log::ScratchLog;
 use crate::args::Args;
@@ -21,7 +21,7 @@ use crate::protocol::Target;
 use crate::report::Measurement;
 use crate::requests::Requests;
 use crate::system::process;
-use crate::workload::{SendPattern, Shape};
+use crate::workload::SendPattern;
 
 const PATIENCE: Duration = Duration::from_millis(1);
 
@@ -41,6 +41,7 @@ pub enum Duty {
 struct Caller {
     socket: TcpStream,
     unanswered_bytes: usize,
+    bare: BareConnection,
 }
 
 /// Sends `requests` to a thread on the server's core that answers Yes without parsing them. With
@@ -58,9 +59,9 @@ pub fn run_round(
     let target = Target { address, login, tls_ca: None, ..like.clone() };
     let (protocol, core, command_bytes) =
         (like.protocol, args.server_core, requests.command_bytes());
-    let (reply, added_keys) = match pattern.shape {
-        Shape::CheckThenAdd => (protocol.all_yes(1).repeat(2), 1),
-        _ => (protocol.all_yes(pattern.keys_per_command), pattern.keys_per_command),
+    let (reply, added_keys) = match pattern.shape.is_pair() {
+        true => (protocol.all_yes(1).repeat(2), 1),
+        false => (protocol.all_yes(pattern.keys_per_command), pattern.keys_per_command),
     };
     let syncs = matches!(duty, Duty::Sync);
     let logs = syncs || matches!(duty, Duty::Write);
@@ -80,7 +81,6 @@ pub fn run_round(
         let (window, mut answered) = (pattern.in_flight * pattern.connections, Instant::now());
         let mut filters =
             filters.as_ref().map(|it| it.lock().unwrap_or_else(PoisonError::into_inner));
-        filters.iter_mut().try_for_each(|it| it.reconnect(protocol.greeting().0))?;
         loop {
             for caller in &mut callers {
                 if !caller.read_all(&mut input, filters.as_deref_mut())? {
@@ -98,10 +98,11 @@ pub fn run_round(
                 witness.write_all(&[0])?;
                 witness.read_exact(&mut [0])?;
             }
+            filters.iter_mut().try_for_each(|it| it.apply())?;
             if let Some(log) = &mut log {
                 log.write(commands * added_keys, syncs)?;
             }
-            for Caller { socket, unanswered_bytes } in &mut callers {
+            for Caller { socket, unanswered_bytes, .. } in &mut callers {
                 socket.write_all(&replies[..*unanswered_bytes / command_bytes * reply.len()])?;
                 *unanswered_bytes %= command_bytes;
             }
@@ -119,11 +120,11 @@ impl Caller {
     fn accept(listener: &TcpListener, (greeting, reply_bytes): (&[u8], usize)) -> Result<Self> {
         let (mut socket, _) = listener.accept()?;
         socket.set_nodelay(true)?;
-        let mut greeting = vec![0; greeting.len()];
+        let (bare, mut greeting) = (BareConnection::new(greeting), vec![0; greeting.len()]);
         socket.read_exact(&mut greeting)?;
         greeting.resize(reply_bytes, 0);
         socket.write_all(&greeting)?;
-        Ok(Self { socket, unanswered_bytes: 0 })
+        Ok(Self { socket, unanswered_bytes: 0, bare })
     }
 
     /// Returns false once the caller has closed. It never sleeps, since a server that polls would
@@ -139,7 +140,7 @@ impl Caller {
                 outcome => outcome?.0,
             };
             self.unanswered_bytes += length;
-            filters.iter_mut().try_for_each(|it| it.execute(&input[..length]))?;
+            filters.iter_mut().try_for_each(|it| self.bare.execute(&input[..length], it))?;
             if length < input.len() {
                 return Ok(length > 0);
             }

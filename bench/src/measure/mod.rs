@@ -23,13 +23,13 @@ use self::rounds::{checked_keys, in_turns, run_round, skip_if_peer_refused};
 use crate::args::Args;
 use crate::driver::{ConnectionGroup, ControlConnection, Stats, drive};
 use crate::protocol::resp::Resp;
-use crate::protocol::{Command, Protocol, Target};
+use crate::protocol::{Command, Target};
 use crate::report::{Measurement, Report};
 use crate::requests::RequestGenerator;
 use crate::system::process::MemoryWatch;
 use crate::workload::{
-    BATCH, BATCH_KEYS, DEDUPE, Dataset, DatasetSize, Job, PIPELINE, PROBE, STANDARD_CAPACITY,
-    STANDARD_PROB, STREAM, SendPattern, Shape, Task, Workload,
+    BATCH, BATCH_KEYS, Dataset, DatasetSize, Job, PROBE, STANDARD_CAPACITY, STANDARD_PROB, STREAM,
+    SendPattern, Task, Workload,
 };
 
 const LARGEST_REQUEST_BYTES: usize = 16 << 20;
@@ -119,12 +119,20 @@ impl<'a> Loaded<'a> {
         self.next_key += rounds * new_keys;
 
         let new_keys_of = |round| first_new + round * new_keys..first_new + (round + 1) * new_keys;
-        if let (Task::Add(pattern @ (PIPELINE | DEDUPE)), true) = (task, self.args.bare) {
+        // A server can sync one long batch while it adds the next, and so outrun the bare one.
+        if let Task::Add(pattern) = task
+            && self.args.bare
+            && pattern.keys_per_command < BATCH.keys_per_command
+        {
             return self.adds_beside_bare(pattern, new_keys_of);
         }
 
         self.in_turns(rounds, |generator, round| {
-            let target = generator.target;
+            let target = &match task {
+                Task::Check(pattern) | Task::Add(pattern) => target_for(generator.target, pattern)?,
+                _ => generator.target.clone(),
+            };
+            let generator = &RequestGenerator { target, ..*generator };
             let adds = |pattern: SendPattern| generator.adds(new_keys_of(round), pattern);
             let checks = |pattern: SendPattern| generator.checks(checked_keys, pattern, round);
             match task {
@@ -136,9 +144,6 @@ impl<'a> Loaded<'a> {
                     mirrors::adds(generator, new_keys_of(round), count, round_time)
                 }
                 Task::IdleMirrors => mirrors::idle(generator, round_time),
-                Task::Check(pattern) if pattern.shape == Shape::Transaction => {
-                    transactions(generator, pattern, (checked_keys, round), round_time)
-                }
                 Task::Check(pattern) | Task::CheckMirror(pattern) => run_round(
                     target,
                     [ConnectionGroup::repeating(&checks(pattern), pattern)],
@@ -196,19 +201,17 @@ impl<'a> Loaded<'a> {
             size,
         };
         let filters = Arc::new(Mutex::new(BareFilters::like(&generator(0))?));
+        let duty = if bare.option("sync") == Some("os") { Duty::Write } else { Duty::Sync };
         let targets = Vec::from_iter(servers.iter().map(|(target, _)| *target));
         in_turns(&targets, rounds, |index, round| {
-            let (target, adds) = (targets[index], generator(index).adds(keys_of(round), pattern));
+            let target = &target_for(targets[index], pattern)?;
+            let adds =
+                RequestGenerator { target, ..generator(index) }.adds(keys_of(round), pattern);
             match index < self.filters.len() {
                 true => run_round(target, [ConnectionGroup::once(&adds, pattern)], round_time),
-                false => echo::run_round(
-                    self.args,
-                    target,
-                    &adds,
-                    pattern,
-                    Duty::Sync,
-                    Some(filters.clone()),
-                ),
+                false => {
+                    echo::run_round(self.args, target, &adds, pattern, duty, Some(filters.clone()))
+                }
             }
         })
     }
@@ -226,19 +229,13 @@ impl<'a> Loaded<'a> {
     }
 }
 
-/// Only RESP has transactions, and maybed speaks it on every port.
-fn transactions(
-    generator: &RequestGenerator,
-    pattern: SendPattern,
-    (key_count, seed): (u64, u64),
-    time: Duration,
-) -> Result<Measurement> {
-    let target = &Target { protocol: &Resp, ..generator.target.clone() };
-    if target.is_peer && generator.target.protocol.name() != Resp.name() {
-        return Err(Refused("only RESP has transactions".into()).into());
+/// Some commands are only in RESP, which maybed speaks on every port.
+fn target_for(target: &Target, pattern: SendPattern) -> Result<Target> {
+    let protocol = if pattern.shape.needs_resp() { &Resp } else { target.protocol };
+    if target.is_peer && target.protocol.name() != protocol.name() {
+        return Err(Refused("only RESP has these commands".into()).into());
     }
-    let checks = RequestGenerator { target, ..*generator }.checks(key_count, pattern, seed);
-    run_round(target, [ConnectionGroup::repeating(&checks, pattern)], time)
+    Ok(Target { protocol, ..target.clone() })
 }
 
 fn creation(args: &Args, count: u64) -> Result<Vec<Measurement>> {
