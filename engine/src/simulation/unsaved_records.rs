@@ -189,8 +189,9 @@ fn interleaved_filters_are_replayed_in_few_passes_and_constant_memory() {
         [(2, AMPLE_BYTES, 2), (500, AMPLE_BYTES, 2), (500, 30 << 10, 6)]
     {
         let (disk, names, log_bytes) = interleaved(filter_count);
-        let process =
-            Process::boot_in(&disk, u64::from(filter_count) * 1030 + spare_bytes).unwrap();
+        let overhead_bytes =
+            Process::boot_in(&disk, AMPLE_BYTES).unwrap().namespace.budget().used();
+        let process = Process::boot_in(&disk, overhead_bytes + spare_bytes).unwrap();
         for entry in process.namespace.registry.entries() {
             assert!(entry.state.read().local.unsaved.capacity() <= 8);
         }
