@@ -20,6 +20,7 @@ use anyhow::Result;
 pub use self::args::Args;
 use self::report::Report;
 use self::system::{interrupt, process};
+pub use self::workload::has_bare_server;
 
 /// Runs the chosen workloads and prints the results. The caller raises the limit on open files,
 /// since one workload has 1,000 connections.

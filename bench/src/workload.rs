@@ -94,6 +94,15 @@ pub enum Task {
     ProbeBesideSnapshot,
 }
 
+impl Task {
+    /// How it adds, if a bare server is a limit for it. A real one can sync one long batch while it
+    /// adds the next, and so outrun that.
+    pub fn bare_pattern(self) -> Option<SendPattern> {
+        let Self::Add(pattern) = self else { return None };
+        (pattern.keys_per_command == 1 || pattern.shape.is_pair()).then_some(pattern)
+    }
+}
+
 /// The loaded filters that consecutive workloads share.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dataset {
@@ -214,6 +223,13 @@ impl FromStr for Selection {
 pub fn in_running_order(selections: &[Selection]) -> Vec<&'static Workload> {
     let chosen = |workload: &&Workload| selections.iter().any(|one| one.includes(workload));
     WORKLOADS.iter().filter(chosen).collect()
+}
+
+/// Whether `--bare` has an effect on this workload, or on one of this group.
+pub fn has_bare_server(name: &str) -> bool {
+    let has_bare =
+        |it: &&Workload| matches!(it.job, Job::On(_, task) if task.bare_pattern().is_some());
+    in_running_order(&[Selection(name.into())]).iter().any(has_bare)
 }
 
 pub fn help() -> String {

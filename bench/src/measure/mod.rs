@@ -119,11 +119,7 @@ impl<'a> Loaded<'a> {
         self.next_key += rounds * new_keys;
 
         let new_keys_of = |round| first_new + round * new_keys..first_new + (round + 1) * new_keys;
-        // A server can sync one long batch while it adds the next, and so outrun the bare one.
-        if let Task::Add(pattern) = task
-            && self.args.bare
-            && pattern.keys_per_command < BATCH.keys_per_command
-        {
+        if let Some(pattern) = task.bare_pattern().filter(|_| self.args.bare) {
             return self.adds_beside_bare(pattern, new_keys_of);
         }
 

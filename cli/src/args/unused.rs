@@ -29,9 +29,7 @@ pub fn find(command: &Command, matches: &ArgMatches) -> Vec<String> {
         workloads.clone().is_some_and(|mut names| names.all(|name| test(&name.to_string_lossy())))
     };
     let has_no_echo = !given("bare") && all_workloads(|name| !matches!(name, "limits" | "all"));
-    let pipelines_no_adds = all_workloads(|name| {
-        !matches!(name, "add-pipeline" | "dedupe" | "many-add" | "mixed" | "all")
-    });
+    let has_no_bare = all_workloads(|name| !maybed_bench::has_bare_server(name));
     let only_limits = all_workloads(|name| name == "limits");
     let loads_nothing = all_workloads(|name| name == "limits" || name.starts_with("create"));
     let is_untimed = all_workloads(|name| {
@@ -49,7 +47,7 @@ pub fn find(command: &Command, matches: &ArgMatches) -> Vec<String> {
         ("show", given("json"), "JSON has every key"),
         ("disk_dir", has_no_echo, "only --bare and the workload `limits` use it"),
         ("server_core", has_no_echo, "only --bare and the workload `limits` use it"),
-        ("bare", pipelines_no_adds, "it is for `add-pipeline`, `dedupe` and `many-add`"),
+        ("bare", has_no_bare, "it is for the workloads of single-key writes"),
         ("peers", only_limits, "the workload `limits` measures no server"),
         ("fill", loads_nothing, "these workloads fill no filter"),
         ("round_time", is_untimed, "these workloads run until their work is done"),
