@@ -25,6 +25,10 @@ use super::state::{Body, ClaimId, Hold, State};
 use crate::record::{Attributes, Base, FilterId, Name, Record, Row, Shard};
 
 const KEPT_FILTERS: usize = 16;
+/// A frame that drops so few filters frees those of up to this size itself. That is quicker than
+/// handing them to the sweeper, and leaves their memory in the cache for the next ones.
+const MAX_FREED_FILTERS: usize = 16;
+const MAX_FREED_BYTES: u64 = 2048;
 
 /// The records of one frame: applied, but hidden from other callers until they are published.
 pub struct PendingFrame {
@@ -206,6 +210,7 @@ impl PendingFrame {
         }
         table.by_id.extend(self.created.drain(..).map(|entry| (entry.id, entry)));
         let checkpoint_position = registry.checkpoint_position.load(Relaxed);
+        let may_free = self.held.len() <= MAX_FREED_FILTERS;
         for (id, Held { entry, change }) in self.held.drain() {
             let mut state = entry.state.write();
             state.local.claim = None;
@@ -219,7 +224,12 @@ impl PendingFrame {
                 table.note_hiding(id, &state.logged);
             }
             if state.logged.dropped {
-                table.dropped.extend(table.by_id.remove(&id));
+                table.by_id.remove(&id);
+                let is_freed_here = may_free
+                    && Arc::strong_count(&entry) == 1
+                    && !state.local.may_have_file
+                    && state.local.resident_bytes() <= MAX_FREED_BYTES;
+                table.dropped.extend((!is_freed_here).then(|| entry.clone()));
             }
         }
         if changes_names {

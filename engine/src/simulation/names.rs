@@ -52,6 +52,18 @@ fn a_drop_removes_a_file_from_this_run_or_an_earlier_one() {
     assert_eq!(snapshot_file::ids(&disk).unwrap(), [0_u64; 0]);
 }
 
+#[test]
+fn a_drop_gives_back_a_small_filters_memory_at_once_unless_somebody_holds_it() {
+    let process = boot(&SimulatedDisk::new(0));
+    let (budget, names) = (process.namespace.budget(), ["alone", "held"]);
+    names.iter().for_each(|name| process.must(Operation::Create(name, filter("capacity=10"))));
+    let held = process.entry("held").unwrap();
+    names.iter().for_each(|name| process.must(Operation::Drop(name)));
+    assert_eq!(budget.used(), held.charged_bytes());
+    process.pager.free_dropped();
+    assert_eq!(budget.used(), 0);
+}
+
 /// With the table locked, it would hang.
 #[test]
 fn prefetching_waits_for_no_listing_and_no_filter() {

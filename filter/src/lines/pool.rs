@@ -20,14 +20,20 @@ const MAX_SLAB_SLOTS: usize = 1024;
 const MAX_SLAB_BYTES: usize = 32 << 20;
 /// A slot's size is rounded up to this many significant bits, so that similar sizes share slabs.
 const SIZE_BITS: u32 = 4;
+/// A slot of up to this many lines is freed only when the next such one is dropped. Otherwise making
+/// and dropping one small filter after another would map and unmap a slab each time.
+const MAX_DELAYED_LINES: usize = 32;
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { slabs: BTreeMap::new(), with_room: BTreeSet::new() });
+static POOL: Mutex<Pool> =
+    Mutex::new(Pool { slabs: BTreeMap::new(), with_room: BTreeSet::new(), delayed: None });
 
 struct Pool {
     /// By address.
     slabs: BTreeMap<usize, Slab>,
     /// The slot size and address of each slab that has a free slot.
     with_room: BTreeSet<(usize, usize)>,
+    /// The address of a slot that has been dropped, and still counts as in use.
+    delayed: Option<usize>,
 }
 
 /// One mapping, cut into equal slots.
@@ -76,8 +82,14 @@ impl Default for Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        if !self.0.is_empty() {
-            POOL.lock().unwrap_or_else(PoisonError::into_inner).free(self.0.addr().get());
+        if self.0.is_empty() {
+            return;
+        }
+        let (mut pool, address) =
+            (POOL.lock().unwrap_or_else(PoisonError::into_inner), self.0.addr().get());
+        let is_small = self.0.len() <= MAX_DELAYED_LINES;
+        if let Some(due) = if is_small { pool.delayed.replace(address) } else { Some(address) } {
+            pool.free(due);
         }
     }
 }

@@ -117,7 +117,7 @@ impl Executor<'_> {
         request: &KeyRequest<'_>,
         options: &Options,
     ) -> Result<(), Error> {
-        match self.create(request.name, options, None).await {
+        match Box::pin(self.create(request.name, options, None)).await {
             Err(error) if error.code == ErrorCode::Exists => Ok(()),
             other => other,
         }
