@@ -10,6 +10,7 @@ use maybed_protocol::escape_name;
 use parking_lot::{Condvar, Mutex};
 
 use crate::access::{Address, Caller};
+use crate::log_output;
 
 const MAX_BYTES_PER_USER: usize = 2 << 20;
 /// Waking the writer for each line would cost more than a drop does.
@@ -79,11 +80,7 @@ impl Audit {
             if lines.is_empty() {
                 return;
             }
-            for Line { action, filter, replacement, user, address } in lines {
-                let names = [&filter, &replacement].map(|name| name.as_deref().map(escape_name));
-                let [filter, replacement] = names.each_ref().map(Option::as_deref);
-                tracing::info!(action, filter, replacement, user, %address, "audit");
-            }
+            log_output::gather(|| lines.into_iter().for_each(Line::write));
             for (user, share) in shares.into_iter().filter(|(_, share)| share.lost_lines > 0) {
                 tracing::warn!(
                     user,
@@ -98,6 +95,15 @@ impl Audit {
     pub fn stop(&self) {
         self.queue.lock().is_stopping = true;
         self.wake.notify_one();
+    }
+}
+
+impl Line {
+    fn write(self) {
+        let Self { action, filter, replacement, user, address } = self;
+        let names = [&filter, &replacement].map(|name| name.as_deref().map(escape_name));
+        let [filter, replacement] = names.each_ref().map(Option::as_deref);
+        tracing::info!(action, filter, replacement, user, %address, "audit");
     }
 }
 

@@ -26,6 +26,7 @@ mod in_process;
 mod limits;
 mod listen;
 mod load_config;
+mod log_output;
 mod memory;
 mod metrics;
 mod options;
@@ -39,6 +40,7 @@ pub use config::{
     Right, SETTINGS, Setting, Sources, User,
 };
 pub use credentials::Credentials;
+pub use log_output::LogOutput;
 pub use maybed_engine::{Fault, Report, StorageError, repair, restore, verify};
 pub use options::settings_from_options;
 pub use server::{MemoryGauge, Server, ServerError};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::{Arg, ArgMatches, Command, FromArgMatches, value_parser};
-use maybed_server::{Config, Credentials, LogFormat, SETTINGS, Server, Sources};
+use maybed_server::{Config, Credentials, LogFormat, LogOutput, SETTINGS, Server, Sources};
 use rustix::process::{Resource, Rlimit, Signal, getrlimit, setrlimit};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{self, SignalKind, signal};
@@ -65,7 +65,7 @@ fn serve(config: Config) -> anyhow::Result<()> {
 
 fn start_logging(config: &Config) {
     let log = tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
+        .with_writer(LogOutput::default)
         .with_max_level(config.log_level)
         .with_target(false)
         // The default is to panic when stderr is a full disk or a closed pipe.
