@@ -42,8 +42,8 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether it ends by itself, so that even a first start waits for that.
-    pub(crate) fn is_brief(&self) -> bool {
+    /// Whether a first start waits for it to end, where other failures end the follower.
+    pub(crate) fn delays_first_start(&self) -> bool {
         let has_no_leader = matches!(self, Self::Maybed(error)
             if error.code() == Some(maybed_client::ErrorCode::Unavailable));
         has_no_leader || self.is_slot_in_use()

@@ -1,8 +1,11 @@
 """A slot that has moved on without the filter, and either side going back without the other."""
 
+import contextlib
 import shutil
 import signal
+import socket
 import subprocess
+import threading
 import time
 
 import maybed
@@ -12,6 +15,7 @@ from harness import PASSWORD, Server, wait_until
 
 SLOT = "FROM pg_replication_slots WHERE slot_name = 'maybed_users'"
 INSERT = "INSERT INTO users (email) VALUES ('new')"
+MARK = "SELECT obj_description(oid, 'pg_publication') FROM pg_publication"
 ADVANCE = "SELECT pg_replication_slot_advance('maybed_users', pg_current_wal_flush_lsn())"
 
 
@@ -152,26 +156,26 @@ def test_keys_that_a_server_loses_between_two_positions_come_again(
 def test_keys_that_a_group_loses_behind_another_come_again(postgres, users, tmp_path):
     postgres.await_standbys("maybed_users")
     # Over a Unix socket, the follower opens no connection to the filter's own group.
-    socket = tmp_path / "socket"
+    path = tmp_path / "socket"
     with (
         Server(tmp_path / "owner", is_group=True) as owner,
-        Server(tmp_path, "--join", owner.address, "--unix-socket", socket, is_group=True) as other,
+        Server(tmp_path, "--join", owner.address, "--unix-socket", path, is_group=True) as other,
     ):
         wait_until("it has joined", lambda: other.address in owner.run("shards").stdout)
-        with other.follow(*users, MAYBED_SERVER=f"unix:{socket}") as follower:
+        with other.follow(*users, MAYBED_SERVER=f"unix:{path}") as follower:
             lose_a_key(postgres, owner, follower, tmp_path / "old")
             assert owner.answers("users", ["new", "old1"]) == [True, True]
 
 
 def test_a_first_start_waits_for_a_group_that_has_no_leader(postgres, users, tmp_path):
-    socket = tmp_path / "socket"
+    path = tmp_path / "socket"
     with (
         Server(tmp_path / "owner", is_group=True) as owner,
-        Server(tmp_path, "--join", owner.address, "--unix-socket", socket, is_group=True) as other,
+        Server(tmp_path, "--join", owner.address, "--unix-socket", path, is_group=True) as other,
     ):
         wait_until("it has joined", lambda: other.address in owner.run("shards").stdout)
         owner.kill()
-        with other.follow(*users, "--max-lag", "1s", MAYBED_SERVER=f"unix:{socket}") as follower:
+        with other.follow(*users, "--max-lag", "1s", MAYBED_SERVER=f"unix:{path}") as follower:
             follower.wait_for("until following resumes")
             start(owner)
             owner.wait_until_ready("users")
@@ -251,6 +255,65 @@ def test_a_filter_from_another_history_of_the_database_needs_a_copy(
         start_on(server, tmp_path / "ahead")
         follower.start()
         assert server.answers("users", ["new", "old1"]) == [True, True]
+
+
+class SlowNetwork:
+    """Passes connections on to a port, and holds up each COMMENT until it `is_open`."""
+
+    def __init__(self, port):
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        self.port = self.listener.getsockname()[1]
+        self.has_held, self.is_open = threading.Event(), threading.Event()
+        threading.Thread(target=self.accept, args=[port], daemon=True).start()
+
+    def accept(self, port):
+        while True:
+            ends = [self.listener.accept()[0], socket.create_connection(("127.0.0.1", port))]
+            for direction in [ends, ends[::-1]]:
+                threading.Thread(target=self.pass_on, args=direction, daemon=True).start()
+
+    def pass_on(self, source, sink):
+        with contextlib.suppress(OSError):
+            while data := source.recv(65536):
+                if b"COMMENT ON" in data:
+                    self.has_held.set()
+                    self.is_open.wait()
+                sink.sendall(data)
+        with contextlib.suppress(OSError):
+            sink.shutdown(socket.SHUT_WR)
+
+
+def test_a_late_mark_of_an_earlier_follower_does_not_replace_its_successors(
+    postgres, server, arguments
+):
+    network = SlowNetwork(postgres.port)
+    slow = [word.replace(f":{postgres.port}/", f":{network.port}/") for word in arguments]
+    with server.follow(*arguments) as follower:
+        server.wait_until_ready("users")
+        kill(follower, server)
+        with server.follow(*slow):
+            wait_until("its mark is on the way", network.has_held.is_set)
+        follower.start()
+        postgres.run(INSERT, waits=False)
+        wait_for_slot(postgres)
+        mark = postgres.run(MARK)
+        network.is_open.set()
+        postgres.wait_for("division by zero")
+        assert postgres.run(MARK) == mark
+
+
+def test_a_resumed_filter_stays_ready_while_the_mark_cannot_be_written(postgres, server, arguments):
+    with server.follow(*arguments) as follower, postgres.connect() as session:
+        server.wait_until_ready("users")
+        kill(follower, server)
+        session.execute("BEGIN; COMMENT ON PUBLICATION maybed_users IS 'locked'")
+        follower.start()
+        follower.wait_for("the slot cannot move")
+        postgres.run(INSERT)
+        wait_until("the row has its Yes", lambda: server.answers("users", ["new"]) == [True])
+        session.execute("ROLLBACK")
+        wait_for_slot(postgres)
+        assert follower.log().count("copied") == 1
 
 
 def test_an_older_export_in_the_filters_place_needs_a_copy(postgres, server, arguments, tmp_path):

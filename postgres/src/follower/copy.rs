@@ -24,24 +24,39 @@ const MAX_BACKOFF: Duration = Duration::from_secs(300);
 pub async fn run(shared: &Shared<'_>) -> Result<Infallible> {
     let target = Target(&shared.filter);
     target.cancel_rebuild().await?;
-    // It may wait for the lock of a commit that waits for the stream, so it runs beside that.
+    // This can wait for a commit that waits for the stream, so it must not come before the stream.
     if *shared.copies.borrow() > 0 {
-        shared.stored.renew_offset(shared.source, &mut shared.source.connect().await?).await?;
+        let failure = "the slot cannot move until the publication's comment is written";
+        with_retries(target, failure, || renew_offset(shared)).await;
     }
     loop {
         if *shared.copies.borrow() > 0 {
             shared.rebuild_wanted.notified().await;
             tracing::info!("rebuilding the filter, which stays ready");
         }
-        let mut backoff = MIN_BACKOFF;
-        while let Err(error) = copy(shared).await {
-            tracing::error!("the copy failed, and is made again in {backoff:?}: {error}");
-            let _ = target.cancel_rebuild().await;
-            sleep(backoff).await;
-            backoff = MAX_BACKOFF.min(2 * backoff);
-        }
+        with_retries(target, "the copy failed", || copy(shared)).await;
         shared.copies.send_modify(|copies| *copies += 1);
     }
+}
+
+async fn with_retries<F>(target: Target<'_>, failure: &str, attempt: impl Fn() -> F)
+where
+    F: Future<Output = Result<()>>,
+{
+    let mut backoff = MIN_BACKOFF;
+    while let Err(error) = attempt().await {
+        tracing::error!("{failure}: {error}; trying again in {backoff:?}");
+        let _ = target.cancel_rebuild().await;
+        sleep(backoff).await;
+        backoff = MAX_BACKOFF.min(2 * backoff);
+    }
+}
+
+async fn renew_offset(Shared { source, stored, .. }: &Shared<'_>) -> Result<()> {
+    let mut sql = source.connect().await?;
+    // PostgreSQL's log piles up meanwhile, so a long wait is reported.
+    sql.query("SET lock_timeout = '2s'").await?;
+    stored.renew_offset(source, &mut sql).await
 }
 
 /// The stream's adds go to the new filter from the start of the rebuild on. A transaction whose

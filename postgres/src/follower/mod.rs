@@ -89,7 +89,7 @@ pub async fn follow(follow: &Follow, stop: impl Future<Output = ()>) -> Result<(
             let _ = timeout(LAPSE_TIMEOUT, lapse).await;
         }
         let Some(error) = outcome else { return Ok(()) };
-        if !session.has_begun && !error.is_brief() {
+        if !session.has_begun && !error.delays_first_start() {
             return Err(error);
         }
         if std::mem::take(&mut session.has_streamed) || last_failure != error.to_string() {

@@ -7,7 +7,7 @@
 //!   So each copy ends by committing a random offset, and the filter stores its position plus that.
 //!   With the offsets in older files, the stored number gives no position in their log.
 //! - **The slot has moved only within the filter's own history.** Another history begins with a
-//!   restart, and so with a new session. Each session commits a new offset before it moves the slot.
+//!   restart, and so with a new session. Each that resumes commits a new offset before it moves the slot.
 //! - **Only a follower has moved the slot.** PostgreSQL's own positions are aligned, so a follower
 //!   moves the slot only to odd ones. Somebody who works out an odd one by hand escapes that.
 //!
@@ -34,6 +34,8 @@ pub struct StoredPosition {
     origin: Origin,
     answered_by: Option<u64>,
     slot_made_at: u64,
+    /// PostgreSQL's process for the connection that has the follower's lock.
+    lock_holder: u32,
     position: AtomicU64,
     /// It is locked while the filter's number is read or changed.
     offset: Mutex<u64>,
@@ -43,7 +45,8 @@ pub struct StoredPosition {
 
 impl StoredPosition {
     /// Gives the filter the slot's position. It fails if a filter that is resumed may lack a row
-    /// before that. The stream must have the slot by now, so that nobody else can move it.
+    /// before that. The stream must have the slot by now, so that nobody else can move it, and
+    /// `sql` the follower's lock.
     pub async fn align(
         source: &Source,
         sql: &mut Connection,
@@ -74,8 +77,19 @@ impl StoredPosition {
         Target(filter).set_position(found, start.wrapping_add(offset)).await?;
         let answered_by = answered_by(&Target(filter).info().await?.ok_or(DROPPED)?);
         let (filter, position, offset) = (filter.clone(), start.into(), offset.into());
+        let lock_holder =
+            sql.query("SELECT pg_catalog.pg_backend_pid() AS pid").await?.parse("pid")?;
         let is_inherited = resumes.into();
-        Ok(Self { filter, origin, answered_by, slot_made_at, position, offset, is_inherited })
+        Ok(Self {
+            filter,
+            origin,
+            answered_by,
+            slot_made_at,
+            lock_holder,
+            position,
+            offset,
+            is_inherited,
+        })
     }
 
     /// The slot never passes this.
@@ -104,23 +118,27 @@ impl StoredPosition {
     /// Writes the mark as it is, so that a copy which could not write its own fails before it reads.
     pub async fn mark_again(&self, source: &Source, sql: &mut Connection) -> Result<()> {
         let offsets = vec![*self.offset.lock().await];
-        source.set_mark(sql, &Mark { slot_made_at: self.slot_made_at, offsets }).await
+        self.mark(source, sql, offsets).await
     }
 
-    /// Follows a resumption. It also comes between a copy's last add and its promotion, on the
-    /// connection that read its rows.
+    /// Commits a new offset: after a resumption, and between a copy's last add and its promotion,
+    /// on the connection that read its rows.
     pub async fn renew_offset(&self, source: &Source, sql: &mut Connection) -> Result<()> {
-        let mark = |offsets| Mark { slot_made_at: self.slot_made_at, offsets };
         let (old, new) = (*self.offset.lock().await, fastrand::u64(..));
-        source.set_mark(sql, &mark(vec![old, new])).await?;
+        self.mark(source, sql, vec![old, new]).await?;
         let mut offset = self.offset.lock().await;
         self.store(self.get().wrapping_add(old), self.get().wrapping_add(new)).await?;
         *offset = new;
         drop(offset);
         // Data with the old offset may hold half of this copy, and a forwarded promotion may reach it.
-        source.set_mark(sql, &mark(vec![new])).await?;
+        self.mark(source, sql, vec![new]).await?;
         self.is_inherited.store(false, Relaxed);
         Ok(())
+    }
+
+    async fn mark(&self, source: &Source, sql: &mut Connection, offsets: Vec<u64>) -> Result<()> {
+        let mark = Mark { slot_made_at: self.slot_made_at, offsets };
+        source.set_mark(sql, &mark, self.lock_holder).await
     }
 
     async fn store(&self, from: u64, to: u64) -> Result<()> {

@@ -2,8 +2,10 @@
 
 use super::table::Table;
 use super::{Source, standby};
-use crate::error::{Result, refused};
+use crate::error::{Error, Result, refused};
 use crate::wire::Connection;
+
+const DIVISION_BY_ZERO: &str = "22012";
 
 /// What has become of the slot.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,12 +29,16 @@ impl Source {
     /// Takes the lock that one follower of a filter holds at a time, for as long as its session
     /// lives. PostgreSQL ends that session if the follower stalls or goes.
     pub async fn try_lock(&self, session: &mut Connection) -> Result<bool> {
-        let key = xxhash_rust::xxh3::xxh3_64(self.name.as_bytes()) >> 1;
+        let key = self.lock_key();
         let statements = format!(
             "SET idle_session_timeout = '5s'; SET client_connection_check_interval = '1s';
              SELECT pg_catalog.pg_try_advisory_lock({key}::bigint) AS locked"
         );
         Ok(session.query(&statements).await?.is("locked"))
+    }
+
+    fn lock_key(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(self.name.as_bytes()) >> 1
     }
 
     pub async fn slot(&self, session: &mut Connection) -> Result<Slot> {
@@ -80,11 +86,31 @@ impl Source {
         Ok(Mark { slot_made_at: numbers.next().unwrap_or(0), offsets: numbers.collect() })
     }
 
-    /// Its commit also flushes every commit that the session has seen.
-    pub async fn set_mark(&self, session: &mut Connection, mark: &Mark) -> Result<()> {
+    /// It fails unless the server process `lock_holder` still has the follower's lock, so that a
+    /// late write cannot undo a successor's. Its commit also flushes every commit that the session
+    /// has seen.
+    pub async fn set_mark(
+        &self,
+        session: &mut Connection,
+        mark: &Mark,
+        lock_holder: u32,
+    ) -> Result<()> {
         let numbers = [&mark.slot_made_at].into_iter().chain(&mark.offsets);
         let text = numbers.map(u64::to_string).collect::<Vec<_>>().join(" ");
-        session.query(&format!("COMMENT ON PUBLICATION {} IS '{text}'", self.name)).await.map(drop)
+        let (name, key) = (&self.name, self.lock_key());
+        // One query is one transaction, which the division by zero takes back.
+        let statements = format!(
+            "SET LOCAL search_path = pg_catalog;
+             COMMENT ON PUBLICATION {name} IS '{text}';
+             SELECT 1 / count(*) FROM pg_locks WHERE locktype = 'advisory' AND granted
+               AND pid = {lock_holder} AND (classid::bigint << 32 | objid::bigint) = {key}"
+        );
+        match session.query(&statements).await {
+            Err(Error::Postgres { code, .. }) if code == DIVISION_BY_ZERO => {
+                refused("this follower has lost its lock")
+            }
+            outcome => outcome.map(drop),
+        }
     }
 
     /// Makes a transaction that may change the table's definition say so in the log, with its id.
