@@ -119,7 +119,8 @@ impl Engine {
     /// way in are given up, since whoever was sending them is gone.
     pub fn lead(&self) {
         self.namespace.become_leader();
-        let incoming: Vec<_> = self.namespace.registry.lock().incoming.keys().copied().collect();
+        let incoming: Vec<_> =
+            self.namespace.registry.table.read().incoming.keys().copied().collect();
         for id in incoming {
             self.namespace.log(Record::Drop { id }, &[]);
         }

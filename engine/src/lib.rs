@@ -11,7 +11,7 @@
 //! `docs/architecture.md` follows a check and an add through them.
 //!
 //! Lock order: a checkpoint, a transfer or the algebra; the filters' files; a follower's frame; the
-//! registry's table; its claims; a live filter; the filter that is being rebuilt from it; the log,
+//! registry's table; its names; a live filter; the filter that is being rebuilt from it; the log,
 //! or the feeds.
 
 mod checkpoint;

@@ -18,9 +18,10 @@ use foldhash::quality::RandomState;
 use indexmap::IndexMap;
 use maybed_filter::{ChangeRecord, Effects, ReplayError};
 use maybed_types::escape_name;
+use parking_lot::RwLockWriteGuard;
 
 use super::entry::Entry;
-use super::registry::{Claims, Registry, Table};
+use super::registry::{Names, Registry, Table};
 use super::state::{Body, ClaimId, Hold, State};
 use crate::record::{Attributes, Base, FilterId, Name, Record, Row, Shard};
 
@@ -113,7 +114,10 @@ impl PendingFrame {
             };
             outcome = outcome.and(self.apply(registry, record, payload));
         }
-        self.publish(registry, Some(&mut registry.lock()), &mut registry.claims.lock(), frame);
+        let mut table = self.lock_table(registry);
+        self.publish(registry, table.as_deref_mut(), &mut registry.names.lock(), frame);
+        drop(table);
+        self.held.clear();
         // Recovery uses this again, and emptying a map takes time for all the room that it has.
         self.names.shrink_to(KEPT_FILTERS);
         self.held.shrink_to(KEPT_FILTERS);
@@ -156,7 +160,7 @@ impl PendingFrame {
                     paged_out.summary = summary;
                 }
             }
-            Record::Drop { id } if registry.lock().incoming.contains_key(&id) => {
+            Record::Drop { id } if registry.table.read().incoming.contains_key(&id) => {
                 self.deferred.push(TableChange::EndChunks(id));
             }
             Record::Drop { id } => {
@@ -180,61 +184,74 @@ impl PendingFrame {
         Ok(())
     }
 
-    /// Makes the changes visible as those of `frame`, lets go of the filters, and leaves this
-    /// empty. The caller keeps the table locked from the frame's append on, so that a checkpoint
-    /// which begins after the frame sees all its effects. Without records, it needs no table.
+    /// The table, locked, if the records change it. The others need not wait for a listing.
+    pub(super) fn lock_table<'r>(
+        &self,
+        registry: &'r Registry,
+    ) -> Option<RwLockWriteGuard<'r, Table>> {
+        (self.changes_table || !self.deferred.is_empty()).then(|| registry.table.write())
+    }
+
+    /// Makes the changes visible as those of `frame`, and lets others use the filters. The caller
+    /// keeps the names locked from the frame's append on, so that a checkpoint which begins after
+    /// the frame sees all its effects.
     pub(super) fn publish(
         &mut self,
         registry: &Registry,
         table: Option<&mut Table>,
-        claims: &mut Claims,
+        names: &mut Names,
         frame: Range<u64>,
     ) {
         for name in self.names.keys() {
-            claims.names.remove(name);
+            names.claimed.remove(name);
         }
-        let Some(table) = table else {
-            self.names.clear();
-            self.held.drain().for_each(|(_, held)| held.entry.state.write().local.claim = None);
-            return;
-        };
-        let changes_names = std::mem::take(&mut self.changes_names);
-        let changes_table = std::mem::take(&mut self.changes_table);
-        if changes_table || !self.deferred.is_empty() {
-            claims.position = frame.end;
+        if let Some(table) = table {
+            names.changed_at = frame.end;
+            self.publish_filters(registry, table);
+            self.publish_deferred(registry, table, names, frame.clone());
         }
-        for (name, entry) in self.names.drain(..) {
-            if changes_names {
-                registry.bind(table, name, entry);
-            }
-        }
-        table.by_id.extend(self.created.drain(..).map(|entry| (entry.id, entry)));
+        self.names.clear();
         let checkpoint_position = registry.checkpoint_position.load(Relaxed);
-        let may_free = self.held.len() <= MAX_FREED_FILTERS;
-        for (id, Held { entry, change }) in self.held.drain() {
+        for Held { entry, change } in self.held.values() {
             let mut state = entry.state.write();
             state.local.claim = None;
             if change.is_some() {
                 state.logged.position = frame.end;
             }
-            if change == Some(Changed::Keys) {
+            if *change == Some(Changed::Keys) {
                 state.local.add_unsaved(frame.clone(), checkpoint_position);
             }
-            if changes_table && change.is_some() {
-                table.note_hiding(id, &state.logged);
-            }
-            if state.logged.dropped {
-                table.by_id.remove(&id);
-                let is_freed_here = may_free
-                    && Arc::strong_count(&entry) == 1
-                    && !state.local.may_have_file
-                    && state.local.resident_bytes() <= MAX_FREED_BYTES;
-                table.dropped.extend((!is_freed_here).then(|| entry.clone()));
+        }
+    }
+
+    fn publish_filters(&mut self, registry: &Registry, table: &mut Table) {
+        self.changes_table = false;
+        if std::mem::take(&mut self.changes_names) {
+            self.names.drain(..).for_each(|(name, entry)| registry.bind(table, name, entry));
+        }
+        table.by_id.extend(self.created.drain(..).map(|entry| (entry.id, entry)));
+        for Held { entry, .. } in self.held.values().filter(|held| held.change.is_some()) {
+            let State { logged, local } = &*entry.state.read();
+            table.note_hiding(entry.id, logged);
+            if logged.dropped {
+                table.by_id.remove(&entry.id);
+                let goes_with_frame = self.held.len() <= MAX_FREED_FILTERS
+                    && Arc::strong_count(entry) == 1
+                    && !local.may_have_file
+                    && local.resident_bytes() <= MAX_FREED_BYTES;
+                table.dropped.extend((!goes_with_frame).then(|| entry.clone()));
             }
         }
-        if changes_names {
-            registry.len.store(table.by_id.len(), Relaxed);
-        }
+        registry.len.store(table.by_id.len(), Relaxed);
+    }
+
+    fn publish_deferred(
+        &mut self,
+        registry: &Registry,
+        table: &mut Table,
+        names: &mut Names,
+        frame: Range<u64>,
+    ) {
         for change in self.deferred.drain(..) {
             match change {
                 TableChange::AddChunk(id) => {
@@ -242,7 +259,7 @@ impl PendingFrame {
                 }
                 TableChange::EndChunks(id) => drop(table.incoming.remove(&id)),
                 TableChange::SetWallLead(ms) => table.wall_lead_ms = ms,
-                TableChange::AcceptLoss => claims.lost_names = false,
+                TableChange::AcceptLoss => names.are_lost = false,
                 TableChange::OrphanLeases => table.orphaned_leases = Some(frame.end),
                 TableChange::ForgetLeases(position) => {
                     table.orphaned_leases.take_if(|orphaned| *orphaned <= position);
@@ -274,7 +291,7 @@ impl PendingFrame {
         let held = match self.held.entry(id) {
             hash_map::Entry::Occupied(held) => held.into_mut(),
             hash_map::Entry::Vacant(place) => {
-                let entry = registry.lock().by_id.get(&id).cloned();
+                let entry = registry.table.read().by_id.get(&id).cloned();
                 let entry = entry.ok_or(ApplyError::UnknownFilter(id))?;
                 place.insert(Held::new(entry, self.claim, None))
             }
@@ -285,7 +302,8 @@ impl PendingFrame {
 
     fn create(&mut self, registry: &Registry, row: Row) {
         let (id, attributes) = (row.id, row.attributes.clone());
-        let chunks = (row.base == Base::Chunks).then(|| registry.lock().incoming.get(&id).cloned());
+        let chunks =
+            (row.base == Base::Chunks).then(|| registry.table.read().incoming.get(&id).cloned());
         // The catalogue may list the filter already, with a newer base.
         let entry = self.change(registry, id, Changed::Attributes).unwrap_or_else(|_| {
             let entry = registry.new_entry(row);

@@ -16,7 +16,7 @@ use super::blocked::Blocked;
 use super::entry::Entry;
 use super::leases::MirrorChange;
 use super::name_index::NAMES_AT_ONCE;
-use super::registry::Claims;
+use super::registry::Names;
 use super::state::{ClaimId, State};
 use crate::record::{FilterId, Name, Record};
 use crate::ticket::Ticket;
@@ -50,7 +50,7 @@ impl Namespace {
     /// Claims names however far behind the journal is, for work that adds little or nothing to it.
     pub fn claim_now(self: &Arc<Self>, names: &[impl AsRef<[u8]>]) -> Result<Claim, Blocked> {
         let names = names.iter().map(|name| name.as_ref().into()).collect();
-        Claim::take(self, &mut self.registry.claims.lock(), names)
+        Claim::take(self, &mut self.registry.names.lock(), names)
     }
 
     /// Claims those of the names that are in use, as of one moment.
@@ -59,11 +59,11 @@ impl Namespace {
         names: impl Iterator<Item = &'a [u8]>,
     ) -> Result<Claim, Blocked> {
         self.require_no_backlog()?;
-        let mut claims = self.registry.claims.lock();
+        let mut all = self.registry.names.lock();
         let in_use =
-            |name: &&[u8]| claims.names.contains(*name) || self.registry.get(name).is_some();
+            |name: &&[u8]| all.claimed.contains(*name) || self.registry.get(name).is_some();
         let names = names.filter(in_use).collect::<BTreeSet<_>>();
-        Claim::take(self, &mut claims, names.into_iter().map(Name::from).collect())
+        Claim::take(self, &mut all, names.into_iter().map(Name::from).collect())
     }
 
     /// Claims every wanted name that is in use as of one moment, and `more`.
@@ -73,17 +73,15 @@ impl Namespace {
         more: &[impl AsRef<[u8]>],
     ) -> Result<Claim, Blocked> {
         self.require_no_backlog()?;
-        let (table, mut claims) = (self.registry.lock(), self.registry.claims.lock());
+        let table = self.registry.table.read();
+        let used = table.names().filter(|name| is_wanted(name)).cloned();
+        let wanted = used.chain(more.iter().map(|name| name.as_ref().into())).collect();
+        let mut all = self.registry.names.lock();
         // A name that is claimed may be about to get a filter.
-        if claims.names.iter().any(|name| is_wanted(name)) {
+        if all.claimed.iter().any(|name| is_wanted(name)) {
             return Err(Blocked::Busy);
         }
-        let used = table.by_id.values().map(|entry| entry.name());
-        let names = used
-            .filter(|name| is_wanted(name))
-            .chain(more.iter().map(|name| name.as_ref().into()))
-            .collect();
-        Claim::take(self, &mut claims, names)
+        Claim::take(self, &mut all, wanted)
     }
 }
 
@@ -91,14 +89,14 @@ impl Claim {
     /// Claims the names, and with each the other filter of a rebuild that it is part of.
     pub(super) fn take(
         namespace: &Arc<Namespace>,
-        claims: &mut Claims,
+        all: &mut Names,
         mut wanted: Vec<Name>,
     ) -> Result<Self, Blocked> {
         let mut pending = PendingFrame::default();
         pending.names.reserve(wanted.len());
         // Adds a name unless it is busy, and returns that of its filter's partner in a rebuild.
         let mut add = |name: Name, entry: Option<Arc<Entry>>| {
-            if claims.names.contains(&name) {
+            if all.claimed.contains(&name) {
                 return Err(Blocked::Busy);
             }
             let Vacant(place) = pending.names.entry(name) else { return Ok(None) };
@@ -121,7 +119,7 @@ impl Claim {
             let entry = namespace.registry.get(&name);
             wanted.extend(add(name, entry)?);
         }
-        claims.names.extend(pending.names.keys().cloned());
+        all.claimed.extend(pending.names.keys().cloned());
         pending.hold_named();
         Ok(Self {
             namespace: namespace.clone(),
@@ -206,17 +204,16 @@ impl Claim {
         self.released = true;
         self.log_orphaned_leases();
         let Namespace { registry, journal, progress, feeds, .. } = &*self.namespace;
-        // A claim that has only read need not wait for a listing.
-        let mut table = (!self.records.is_empty()).then(|| registry.lock());
-        let mut claims = registry.claims.lock();
+        let mut table = self.pending.lock_table(registry);
+        let mut all = registry.names.lock();
         let frame = if self.records.is_empty() { 0..0 } else { journal.append(&self.records) };
         self.publish_to_mirrors(frame.end);
         let acknowledges = self.reads_names || !self.mirror_changes.is_empty();
         let names = self.pending.names.keys().filter(|_| acknowledges);
         let mirrors = feeds.ticket_for_all(names.map(|name| &**name));
-        self.pending.publish(registry, table.as_deref_mut(), &mut claims, frame.clone());
-        let committed = [(self.keys_need_commit, frame.end), (self.reads_names, claims.position)];
-        drop((claims, table));
+        self.pending.publish(registry, table.as_deref_mut(), &mut all, frame.clone());
+        let committed = [(self.keys_need_commit, frame.end), (self.reads_names, all.changed_at)];
+        drop((all, table));
         progress.fire();
         let committed =
             committed.iter().map(|&(needed, position)| if needed { position } else { 0 });

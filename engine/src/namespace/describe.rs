@@ -72,7 +72,8 @@ impl Namespace {
     /// How many filters will expire.
     pub fn expiring_filter_count(&self) -> u64 {
         let now_ms = self.now_ms();
-        self.registry.lock().hidden_from_ms.values().filter(|at_ms| **at_ms > now_ms).count() as u64
+        self.registry.table.read().hidden_from_ms.values().filter(|at_ms| **at_ms > now_ms).count()
+            as u64
     }
 
     /// How many filters all pages have together, if that can be told without making them.
@@ -80,7 +81,7 @@ impl Namespace {
         if self.ownership().is_some_and(|ownership| ownership.served != Slots::all()) {
             return None;
         }
-        let (now_ms, table) = (self.now_ms(), self.registry.lock());
+        let (now_ms, table) = (self.now_ms(), self.registry.table.read());
         Some(
             table.by_id.len()
                 - table.hidden_from_ms.values().filter(|at_ms| **at_ms <= now_ms).count(),

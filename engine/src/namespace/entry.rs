@@ -15,7 +15,7 @@ use crate::record::{Definition, FilterId, Name, Row};
 /// What a filter is charged against the memory budget besides its bits and its name. A small one
 /// takes a little less until it grows, and a little more afterwards.
 const OVERHEAD_BYTES: u64 = 1280;
-/// A window keeps the same for each of its generations.
+/// A window has bookkeeping for each generation, so it is charged more.
 const WINDOW_OVERHEAD_BYTES: u64 = 3584;
 
 /// A filter of the namespace. Whatever replaces a filter's contents as a whole gets a new entry.

@@ -13,7 +13,7 @@ use maybed_types::{Family, is_same_name};
 use super::blocked::Blocked;
 use super::entry::Entry;
 use super::name_index::Found;
-use super::registry::Claims;
+use super::registry::Names;
 use super::state::{Body, ClaimId, State};
 use super::{Claim, Namespace};
 use crate::error::Error;
@@ -105,16 +105,16 @@ impl<'a> Gate<'a> {
         }
         match self.get(lookup.name) {
             Some(entry) => Ok(entry),
-            None => self.find_in(&self.namespace.registry.claims.lock(), lookup.name),
+            None => self.find_in(&self.namespace.registry.names.lock(), lookup.name),
         }
     }
 
     /// For how many of the leading names [`Self::find`] would say just now that there is no such
-    /// filter. It may be called with filters locked, since it gives 0 if the claims are locked.
+    /// filter. It may be called with filters locked, since it gives 0 if the names are locked.
     pub fn leading_missing<'n>(self, names: impl Iterator<Item = &'n [u8]>) -> usize {
-        let claims = LazyCell::new(|| self.namespace.registry.claims.try_lock());
+        let all = LazyCell::new(|| self.namespace.registry.names.try_lock());
         let is_missing = |name: &&[u8]| {
-            let found = claims.as_ref().map(|claims| self.find_in(claims, name));
+            let found = all.as_ref().map(|all| self.find_in(all, name));
             matches!(found, Some(Err(Blocked::Failed(Error::NoSuchFilter(_)))))
         };
         names.take_while(is_missing).count()
@@ -179,12 +179,12 @@ impl<'a> Gate<'a> {
         outcome
     }
 
-    /// Only with the claims locked does a name that has no filter prove anything.
-    fn find_in(self, claims: &Claims, name: &[u8]) -> Result<Arc<Entry>, Blocked> {
-        if self.claim.is_none() && claims.names.contains(name) {
+    /// Only with the names locked does a name that has no filter prove anything.
+    fn find_in(self, all: &Names, name: &[u8]) -> Result<Arc<Entry>, Blocked> {
+        if self.claim.is_none() && all.claimed.contains(name) {
             return Err(Blocked::Busy);
         }
-        Ok(self.get(name).ok_or_else(|| claims.unknown(name))?)
+        Ok(self.get(name).ok_or_else(|| all.unknown(name))?)
     }
 
     fn claim_id(self) -> Option<ClaimId> {

@@ -71,7 +71,7 @@ impl Namespace {
 
     pub(crate) fn sweep_leases(self: &Arc<Self>) {
         self.feeds.sweep(self.clock.now_ms());
-        let orphaned = self.registry.lock().orphaned_leases;
+        let orphaned = self.registry.table.read().orphaned_leases;
         let Some(position) = orphaned.filter(|_| self.role() == Role::Leader) else { return };
         // The clock is read after the position, so every orphaned lease began before this time.
         let (seen, now_ms) = (&mut *self.orphans_seen.lock(), self.clock.now_ms());

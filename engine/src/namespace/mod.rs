@@ -126,7 +126,7 @@ impl Namespace {
 
     /// Whether a repair may have lost filters, so that an unknown name proves nothing.
     pub fn has_lost_names(&self) -> bool {
-        self.registry.claims.lock().lost_names
+        self.registry.names.lock().are_lost
     }
 
     /// How many filters have been renamed over another. It only counts within one engine's life.
@@ -153,7 +153,7 @@ impl Namespace {
 
     /// Logs a record that is about no named filter.
     pub(crate) fn log(self: &Arc<Self>, record: Record, payload: &[u8]) -> Ticket {
-        let claim = Claim::take(self, &mut self.registry.claims.lock(), Vec::new());
+        let claim = Claim::take(self, &mut self.registry.names.lock(), Vec::new());
         claim.map_or(Ticket::default(), |mut claim| {
             claim.log(record, payload);
             claim.release()
@@ -164,7 +164,7 @@ impl Namespace {
     pub(crate) fn log_clock_step(self: &Arc<Self>) {
         // A lag is not logged: a reboot often undoes a step back, and that would age everything.
         let ms = self.clock.wall_lead_ms().max(0).cast_unsigned();
-        if self.role() == Role::Leader && self.registry.lock().wall_lead_ms != ms {
+        if self.role() == Role::Leader && self.registry.table.read().wall_lead_ms != ms {
             self.journal.request(self.log(Record::SetWallLead { ms }, &[]));
         }
     }
@@ -213,7 +213,7 @@ impl Namespace {
 
     /// The error for a name that no filter has.
     pub(crate) fn unknown(&self, name: &[u8]) -> Error {
-        self.registry.claims.lock().unknown(name)
+        self.registry.names.lock().unknown(name)
     }
 
     pub(crate) fn coarse_now_ms(&self) -> u64 {

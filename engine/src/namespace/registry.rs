@@ -1,9 +1,10 @@
 //! The filters by name and by id.
 //!
-//! Only publishing a [`PendingFrame`](super::apply::PendingFrame) changes it, with the table and
-//! the claims locked. So it shows what the journal holds, and nothing that is under way.
+//! Only publishing a [`PendingFrame`](super::apply::PendingFrame) changes those, with the table and
+//! the names locked. So they show what the journal holds, and nothing that is under way.
 //!
-//! A listing holds the table for milliseconds, so no check takes that lock.
+//! A listing reads the table for milliseconds. Only a frame that changes the table waits for that,
+//! so what key commands need is under other locks.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
@@ -14,7 +15,7 @@ use foldhash::fast::FixedState;
 use foldhash::quality::RandomState;
 use maybed_filter::Budget;
 use maybed_types::{Slots, SyncMode};
-use parking_lot::{Mutex, MutexGuard, RwLock};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 
 use super::entry::{Entry, overhead_bytes};
 use super::name_index::{Found, NameIndex};
@@ -39,8 +40,8 @@ pub struct Registry {
     /// The length of [`Table::by_id`].
     pub(super) len: AtomicUsize,
     by_name: NameIndex,
-    table: Mutex<Table>,
-    pub(crate) claims: Mutex<Claims>,
+    pub table: RwLock<Table>,
+    pub names: Mutex<Names>,
     /// Outside the table, since every request in a group looks at it.
     ownership: OnceLock<RwLock<Arc<Ownership>>>,
 }
@@ -70,11 +71,12 @@ pub struct Table {
 }
 
 /// What it takes to claim a name, or to prove that a name has no filter.
-pub struct Claims {
-    pub names: HashSet<Name, RandomState>,
+pub struct Names {
+    pub claimed: HashSet<Name, RandomState>,
     /// Where the last frame with a record other than a key record ends.
-    pub position: u64,
-    pub lost_names: bool,
+    pub changed_at: u64,
+    /// A repair may have lost some.
+    pub are_lost: bool,
 }
 
 impl Registry {
@@ -107,10 +109,15 @@ impl Registry {
             by_name: NameIndex::default(),
             ownership: OnceLock::new(),
             table: Table { wall_lead_ms, orphaned_leases, incoming, ..Table::default() }.into(),
-            claims: Claims { names: HashSet::default(), position, lost_names }.into(),
+            names: Names {
+                claimed: HashSet::default(),
+                changed_at: position,
+                are_lost: lost_names,
+            }
+            .into(),
         };
         shard.into_iter().for_each(|shard| registry.set_shard(shard, position));
-        let mut table = registry.lock();
+        let mut table = registry.table.write();
         for row in rows {
             let name = row.attributes.name.clone();
             let entry = registry.new_entry(row);
@@ -131,27 +138,23 @@ impl Registry {
         self.by_name.get_each(names)
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, Table> {
-        self.table.lock()
-    }
-
     pub fn len(&self) -> usize {
         self.len.load(Relaxed)
     }
 
     /// Every filter as of one moment, in the order of their ids.
     pub fn entries(&self) -> Vec<Arc<Entry>> {
-        self.lock().by_id.values().cloned().collect()
+        self.settled_table().by_id.values().cloned().collect()
     }
 
     /// The same, with the rest of the logged state as of that moment.
     pub fn entries_and_globals(&self) -> (Vec<Arc<Entry>>, Globals) {
-        let table = self.lock();
+        let table = self.settled_table();
         let globals = Globals {
             next_id: self.next_id.load(Relaxed),
             wall_lead_ms: table.wall_lead_ms,
             time_ms: self.logged_time_ms.load(Relaxed),
-            lost_names: self.claims.lock().lost_names,
+            lost_names: self.names.lock().are_lost,
             orphaned_leases: table.orphaned_leases,
             incoming: table.incoming.clone(),
             shard: self.ownership().map(|ownership| ownership.shard()),
@@ -168,7 +171,7 @@ impl Registry {
         count: usize,
         now_ms: u64,
     ) -> (Vec<(Name, Arc<Entry>)>, Option<u64>) {
-        let table = self.lock();
+        let table = self.table.read();
         let mut page = Vec::new();
         let (mut last, mut seen) = (cursor, 0);
         let later = table.by_cursor.range((cursor, Name::default())..);
@@ -186,9 +189,16 @@ impl Registry {
 
     /// The filters whose names are in these slots, as of one moment.
     pub fn in_slots(&self, slots: &Slots) -> Vec<(Name, Arc<Entry>)> {
-        let table = self.lock();
+        let table = self.settled_table();
         let wanted = table.by_cursor.iter().filter(|((_, name), _)| slots.contains_name(name));
         wanted.map(|((_, name), entry)| (name.clone(), entry.clone())).collect()
+    }
+
+    /// The table, once the filters show every frame that a claim has appended so far.
+    fn settled_table(&self) -> RwLockReadGuard<'_, Table> {
+        let table = self.table.read();
+        drop(self.names.lock());
+        table
     }
 
     #[inline]
@@ -240,10 +250,10 @@ impl Registry {
     }
 }
 
-impl Claims {
+impl Names {
     /// The error for a name that no filter has.
     pub(super) fn unknown(&self, name: &[u8]) -> Error {
-        match self.lost_names {
+        match self.are_lost {
             true => Error::NameMayBeLost(name.into()),
             false => Error::NoSuchFilter(name.into()),
         }
@@ -251,6 +261,10 @@ impl Claims {
 }
 
 impl Table {
+    pub(super) fn names(&self) -> impl Iterator<Item = &Name> {
+        self.by_cursor.keys().map(|(_, name)| name)
+    }
+
     pub(super) fn note_hiding(
         &mut self,
         id: FilterId,

@@ -235,9 +235,11 @@ impl Local {
         let starts_range = is_far && self.unsaved.len() < MAX_SPARSE_RANGES;
         match self.unsaved.last_mut() {
             Some(last) if last.end > checkpoint_position && !starts_range => last.end = frames.end,
-            // Most filters never need room for a second.
-            None => self.unsaved = Vec::from_iter([frames.start.max(known_end)..frames.end]),
-            Some(_) => self.unsaved.push(frames.start.max(known_end)..frames.end),
+            _ => {
+                // Most filters never need room for a second.
+                self.unsaved.reserve_exact(usize::from(self.unsaved.is_empty()));
+                self.unsaved.push(frames.start.max(known_end)..frames.end);
+            }
         }
     }
 

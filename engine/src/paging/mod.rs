@@ -217,7 +217,7 @@ impl Pager {
 
     /// Frees the memory of dropped filters. It does not wait for the disk.
     pub(crate) fn free_dropped(&self) {
-        let dropped = self.namespace.registry.lock().dropped.clone();
+        let dropped = self.namespace.registry.table.read().dropped.clone();
         for entry in dropped {
             let mut state = entry.state.write();
             state.local.overhead = None;

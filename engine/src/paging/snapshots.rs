@@ -124,9 +124,14 @@ impl Snapshots {
 
     /// Removes the files of the filters whose drop is committed.
     pub fn remove_dropped(&self) {
+        // While it waits for a listing, a writer of the table keeps new readers out too.
+        if self.namespace.registry.table.read().dropped.is_empty() {
+            return;
+        }
         let committed = self.namespace.journal.reached().committed;
         let is_due = |entry: &mut Arc<Entry>| entry.state.read().logged.position <= committed;
-        let due: Vec<_> = self.namespace.registry.lock().dropped.extract_if(.., is_due).collect();
+        let due: Vec<_> =
+            self.namespace.registry.table.write().dropped.extract_if(.., is_due).collect();
         for entry in due {
             // A start must find the drop. Otherwise the file stays, and goes as an orphan.
             let position = entry.state.read().logged.position;

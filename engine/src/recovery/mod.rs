@@ -99,7 +99,7 @@ impl Directory {
         let mut apply = |records: &[u8], frame| {
             let outcome = pending.apply_frame(&registry, records, frame);
             // The files of dropped filters are found below, as orphans.
-            registry.lock().dropped.clear();
+            registry.table.write().dropped.clear();
             // An unknown filter is no fault: the catalogue may lack one that a later record drops.
             outcome != Err(ApplyError::Undecodable)
         };
@@ -112,10 +112,10 @@ impl Directory {
             Some(until) => scan::scan_range(disk, log_start..until, &mut faults, &mut apply)?,
         };
         call_off_broken_rebuilds(&registry);
-        let table = registry.lock();
+        let table = registry.table.read();
         // The end of the log may not be synced yet, and no reply may rely on it before it is.
         let end = log.end();
-        registry.claims.lock().position = end;
+        registry.names.lock().changed_at = end;
         table.by_id.values().for_each(|entry| entry.state.write().logged.position = end);
         let orphans = file_ids.into_iter().filter(|id| !table.by_id.contains_key(id)).collect();
         drop(table);

@@ -70,7 +70,7 @@ impl Engine {
         tidy(&*disk, &[snapshot_file::FOLDER])?;
         // A retired engine may still have this file open, and must not write into the next one.
         disk::discard(&*disk, &disk::temporary_path(catalogue::PATH));
-        let table = recovered.registry.lock();
+        let table = recovered.registry.table.read();
         for (id, filter) in kept.0 {
             if let Some(mut state) = table.by_id.get(&id).map(|entry| entry.state.write())
                 && matches!(state.local.body, Body::PagedOut(_))
@@ -142,7 +142,7 @@ impl Engine {
 
     /// Whether this node has a sound copy of a filter. It blocks while it reads the filter.
     pub fn holds(&self, id: FilterId) -> bool {
-        let entry = self.namespace.registry.lock().by_id.get(&id).cloned();
+        let entry = self.namespace.registry.table.read().by_id.get(&id).cloned();
         entry.is_some_and(|entry| self.pager.require_sound(&entry).is_ok())
     }
 }

@@ -171,7 +171,7 @@ fn a_round_does_not_answer_for_a_name_that_its_filter_has_given_up() {
     let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
     process.must(Operation::Create("new", filter("")));
     let (registry, entry) = (&process.namespace.registry, process.entry("new"));
-    registry.bind(&mut registry.lock(), b"old".as_slice().into(), entry);
+    registry.bind(&mut registry.table.write(), b"old".as_slice().into(), entry);
     let keys = KeyList::new([1]);
     let add = |name| Step { change: Some(Change::Add), ..check(name, &keys) };
     let steps = ["new", "old"].map(add).into_iter();

@@ -202,7 +202,7 @@ impl Sabotage {
                 }
                 (Self::UnloggedClear, None) => {
                     state.logged.attributes.cleared = true;
-                    leader.namespace.registry.lock().hidden_from_ms.insert(entry.id, 0);
+                    leader.namespace.registry.table.write().hidden_from_ms.insert(entry.id, 0);
                 }
                 _ => {}
             }

@@ -40,25 +40,26 @@ fn a_round_goes_on_past_a_missing_filter_unless_its_name_is_claimed_or_may_be_lo
     assert_eq!(round(&process, None), [true]);
     drop(claim);
 
-    let mut claims = process.namespace.registry.claims.lock();
+    let mut names = process.namespace.registry.names.lock();
     assert_eq!(round(&process, None), [true]);
-    claims.lost_names = true;
-    drop(claims);
+    names.are_lost = true;
+    drop(names);
     assert_eq!(round(&process, None), [true]);
 }
 
 #[test]
-fn neither_a_missing_filter_nor_a_transaction_of_checks_waits_for_a_listing() {
+fn neither_a_missing_filter_nor_a_transaction_of_key_commands_waits_for_a_listing() {
     let process = with_key_1_in_a();
     std::thread::scope(|scope| {
-        let _listing = process.namespace.registry.lock();
+        let _listing = process.namespace.registry.table.read();
         let checker = scope.spawn(|| {
             assert_eq!(round(&process, None), [true, false, true]);
             let missing = process.namespace.expiry(b"b", None);
             assert!(matches!(missing, Err(Blocked::Failed(Error::NoSuchFilter(_)))));
             let mut claim = process.namespace.claim_now(&["a", "b"]).ok().unwrap();
             assert_eq!(round(&process, Some(&mut claim)), [true, false, true]);
-            drop(claim);
+            process.perform_in(Some(&mut claim), &Operation::Add("a", KeyList::new([2])));
+            assert!(claim.release().written > 0);
             assert_eq!(round(&process, None), [true, false, true]);
         });
         wait_until("the checks are answered", || checker.is_finished());
@@ -87,6 +88,6 @@ fn a_round_in_a_transaction_goes_by_the_names_as_that_has_left_them() {
     assert_eq!(round(&process, Some(&mut claim)), [true, false, true]);
     process.perform_in(Some(&mut claim), &Operation::Rename("a", "b"));
     assert_eq!(round(&process, Some(&mut claim)), [false, true, false]);
-    process.namespace.registry.claims.lock().lost_names = true;
+    process.namespace.registry.names.lock().are_lost = true;
     assert!(round(&process, Some(&mut claim)).is_empty());
 }

@@ -75,7 +75,7 @@ fn prefetching_waits_for_no_listing_and_no_filter() {
     process.checkpoints.write().unwrap();
     for process in [process, boot(&disk)] {
         let (namespace, entry) = (&process.namespace, process.entry("f1").unwrap());
-        let _locks = (namespace.registry.lock(), entry.state.write());
+        let _locks = (namespace.registry.table.write(), entry.state.write());
         assert!(namespace.is_worth_prefetching() && namespace.filter_count() == 2999);
         namespace.prefetch(&[b"f0", b"f1", b"f2", b"f2"]);
     }

@@ -268,7 +268,7 @@ impl Drop for Staged<'_> {
     fn drop(&mut self) {
         let Pager { namespace, snapshots, .. } = &*self.copies.pager;
         let Some(Prepared { id, base, .. }) = self.prepared.take() else { return };
-        let has_chunks = namespace.registry.lock().incoming.contains_key(&id);
+        let has_chunks = namespace.registry.table.read().incoming.contains_key(&id);
         if has_chunks {
             namespace.log(Record::Drop { id }, &[]);
         } else if base.snapshot().is_some() {

@@ -3,7 +3,7 @@
 //! A general allocator keeps freed memory for the thread that used it, and mixes arrays with
 //! long-lived objects, so paging filters in and out grows the process far past its budget. Here
 //! arrays of about one size share a mapping, and a page goes back to the system as soon as no
-//! array touches it. Free slots hold only zeros.
+//! array touches it, except that of one small slot. Free slots hold only zeros.
 #![allow(unsafe_code)]
 
 use std::collections::{BTreeMap, BTreeSet};
