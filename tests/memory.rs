@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::thread;
 
-use crate::harness::{Connection, Server, keys, wait_until};
+use crate::harness::{Connection, Server, Stop, keys, wait_until};
 
 /// These give the buffers their lowest limit.
 const SMALL_BUFFERS: [&str; 4] = ["--max-memory", "32MiB", "--max-request", "1MiB"];
@@ -94,12 +94,12 @@ fn the_largest_request_of_the_smallest_keys_fits_the_limit_on_buffers() {
 #[test]
 fn tiny_filters_that_have_grown_take_little_more_than_they_are_charged() {
     const NOISE_BYTES: u64 = 2 << 20;
-    for kind in ["bloom", "cuckoo"] {
+    for kind in ["kind=bloom", "kind=cuckoo", "layout=standard"] {
         let server = Server::start_with(&["--sync", "os", "--workers", "1"]);
-        let (mut client, keys) = (server.connect(), keys(0..20));
+        let (mut client, keys) = (server.connect(), keys(0..60));
         let mut create_and_grow = |numbers: Range<u64>| {
             for number in numbers {
-                client.done(&format!("create f{number} capacity=10 prob=0.01 ttl=1h kind={kind}"));
+                client.done(&format!("create f{number} capacity=1 prob=0.2 ttl=1h {kind}"));
                 assert!(client.ask(&format!("bulk f{number} {keys}")).starts_with("Yes "));
             }
             (server.resident_bytes(), stat(&server, "memory_bytes"))
@@ -109,6 +109,22 @@ fn tiny_filters_that_have_grown_take_little_more_than_they_are_charged() {
         let (resident, charged) = (after.0 - before.0, after.1 - before.1);
         assert!(resident < charged / 4 * 5 + NOISE_BYTES, "{kind}: {resident} for {charged}");
     }
+}
+
+#[test]
+fn dropping_many_filters_that_are_paged_out_gives_their_memory_back() {
+    let mut server = Server::start_with(&["--sync", "os"]);
+    let before = server.resident_bytes();
+    let mut client = server.connect();
+    for thousand in 0..60 {
+        let create = |number| format!("create f{thousand}-{number} capacity=1\n");
+        client.send(&String::from_iter((0..1000).map(create))).unwrap();
+        (0..1000).for_each(|_| assert_eq!(client.read_text().unwrap(), "Done\n"));
+    }
+    server.restart(Stop::Kill);
+    assert!(server.resident_bytes() > before + 2 * SLACK_BYTES);
+    assert_eq!(server.connect().call("FLUSHALL"), "+OK\r\n");
+    wait_until("the memory is given back", || server.resident_bytes() < before + SLACK_BYTES);
 }
 
 #[test]

@@ -5,18 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use maybed_filter::{Settings, Summary};
-use maybed_types::{Counters, Family, KindSettings, SyncMode};
+use maybed_types::{Counters, Family, KindSettings, Layout, SyncMode};
 use parking_lot::RwLock;
 
 use super::state::State;
 use crate::clock::Clock;
 use crate::record::{Definition, FilterId, Name, Row};
-
-/// What a filter is charged against the memory budget besides its bits and its name. A small one
-/// takes a little less until it grows, and a little more afterwards.
-const OVERHEAD_BYTES: u64 = 1280;
-/// A window has bookkeeping for each generation, so it is charged more.
-const WINDOW_OVERHEAD_BYTES: u64 = 3584;
 
 /// A filter of the namespace. Whatever replaces a filter's contents as a whole gets a new entry.
 pub struct Entry {
@@ -58,10 +52,18 @@ pub struct Tally {
 #[derive(Default)]
 pub struct Timestamp(AtomicU64);
 
-/// What a filter is charged against the memory budget besides its bits.
+/// What a filter is charged against the memory budget besides its bits. A tiny one takes a little
+/// less until it grows, and up to a quarter more afterwards.
 pub fn overhead_bytes(name: &[u8], settings: &Settings) -> u64 {
-    let is_window = matches!(settings.kind, KindSettings::Window { .. });
-    name.len() as u64 + if is_window { WINDOW_OVERHEAD_BYTES } else { OVERHEAD_BYTES }
+    let bookkeeping_bytes = match settings.kind {
+        // It has some for each generation.
+        KindSettings::Window { .. } => 3584,
+        // These grow by layers, each of which has some.
+        KindSettings::Bloom { layout: Layout::Standard | Layout::Partitioned, .. }
+        | KindSettings::Counting { .. } => 2048,
+        KindSettings::Bloom { .. } | KindSettings::Cuckoo { .. } | KindSettings::Recent => 1280,
+    };
+    bookkeeping_bytes + name.len() as u64
 }
 
 impl Entry {
