@@ -177,7 +177,7 @@ impl Checkpoints {
 
     /// Frees the memory and the files of dropped filters.
     pub(crate) fn remove_dropped(&self) {
-        self.pager.free_dropped_bits();
+        self.pager.free_dropped();
         self.pager.snapshots.remove_dropped();
     }
 

@@ -89,7 +89,7 @@ impl Maintenance {
             let engine = self.engine.get();
             engine.namespace.update_coarse_time();
             engine.namespace.log_clock_step();
-            engine.pager.free_dropped_bits();
+            engine.pager.free_dropped();
             engine.transfers.end_idle_exports();
             engine.mirrors.sweep();
             on_tick();

@@ -19,6 +19,9 @@ pub enum Error {
     /// The server may have restarted behind a node that forwards to it.
     #[error("another server process answers for the filter, and may have older data")]
     OtherServer,
+    /// Another follower may have taken over.
+    #[error("this follower has lost its lock")]
+    LostLock,
     /// The filter has keys that following would drop.
     #[error("the filter {0}, which following would drop: give --replace, or another name")]
     Foreign(&'static str),
@@ -59,7 +62,7 @@ impl Error {
         use maybed_client::ErrorCode::{Conflict, Damaged, Full, NoSuchFilter};
 
         match self {
-            Self::Connection(_) | Self::OtherPosition | Self::OtherServer => true,
+            Self::Connection(_) | Self::OtherPosition | Self::OtherServer | Self::LostLock => true,
             // The classes of connections, passwords, resources and shutdowns.
             Self::Postgres { code, .. } => {
                 self.is_slot_in_use()

@@ -215,23 +215,16 @@ impl Pager {
         true
     }
 
-    /// Gives the budget back all that dropped filters take of it, even for entries that must stay
-    /// until their files are gone. It does not wait for the disk.
+    /// Frees the memory of dropped filters. It does not wait for the disk.
     pub(crate) fn free_dropped(&self) {
-        self.free_dropped_bits().iter().for_each(|it| it.state.write().local.overhead = None);
-    }
-
-    /// Frees only their bits, and returns them. So the budget shows when the entries go, which is
-    /// the time to trim the heap.
-    pub(crate) fn free_dropped_bits(&self) -> Vec<Arc<Entry>> {
         let dropped = self.namespace.registry.table.read().dropped.clone();
-        for entry in &dropped {
+        for entry in dropped {
             let mut state = entry.state.write();
+            state.local.overhead = None;
             let memory = state.local.filter().is_some().then(|| state.local.page_out(0));
             drop(state);
             drop(memory);
         }
-        dropped
     }
 
     /// Pages in the live filter of a rebuild, or else notes that the load must do without it.

@@ -1,50 +1,58 @@
 //! Filling a new filter from the whole column, beside the stream: at first, and to shed dead keys.
 
 use std::convert::Infallible;
+use std::io;
 use std::time::{Duration, Instant};
 
 use maybed_client::{Filter, Options};
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::shared::Shared;
 use super::target::Target;
 use super::{Follow, Progress};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::source::keys::KeyBatch;
 use crate::source::rows::{Rows, wait_for_transactions};
 use crate::source::table::{Purpose, Table};
 
 /// More would hold up the stream's adds, which commits wait for.
 const MAX_OPEN_BATCHES: usize = 4;
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(15);
 const MIN_BACKOFF: Duration = Duration::from_secs(1);
 const MAX_BACKOFF: Duration = Duration::from_secs(300);
 
-/// A copy that fails is made again later, while the stream goes on.
+/// Renews a resumed filter's offset, and then makes the copies. What fails is tried again later,
+/// while the stream goes on.
 pub async fn run(shared: &Shared<'_>) -> Result<Infallible> {
     let target = Target(&shared.filter);
     target.cancel_rebuild().await?;
     // This can wait for a commit that waits for the stream, so it must not come before the stream.
     if *shared.copies.borrow() > 0 {
         let failure = "the slot cannot move until the publication's comment is written";
-        with_retries(target, failure, || renew_offset(shared)).await;
+        with_retries(target, failure, || renew_offset(shared)).await?;
     }
     loop {
         if *shared.copies.borrow() > 0 {
             shared.rebuild_wanted.notified().await;
             tracing::info!("rebuilding the filter, which stays ready");
         }
-        with_retries(target, "the copy failed", || copy(shared)).await;
+        with_retries(target, "the copy failed", || copy(shared)).await?;
         shared.copies.send_modify(|copies| *copies += 1);
     }
 }
 
-async fn with_retries<F>(target: Target<'_>, failure: &str, attempt: impl Fn() -> F)
+async fn with_retries<F>(target: Target<'_>, failure: &str, attempt: impl Fn() -> F) -> Result<()>
 where
     F: Future<Output = Result<()>>,
 {
     let mut backoff = MIN_BACKOFF;
-    while let Err(error) = attempt().await {
+    loop {
+        let error = match attempt().await {
+            // The rebuild that is under way may be the next follower's.
+            outcome @ (Ok(()) | Err(Error::LostLock)) => return outcome,
+            Err(error) => error,
+        };
         tracing::error!("{failure}: {error}; trying again in {backoff:?}");
         let _ = target.cancel_rebuild().await;
         sleep(backoff).await;
@@ -53,10 +61,14 @@ where
 }
 
 async fn renew_offset(Shared { source, stored, .. }: &Shared<'_>) -> Result<()> {
-    let mut sql = source.connect().await?;
     // PostgreSQL's log piles up meanwhile, so a long wait is reported.
-    sql.query("SET lock_timeout = '2s'").await?;
-    stored.renew_offset(source, &mut sql).await
+    let renewal = async {
+        let mut sql = source.connect().await?;
+        sql.query("SET lock_timeout = '2s'").await?;
+        stored.renew_offset(source, &mut sql).await
+    };
+    let outcome = timeout(RENEWAL_TIMEOUT, renewal).await;
+    outcome.map_err(|_| io::Error::other("it has stopped answering"))?
 }
 
 /// The stream's adds go to the new filter from the start of the rebuild on. A transaction whose

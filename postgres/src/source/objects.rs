@@ -106,9 +106,7 @@ impl Source {
                AND pid = {lock_holder} AND (classid::bigint << 32 | objid::bigint) = {key}"
         );
         match session.query(&statements).await {
-            Err(Error::Postgres { code, .. }) if code == DIVISION_BY_ZERO => {
-                refused("this follower has lost its lock")
-            }
+            Err(Error::Postgres { code, .. }) if code == DIVISION_BY_ZERO => Err(Error::LostLock),
             outcome => outcome.map(drop),
         }
     }
