@@ -118,7 +118,7 @@ fn dropping_many_filters_that_are_paged_out_gives_their_memory_back() {
     let mut client = server.connect();
     for thousand in 0..60 {
         let create = |number| format!("create f{thousand}-{number} capacity=1\n");
-        client.send(&String::from_iter((0..1000).map(create))).unwrap();
+        client.send(String::from_iter((0..1000).map(create))).unwrap();
         (0..1000).for_each(|_| assert_eq!(client.read_text().unwrap(), "Done\n"));
     }
     server.restart(Stop::Kill);

@@ -11,8 +11,8 @@
 //! `docs/architecture.md` follows a check and an add through them.
 //!
 //! Lock order: a checkpoint, a transfer or the algebra; the filters' files; a follower's frame; the
-//! registry's table; its names; a live filter; the filter that is being rebuilt from it; the log,
-//! or the feeds.
+//! registry's table; the registry's names; a live filter; the filter that is being rebuilt from it;
+//! the log, or the feeds.
 
 mod checkpoint;
 mod clock;

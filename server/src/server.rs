@@ -223,7 +223,9 @@ impl MemoryGauge {
     /// Resident memory less what filters and buffers are charged for. It is negative while they
     /// have pages that were never written.
     pub fn unexplained_bytes(&self) -> Option<i64> {
-        let charged = self.0.engine.get().namespace.budget().used() + self.0.buffers.used() as u64;
+        let namespace = &self.0.engine.get().namespace;
+        let charged =
+            namespace.budget().used() + namespace.dropped_bytes() + self.0.buffers.used() as u64;
         Some(resident_bytes()?.cast_signed() - charged.cast_signed())
     }
 }

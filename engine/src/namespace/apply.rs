@@ -184,7 +184,7 @@ impl PendingFrame {
         Ok(())
     }
 
-    /// The table, locked, if the records change it. The others need not wait for a listing.
+    /// The table, locked, if the records change it. Other frames need not wait for a listing.
     pub(super) fn lock_table<'r>(
         &self,
         registry: &'r Registry,
@@ -192,9 +192,9 @@ impl PendingFrame {
         (self.changes_table || !self.deferred.is_empty()).then(|| registry.table.write())
     }
 
-    /// Makes the changes visible as those of `frame`, and lets others use the filters. The caller
-    /// keeps the names locked from the frame's append on, so that a checkpoint which begins after
-    /// the frame sees all its effects.
+    /// Makes the changes visible as those of `frame`, and lets others use the filters, which stay in
+    /// `held`. A claim keeps the names locked from the frame's append on, so that a checkpoint which
+    /// begins after the frame sees all its effects. A follower has its `applying` lock for that.
     pub(super) fn publish(
         &mut self,
         registry: &Registry,

@@ -59,11 +59,11 @@ impl Namespace {
         names: impl Iterator<Item = &'a [u8]>,
     ) -> Result<Claim, Blocked> {
         self.require_no_backlog()?;
-        let mut all = self.registry.names.lock();
+        let mut locked = self.registry.names.lock();
         let in_use =
-            |name: &&[u8]| all.claimed.contains(*name) || self.registry.get(name).is_some();
+            |name: &&[u8]| locked.claimed.contains(*name) || self.registry.get(name).is_some();
         let names = names.filter(in_use).collect::<BTreeSet<_>>();
-        Claim::take(self, &mut all, names.into_iter().map(Name::from).collect())
+        Claim::take(self, &mut locked, names.into_iter().map(Name::from).collect())
     }
 
     /// Claims every wanted name that is in use as of one moment, and `more`.
@@ -73,15 +73,15 @@ impl Namespace {
         more: &[impl AsRef<[u8]>],
     ) -> Result<Claim, Blocked> {
         self.require_no_backlog()?;
-        let table = self.registry.table.read();
-        let used = table.names().filter(|name| is_wanted(name)).cloned();
-        let wanted = used.chain(more.iter().map(|name| name.as_ref().into())).collect();
-        let mut all = self.registry.names.lock();
+        // With the names unlocked during the search, steady changes could refuse it for good.
+        let (table, mut locked) = (self.registry.table.read(), self.registry.names.lock());
         // A name that is claimed may be about to get a filter.
-        if all.claimed.iter().any(|name| is_wanted(name)) {
+        if locked.claimed.iter().any(|name| is_wanted(name)) {
             return Err(Blocked::Busy);
         }
-        Claim::take(self, &mut all, wanted)
+        let used = table.names().filter(|name| is_wanted(name)).cloned();
+        let wanted = used.chain(more.iter().map(|name| name.as_ref().into())).collect();
+        Claim::take(self, &mut locked, wanted)
     }
 }
 
@@ -89,14 +89,14 @@ impl Claim {
     /// Claims the names, and with each the other filter of a rebuild that it is part of.
     pub(super) fn take(
         namespace: &Arc<Namespace>,
-        all: &mut Names,
+        locked: &mut Names,
         mut wanted: Vec<Name>,
     ) -> Result<Self, Blocked> {
         let mut pending = PendingFrame::default();
         pending.names.reserve(wanted.len());
         // Adds a name unless it is busy, and returns that of its filter's partner in a rebuild.
         let mut add = |name: Name, entry: Option<Arc<Entry>>| {
-            if all.claimed.contains(&name) {
+            if locked.claimed.contains(&name) {
                 return Err(Blocked::Busy);
             }
             let Vacant(place) = pending.names.entry(name) else { return Ok(None) };
@@ -119,7 +119,7 @@ impl Claim {
             let entry = namespace.registry.get(&name);
             wanted.extend(add(name, entry)?);
         }
-        all.claimed.extend(pending.names.keys().cloned());
+        locked.claimed.extend(pending.names.keys().cloned());
         pending.hold_named();
         Ok(Self {
             namespace: namespace.clone(),
@@ -205,15 +205,15 @@ impl Claim {
         self.log_orphaned_leases();
         let Namespace { registry, journal, progress, feeds, .. } = &*self.namespace;
         let mut table = self.pending.lock_table(registry);
-        let mut all = registry.names.lock();
+        let mut locked = registry.names.lock();
         let frame = if self.records.is_empty() { 0..0 } else { journal.append(&self.records) };
         self.publish_to_mirrors(frame.end);
         let acknowledges = self.reads_names || !self.mirror_changes.is_empty();
         let names = self.pending.names.keys().filter(|_| acknowledges);
         let mirrors = feeds.ticket_for_all(names.map(|name| &**name));
-        self.pending.publish(registry, table.as_deref_mut(), &mut all, frame.clone());
-        let committed = [(self.keys_need_commit, frame.end), (self.reads_names, all.changed_at)];
-        drop((all, table));
+        self.pending.publish(registry, table.as_deref_mut(), &mut locked, frame.clone());
+        let committed = [(self.keys_need_commit, frame.end), (self.reads_names, locked.changed_at)];
+        drop((locked, table));
         progress.fire();
         let committed =
             committed.iter().map(|&(needed, position)| if needed { position } else { 0 });

@@ -112,9 +112,9 @@ impl<'a> Gate<'a> {
     /// For how many of the leading names [`Self::find`] would say just now that there is no such
     /// filter. It may be called with filters locked, since it gives 0 if the names are locked.
     pub fn leading_missing<'n>(self, names: impl Iterator<Item = &'n [u8]>) -> usize {
-        let all = LazyCell::new(|| self.namespace.registry.names.try_lock());
+        let locked = LazyCell::new(|| self.namespace.registry.names.try_lock());
         let is_missing = |name: &&[u8]| {
-            let found = all.as_ref().map(|all| self.find_in(all, name));
+            let found = locked.as_ref().map(|locked| self.find_in(locked, name));
             matches!(found, Some(Err(Blocked::Failed(Error::NoSuchFilter(_)))))
         };
         names.take_while(is_missing).count()
@@ -180,11 +180,11 @@ impl<'a> Gate<'a> {
     }
 
     /// Only with the names locked does a name that has no filter prove anything.
-    fn find_in(self, all: &Names, name: &[u8]) -> Result<Arc<Entry>, Blocked> {
-        if self.claim.is_none() && all.claimed.contains(name) {
+    fn find_in(self, locked: &Names, name: &[u8]) -> Result<Arc<Entry>, Blocked> {
+        if self.claim.is_none() && locked.claimed.contains(name) {
             return Err(Blocked::Busy);
         }
-        Ok(self.get(name).ok_or_else(|| all.unknown(name))?)
+        Ok(self.get(name).ok_or_else(|| locked.unknown(name))?)
     }
 
     fn claim_id(self) -> Option<ClaimId> {

@@ -114,6 +114,11 @@ impl Namespace {
         &self.registry.budget
     }
 
+    /// The memory that dropped filters still take outside the budget, until their files are gone.
+    pub fn dropped_bytes(&self) -> u64 {
+        self.registry.dropped_overhead.used()
+    }
+
     /// How many filters there are, counting cleared ones and expired ones that are yet to be dropped.
     pub fn filter_count(&self) -> usize {
         self.registry.len()

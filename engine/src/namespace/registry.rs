@@ -3,8 +3,8 @@
 //! Only publishing a [`PendingFrame`](super::apply::PendingFrame) changes those, with the table and
 //! the names locked. So they show what the journal holds, and nothing that is under way.
 //!
-//! A listing reads the table for milliseconds. Only a frame that changes the table waits for that,
-//! so what key commands need is under other locks.
+//! A listing reads the table for milliseconds. A writer waits for that, and meanwhile keeps out new
+//! readers. So what key commands need is under other locks.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
@@ -28,6 +28,8 @@ use crate::storage::catalogue::Globals;
 
 pub struct Registry {
     pub budget: Budget,
+    /// Counts the entries of dropped filters that are still held, which the budget does not.
+    pub dropped_overhead: Budget,
     pub(super) quotas: RwLock<Arc<Quotas>>,
     pub sync_policy: SyncPolicy,
     /// The latest time that a record has given.
@@ -73,7 +75,7 @@ pub struct Table {
 /// What it takes to claim a name, or to prove that a name has no filter.
 pub struct Names {
     pub claimed: HashSet<Name, RandomState>,
-    /// Where the last frame with a record other than a key record ends.
+    /// Where the last frame that changed the table ends.
     pub changed_at: u64,
     /// A repair may have lost some.
     pub are_lost: bool,
@@ -99,6 +101,7 @@ impl Registry {
         } = globals;
         let registry = Self {
             budget,
+            dropped_overhead: Budget::unlimited(),
             quotas: RwLock::default(),
             sync_policy,
             logged_time_ms: time_ms.into(),
@@ -197,6 +200,7 @@ impl Registry {
     /// The table, once the filters show every frame that a claim has appended so far.
     fn settled_table(&self) -> RwLockReadGuard<'_, Table> {
         let table = self.table.read();
+        // Claims append and publish under this lock.
         drop(self.names.lock());
         table
     }

@@ -217,10 +217,11 @@ impl Pager {
 
     /// Frees the memory of dropped filters. It does not wait for the disk.
     pub(crate) fn free_dropped(&self) {
-        let dropped = self.namespace.registry.table.read().dropped.clone();
+        let registry = &self.namespace.registry;
+        let dropped = registry.table.read().dropped.clone();
         for entry in dropped {
             let mut state = entry.state.write();
-            state.local.overhead = None;
+            state.local.overhead.iter_mut().for_each(|it| it.move_to(&registry.dropped_overhead));
             let memory = state.local.filter().is_some().then(|| state.local.page_out(0));
             drop(state);
             drop(memory);
