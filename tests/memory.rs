@@ -122,9 +122,11 @@ fn dropping_many_filters_that_are_paged_out_gives_their_memory_back() {
         (0..1000).for_each(|_| assert_eq!(client.read_text().unwrap(), "Done\n"));
     }
     server.restart(Stop::Kill);
-    assert!(server.resident_bytes() > before + 2 * SLACK_BYTES);
+    // The tables of names keep their size too.
+    let most = before + 2 * SLACK_BYTES;
+    assert!(server.resident_bytes() > most + SLACK_BYTES / 4);
     assert_eq!(server.connect().call("FLUSHALL"), "+OK\r\n");
-    wait_until("the memory is given back", || server.resident_bytes() < before + SLACK_BYTES);
+    wait_until("the memory is given back", || server.resident_bytes() < most);
 }
 
 #[test]
