@@ -14,7 +14,7 @@ thread_local! {
 #[derive(Default)]
 pub struct LogOutput;
 
-/// Writes the lines that `work` logs several at a time, which halves what they cost.
+/// Writes the lines that `work` logs several at a time, which saves a system call for each.
 pub fn gather(work: impl FnOnce()) {
     GATHERED.set(Some(BufWriter::with_capacity(GATHERED_BYTES, stderr())));
     work();

@@ -291,7 +291,7 @@ impl PendingFrame {
         let held = match self.held.entry(id) {
             hash_map::Entry::Occupied(held) => held.into_mut(),
             hash_map::Entry::Vacant(place) => {
-                let entry = registry.table.read().by_id.get(&id).cloned();
+                let entry = registry.get_by_id(id);
                 let entry = entry.ok_or(ApplyError::UnknownFilter(id))?;
                 place.insert(Held::new(entry, self.claim, None))
             }

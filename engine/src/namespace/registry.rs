@@ -141,6 +141,10 @@ impl Registry {
         self.by_name.get_each(names)
     }
 
+    pub fn get_by_id(&self, id: FilterId) -> Option<Arc<Entry>> {
+        self.table.read().by_id.get(&id).cloned()
+    }
+
     pub fn len(&self) -> usize {
         self.len.load(Relaxed)
     }

@@ -142,7 +142,7 @@ impl Engine {
 
     /// Whether this node has a sound copy of a filter. It blocks while it reads the filter.
     pub fn holds(&self, id: FilterId) -> bool {
-        let entry = self.namespace.registry.table.read().by_id.get(&id).cloned();
+        let entry = self.namespace.registry.get_by_id(id);
         entry.is_some_and(|entry| self.pager.require_sound(&entry).is_ok())
     }
 }

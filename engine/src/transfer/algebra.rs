@@ -124,7 +124,7 @@ impl Algebra {
     /// filter on nodes where it is damaged.
     pub fn rewrite(&self, id: FilterId) -> Result<Ticket, Error> {
         let _alone = self.one_at_a_time.lock();
-        let entry = self.copies.pager.namespace.registry.table.read().by_id.get(&id).cloned();
+        let entry = self.copies.pager.namespace.registry.get_by_id(id);
         let Some(entry) = entry else { return Ok(Ticket::default()) };
         let name = entry.name();
         let (claim, existing) = self.claim_against_writes(&name)?;

@@ -134,6 +134,7 @@ impl Table {
         if !shape.is_valid() {
             return Err(ReplayError::Diverged("its table has an impossible shape"));
         }
+        // A small table has one extent, and a first push would make room for four.
         let mut arrays = Vec::with_capacity(1);
         for _ in 0..shape.extents() {
             let mut lines = Lines::zeroed(shape.extent_lines(), budget)?;

@@ -117,6 +117,7 @@ impl Executor<'_> {
         request: &KeyRequest<'_>,
         options: &Options,
     ) -> Result<(), Error> {
+        // Boxed, so that the state of a blocked request stays a small allocation.
         match Box::pin(self.create(request.name, options, None)).await {
             Err(error) if error.code == ErrorCode::Exists => Ok(()),
             other => other,
