@@ -210,7 +210,9 @@ fn wrong_passwords_are_limited_across_connections_and_protocols() {
                 _ => caller.send_resp(["AUTH", name, &wrong]).unwrap(),
             }
         }
-        assert_mentions(&callers[149].read_text().unwrap(), &["too many wrong passwords"]);
+        // The server may take the connections in any order. Refusals come at once, and mostly last.
+        let mut replies = callers.iter_mut().rev().map(|caller| caller.read_text().unwrap());
+        assert!(replies.any(|reply| reply.contains("too many wrong passwords")), "{name}");
         log_in(&server, "bob");
         server.connect().done("auth own");
         server.connect().done(&format!("auth op {long}"));
