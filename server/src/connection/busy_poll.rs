@@ -1,11 +1,14 @@
 //! Polling for a caller's next request, or for the sync of its write, instead of sleeping.
 //!
-//! Waking a core takes about a third of a round trip on one machine, and of a quick disk's sync. So
-//! a thread that serves only one caller, who answers at once, stays awake for a moment.
+//! Waking a core takes about a third of a round trip on one machine. So a thread that serves only
+//! one caller, who answers at once, stays awake for a moment. It does not yield to the runtime
+//! meanwhile, which would pass the connection back and forth between threads.
 
 use std::cell::Cell;
 use std::task::Poll;
 use std::time::{Duration, Instant};
+
+use super::sync_poll::{self, SyncPoll};
 
 /// How long a request is polled for. A caller across a network takes longer.
 const WINDOW: Duration = Duration::from_micros(50);
@@ -14,13 +17,6 @@ const WINDOW: Duration = Duration::from_micros(50);
 const MIN_STREAK_TURNS: u32 = 64;
 /// A polling thread sees no other socket, so it begins no poll for a request after this long.
 const MAX_POLLING_TIME: Duration = Duration::from_micros(250);
-/// How long a sync is polled for. That is not begun if the last one took longer.
-const SYNC_WINDOW: Duration = Duration::from_micros(200);
-/// A poll that takes this long has yielded to a busy thread, which a sleeper would have preempted.
-const LOST_CORE_TIME: Duration = Duration::from_millis(1);
-/// After that, no sync is polled for during this many times as long, up to a limit.
-const REST_FACTOR: u32 = 50;
-const MAX_REST: Duration = Duration::from_secs(1);
 
 thread_local! {
     static STREAK: Cell<Streak> = Cell::default();
@@ -32,12 +28,17 @@ struct Streak {
     connection_id: u64,
     turns: u32,
     polling_since: Option<Instant>,
-    rests_until: Option<Instant>,
 }
 
 /// Notes that this thread is executing a connection's requests.
 pub fn note_turn(connection_id: u64) {
     STREAK.set(STREAK.get().extended_by(connection_id));
+}
+
+/// Stands for this thread's latest turn.
+pub fn latest_turn() -> (u64, u32) {
+    let streak = STREAK.get();
+    (streak.connection_id, streak.turns)
 }
 
 /// Whether no other connection has had a turn on this thread between this one's last two.
@@ -64,8 +65,6 @@ pub fn poll_during_sync<T>(
 ) -> Poll<T> {
     let (mut streak, mut outcome) = (STREAK.get(), Poll::Pending);
     streak.poll_sync(connection_id, last_sync, Instant::now, || {
-        // The log's thread may share this core.
-        std::thread::yield_now();
         is_synced() || {
             outcome = read();
             outcome.is_ready()
@@ -80,7 +79,7 @@ impl Streak {
         if connection_id == self.connection_id {
             Self { turns: self.turns.saturating_add(1), ..self }
         } else {
-            Self { connection_id, turns: 1, polling_since: None, ..self }
+            Self { connection_id, turns: 1, polling_since: None }
         }
     }
 
@@ -98,7 +97,7 @@ impl Streak {
                 return ready;
             }
         }
-        *self = Self { rests_until: self.rests_until, ..Self::default() };
+        *self = Self::default();
         Poll::Pending
     }
 
@@ -110,20 +109,11 @@ impl Streak {
         now: impl Fn() -> Instant,
         mut is_over: impl FnMut() -> bool,
     ) {
-        if last_sync > SYNC_WINDOW {
-            return;
-        }
         // The wait for a request is the cheaper one to sleep in, so that is given up first.
-        let Some(start) = self.begin(connection_id, &now, MAX_POLLING_TIME + SYNC_WINDOW) else {
-            return;
-        };
-        if self.rests_until.is_some_and(|until| start < until) {
-            return;
-        }
-        while !is_over() && now() - start < SYNC_WINDOW {}
-        let end = now();
-        if end - start >= LOST_CORE_TIME {
-            self.rests_until = Some(end + MAX_REST.min((end - start) * REST_FACTOR));
+        if let Some(poll) = SyncPoll::begin(last_sync, &now)
+            && self.begin(connection_id, &now, MAX_POLLING_TIME + sync_poll::WINDOW).is_some()
+        {
+            while poll.yield_core() && !is_over() {}
         }
     }
 

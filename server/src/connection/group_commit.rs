@@ -1,7 +1,8 @@
 //! When the journal is asked for the writes of a thread's connections.
 //!
 //! The first writer lets the others go first, and then asks for all, so that one sync serves them.
-//! There is no timer: the time is looked at whenever a write joins, or the first writer runs.
+//! There is no timer: the time is looked at whenever a write joins, or the first writer runs. If
+//! others have joined, it then keeps the thread awake for them through a quick sync.
 
 use std::cell::RefCell;
 use std::ptr;
@@ -11,6 +12,9 @@ use std::time::{Duration, Instant};
 use maybed_engine::{Namespace, Ticket};
 use parking_lot::Mutex;
 use tokio::task::yield_now;
+
+use super::busy_poll;
+use super::sync_poll::SyncPoll;
 
 /// Writes that keep coming are gathered for this long. A sync takes 40 µs of processor time, so
 /// more frequent ones would slow a busy thread.
@@ -23,6 +27,7 @@ thread_local! {
 /// The part of a journal that is used here.
 pub trait Syncer: Send + Sync + 'static {
     fn request(&self, ticket: Ticket);
+    fn has_reached(&self, ticket: Ticket) -> bool;
     fn commit_time(&self) -> Option<Duration>;
 }
 
@@ -63,8 +68,26 @@ pub fn join(syncer: &Arc<impl Syncer>, ticket: Ticket, now: Instant) -> Option<A
 }
 
 impl Gathering {
+    /// Gathers writes, asks for them, and polls for their sync if it `may_poll`.
+    pub async fn run(self: Arc<Self>, may_poll: bool, now: impl Fn() -> Instant) {
+        self.gather(&now).await;
+        let Writes { count, for_disk, .. } = *self.writes.lock();
+        let syncer = self.syncer.clone();
+        drop(self);
+        let last_sync = syncer.commit_time().filter(|_| may_poll && count > 1);
+        let Some(poll) = last_sync.and_then(|it| SyncPoll::begin(it, now)) else { return };
+        // A thread that has found other work stays awake anyway, and must not give its core away.
+        let latest_turn = busy_poll::latest_turn();
+        while !syncer.has_reached(for_disk)
+            && busy_poll::latest_turn() == latest_turn
+            && poll.yield_core()
+        {
+            yield_now().await;
+        }
+    }
+
     /// Lets the thread's other connections run, and again for as long as that brings more writes.
-    pub async fn run(self: Arc<Self>, now: impl Fn() -> Instant) {
+    async fn gather(&self, now: impl Fn() -> Instant) {
         let mut seen = 1;
         loop {
             yield_now().await;
@@ -105,6 +128,10 @@ impl Syncer for Namespace {
         }
     }
 
+    fn has_reached(&self, ticket: Ticket) -> bool {
+        self.journal.has_reached(ticket)
+    }
+
     fn commit_time(&self) -> Option<Duration> {
         self.journal.commit_time()
     }
@@ -114,19 +141,40 @@ impl Syncer for Namespace {
 mod tests {
     use std::cell::Cell;
     use std::pin::pin;
+    use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
     use std::task::{Context, Waker};
 
     use super::*;
 
     const STEP: Duration = Duration::from_micros(100);
 
-    /// Keeps what it is asked for. Its syncs take ten steps.
+    /// Keeps what it is asked for, and never reaches it. Its last sync took ten steps.
     #[derive(Default)]
     struct Recorder(Mutex<Vec<Ticket>>);
+
+    /// Its syncs take one step, and it has reached every ticket once this is set.
+    #[derive(Default)]
+    struct QuickDisk(AtomicBool);
+
+    impl Syncer for QuickDisk {
+        fn request(&self, _: Ticket) {}
+
+        fn has_reached(&self, _: Ticket) -> bool {
+            self.0.load(Relaxed)
+        }
+
+        fn commit_time(&self) -> Option<Duration> {
+            Some(STEP)
+        }
+    }
 
     impl Syncer for Recorder {
         fn request(&self, ticket: Ticket) {
             self.0.lock().push(ticket);
+        }
+
+        fn has_reached(&self, _: Ticket) -> bool {
+            false
         }
 
         fn commit_time(&self) -> Option<Duration> {
@@ -146,7 +194,7 @@ mod tests {
         {
             let (recorder, start) = (Arc::default(), Instant::now());
             let (first, now) = (write(&recorder, start, 1), Cell::new(start + STEP));
-            let mut running = pin!(first.expect("it is the first").run(|| now.get()));
+            let mut running = pin!(first.expect("it is the first").run(true, || now.get()));
             let (mut context, mut later) = (Context::from_waker(Waker::noop()), 2..=last_write);
             while running.as_mut().poll(&mut context).is_pending() {
                 assert!(later.next().and_then(|it| write(&recorder, start, it)).is_none());
@@ -154,6 +202,32 @@ mod tests {
             }
             assert_eq!(*recorder.0.lock(), [Ticket::committed(requested)]);
         }
+    }
+
+    /// How often the first of some writers yields after it has asked. Each time takes a tenth of a
+    /// step, and `meanwhile` happens at the third.
+    fn polls(writers: u64, may_poll: bool, meanwhile: impl Fn(&QuickDisk)) -> u32 {
+        let (disk, now) = (Arc::<QuickDisk>::default(), Cell::new(Instant::now()));
+        let joined = (1..=writers).filter_map(|it| join(&disk, Ticket::committed(it), now.get()));
+        let first = Vec::from_iter(joined).remove(0);
+        let (open, mut polls) = (Arc::downgrade(&first), 0);
+        let mut running = pin!(first.run(may_poll, || now.get()));
+        while running.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+            polls += u32::from(open.strong_count() == 0);
+            now.set(now.get() + STEP / 10);
+            if polls == 3 {
+                meanwhile(&disk);
+            }
+        }
+        polls
+    }
+
+    #[test]
+    fn several_writers_sync_is_polled_for_until_it_ends_or_other_work_comes() {
+        assert_eq!(polls(2, true, |disk| disk.0.store(true, Relaxed)), 3);
+        assert_eq!(polls(2, true, |_| busy_poll::note_turn(8)), 3);
+        assert_eq!(polls(2, true, |_| ()), 20);
+        assert_eq!([polls(1, true, |_| ()), polls(2, false, |_| ())], [0, 0]);
     }
 
     #[test]

@@ -20,6 +20,7 @@ mod refusals;
 mod socket_io;
 mod stall;
 mod stream;
+mod sync_poll;
 mod turn;
 
 use std::future::poll_fn;
@@ -194,7 +195,9 @@ impl<S: Stream> Connection<'_, S> {
             if busy_poll::is_alone(self.permit.id()) {
                 self.outbox.request_sync(namespace);
             }
-            let mut gathering = pin!(self.outbox.request_sync_with_others(&engine.namespace));
+            let may_poll = self.shared.config.busy_poll;
+            let mut gathering =
+                pin!(self.outbox.request_sync_with_others(&engine.namespace, may_poll));
             poll_fn(|context| {
                 if self.reading == Reading::Requests && stopped.as_mut().poll(context).is_ready() {
                     self.reading = Reading::Discarding;
@@ -203,11 +206,11 @@ impl<S: Stream> Connection<'_, S> {
                 if is_done(gathering.as_mut(), context) {
                     gathering.set(None);
                 }
-                // The socket comes before `reached`: a wake-up for a task that is still polling
-                // could move it to another thread.
+                // `reached` comes last: a wake-up for a task that is still polling could move it to
+                // another thread. A gathering only ever yields, so it needs no wake-up.
                 if awaited.is_some_and(|ticket| namespace.has_reached(ticket))
                     || self.poll_socket(journal, context)?
-                    || is_done(reached.as_mut(), context)
+                    || gathering.is_none() && is_done(reached.as_mut(), context)
                 {
                     return Poll::Ready(Ok(()));
                 }

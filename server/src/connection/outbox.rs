@@ -114,13 +114,14 @@ impl Outbox {
     }
 
     /// Leaves that to the thread's first writer. If that is this one, it gets a future, and the
-    /// journal is asked when that ends or is dropped.
+    /// journal is asked by the time that ends or is dropped.
     pub fn request_sync_with_others(
         &mut self,
         namespace: &Arc<Namespace>,
+        may_poll: bool,
     ) -> Option<impl Future<Output = ()> + use<>> {
         let now = std::time::Instant::now;
-        Some(group_commit::join(namespace, self.unrequested.take()?, now())?.run(now))
+        Some(group_commit::join(namespace, self.unrequested.take()?, now())?.run(may_poll, now))
     }
 
     /// What the first held reply waits for.
@@ -298,6 +299,6 @@ mod tests {
         outbox.push(format, &Executed { reply: Reply::Done, ticket, deadline: None }, &namespace);
         log.flush(true).unwrap();
         outbox.release_all(&namespace).await;
-        assert!(outbox.request_sync_with_others(&namespace).is_none());
+        assert!(outbox.request_sync_with_others(&namespace, true).is_none());
     }
 }
