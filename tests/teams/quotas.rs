@@ -140,3 +140,17 @@ fn a_quota_that_cannot_be_met_pages_out_what_it_can() {
     reload(&server, &settings("1MiB"));
     wait_until("the idle filter is paged out", || ann.info("a:0", "page_outs") == "1");
 }
+
+#[test]
+fn a_union_takes_nothing_from_the_quota_of_its_sources() {
+    let server = start(&settings("2MiB"));
+    let (mut ann, mut operator) = (log_in(&server, "ann"), log_in(&server, "op"));
+    fill(&mut ann, "a:", 1);
+    // With another shape, it keeps the source's layer as it is.
+    operator.done("create b:union capacity=1000");
+    operator.add("b:union", 100..110);
+    operator.done("merge b:union a:0");
+    ann.done("drop a:0");
+    ann.done(&format!("create a:next {LARGE}"));
+    operator.assert_holds("b:union", 0..110);
+}

@@ -59,10 +59,13 @@ impl Algebra {
         let refused = |error| self.refusal(error, destination);
         // The union takes at least the memory of its largest part.
         let (mut union_bytes, old_size) = (first.summary(0).bytes, first.size());
+        let union_budget = first.budget().clone();
         let mut union = Union::new(first).map_err(refused)?;
         for name in others {
             let part = self.copies.duplicate(Some(&claim), union_bytes, || find(name))?;
             union_bytes = union_bytes.max(part.summary(0).bytes);
+            // The union may keep its layers, whose charge must then follow the union.
+            part.budget().move_to(&union_budget);
             union.add(part).map_err(refused)?;
         }
         let filter = union.finish(prob).map_err(refused)?;
