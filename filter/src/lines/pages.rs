@@ -61,7 +61,13 @@ impl PrefaultStep {
 pub(super) fn advise(advice: Advice, addresses: Range<usize>) -> bool {
     /// `libc` lacks it for musl.
     const MADV_COLLAPSE: libc::c_int = 25;
+    /// The kernel collapses pages on request even if its operator has turned huge ones off.
+    static ARE_OFF: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+        std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/enabled")
+            .is_ok_and(|setting| setting.contains("[never]"))
+    });
     let advice = match advice {
+        Advice::Collapse if *ARE_OFF => return false,
         Advice::UseHugePages => libc::MADV_HUGEPAGE,
         Advice::UseSmallPages => libc::MADV_NOHUGEPAGE,
         Advice::Populate => libc::MADV_POPULATE_WRITE,
