@@ -235,6 +235,7 @@ impl PendingFrame {
             table.note_hiding(entry.id, logged);
             if logged.dropped {
                 table.by_id.remove(&entry.id);
+                registry.pageable.lock().remove(&entry.id);
                 let goes_with_frame = self.held.len() <= MAX_FREED_FILTERS
                     && Arc::strong_count(entry) == 1
                     && !local.may_have_file
@@ -328,7 +329,7 @@ impl PendingFrame {
         let name = &state.logged.attributes.name;
         self.names.swap_remove(name);
         self.names.insert(name.clone(), Some(entry.clone()));
-        registry.charge(state);
+        registry.charge(entry, state);
     }
 
     /// Frees a filter's name. In recovery, a row that is newer than the record may have given the

@@ -149,7 +149,7 @@ impl Claim {
             let state = &mut *entry.state.write();
             (state.local.body, state.local.overhead) = (Body::from(filter), Some(overhead));
             state.local.may_have_file = !matches!(state.local.base, Base::Empty(_));
-            self.namespace.registry.charge(state);
+            self.namespace.registry.charge(entry, state);
         }
     }
 }

@@ -96,7 +96,7 @@ impl Namespace {
             journal,
             clock,
             progress: Signal::default(),
-            feeds: Feeds::new(registry.budget.limit()),
+            feeds: Feeds::new(registry.whole.budget.limit()),
             orphans_seen: Mutex::default(),
             registry,
             is_leader: false.into(),
@@ -111,7 +111,7 @@ impl Namespace {
 
     /// The memory that its filters may use.
     pub fn budget(&self) -> &Budget {
-        &self.registry.budget
+        &self.registry.whole.budget
     }
 
     /// The memory that dropped filters still take outside the budget, until their files are gone.

@@ -2,6 +2,7 @@
 //!
 //! A quota is a part of the node's budget, and each filter in memory has a part of its own within
 //! that. So every allocation meets the limit, and a filter's charge can follow it to another name.
+//! What paging cannot free is counted in a part of its own, so that no search is needed to sum it.
 
 use std::sync::Arc;
 
@@ -15,8 +16,22 @@ use crate::error::Error;
 #[derive(Default)]
 pub struct Quotas {
     /// Sorted by prefix. None begins with another.
-    by_prefix: Vec<(Box<[u8]>, Budget)>,
-    each: Vec<Budget>,
+    by_prefix: Vec<(Box<[u8]>, Limit)>,
+    each: Vec<Limit>,
+}
+
+/// A quota, or the whole budget.
+#[derive(Clone)]
+pub struct Limit {
+    pub budget: Budget,
+    /// The part for its filters' entries, and for the bits of those that are never saved.
+    pub fixed: Budget,
+}
+
+impl Limit {
+    pub fn new(budget: Budget) -> Self {
+        Self { fixed: budget.part(u64::MAX), budget }
+    }
 }
 
 impl Quotas {
@@ -27,13 +42,13 @@ impl Quotas {
         prefixes: impl Iterator<Item = &'a [u8]>,
         bytes: u64,
     ) {
-        let quota = whole.part(bytes);
+        let quota = Limit::new(whole.part(bytes));
         self.by_prefix.extend(prefixes.map(|prefix| (prefix.into(), quota.clone())));
         self.by_prefix.sort_by(|(a, _), (b, _)| a.cmp(b));
         self.each.push(quota);
     }
 
-    pub(crate) fn of(&self, name: &[u8]) -> Option<&Budget> {
+    pub(crate) fn of(&self, name: &[u8]) -> Option<&Limit> {
         let end = self.by_prefix.partition_point(|(prefix, _)| **prefix <= *name);
         let (prefix, quota) = self.by_prefix[..end].last()?;
         name.starts_with(prefix).then_some(quota)
@@ -41,7 +56,7 @@ impl Quotas {
 
     /// Those that a rename or a new limit has left with too much in memory.
     pub(crate) fn exceeded(&self) -> impl Iterator<Item = &Budget> {
-        self.each.iter().filter(|quota| quota.used() > quota.limit())
+        self.each.iter().map(|quota| &quota.budget).filter(|quota| quota.used() > quota.limit())
     }
 }
 
@@ -92,6 +107,13 @@ impl Namespace {
         budgets.iter().map(Budget::limit).fold(0, u64::saturating_add).min(self.budget().limit())
     }
 
+    /// How much of a quota, or of the whole budget, would stay in use if every filter were paged out.
+    pub(crate) fn fixed_bytes(&self, budget: &Budget) -> u64 {
+        let (quotas, is_whole) = (self.quotas(), budget == self.budget());
+        let limits = quotas.each.iter().chain([&self.registry.whole]);
+        limits.filter(|it| is_whole || it.budget == *budget).map(|it| it.fixed.used()).sum()
+    }
+
     pub(crate) fn quotas(&self) -> Arc<Quotas> {
         self.registry.quotas.read().clone()
     }
@@ -100,21 +122,39 @@ impl Namespace {
     pub(crate) fn set_quotas(&self, quotas: Arc<Quotas>) {
         *self.registry.quotas.write() = quotas;
         for entry in self.registry.entries() {
-            self.registry.charge(&mut entry.state.write());
+            self.registry.charge(&entry, &mut entry.state.write());
         }
     }
 }
 
 impl super::Registry {
     pub fn budget_for(&self, name: &[u8]) -> Budget {
-        self.quotas.read().of(name).unwrap_or(&self.budget).clone()
+        self.quotas.read().of(name).unwrap_or(&self.whole).budget.clone()
     }
 
     /// Charges a filter's memory to the quota that its name is under now. That never fails: the
-    /// quota's filters are paged out later until they fit.
-    pub fn charge(&self, State { logged, local }: &mut State) {
-        let budget = self.budget_for(&logged.attributes.name);
-        local.overhead.iter_mut().for_each(|overhead| overhead.move_to(&budget));
-        local.filter().iter().for_each(|filter| filter.budget().move_to(&budget));
+    /// quota's filters are paged out later until they fit. It must follow every way into memory.
+    pub fn charge(&self, entry: &Entry, State { logged, local }: &mut State) {
+        let quotas = self.quotas.read();
+        let Limit { budget, fixed } = quotas.of(&logged.attributes.name).unwrap_or(&self.whole);
+        local.overhead.iter_mut().for_each(|overhead| overhead.move_to(fixed));
+        let Some(filter) = local.filter() else { return };
+        filter.budget().move_to(if entry.is_durable() { budget } else { fixed });
+        if entry.is_durable() && !logged.dropped {
+            self.pageable.lock().insert(entry.id);
+        }
+    }
+
+    /// Calls `visit` with each filter that is in memory and can be paged out, under its read lock.
+    /// Those that a claim has made are left out until it ends.
+    pub fn visit_pageable(&self, mut visit: impl FnMut(&Arc<Entry>, &State)) {
+        let ids = Vec::from_iter(self.pageable.lock().iter().copied());
+        for entry in ids.into_iter().filter_map(|id| self.get_by_id(id)) {
+            match entry.state.read() {
+                state if state.local.filter().is_some() => visit(&entry, &state),
+                // The lock keeps it from coming back before it is removed.
+                _state => _ = self.pageable.lock().remove(&entry.id),
+            }
+        }
     }
 }

@@ -6,7 +6,7 @@
 //! A listing reads the table for milliseconds. A writer waits for that, and meanwhile keeps out new
 //! readers. So what key commands need is under other locks.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
@@ -20,17 +20,19 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use super::entry::{Entry, overhead_bytes};
 use super::name_index::{Found, NameIndex};
 use super::ownership::Ownership;
-use super::quotas::Quotas;
+use super::quotas::{Limit, Quotas};
 use super::state::Logged;
 use crate::error::Error;
 use crate::record::{Durability, FilterId, Name, Row, Shard};
 use crate::storage::catalogue::Globals;
 
 pub struct Registry {
-    pub budget: Budget,
+    pub(super) whole: Limit,
     /// Counts the entries of dropped filters that are still held, which the budget does not.
     pub dropped_overhead: Budget,
     pub(super) quotas: RwLock<Arc<Quotas>>,
+    /// The durable filters that are in memory, and some that have left it. No lock is taken under this.
+    pub(super) pageable: Mutex<BTreeSet<FilterId>>,
     pub sync_policy: SyncPolicy,
     /// The latest time that a record has given.
     pub logged_time_ms: AtomicU64,
@@ -100,7 +102,8 @@ impl Registry {
             shard,
         } = globals;
         let registry = Self {
-            budget,
+            whole: Limit::new(budget),
+            pageable: Mutex::default(),
             dropped_overhead: Budget::unlimited(),
             quotas: RwLock::default(),
             sync_policy,
@@ -238,7 +241,7 @@ impl Registry {
         }
         // A budget that is too small must not make filters vanish, so this may fail.
         let bytes = overhead_bytes(&row.attributes.name, &row.definition.settings);
-        let overhead = self.budget.reserve(bytes).ok();
+        let overhead = self.whole.fixed.reserve(bytes).ok();
         let mut entry = Entry::new(row, sync);
         entry.state.get_mut().local.overhead = overhead;
         Arc::new(entry)

@@ -12,7 +12,7 @@ use crate::error::Error;
 use crate::namespace::{ClaimId, Entry, Pin};
 
 /// Making room frees at least this share of the budget, so that a stream of small requests does
-/// not search all filters for each one.
+/// not search the filters in memory for each one.
 const ROOM_SHARE: u64 = 16;
 
 /// What came of making room.
@@ -53,6 +53,10 @@ pub fn make_room(
     let lacking = || budget.used().saturating_add(bytes).saturating_sub(budget.limit());
     if lacking() == 0 {
         return Ok(Room::Made);
+    }
+    let least_bytes = least_fixed_bytes(pager, budget, holdings).saturating_add(bytes);
+    if bytes > 0 && least_bytes > budget.limit() {
+        return Ok(Room::Never);
     }
     let (mut idle, fixed_bytes) = find_candidates(pager, budget, holdings);
     // Memory that is neither idle nor fixed comes free once other callers are done with it.
@@ -123,14 +127,13 @@ fn evict<'a>(pager: &Pager, victims: impl Iterator<Item = &'a Arc<Entry>>) -> Re
 
 /// The filters that could be paged out now, and the memory that no waiting would free.
 fn find_candidates(pager: &Pager, budget: &Budget, holdings: Holdings) -> (Vec<Candidate>, u64) {
-    let mut fixed_bytes = holdings.own_bytes + pager.long_reserved_bytes(budget);
+    let mut fixed_bytes = least_fixed_bytes(pager, budget, holdings);
     let (quotas, is_quota) = (pager.namespace.quotas(), budget.is_part());
     let mut idle = Vec::new();
-    for entry in pager.namespace.registry.entries() {
-        let state = entry.state.read();
-        let quota = quotas.of(&state.logged.attributes.name);
+    pager.namespace.registry.visit_pageable(|entry, state| {
+        let quota = quotas.of(&state.logged.attributes.name).map(|quota| &quota.budget);
         if is_quota && quota != Some(budget) {
-            continue;
+            return;
         }
         let (local, bytes) = (&state.local, state.local.resident_bytes());
         let is_busy = entry.is_pinned()
@@ -140,16 +143,19 @@ fn find_candidates(pager: &Pager, budget: &Budget, holdings: Holdings) -> (Vec<C
         let is_own = is_busy
             && (local.claim.is_some_and(|hold| Some(hold.claim) == holdings.claim)
                 || holdings.pins.iter().any(|pin| pin.id == entry.id));
-        fixed_bytes += local.overhead_bytes();
-        let needs_snapshot = state.needs_snapshot();
-        drop(state);
-        if !entry.is_durable() || is_own {
+        if is_own {
             fixed_bytes += bytes;
         } else if !is_busy && bytes > 0 {
-            idle.push(Candidate { entry, bytes, needs_snapshot, has_quota: quota.is_some() });
+            let (needs_snapshot, has_quota) = (state.needs_snapshot(), quota.is_some());
+            idle.push(Candidate { entry: entry.clone(), bytes, needs_snapshot, has_quota });
         }
-    }
+    });
     (idle, fixed_bytes)
+}
+
+/// As much of that memory as is known without a search.
+fn least_fixed_bytes(pager: &Pager, budget: &Budget, holdings: Holdings) -> u64 {
+    holdings.own_bytes + pager.long_reserved_bytes(budget) + pager.namespace.fixed_bytes(budget)
 }
 
 fn dirty_bytes(idle: &[Candidate]) -> u64 {

@@ -187,7 +187,7 @@ impl Reader {
                 local.set_damaged(cause);
             }
         }
-        self.namespace.registry.charge(state);
+        self.namespace.registry.charge(entry, state);
         Ok(state.local.filter().is_some())
     }
 }

@@ -47,8 +47,9 @@ impl Retry {
     /// Says which claim the request has now. Waiting would not free the memory of its filters.
     pub fn set_claim(&mut self, claim: Option<&Claim>) {
         self.claim = claim.map(Claim::id);
-        let created = claim.map_or(&[][..], Claim::created).iter();
-        self.own_bytes = created.map(|entry| entry.charged_bytes()).sum();
+        // The rest of what it has made counts as fixed for all callers.
+        let created = claim.map_or(&[][..], Claim::created).iter().filter(|it| it.is_durable());
+        self.own_bytes = created.map(|entry| entry.state.read().local.resident_bytes()).sum();
     }
 
     /// Progress resets the timeout for memory, so a long request is not refused for its length.

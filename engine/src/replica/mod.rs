@@ -72,10 +72,12 @@ impl Engine {
         disk::discard(&*disk, &disk::temporary_path(catalogue::PATH));
         let table = recovered.registry.table.read();
         for (id, filter) in kept.0 {
-            if let Some(mut state) = table.by_id.get(&id).map(|entry| entry.state.write())
+            if let Some(entry) = table.by_id.get(&id)
+                && let state = &mut *entry.state.write()
                 && matches!(state.local.body, Body::PagedOut(_))
             {
                 state.local.body = filter.into();
+                recovered.registry.charge(entry, state);
             }
         }
         drop(table);

@@ -84,6 +84,28 @@ impl Process {
         panic!("a call never finished");
     }
 
+    /// Compares what making room goes by with a search of all filters. No claim may be under way.
+    pub fn compare_memory_counts(&self) -> Result<(), String> {
+        self.pager.free_dropped();
+        let (namespace, mut found) = (&self.namespace, (0, Vec::new()));
+        for entry in namespace.registry.entries() {
+            let local = &entry.state.read().local;
+            found.0 += local.overhead_bytes();
+            match local.filter() {
+                Some(_) if entry.is_durable() => found.1.push(entry.id),
+                _ => found.0 += local.resident_bytes(),
+            }
+        }
+        let mut counted = (namespace.fixed_bytes(namespace.budget()), Vec::new());
+        namespace.registry.visit_pageable(|entry, _| counted.1.push(entry.id));
+        match counted == found {
+            true => Ok(()),
+            false => {
+                Err(format!("fixed bytes and pageable filters are {found:?}, not {counted:?}"))
+            }
+        }
+    }
+
     /// Performs an operation that must succeed.
     #[track_caller]
     pub fn must(&self, operation: Operation) {

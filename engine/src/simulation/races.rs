@@ -11,7 +11,7 @@ use super::operation::{KeyList, Operation, filter};
 use super::process::{AMPLE_BYTES, Process, Reply};
 use crate::paging::Room;
 use crate::storage::snapshot_file;
-use crate::{Blocked, Error, Journal, Maintenance, Retry, SimulatedDisk};
+use crate::{Blocked, Durability, Error, Journal, Maintenance, Retry, SimulatedDisk};
 
 fn with_a_closed_filter() -> Process {
     let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
@@ -43,6 +43,66 @@ fn memory_that_another_caller_has_for_the_moment_is_waited_for() {
     drop(copy_of_a_merge);
     let _chunks_of_a_dump = pager.reserve_long(b"", 1000, None).unwrap();
     assert_eq!(Retry::default().try_room(pager, free_bytes), Ok(Room::Never));
+}
+
+/// Whether `work` ends while `lock` is held, if it is given up to `patience`.
+fn ends_despite<L>(lock: L, patience: Duration, work: impl FnOnce() + Send) -> bool {
+    let (sender, ended) = std::sync::mpsc::channel();
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            work();
+            _ = sender.send(());
+        });
+        let has_ended = ended.recv_timeout(patience).is_ok();
+        drop(lock);
+        has_ended
+    })
+}
+
+#[test]
+fn making_room_looks_at_no_filter_that_it_cannot_page_out() {
+    let process = with_a_closed_filter();
+    let mut in_memory = filter("");
+    in_memory.definition.durability = Durability::Memory;
+    process.must(Operation::Create("never saved", in_memory));
+    let (pager, budget) = (&process.pager, process.namespace.budget());
+    let free_bytes = budget.limit() - budget.used();
+    for name in ["b", "c"] {
+        process.must(Operation::Create(name, filter("")));
+    }
+    let make_room = |bytes| Retry::default().try_room(pager, bytes);
+    let [closed, never_saved, open] =
+        ["a", "never saved", "c"].map(|it| process.entry(it).unwrap());
+    let patience = Duration::from_secs(30);
+    // A refusal looks at none at all.
+    let locks = [&closed, &never_saved, &open].map(|it| it.state.write());
+    assert!(ends_despite(locks, patience, || assert_eq!(make_room(free_bytes), Ok(Room::Never))));
+
+    // The first search learns that one has been closed.
+    process.namespace.registry.visit_pageable(|_, _| ());
+    let locks = [&closed, &never_saved].map(|it| it.state.write());
+    let page_out = || assert_eq!(make_room(budget.free() + 1), Ok(Room::Made));
+    assert!(ends_despite(locks, patience, page_out));
+}
+
+/// A checkpoint that missed such a frame would remove it from the log with no snapshot of it.
+#[test]
+fn the_list_of_filters_waits_until_they_show_a_frame_that_a_claim_has_appended() {
+    let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
+    process.must(Operation::Create("a", filter("")));
+    let (entry, end) = (process.entry("a").unwrap(), process.log.end());
+    let mut claim = process.retry(|| process.namespace.claim(&["a"])).unwrap();
+    process.perform_in(Some(&mut claim), &Operation::Add("a", KeyList::new([1])));
+    std::thread::scope(|scope| {
+        // This stops the claim between its append and its change of the filter.
+        let lock = entry.state.read();
+        scope.spawn(|| claim.release());
+        while process.log.end() == end {
+            std::thread::yield_now();
+        }
+        let list = || drop(process.namespace.registry.entries());
+        assert!(!ends_despite(lock, Duration::from_millis(200), list));
+    });
 }
 
 /// Performs `replacement` while `a` is being copied for the first time, as `read` runs.

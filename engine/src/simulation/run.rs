@@ -115,6 +115,7 @@ impl Run {
             89..91 => {
                 // Callers would wait for the filters that go, so none may cut in.
                 let _callers = self.callers.lock();
+                process.compare_memory_counts()?;
                 let budget = process.namespace.budget();
                 drop(Retry::default().try_room(&process.pager, budget.limit() - budget.used() + 1));
             }
