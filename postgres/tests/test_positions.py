@@ -258,40 +258,47 @@ def test_a_filter_from_another_history_of_the_database_needs_a_copy(
 
 
 class SlowNetwork:
-    """Passes connections on to a port, and holds up each COMMENT until it `is_open`."""
+    """Passes connections on to a port, and holds up what has the `word` until it `is_open`."""
 
-    def __init__(self, port):
+    def __init__(self, port, word=b"COMMENT ON"):
         self.listener = socket.create_server(("127.0.0.1", 0))
-        self.port = self.listener.getsockname()[1]
+        self.port, self.far_port, self.word = self.listener.getsockname()[1], port, word
         self.has_held, self.is_open = threading.Event(), threading.Event()
+        # The far side's client ports, on which it hears nothing more and is not heard.
+        self.cut_ports = set()
         threading.Thread(target=self.accept, args=[port], daemon=True).start()
+
+    def reroute(self, arguments):
+        return [word.replace(f":{self.far_port}/", f":{self.port}/") for word in arguments]
 
     def accept(self, port):
         while True:
             ends = [self.listener.accept()[0], socket.create_connection(("127.0.0.1", port))]
             for direction in [ends, ends[::-1]]:
-                threading.Thread(target=self.pass_on, args=direction, daemon=True).start()
+                route = [*direction, ends[1].getsockname()[1]]
+                threading.Thread(target=self.pass_on, args=route, daemon=True).start()
 
-    def pass_on(self, source, sink):
+    def pass_on(self, source, sink, client_port):
         with contextlib.suppress(OSError):
             while data := source.recv(65536):
-                if b"COMMENT ON" in data:
+                if self.word and self.word in data:
                     self.has_held.set()
                     self.is_open.wait()
-                sink.sendall(data)
+                if client_port not in self.cut_ports:
+                    sink.sendall(data)
         with contextlib.suppress(OSError):
-            sink.shutdown(socket.SHUT_WR)
+            if client_port not in self.cut_ports:
+                sink.shutdown(socket.SHUT_WR)
 
 
 def test_a_late_mark_of_an_earlier_follower_does_not_replace_its_successors(
     postgres, server, arguments
 ):
     network = SlowNetwork(postgres.port)
-    slow = [word.replace(f":{postgres.port}/", f":{network.port}/") for word in arguments]
     with server.follow(*arguments) as follower:
         server.wait_until_ready("users")
         kill(follower, server)
-        with server.follow(*slow):
+        with server.follow(*network.reroute(arguments)):
             wait_until("its mark is on the way", network.has_held.is_set)
         follower.start()
         postgres.run(INSERT, waits=False)
@@ -302,6 +309,78 @@ def test_a_late_mark_of_an_earlier_follower_does_not_replace_its_successors(
         assert postgres.run(MARK) == mark
 
 
+def fill(server, arguments):
+    """Leaves a filter for the next follower to resume."""
+    with server.follow(*arguments) as follower:
+        server.wait_until_ready("users")
+        kill(follower, server)
+
+
+def test_a_follower_that_has_lost_its_lock_writes_no_mark_and_stands_by(
+    postgres, server, arguments
+):
+    holder = (
+        "SELECT pid, client_port, classid::bigint << 32 | objid::bigint"
+        " FROM pg_locks JOIN pg_stat_activity USING (pid) WHERE locktype = 'advisory'"
+    )
+    fill(server, arguments)
+    network, mark = SlowNetwork(postgres.port), postgres.run(MARK)
+    with server.follow(*network.reroute(arguments)) as follower, postgres.connect() as successor:
+        wait_until("its mark is on the way", network.has_held.is_set)
+        server.wait_until_ready("users")
+        # The follower is not told that this connection ends, so only its mark can show the loss.
+        ((pid, port, key),) = postgres.run(holder)
+        network.cut_ports.add(port)
+        successor.execute("SELECT pg_terminate_backend(%s), pg_advisory_lock(%s)", [pid, key])
+        network.is_open.set()
+        follower.wait_for("lost its lock")
+        assert "lost its lock; the filter answers Yes" in follower.log()
+        postgres.run(INSERT, waits=False)
+        assert server.client.filter("users").check("new")
+        follower.wait_for("stands by")
+        assert postgres.run(MARK) == mark
+
+        successor.execute("SELECT pg_advisory_unlock_all()")
+        assert server.answers("users", ["new", "old1"]) == [True, True]
+        wait_for_slot(postgres)
+        assert "copied" not in follower.log()
+
+
+def test_a_mark_with_no_answer_is_written_again_and_cannot_come_late(postgres, server, users):
+    postgres.await_standbys("maybed_users")
+    fill(server, users)
+    network = SlowNetwork(postgres.port)
+    with server.follow(*network.reroute(users)) as follower:
+        wait_until("its mark is on the way", network.has_held.is_set)
+        network.word = None
+        writer = "SELECT pid FROM pg_stat_activity WHERE query LIKE 'SET lock_timeout%'"
+        ((pid,),) = postgres.run(writer)
+        follower.wait_for("it has stopped answering; trying again")
+        postgres.run(INSERT)
+        assert server.answers("users", ["new", "old1"]) == [True, True]
+        wait_for_slot(postgres)
+        assert follower.log().count("resumed") == 1
+
+        mark = postgres.run(MARK)
+        network.is_open.set()
+        late = f"SELECT pid FROM pg_stat_activity WHERE pid = {pid}"
+        wait_until("the first mark has arrived", lambda: postgres.run(late) == [])
+        assert postgres.run(MARK) == mark
+
+
+def test_a_mark_that_is_never_committed_does_not_block_a_successor(postgres, server, users):
+    arguments = [*users, "--max-lag", "1s"]
+    fill(server, arguments)
+    network = SlowNetwork(postgres.port, b"COMMIT")
+    with server.follow(*network.reroute(arguments)):
+        wait_until("its commit is on the way", network.has_held.is_set)
+    with server.follow(*arguments) as follower:
+        postgres.run(INSERT)
+        wait_for_slot(postgres)
+        assert server.answers("users", ["new", "old1"]) == [True, True]
+        assert "copied" not in follower.log()
+
+
 def test_a_resumed_filter_stays_ready_while_the_mark_cannot_be_written(postgres, server, arguments):
     with server.follow(*arguments) as follower, postgres.connect() as session:
         server.wait_until_ready("users")
@@ -309,6 +388,7 @@ def test_a_resumed_filter_stays_ready_while_the_mark_cannot_be_written(postgres,
         session.execute("BEGIN; COMMENT ON PUBLICATION maybed_users IS 'locked'")
         follower.start()
         follower.wait_for("the slot cannot move")
+        assert "lock timeout" in follower.log()
         postgres.run(INSERT)
         wait_until("the row has its Yes", lambda: server.answers("users", ["new"]) == [True])
         session.execute("ROLLBACK")

@@ -98,14 +98,18 @@ impl Source {
         let numbers = [&mark.slot_made_at].into_iter().chain(&mark.offsets);
         let text = numbers.map(u64::to_string).collect::<Vec<_>>().join(" ");
         let (name, key) = (&self.name, self.lock_key());
-        // One query is one transaction, which the division by zero takes back.
+        // The commit is sent only after the answer, so a write that was given up on cannot arrive
+        // late and undo the next one. The timeout frees the publication if no commit comes.
         let statements = format!(
-            "SET LOCAL search_path = pg_catalog;
+            "BEGIN; SET LOCAL search_path = pg_catalog;
+             SET LOCAL idle_in_transaction_session_timeout = '5s';
              COMMENT ON PUBLICATION {name} IS '{text}';
              SELECT 1 / count(*) FROM pg_locks WHERE locktype = 'advisory' AND granted
                AND pid = {lock_holder} AND (classid::bigint << 32 | objid::bigint) = {key}"
         );
-        match session.query(&statements).await {
+        let written = session.query(&statements).await;
+        // After an error, such as the division by zero, this rolls back.
+        match written.and(session.query("COMMIT").await) {
             Err(Error::Postgres { code, .. }) if code == DIVISION_BY_ZERO => Err(Error::LostLock),
             outcome => outcome.map(drop),
         }
