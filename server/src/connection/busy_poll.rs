@@ -35,7 +35,7 @@ pub fn note_turn(connection_id: u64) {
     STREAK.set(STREAK.get().extended_by(connection_id));
 }
 
-/// Stands for this thread's latest turn.
+/// A value that changes with every turn on this thread.
 pub fn latest_turn() -> (u64, u32) {
     let streak = STREAK.get();
     (streak.connection_id, streak.turns)
@@ -113,7 +113,7 @@ impl Streak {
         if let Some(poll) = SyncPoll::begin(last_sync, &now)
             && self.begin(connection_id, &now, MAX_POLLING_TIME + sync_poll::WINDOW).is_some()
         {
-            while poll.yield_core() && !is_over() {}
+            while poll.goes_on(&mut is_over) {}
         }
     }
 

@@ -77,11 +77,8 @@ impl Gathering {
         let last_sync = syncer.commit_time().filter(|_| may_poll && count > 1);
         let Some(poll) = last_sync.and_then(|it| SyncPoll::begin(it, now)) else { return };
         // A thread that has found other work stays awake anyway, and must not give its core away.
-        let latest_turn = busy_poll::latest_turn();
-        while !syncer.has_reached(for_disk)
-            && busy_poll::latest_turn() == latest_turn
-            && poll.yield_core()
-        {
+        let (latest_turn, is_synced) = (busy_poll::latest_turn(), || syncer.has_reached(for_disk));
+        while !is_synced() && busy_poll::latest_turn() == latest_turn && poll.goes_on(is_synced) {
             yield_now().await;
         }
     }

@@ -207,7 +207,8 @@ impl<S: Stream> Connection<'_, S> {
                     gathering.set(None);
                 }
                 // `reached` comes last: a wake-up for a task that is still polling could move it to
-                // another thread. A gathering only ever yields, so it needs no wake-up.
+                // another thread. A gathering only ever yields, so its task runs again after the
+                // thread's other ready tasks, with no wake-up.
                 if awaited.is_some_and(|ticket| namespace.has_reached(ticket))
                     || self.poll_socket(journal, context)?
                     || gathering.is_none() && is_done(reached.as_mut(), context)
