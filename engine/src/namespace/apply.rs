@@ -166,7 +166,9 @@ impl PendingFrame {
             Record::Drop { id } => {
                 let entry = self.change(registry, id, Changed::Attributes)?;
                 self.unbind(registry, &entry);
-                entry.state.write().logged.dropped = true;
+                let state = &mut *entry.state.write();
+                state.logged.dropped = true;
+                registry.charge(&entry, state);
             }
             Record::Chunk { id, .. } => {
                 registry.note_id(id);
@@ -229,7 +231,11 @@ impl PendingFrame {
         if std::mem::take(&mut self.changes_names) {
             self.names.drain(..).for_each(|(name, entry)| registry.bind(table, name, entry));
         }
-        table.by_id.extend(self.created.drain(..).map(|entry| (entry.id, entry)));
+        for entry in self.created.drain(..) {
+            // A change of the quotas reaches only the filters that are in the table.
+            registry.charge(&entry, &mut entry.state.write());
+            table.by_id.insert(entry.id, entry);
+        }
         for Held { entry, .. } in self.held.values().filter(|held| held.change.is_some()) {
             let State { logged, local } = &*entry.state.read();
             table.note_hiding(entry.id, logged);

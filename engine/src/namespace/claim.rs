@@ -165,9 +165,16 @@ impl Claim {
         self.pending.names.get(name)?.as_ref()
     }
 
-    /// The filters that it has made, which the registry does not show yet.
-    pub(crate) fn created(&self) -> &[Arc<Entry>] {
-        &self.pending.created
+    /// The memory that it keeps until it ends, and that others count neither as fixed nor as
+    /// pageable: the bits of the durable filters that it has made, and the rest of those it has dropped.
+    pub(crate) fn hidden_bytes(&self) -> u64 {
+        let made = self.pending.created.iter().filter(|entry| entry.is_durable());
+        let dropped = self.pending.held.values().map(|held| match &*held.entry.state.read() {
+            State { logged, .. } if !logged.dropped => 0,
+            State { local, .. } if held.entry.is_durable() => local.overhead_bytes(),
+            State { local, .. } => local.overhead_bytes() + local.resident_bytes(),
+        });
+        made.map(|entry| entry.state.read().local.resident_bytes()).chain(dropped).sum()
     }
 
     /// Says that the reply will speak of which filters exist. "It exists" and "there was none to

@@ -16,19 +16,19 @@ use crate::error::Error;
 #[derive(Default)]
 pub struct Quotas {
     /// Sorted by prefix. None begins with another.
-    by_prefix: Vec<(Box<[u8]>, Limit)>,
-    each: Vec<Limit>,
+    by_prefix: Vec<(Box<[u8]>, SplitBudget)>,
+    each: Vec<SplitBudget>,
 }
 
 /// A quota, or the whole budget.
 #[derive(Clone)]
-pub struct Limit {
+pub struct SplitBudget {
     pub budget: Budget,
     /// The part for its filters' entries, and for the bits of those that are never saved.
     pub fixed: Budget,
 }
 
-impl Limit {
+impl SplitBudget {
     pub fn new(budget: Budget) -> Self {
         Self { fixed: budget.part(u64::MAX), budget }
     }
@@ -42,13 +42,13 @@ impl Quotas {
         prefixes: impl Iterator<Item = &'a [u8]>,
         bytes: u64,
     ) {
-        let quota = Limit::new(whole.part(bytes));
+        let quota = SplitBudget::new(whole.part(bytes));
         self.by_prefix.extend(prefixes.map(|prefix| (prefix.into(), quota.clone())));
         self.by_prefix.sort_by(|(a, _), (b, _)| a.cmp(b));
         self.each.push(quota);
     }
 
-    pub(crate) fn of(&self, name: &[u8]) -> Option<&Limit> {
+    pub(crate) fn of(&self, name: &[u8]) -> Option<&SplitBudget> {
         let end = self.by_prefix.partition_point(|(prefix, _)| **prefix <= *name);
         let (prefix, quota) = self.by_prefix[..end].last()?;
         name.starts_with(prefix).then_some(quota)
@@ -110,8 +110,8 @@ impl Namespace {
     /// How much of a quota, or of the whole budget, would stay in use if every filter were paged out.
     pub(crate) fn fixed_bytes(&self, budget: &Budget) -> u64 {
         let (quotas, is_whole) = (self.quotas(), budget == self.budget());
-        let limits = quotas.each.iter().chain([&self.registry.whole]);
-        limits.filter(|it| is_whole || it.budget == *budget).map(|it| it.fixed.used()).sum()
+        let all = quotas.each.iter().chain([&self.registry.whole]);
+        all.filter(|it| is_whole || it.budget == *budget).map(|it| it.fixed.used()).sum()
     }
 
     pub(crate) fn quotas(&self) -> Arc<Quotas> {
@@ -133,10 +133,14 @@ impl super::Registry {
     }
 
     /// Charges a filter's memory to the quota that its name is under now. That never fails: the
-    /// quota's filters are paged out later until they fit. It must follow every way into memory.
+    /// quota's filters are paged out later until they fit. Call this whenever a filter comes into
+    /// memory, changes its name or is dropped.
     pub fn charge(&self, entry: &Entry, State { logged, local }: &mut State) {
         let quotas = self.quotas.read();
-        let Limit { budget, fixed } = quotas.of(&logged.attributes.name).unwrap_or(&self.whole);
+        let SplitBudget { budget, fixed } =
+            quotas.of(&logged.attributes.name).unwrap_or(&self.whole);
+        // A dropped filter's memory is about to come free.
+        let fixed = if logged.dropped { budget } else { fixed };
         local.overhead.iter_mut().for_each(|overhead| overhead.move_to(fixed));
         let Some(filter) = local.filter() else { return };
         filter.budget().move_to(if entry.is_durable() { budget } else { fixed });
@@ -145,11 +149,14 @@ impl super::Registry {
         }
     }
 
-    /// Calls `visit` with each filter that is in memory and can be paged out, under its read lock.
+    /// Calls `visit` with each durable filter that is in memory, under its read lock.
     /// Those that a claim has made are left out until it ends.
     pub fn visit_pageable(&self, mut visit: impl FnMut(&Arc<Entry>, &State)) {
         let ids = Vec::from_iter(self.pageable.lock().iter().copied());
-        for entry in ids.into_iter().filter_map(|id| self.get_by_id(id)) {
+        let table = self.table.read();
+        let entries = Vec::from_iter(ids.iter().filter_map(|id| table.by_id.get(id).cloned()));
+        drop(table);
+        for entry in entries {
             match entry.state.read() {
                 state if state.local.filter().is_some() => visit(&entry, &state),
                 // The lock keeps it from coming back before it is removed.

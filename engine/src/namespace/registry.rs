@@ -20,14 +20,14 @@ use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use super::entry::{Entry, overhead_bytes};
 use super::name_index::{Found, NameIndex};
 use super::ownership::Ownership;
-use super::quotas::{Limit, Quotas};
+use super::quotas::{Quotas, SplitBudget};
 use super::state::Logged;
 use crate::error::Error;
 use crate::record::{Durability, FilterId, Name, Row, Shard};
 use crate::storage::catalogue::Globals;
 
 pub struct Registry {
-    pub(super) whole: Limit,
+    pub(super) whole: SplitBudget,
     /// Counts the entries of dropped filters that are still held, which the budget does not.
     pub dropped_overhead: Budget,
     pub(super) quotas: RwLock<Arc<Quotas>>,
@@ -102,7 +102,7 @@ impl Registry {
             shard,
         } = globals;
         let registry = Self {
-            whole: Limit::new(budget),
+            whole: SplitBudget::new(budget),
             pageable: Mutex::default(),
             dropped_overhead: Budget::unlimited(),
             quotas: RwLock::default(),

@@ -29,7 +29,7 @@ pub enum Room {
 pub struct Holdings<'a> {
     pub pins: &'a [Pin],
     pub claim: Option<ClaimId>,
-    /// The size of its filters that the registry does not show.
+    /// The size of its own copies of filters, and what its claim keeps out of sight.
     pub own_bytes: u64,
 }
 
@@ -153,7 +153,7 @@ fn find_candidates(pager: &Pager, budget: &Budget, holdings: Holdings) -> (Vec<C
     (idle, fixed_bytes)
 }
 
-/// As much of that memory as is known without a search.
+/// The memory that no waiting would free, apart from the pageable filters that the caller holds.
 fn least_fixed_bytes(pager: &Pager, budget: &Budget, holdings: Holdings) -> u64 {
     holdings.own_bytes + pager.long_reserved_bytes(budget) + pager.namespace.fixed_bytes(budget)
 }

@@ -29,7 +29,7 @@ pub enum Next {
 pub struct Retry {
     pub(super) pins: Vec<Pin>,
     claim: Option<ClaimId>,
-    /// The size of its filters that the registry does not show.
+    /// The size of its own copies of filters, and what its claim keeps out of sight.
     own_bytes: u64,
     room_deadline: Option<Instant>,
     found_no_room: bool,
@@ -47,9 +47,7 @@ impl Retry {
     /// Says which claim the request has now. Waiting would not free the memory of its filters.
     pub fn set_claim(&mut self, claim: Option<&Claim>) {
         self.claim = claim.map(Claim::id);
-        // The rest of what it has made counts as fixed for all callers.
-        let created = claim.map_or(&[][..], Claim::created).iter().filter(|it| it.is_durable());
-        self.own_bytes = created.map(|entry| entry.state.read().local.resident_bytes()).sum();
+        self.own_bytes = claim.map_or(0, Claim::hidden_bytes);
     }
 
     /// Progress resets the timeout for memory, so a long request is not refused for its length.

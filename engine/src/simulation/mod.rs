@@ -25,6 +25,7 @@ mod promotion;
 mod races;
 mod recovery;
 mod replication;
+mod room;
 mod run;
 mod scan;
 mod threads;

@@ -9,11 +9,10 @@ use parking_lot::Mutex;
 
 use super::operation::{KeyList, Operation, filter};
 use super::process::{AMPLE_BYTES, Process, Reply};
-use crate::paging::Room;
 use crate::storage::snapshot_file;
-use crate::{Blocked, Durability, Error, Journal, Maintenance, Retry, SimulatedDisk};
+use crate::{Error, Journal, Maintenance, SimulatedDisk};
 
-fn with_a_closed_filter() -> Process {
+pub fn with_a_closed_filter() -> Process {
     let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
     process.must(Operation::Create("a", filter("")));
     process.must(Operation::Add("a", KeyList::new(0..5)));
@@ -31,22 +30,8 @@ fn a_filter_that_is_dropped_before_its_file_is_read_is_not_called_damaged() {
     assert_eq!(process.namespace.describe_entry(&entry).state, State::Ready);
 }
 
-#[test]
-fn memory_that_another_caller_has_for_the_moment_is_waited_for() {
-    let process = with_a_closed_filter();
-    let (pager, budget) = (&process.pager, process.namespace.budget());
-    let free_bytes = budget.limit() - budget.used();
-    let copy_of_a_merge = budget.reserve(1000).unwrap();
-    assert_eq!(Retry::default().try_room(pager, free_bytes), Ok(Room::Later));
-    assert_eq!(Retry::default().try_room(pager, free_bytes + 1), Ok(Room::Never));
-    assert_eq!(Retry::holding(None, 1000).try_room(pager, free_bytes), Ok(Room::Never));
-    drop(copy_of_a_merge);
-    let _chunks_of_a_dump = pager.reserve_long(b"", 1000, None).unwrap();
-    assert_eq!(Retry::default().try_room(pager, free_bytes), Ok(Room::Never));
-}
-
 /// Whether `work` ends while `lock` is held, if it is given up to `patience`.
-fn ends_despite<L>(lock: L, patience: Duration, work: impl FnOnce() + Send) -> bool {
+pub fn ends_despite<L>(lock: L, patience: Duration, work: impl FnOnce() + Send) -> bool {
     let (sender, ended) = std::sync::mpsc::channel();
     std::thread::scope(|scope| {
         scope.spawn(move || {
@@ -57,32 +42,6 @@ fn ends_despite<L>(lock: L, patience: Duration, work: impl FnOnce() + Send) -> b
         drop(lock);
         has_ended
     })
-}
-
-#[test]
-fn making_room_looks_at_no_filter_that_it_cannot_page_out() {
-    let process = with_a_closed_filter();
-    let mut in_memory = filter("");
-    in_memory.definition.durability = Durability::Memory;
-    process.must(Operation::Create("never saved", in_memory));
-    let (pager, budget) = (&process.pager, process.namespace.budget());
-    let free_bytes = budget.limit() - budget.used();
-    for name in ["b", "c"] {
-        process.must(Operation::Create(name, filter("")));
-    }
-    let make_room = |bytes| Retry::default().try_room(pager, bytes);
-    let [closed, never_saved, open] =
-        ["a", "never saved", "c"].map(|it| process.entry(it).unwrap());
-    let patience = Duration::from_secs(30);
-    // A refusal looks at none at all.
-    let locks = [&closed, &never_saved, &open].map(|it| it.state.write());
-    assert!(ends_despite(locks, patience, || assert_eq!(make_room(free_bytes), Ok(Room::Never))));
-
-    // The first search learns that one has been closed.
-    process.namespace.registry.visit_pageable(|_, _| ());
-    let locks = [&closed, &never_saved].map(|it| it.state.write());
-    let page_out = || assert_eq!(make_room(budget.free() + 1), Ok(Room::Made));
-    assert!(ends_despite(locks, patience, page_out));
 }
 
 /// A checkpoint that missed such a frame would remove it from the log with no snapshot of it.
@@ -194,52 +153,6 @@ fn no_file_shows_a_transaction_before_it_ends() {
         during
     });
     assert!(Process::boot_in(&during, AMPLE_BYTES).unwrap().entry("b").is_some());
-}
-
-#[test]
-fn a_writer_that_waits_for_an_eviction_is_woken() {
-    let disk = SimulatedDisk::new(0);
-    let process = Arc::new(Process::boot_in(&disk, AMPLE_BYTES).unwrap());
-    process.must(Operation::Create("a", filter("")));
-    process.must(Operation::Add("a", KeyList::new([1])));
-    let blocked_at = Arc::new(Mutex::new(None));
-    let (other, noted) = (process.clone(), blocked_at.clone());
-    disk.platter().interleaver = Some(Arc::new(move || {
-        assert!(matches!(other.namespace.claim(&["a"]), Err(Blocked::Busy)));
-        *noted.lock() = Some(other.namespace.progress.count());
-    }));
-    let budget = process.namespace.budget();
-    let room = Retry::default().try_room(&process.pager, budget.limit() - budget.used() + 1);
-    disk.platter().interleaver = None;
-    assert_eq!(room, Ok(Room::Made));
-    assert!(process.namespace.progress.count() > blocked_at.lock().unwrap());
-}
-
-#[test]
-fn on_a_stalled_disk_a_clean_filter_makes_room_before_an_older_changed_one() {
-    let disk = SimulatedDisk::new(0);
-    let process = Process::boot_in(&disk, AMPLE_BYTES).unwrap();
-    for name in ["changed", "clean"] {
-        process.must(Operation::Create(name, filter("")));
-    }
-    process.must(Operation::Add("changed", KeyList::new([1])));
-    let (budget, stall) = (process.namespace.budget(), disk.platter().stall.clone());
-    std::thread::scope(|scope| {
-        let _stall = stall.write();
-        scope.spawn(|| process.log.flush(true).unwrap());
-        while !process.log.is_stalled() {
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        let bytes = budget.limit() - budget.used() + 1;
-        let pager = &process.pager;
-        let room = scope.spawn(move || Retry::default().try_room(pager, bytes));
-        let changed = process.entry("changed").unwrap();
-        while !room.is_finished() {
-            assert!(!changed.state.read().local.evicting, "it waits for the disk");
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        assert_eq!(room.join().unwrap(), Ok(Room::Made));
-    });
 }
 
 #[test]

@@ -59,16 +59,17 @@ impl Algebra {
         let refused = |error| self.refusal(error, destination);
         // The union takes at least the memory of its largest part.
         let (mut union_bytes, old_size) = (first.summary(0).bytes, first.size());
-        let union_budget = first.budget().clone();
-        let mut union = Union::new(first).map_err(refused)?;
+        let (mut union, mut part_budgets) = (Union::new(first).map_err(refused)?, Vec::new());
         for name in others {
             let part = self.copies.duplicate(Some(&claim), union_bytes, || find(name))?;
             union_bytes = union_bytes.max(part.summary(0).bytes);
-            // The union may keep its layers, whose charge must then follow the union.
-            part.budget().move_to(&union_budget);
+            let budget = part.budget().clone();
             union.add(part).map_err(refused)?;
+            part_budgets.extend((budget.used() > 0).then_some(budget));
         }
         let filter = union.finish(prob).map_err(refused)?;
+        // The layers that it has kept are still charged to their sources' quotas.
+        part_budgets.iter().for_each(|budget| budget.move_to(filter.budget()));
         // The live filter cannot be asked about keys that come as bits, so they all count.
         if let Some(coverage) = attributes.coverage_mut() {
             let gained = filter.size().saturating_sub(old_size);

@@ -1,0 +1,149 @@
+//! Making room in the memory budget: when a request pages others out, waits, or is refused.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::operation::{KeyList, Operation, filter};
+use super::process::{AMPLE_BYTES, Process};
+use super::races::{ends_despite, with_a_closed_filter};
+use crate::paging::Room;
+use crate::{Blocked, Durability, Journal, NewFilter, Quotas, Retry, SimulatedDisk};
+
+fn never_saved(options: &str) -> NewFilter {
+    let mut new = filter(options);
+    new.definition.durability = Durability::Memory;
+    new
+}
+
+fn set_quota(process: &Process, prefix: &str, bytes: u64) {
+    let mut quotas = Quotas::default();
+    quotas.add(process.namespace.budget(), [prefix.as_bytes()].into_iter(), bytes);
+    process.namespace.set_quotas(Arc::new(quotas));
+}
+
+#[test]
+fn memory_that_another_caller_has_for_the_moment_is_waited_for() {
+    let process = with_a_closed_filter();
+    let (pager, budget) = (&process.pager, process.namespace.budget());
+    let free_bytes = budget.limit() - budget.used();
+    let copy_of_a_merge = budget.reserve(1000).unwrap();
+    assert_eq!(Retry::default().try_room(pager, free_bytes), Ok(Room::Later));
+    assert_eq!(Retry::default().try_room(pager, free_bytes + 1), Ok(Room::Never));
+    assert_eq!(Retry::holding(None, 1000).try_room(pager, free_bytes), Ok(Room::Never));
+    drop(copy_of_a_merge);
+    let _chunks_of_a_dump = pager.reserve_long(b"", 1000, None).unwrap();
+    assert_eq!(Retry::default().try_room(pager, free_bytes), Ok(Room::Never));
+}
+
+#[test]
+fn a_dropped_filters_memory_is_waited_for_except_by_the_claim_that_keeps_it() {
+    let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
+    process.must(Operation::Create("a", never_saved("capacity=100000")));
+    let (pager, bytes) = (&process.pager, process.namespace.budget().free());
+    let old = process.entry("a").unwrap();
+    let mut claim = process.retry(|| process.namespace.claim(&["a"])).unwrap();
+    process.retry(|| claim.reset(b"a")).unwrap();
+    assert_eq!(Retry::default().try_room(pager, bytes), Ok(Room::Later));
+    assert_eq!(Retry::holding(Some(&claim), 0).try_room(pager, bytes), Ok(Room::Never));
+    claim.release();
+
+    // The sweeper has taken its bits, and is still unmapping them.
+    let bits = old.state.write().local.page_out(0);
+    assert_eq!(Retry::default().try_room(pager, bytes), Ok(Room::Later));
+    drop(bits);
+    assert_eq!(Retry::default().try_room(pager, bytes), Ok(Room::Made));
+}
+
+#[test]
+fn a_filter_that_is_made_during_a_reload_comes_under_the_new_quota() {
+    let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
+    let mut claim = process.retry(|| process.namespace.claim(&["a"])).unwrap();
+    process.retry(|| claim.create(b"a", never_saved(""), None)).unwrap();
+    set_quota(&process, "a", 1 << 20);
+    claim.release();
+    let charged_bytes = process.entry("a").unwrap().charged_bytes();
+    assert_eq!(process.namespace.budget_for(b"a").used(), charged_bytes);
+}
+
+#[test]
+fn a_merge_needs_no_room_in_its_quota_for_the_copy_of_anothers_filter() {
+    let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
+    for (name, keys) in [("a", 0..20_000), ("b", 20_000..40_000)] {
+        process.must(Operation::Create(name, filter("prob=0.001")));
+        process.must(Operation::Add(name, KeyList::numbers(keys)));
+    }
+    set_quota(&process, "a", process.entry("a").unwrap().charged_bytes() * 42 / 10);
+    process.must(Operation::Merge("a", "b", Some(0.01)));
+}
+
+#[test]
+fn making_room_looks_at_no_filter_that_it_cannot_page_out() {
+    let process = with_a_closed_filter();
+    process.must(Operation::Create("never saved", never_saved("")));
+    let (pager, budget) = (&process.pager, process.namespace.budget());
+    let free_bytes = budget.limit() - budget.used();
+    for name in ["b", "c"] {
+        process.must(Operation::Create(name, filter("")));
+    }
+    let make_room = |bytes| Retry::default().try_room(pager, bytes);
+    let [closed, never_saved, open] =
+        ["a", "never saved", "c"].map(|it| process.entry(it).unwrap());
+    let patience = Duration::from_secs(30);
+    // A refusal looks at none at all.
+    let locks = [&closed, &never_saved, &open].map(|it| it.state.write());
+    assert!(ends_despite(locks, patience, || assert_eq!(make_room(free_bytes), Ok(Room::Never))));
+
+    // The first search learns that one has been closed.
+    process.namespace.registry.visit_pageable(|_, _| ());
+    let locks = [&closed, &never_saved].map(|it| it.state.write());
+    let page_out = || assert_eq!(make_room(budget.free() + 1), Ok(Room::Made));
+    assert!(ends_despite(locks, patience, page_out));
+}
+
+#[test]
+fn a_writer_that_waits_for_an_eviction_is_woken() {
+    let disk = SimulatedDisk::new(0);
+    let process = Arc::new(Process::boot_in(&disk, AMPLE_BYTES).unwrap());
+    process.must(Operation::Create("a", filter("")));
+    process.must(Operation::Add("a", KeyList::new([1])));
+    let blocked_at = Arc::new(Mutex::new(None));
+    let (other, noted) = (process.clone(), blocked_at.clone());
+    disk.platter().interleaver = Some(Arc::new(move || {
+        assert!(matches!(other.namespace.claim(&["a"]), Err(Blocked::Busy)));
+        *noted.lock() = Some(other.namespace.progress.count());
+    }));
+    let budget = process.namespace.budget();
+    let room = Retry::default().try_room(&process.pager, budget.limit() - budget.used() + 1);
+    disk.platter().interleaver = None;
+    assert_eq!(room, Ok(Room::Made));
+    assert!(process.namespace.progress.count() > blocked_at.lock().unwrap());
+}
+
+#[test]
+fn on_a_stalled_disk_a_clean_filter_makes_room_before_an_older_changed_one() {
+    let disk = SimulatedDisk::new(0);
+    let process = Process::boot_in(&disk, AMPLE_BYTES).unwrap();
+    for name in ["changed", "clean"] {
+        process.must(Operation::Create(name, filter("")));
+    }
+    process.must(Operation::Add("changed", KeyList::new([1])));
+    let (budget, stall) = (process.namespace.budget(), disk.platter().stall.clone());
+    std::thread::scope(|scope| {
+        let _stall = stall.write();
+        scope.spawn(|| process.log.flush(true).unwrap());
+        while !process.log.is_stalled() {
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        let bytes = budget.limit() - budget.used() + 1;
+        let pager = &process.pager;
+        let room = scope.spawn(move || Retry::default().try_room(pager, bytes));
+        let changed = process.entry("changed").unwrap();
+        while !room.is_finished() {
+            assert!(!changed.state.read().local.evicting, "it waits for the disk");
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        assert_eq!(room.join().unwrap(), Ok(Room::Made));
+    });
+}
