@@ -1,6 +1,6 @@
 //! Filters leave memory and come back with their keys.
 
-use crate::harness::{Adders, Server, Stop, wait_until};
+use crate::harness::{Adders, Connection, Server, Stop, wait_until};
 
 #[test]
 fn filters_open_lazily_and_page_out_on_close() {
@@ -118,4 +118,64 @@ fn a_shrink_makes_room_for_its_result() {
     }
     client.done("shrink c");
     client.assert_holds("c", 0..100);
+}
+
+/// Sends some commands as one transaction, and leaves its reply to be read.
+fn send_transaction(client: &mut Connection, commands: &[&str]) {
+    assert_eq!(client.call("MULTI"), "+OK\r\n");
+    commands.iter().for_each(|command| assert_eq!(client.call(command), "+QUEUED\r\n"));
+    client.send_resp(["EXEC"]).unwrap();
+}
+
+#[test]
+fn transactions_whose_filters_fit_only_in_turn_do_not_wait_for_each_other() {
+    // Two of these fit, and three do not.
+    let server = Server::start_with(&["--max-memory", "2MiB"]);
+    let (mut client, names) = (server.connect(), ["a", "b", "c", "d"]);
+    for name in names {
+        client.done(&format!("create {name} capacity=300000"));
+        client.add(name, 0..1);
+    }
+    let mut callers = [server.connect(), server.connect()];
+    for _ in 0..20 {
+        names.iter().for_each(|name| client.done(&format!("close {name}")));
+        let exec = |(caller, pair): (&mut Connection, &[&str])| {
+            let checks = [0, 1].map(|it| format!("BF.EXISTS {} key-0", pair[it]));
+            send_transaction(caller, &checks.each_ref().map(String::as_str));
+        };
+        callers.iter_mut().zip(names.chunks(2)).for_each(exec);
+        for caller in &mut callers {
+            assert_eq!(caller.read_resp().unwrap(), "*2\r\n:1\r\n:1\r\n");
+        }
+    }
+
+    // Which of three is refused depends on which were in memory.
+    let checks = ["a", "b", "c"].map(|name| format!("BF.EXISTS {name} key-0"));
+    send_transaction(&mut callers[0], &checks.each_ref().map(String::as_str));
+    let reply = callers[0].read_resp().unwrap();
+    assert_eq!([":1\r\n", "-OOM"].map(|it| reply.matches(it).count()), [2, 1], "{reply}");
+}
+
+#[test]
+fn a_transaction_can_use_the_memory_of_a_filter_that_it_has_dropped() {
+    let mut server = Server::start_with(&["--max-memory", "4MiB"]);
+    let (mut client, reserve) = (server.connect(), "BF.RESERVE f 0.0001 1000000");
+    assert_eq!(client.call(reserve), "+OK\r\n");
+    send_transaction(&mut client, &["BF.ADD f old", "DEL f", reserve, "BF.ADD f new"]);
+    assert_eq!(client.read_resp().unwrap(), "*4\r\n:1\r\n:1\r\n+OK\r\n:1\r\n");
+    assert_eq!(server.restart(Stop::Kill).ask("multi f old new"), "No Yes");
+}
+
+#[test]
+fn a_transaction_pages_out_none_of_its_own_filters() {
+    let server = Server::start_with(&["--max-memory", "2MiB"]);
+    let mut client = server.connect();
+    client.done("create closed capacity=300000");
+    client.done("close closed");
+    client.done("create oldest capacity=300000");
+    client.done("create other capacity=300000");
+    let mut redis = server.connect();
+    send_transaction(&mut redis, &["BF.EXISTS closed k", "BF.EXISTS oldest k"]);
+    assert_eq!(redis.read_resp().unwrap(), "*2\r\n:0\r\n:0\r\n");
+    assert_eq!(["oldest", "other"].map(|name| client.info(name, "page_outs")), ["0", "1"]);
 }

@@ -154,3 +154,18 @@ fn a_union_takes_nothing_from_the_quota_of_its_sources() {
     ann.done(&format!("create a:next {LARGE}"));
     operator.assert_holds("b:union", 0..110);
 }
+
+#[test]
+fn a_rename_is_refused_only_if_no_paging_could_bring_the_team_within_its_quota() {
+    let server = start(&settings("2MiB"));
+    let (mut ann, mut operator) = (log_in(&server, "ann"), log_in(&server, "op"));
+    fill(&mut ann, "a:", 1);
+    operator.done(&format!("create b:fixed {LARGE} in_memory=1"));
+    operator.done("rename b:fixed a:fixed");
+    let is_refused = |index| {
+        operator.done("create b:tiny capacity=1");
+        operator.ask(&format!("rename b:tiny a:tiny{index}")).contains("quota")
+    };
+    assert!((0..1000).any(is_refused));
+    wait_until("the team is within its quota", || memory_bytes(&mut ann) <= 2 << 20);
+}

@@ -39,6 +39,8 @@ pub struct PendingFrame {
     pub(super) held: HashMap<FilterId, Held, FixedState>,
     /// The filters that it has made.
     pub(super) created: Vec<Arc<Entry>>,
+    /// Those of the held filters that it has dropped.
+    pub(super) dropped: Vec<FilterId>,
     /// It creates or drops a filter, or has a `SetAttributes`, so it changes the table.
     changes_table: bool,
     /// One of those may have changed what a name means.
@@ -89,6 +91,7 @@ impl Default for PendingFrame {
             names: IndexMap::default(),
             held: HashMap::default(),
             created: Vec::new(),
+            dropped: Vec::new(),
             changes_table: false,
             changes_names: false,
             deferred: Vec::new(),
@@ -169,6 +172,7 @@ impl PendingFrame {
                 let state = &mut *entry.state.write();
                 state.logged.dropped = true;
                 registry.charge(&entry, state);
+                self.dropped.push(id);
             }
             Record::Chunk { id, .. } => {
                 registry.note_id(id);
@@ -213,6 +217,7 @@ impl PendingFrame {
             self.publish_deferred(registry, table, names, frame.clone());
         }
         self.names.clear();
+        self.dropped.clear();
         let checkpoint_position = registry.checkpoint_position.load(Relaxed);
         for Held { entry, change } in self.held.values() {
             let mut state = entry.state.write();

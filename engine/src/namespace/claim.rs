@@ -12,8 +12,9 @@ use maybed_types::SyncMode;
 
 use super::Namespace;
 use super::apply::PendingFrame;
-use super::blocked::Blocked;
+use super::blocked::{Blocked, Work};
 use super::entry::Entry;
+use super::gate::{Gate, Lookup};
 use super::leases::MirrorChange;
 use super::name_index::NAMES_AT_ONCE;
 use super::registry::Names;
@@ -165,16 +166,24 @@ impl Claim {
         self.pending.names.get(name)?.as_ref()
     }
 
-    /// The memory that it keeps until it ends, and that others count neither as fixed nor as
-    /// pageable: the bits of the durable filters that it has made, and the rest of those it has dropped.
-    pub(crate) fn hidden_bytes(&self) -> u64 {
-        let made = self.pending.created.iter().filter(|entry| entry.is_durable());
-        let dropped = self.pending.held.values().map(|held| match &*held.entry.state.read() {
-            State { logged, .. } if !logged.dropped => 0,
-            State { local, .. } if held.entry.is_durable() => local.overhead_bytes(),
-            State { local, .. } => local.overhead_bytes() + local.resident_bytes(),
-        });
-        made.map(|entry| entry.state.read().local.resident_bytes()).chain(dropped).sum()
+    /// The bits of the durable filters that it has made, which the registry does not show yet.
+    pub(crate) fn created_bytes(&self) -> u64 {
+        let kept = self.pending.created.iter().filter(|it| it.is_durable() && !it.is_dropped());
+        kept.map(|entry| entry.state.read().local.resident_bytes()).sum()
+    }
+
+    /// The filters that it has dropped. That cannot be undone, so their memory may be freed.
+    pub(crate) fn dropped(&self) -> Vec<Arc<Entry>> {
+        self.pending.dropped.iter().map(|id| self.pending.held[id].entry.clone()).collect()
+    }
+
+    /// What must be done before a claimed filter can answer a check from its bits.
+    pub fn work_to_check(&self, name: &[u8]) -> Option<Work> {
+        let lookup = &mut Lookup::new(name, None);
+        match Gate::new(&self.namespace, Some(self)).check(lookup, |_, _, _| Ok(())) {
+            Err(Blocked::Needs(work)) => Some(work),
+            _ => None,
+        }
     }
 
     /// Says that the reply will speak of which filters exist. "It exists" and "there was none to

@@ -74,10 +74,12 @@ impl Claim {
         }
         let bytes = entry.state.read().local.summary(0).bytes
             + overhead_bytes(to, &entry.definition.settings);
-        let replaced_bytes = self.get(to).map_or(0, |replaced| replaced.charged_bytes());
-        // Only a filter that can be paged out may take a quota past its limit for a moment.
-        let others =
-            if entry.is_durable() { 0 } else { quota.used().saturating_sub(replaced_bytes) };
+        let replaced_bytes = self.get(to).map_or(0, |replaced| match replaced.is_durable() {
+            true => replaced.state.read().local.overhead_bytes(),
+            false => replaced.charged_bytes(),
+        });
+        // The rest is paged out later, so the quota may be past its limit for a moment.
+        let others = self.namespace.fixed_bytes(&quota).saturating_sub(replaced_bytes);
         match bytes.saturating_add(others) > quota.limit() {
             true => Err(Error::out_of_memory(bytes, &quota)),
             false => Ok(()),

@@ -29,7 +29,7 @@ pub enum Room {
 pub struct Holdings<'a> {
     pub pins: &'a [Pin],
     pub claim: Option<ClaimId>,
-    /// The size of its own copies of filters, and what its claim keeps out of sight.
+    /// The size of its own copies of filters, and of the durable ones that its claim has made.
     pub own_bytes: u64,
 }
 

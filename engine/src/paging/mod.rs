@@ -217,8 +217,12 @@ impl Pager {
 
     /// Frees the memory of dropped filters. It does not wait for the disk.
     pub(crate) fn free_dropped(&self) {
+        let dropped = self.namespace.registry.table.read().dropped.clone();
+        self.free(&dropped);
+    }
+
+    fn free(&self, dropped: &[Arc<Entry>]) {
         let registry = &self.namespace.registry;
-        let dropped = registry.table.read().dropped.clone();
         for entry in dropped {
             let mut state = entry.state.write();
             state.local.overhead.iter_mut().for_each(|it| it.move_to(&registry.dropped_overhead));

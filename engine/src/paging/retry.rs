@@ -1,5 +1,6 @@
 //! What a request keeps between the attempts that it takes to get past its blocks.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use maybed_filter::Budget;
@@ -7,7 +8,7 @@ use maybed_filter::Budget;
 use super::Pager;
 use super::eviction::{self, Holdings, Room};
 use crate::error::Error;
-use crate::namespace::{Blocked, Claim, ClaimId, Pin};
+use crate::namespace::{Blocked, Claim, ClaimId, Entry, Pin};
 
 /// How long a blocking caller sleeps before it looks at a busy filter again. Claims and page-ins
 /// are brief, and such callers are in no hurry.
@@ -29,8 +30,10 @@ pub enum Next {
 pub struct Retry {
     pub(super) pins: Vec<Pin>,
     claim: Option<ClaimId>,
-    /// The size of its own copies of filters, and what its claim keeps out of sight.
+    /// The size of its own copies of filters, and of the durable ones that its claim has made.
     own_bytes: u64,
+    /// The filters that its claim has dropped.
+    dropped: Vec<Arc<Entry>>,
     room_deadline: Option<Instant>,
     found_no_room: bool,
 }
@@ -47,7 +50,8 @@ impl Retry {
     /// Says which claim the request has now. Waiting would not free the memory of its filters.
     pub fn set_claim(&mut self, claim: Option<&Claim>) {
         self.claim = claim.map(Claim::id);
-        self.own_bytes = claim.map_or(0, Claim::hidden_bytes);
+        self.own_bytes = claim.map_or(0, Claim::created_bytes);
+        self.dropped = claim.map(Claim::dropped).unwrap_or_default();
     }
 
     /// Progress resets the timeout for memory, so a long request is not refused for its length.
@@ -118,6 +122,7 @@ impl Retry {
         bytes: u64,
         budget: &Budget,
     ) -> Result<Room, Error> {
+        pager.free(&self.dropped);
         let holdings = Holdings { pins: &self.pins, claim: self.claim, own_bytes: self.own_bytes };
         eviction::make_room(pager, bytes, budget, holdings)
     }

@@ -38,7 +38,7 @@ fn memory_that_another_caller_has_for_the_moment_is_waited_for() {
 }
 
 #[test]
-fn a_dropped_filters_memory_is_waited_for_except_by_the_claim_that_keeps_it() {
+fn a_dropped_filters_memory_is_waited_for() {
     let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
     process.must(Operation::Create("a", never_saved("capacity=100000")));
     let (pager, bytes) = (&process.pager, process.namespace.budget().free());
@@ -46,7 +46,6 @@ fn a_dropped_filters_memory_is_waited_for_except_by_the_claim_that_keeps_it() {
     let mut claim = process.retry(|| process.namespace.claim(&["a"])).unwrap();
     process.retry(|| claim.reset(b"a")).unwrap();
     assert_eq!(Retry::default().try_room(pager, bytes), Ok(Room::Later));
-    assert_eq!(Retry::holding(Some(&claim), 0).try_room(pager, bytes), Ok(Room::Never));
     claim.release();
 
     // The sweeper has taken its bits, and is still unmapping them.

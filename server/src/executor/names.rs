@@ -170,12 +170,17 @@ impl Executor<'_> {
             return Err(Error::new(ErrorCode::Conflict, "transactions cannot be nested"));
         }
         let mut names = IndexSet::<_, RandomState>::default();
+        // How many of the first names are sure to need their filters' bits.
+        let (mut keyed_count, mut is_leading) = (0, true);
         for request in requests {
             request.for_each_name(&mut |name| {
                 if names.len() <= MAX_TRANSACTION_NAMES {
                     names.insert(name);
                 }
             });
+            is_leading &= matches!(request, Request::Keys(_))
+                || matches!(request, Request::Expire { .. }) && names.len() == keyed_count;
+            keyed_count = if is_leading { names.len() } else { keyed_count };
             self.pace(1).await;
         }
         if names.len() > MAX_TRANSACTION_NAMES {
@@ -187,14 +192,13 @@ impl Executor<'_> {
             (requests.contains(&Request::DropAll), requests.iter().any(|it| self.may_change(it)));
         let began = requests.iter().any(has_script).then(Instant::now);
         let caller = self.caller.clone();
-        let claim = self.retry(|engine, _| match (drops_all, writes) {
-            (true, _) => engine.namespace.claim_all(|name| caller.sees(name), &names),
-            (false, true) => engine.namespace.claim(&names),
+        let take = |namespace: &Arc<Namespace>| match (drops_all, writes) {
+            (true, _) => namespace.claim_all(|name| caller.sees(name), &names),
+            (false, true) => namespace.claim(&names),
             // Checks go on however far behind the disk is.
-            (false, false) => engine.namespace.claim_now(&names),
-        });
-        let claim = claim.await?;
-        self.claim = Some(Box::new(claim));
+            (false, false) => namespace.claim_now(&names),
+        };
+        self.claim_in_memory(&names[..keyed_count], take).await?;
         if let Some(began) = began {
             self.start_script_clocks(began);
         }

@@ -1,11 +1,12 @@
 //! Getting a request past whatever blocks it, within its deadline if it has one.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use maybed_engine::{Blocked, Claim, Engine, Next, Retry, Ticket, Work};
+use maybed_engine::{Blocked, Claim, Engine, Namespace, Next, Retry, Ticket, Work};
 use maybed_protocol::{Error, ErrorCode};
 use tokio::sync::SemaphorePermit;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::Executor;
 use super::auth::refusal_for;
@@ -75,8 +76,52 @@ impl<'a> Executor<'a> {
                 }
                 Ok(())
             }
-            Blocked::Needs(work) => self.do_work(work, retry).await,
+            Blocked::Needs(work) => {
+                if self.do_work(work, retry).await? == Next::Soon {
+                    sleep(POLL_INTERVAL).await;
+                }
+                Ok(())
+            }
         }
+    }
+
+    /// Gives a transaction the claim that `take` makes, with the named filters in memory if they fit.
+    /// It lets go while it waits for room, or two could each keep what the other needs.
+    pub(super) async fn claim_in_memory(
+        &mut self,
+        names: &[&[u8]],
+        take: impl Fn(&Arc<Namespace>) -> Result<Claim, Blocked>,
+    ) -> Result<(), Error> {
+        let mut retry = Retry::default();
+        loop {
+            self.claim = Some(Box::new(self.retry(|engine, _| take(&engine.namespace)).await?));
+            if names.len() < 2 {
+                return Ok(());
+            }
+            match Box::pin(self.page_in_claimed(names, &mut retry)).await {
+                Ok(Next::Soon) => self.claim = None,
+                Err(error) if error.code == ErrorCode::Overloaded => {
+                    self.claim = None;
+                    return Err(error);
+                }
+                // After any other error, each command that is affected gets one of its own.
+                Ok(Next::Now) | Err(_) => return Ok(()),
+            }
+            // At the same pace, both would come back together.
+            sleep(POLL_INTERVAL * fastrand::u32(1..=8)).await;
+        }
+    }
+
+    /// Stops at the first filter for which there is no room just now.
+    async fn page_in_claimed(&mut self, names: &[&[u8]], retry: &mut Retry) -> Result<Next, Error> {
+        for name in names {
+            while let Some(work) = self.claim.as_ref().and_then(|claim| claim.work_to_check(name)) {
+                if self.do_work(work, retry).await? == Next::Soon {
+                    return Ok(Next::Soon);
+                }
+            }
+        }
+        Ok(Next::Now)
     }
 
     /// Waits briefly for a backlog, and returns whether the write may go on despite it. One that
@@ -95,7 +140,7 @@ impl<'a> Executor<'a> {
         matches!(self.deadline.bound(wait).await, Some(Err(_))) && is_close()
     }
 
-    async fn do_work(&mut self, work: Work, retry: &mut Retry) -> Result<(), Error> {
+    async fn do_work(&mut self, work: Work, retry: &mut Retry) -> Result<Next, Error> {
         retry.set_claim(self.claim.as_deref());
         let (pager, mut moved) = (self.engine.pager.clone(), std::mem::take(retry));
         let task = spawn_blocking(&self.shared.slow_requests, move || {
@@ -104,9 +149,6 @@ impl<'a> Executor<'a> {
         let finished = self.deadline.bound(task).await;
         let next;
         (next, *retry) = finished.ok_or_else(|| too_late("its filter is not in memory yet"))??;
-        if next.map_err(|error| refusal_for(&self.caller, error))? == Next::Soon {
-            tokio::time::sleep(POLL_INTERVAL).await;
-        }
-        Ok(())
+        next.map_err(|error| refusal_for(&self.caller, error))
     }
 }
