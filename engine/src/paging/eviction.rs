@@ -25,7 +25,7 @@ pub enum Room {
 }
 
 /// The memory that a caller has and still needs.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
 pub struct Holdings<'a> {
     pub pins: &'a [Pin],
     pub claim: Option<ClaimId>,
@@ -54,11 +54,12 @@ pub fn make_room(
     if lacking() == 0 {
         return Ok(Room::Made);
     }
-    let least_bytes = least_fixed_bytes(pager, budget, holdings).saturating_add(bytes);
-    if bytes > 0 && least_bytes > budget.limit() {
+    let least_bytes = holdings.own_bytes + unpageable_bytes(pager, budget);
+    if bytes > 0 && least_bytes.saturating_add(bytes) > budget.limit() {
         return Ok(Room::Never);
     }
-    let (mut idle, fixed_bytes) = find_candidates(pager, budget, holdings);
+    let (mut idle, held_bytes) = find_candidates(pager, budget, holdings);
+    let fixed_bytes = least_bytes + held_bytes;
     // Memory that is neither idle nor fixed comes free once other callers are done with it.
     let can_never_fit = fixed_bytes.saturating_add(bytes) > budget.limit();
     if can_never_fit || idle.iter().map(|candidate| candidate.bytes).sum::<u64>() < lacking() {
@@ -101,8 +102,7 @@ pub fn make_room(
 
 /// Whether `bytes` would be free if every filter that can be paged out were.
 pub fn could_fit(pager: &Pager, bytes: u64, budget: &Budget) -> bool {
-    let (_, fixed_bytes) = find_candidates(pager, budget, Holdings::default());
-    fixed_bytes.saturating_add(bytes) <= budget.limit()
+    unpageable_bytes(pager, budget).saturating_add(bytes) <= budget.limit()
 }
 
 /// The first candidates that together have `bytes`.
@@ -125,11 +125,10 @@ fn evict<'a>(pager: &Pager, victims: impl Iterator<Item = &'a Arc<Entry>>) -> Re
     outcome
 }
 
-/// The filters that could be paged out now, and the memory that no waiting would free.
+/// The filters that could be paged out now, and the size of those that the caller itself keeps in memory.
 fn find_candidates(pager: &Pager, budget: &Budget, holdings: Holdings) -> (Vec<Candidate>, u64) {
-    let mut fixed_bytes = least_fixed_bytes(pager, budget, holdings);
     let (quotas, is_quota) = (pager.namespace.quotas(), budget.is_part());
-    let mut idle = Vec::new();
+    let (mut idle, mut held_bytes) = (Vec::new(), 0);
     pager.namespace.registry.visit_pageable(|entry, state| {
         let quota = quotas.of(&state.logged.attributes.name).map(|quota| &quota.budget);
         if is_quota && quota != Some(budget) {
@@ -144,18 +143,18 @@ fn find_candidates(pager: &Pager, budget: &Budget, holdings: Holdings) -> (Vec<C
             && (local.claim.is_some_and(|hold| Some(hold.claim) == holdings.claim)
                 || holdings.pins.iter().any(|pin| pin.id == entry.id));
         if is_own {
-            fixed_bytes += bytes;
+            held_bytes += bytes;
         } else if !is_busy && bytes > 0 {
             let (needs_snapshot, has_quota) = (state.needs_snapshot(), quota.is_some());
             idle.push(Candidate { entry: entry.clone(), bytes, needs_snapshot, has_quota });
         }
     });
-    (idle, fixed_bytes)
+    (idle, held_bytes)
 }
 
-/// The memory that no waiting would free, apart from the pageable filters that the caller holds.
-fn least_fixed_bytes(pager: &Pager, budget: &Budget, holdings: Holdings) -> u64 {
-    holdings.own_bytes + pager.long_reserved_bytes(budget) + pager.namespace.fixed_bytes(budget)
+/// The memory that neither paging nor waiting would free, whoever asks.
+fn unpageable_bytes(pager: &Pager, budget: &Budget) -> u64 {
+    pager.long_reserved_bytes(budget) + pager.namespace.fixed_bytes(budget)
 }
 
 fn dirty_bytes(idle: &[Candidate]) -> u64 {

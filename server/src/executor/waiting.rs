@@ -95,6 +95,7 @@ impl<'a> Executor<'a> {
         let mut retry = Retry::default();
         loop {
             self.claim = Some(Box::new(self.retry(|engine, _| take(&engine.namespace)).await?));
+            // With one filter, it keeps no memory while it waits for that one's.
             if names.len() < 2 {
                 return Ok(());
             }
