@@ -169,3 +169,11 @@ fn a_rename_is_refused_only_if_no_paging_could_bring_the_team_within_its_quota()
     assert!((0..1000).any(is_refused));
     wait_until("the team is within its quota", || memory_bytes(&mut ann) <= 2 << 20);
 }
+
+#[test]
+fn a_filter_that_is_never_saved_is_too_large_for_a_quota_after_a_restart_too() {
+    let mut server = start(&settings("128KiB"));
+    log_in(&server, "op").done(&format!("create b:f {LARGE} in_memory=1"));
+    server.restart(Stop::Terminate);
+    assert_mentions(&log_in(&server, "op").ask("rename b:f a:f"), &["Error", "128.0 KiB"]);
+}

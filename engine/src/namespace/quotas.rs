@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use maybed_filter::Budget;
+use maybed_filter::{Budget, Filter};
 
 use super::entry::overhead_bytes;
 use super::{Claim, Entry, Namespace, State};
@@ -72,8 +72,7 @@ impl Claim {
         if !quota.is_part() || quota == self.namespace.budget_for(from) {
             return Ok(());
         }
-        let bytes = entry.state.read().local.summary(0).bytes
-            + overhead_bytes(to, &entry.definition.settings);
+        let bytes = bits_bytes(entry) + overhead_bytes(to, &entry.definition.settings);
         let replaced_bytes = self.get(to).map_or(0, |replaced| match replaced.is_durable() {
             true => replaced.state.read().local.overhead_bytes(),
             false => replaced.charged_bytes(),
@@ -85,6 +84,17 @@ impl Claim {
             false => Ok(()),
         }
     }
+}
+
+/// The memory that a filter's bits take once it is in use.
+fn bits_bytes(entry: &Entry) -> u64 {
+    let bytes = entry.state.read().local.summary(0).bytes;
+    if bytes > 0 {
+        return bytes;
+    }
+    // After a start, one that is never saved has no size yet. An empty one's pages are not touched.
+    let empty = Filter::new(&entry.definition.settings, &Budget::unlimited());
+    empty.map_or_else(|short| short.needed_bytes, |filter| filter.summary(0).bytes)
 }
 
 impl Namespace {
