@@ -60,6 +60,7 @@ pub fn is_same_name(a: &[u8], b: &[u8]) -> bool {
             4..=8 => ends_match::<4>(a, b),
             9..=16 => ends_match::<8>(a, b),
             17..=32 => ends_match::<16>(a, b),
+            33..=64 => ends_match::<32>(a, b),
             _ => a == b,
         }
 }
@@ -77,8 +78,8 @@ mod tests {
 
     #[test]
     fn names_that_differ_in_any_byte_are_not_the_same() {
-        for name in (0..40).map(|length| vec![b'n'; length]) {
-            assert!(is_same_name(&name, &name) && !is_same_name(&name, &[b'n'; 40]));
+        for name in (0..70).map(|length| vec![b'n'; length]) {
+            assert!(is_same_name(&name, &name) && !is_same_name(&name, &[b'n'; 70]));
             for place in 0..name.len() {
                 let mut other = name.clone();
                 other[place] = b'o';

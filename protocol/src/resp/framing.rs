@@ -1,7 +1,7 @@
 //! Finds the words of a command: an array of bulk strings.
 
 use crate::same_length::extend_same_length;
-use crate::{Error, ErrorCode, MAX_COALESCED_COMMANDS, Span};
+use crate::{Error, ErrorCode, MAX_COALESCED_COMMANDS, Span, is_same_name};
 
 const CRLF: &[u8] = b"\r\n";
 /// An empty bulk string.
@@ -101,7 +101,7 @@ pub(super) fn head<'a>(input: &'a [u8], spans: &[Span]) -> &'a [u8] {
 pub(super) fn split_run(input: &[u8], mut next: usize, spans: &mut Vec<Span>) -> usize {
     let head = head(input, spans);
     for _ in 1..MAX_COALESCED_COMMANDS {
-        if !input[next..].starts_with(head) {
+        if !input[next..].get(..head.len()).is_some_and(|it| is_same_name(it, head)) {
             break;
         }
         let Ok(key) = word(input, next + head.len(), input.len()) else { break };

@@ -21,7 +21,11 @@ pub enum Target<'a> {
 /// Whether a request may change anything, or gives away what only a writer may know.
 #[inline]
 pub fn is_write(request: &Request) -> bool {
-    needs(request, &mut |_| {}) > Right::Check || has_script(request)
+    let writes = |request| needs(request, &mut |_| {}) > Right::Check;
+    match request {
+        Request::Batch(parts) => parts.iter().any(writes),
+        _ => writes(request) || has_script(request),
+    }
 }
 
 /// What a script does is known only once it has run. And on a follower its claim would keep all
