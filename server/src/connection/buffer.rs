@@ -19,6 +19,8 @@ pub const MAX_READ_BYTES: usize = 128 << 10;
 /// The size and number of the buffers that a thread keeps for lending.
 const SPARE_BYTES: usize = MAX_READ_BYTES;
 const MAX_SPARES: usize = 4;
+/// A buffer of this size is not worth giving back. It has room for the reply about a key or two.
+const SMALL_BYTES: usize = 64;
 /// Copying more than this to free memory would hold up the thread's other connections.
 const MAX_COPY_BYTES: usize = 1 << 20;
 
@@ -62,6 +64,12 @@ impl Buffer {
         &mut self.bytes
     }
 
+    /// The same for a few bytes. If they are the only ones, no large buffer is borrowed for them.
+    #[inline]
+    pub fn small_tail(&mut self) -> &mut Vec<u8> {
+        if self.bytes.is_empty() { &mut self.bytes } else { self.tail() }
+    }
+
     /// Reads once, at most `max_bytes`. Zero bytes is the end of the stream.
     pub fn poll_fill(
         &mut self,
@@ -101,7 +109,7 @@ impl Buffer {
     /// Gives back the memory that the unread bytes do not need, if that is most of it.
     pub fn shrink(&mut self) {
         let (length, capacity) = (self.unread().len(), self.bytes.capacity());
-        if capacity > 0 && length <= (capacity / 4).min(MAX_COPY_BYTES) {
+        if capacity > SMALL_BYTES && length <= (capacity / 4).min(MAX_COPY_BYTES) {
             // From a power of two, doubling ends at the request limit and not just past it.
             let capacity = if length > SPARE_BYTES { length.next_power_of_two() } else { length };
             self.move_to(Vec::with_capacity(capacity));

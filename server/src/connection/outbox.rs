@@ -56,7 +56,8 @@ impl Outbox {
     ) -> bool {
         let Executed { ref reply, ticket, deadline } = *executed;
         let start = self.end();
-        format.render(reply, self.bytes.tail());
+        let is_small = matches!(reply, Reply::Answers(answers) if answers.values.len() == 1);
+        format.render(reply, if is_small { self.bytes.small_tail() } else { self.bytes.tail() });
         let is_held = ticket != Ticket::default() && !namespace.has_reached(ticket);
         if is_held {
             let format = format.for_errors();
