@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::time::Duration;
 
 use crate::signal::Signal;
+use crate::storage::log::preemption::Preemption;
 use crate::ticket::Ticket;
 
 /// An ordered log of frames. Only [`Journal::commit_blocking`] and [`Journal::roll`] may block.
@@ -27,6 +28,11 @@ pub trait Journal: Send + Sync {
 
     /// About how long a small write waits for its commit, if that is known.
     fn commit_time(&self) -> Option<Duration> {
+        None
+    }
+
+    /// That of the thread which syncs it, if a caller may poll for that.
+    fn preemption(&self) -> Option<&Preemption> {
         None
     }
 

@@ -58,6 +58,7 @@ pub use record::{
 pub use recovery::{Backup, Report, repair, restore, verify, verify_disk};
 pub use signal::Signal;
 pub use storage::local_disk::LocalDisk;
+pub use storage::log::preemption::Preemption;
 pub use storage::log::{Log, SyncObserver};
 #[cfg(any(test, feature = "testing"))]
 pub use storage::simulated_disk::{Mishap, SimulatedDisk};

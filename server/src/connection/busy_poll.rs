@@ -8,6 +8,8 @@ use std::cell::Cell;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
+use maybed_engine::{Journal, Ticket};
+
 use super::sync_poll::{self, SyncPoll};
 
 /// How long a request is polled for. A caller across a network takes longer.
@@ -15,6 +17,8 @@ const WINDOW: Duration = Duration::from_micros(50);
 /// The turns in a row after which a connection is polled. Polling in vain starts the count again, so a slow caller
 /// costs under a microsecond a turn.
 const MIN_STREAK_TURNS: u32 = 64;
+/// The same for its syncs, for which polling pays however slow the caller is.
+const MIN_SYNC_STREAK_TURNS: u32 = 4;
 /// A polling thread sees no other socket, so it begins no poll for a request after this long.
 const MAX_POLLING_TIME: Duration = Duration::from_micros(250);
 
@@ -33,6 +37,11 @@ struct Streak {
 /// Notes that this thread is executing a connection's requests.
 pub fn note_turn(connection_id: u64) {
     STREAK.set(STREAK.get().extended_by(connection_id));
+}
+
+/// Notes that the runtime has just looked at this thread's other sockets.
+pub fn note_yield() {
+    STREAK.set(Streak { polling_since: None, ..STREAK.get() });
 }
 
 /// A value that changes with every turn on this thread.
@@ -56,16 +65,18 @@ pub fn poll<T>(connection_id: u64, read: impl FnMut() -> Poll<T>) -> Poll<T> {
     outcome
 }
 
-/// Yields the core and calls `read`, until that is ready or `is_synced`, if the last sync was quick.
+/// Yields the core and calls `read`, until that is ready or `ticket` is reached, if the last sync was quick.
 pub fn poll_during_sync<T>(
     connection_id: u64,
-    last_sync: Duration,
-    is_synced: impl Fn() -> bool,
+    journal: &dyn Journal,
+    ticket: Ticket,
     mut read: impl FnMut() -> Poll<T>,
 ) -> Poll<T> {
-    let (mut streak, mut outcome) = (STREAK.get(), Poll::Pending);
+    let Some(last_sync) = journal.commit_time() else { return Poll::Pending };
+    let (mut streak, mut outcome, mut suspension) = (STREAK.get(), Poll::Pending, None);
     streak.poll_sync(connection_id, last_sync, Instant::now, || {
-        is_synced() || {
+        journal.has_reached(ticket) || {
+            suspension.get_or_insert_with(|| journal.preemption()?.suspend());
             outcome = read();
             outcome.is_ready()
         }
@@ -89,7 +100,8 @@ impl Streak {
         now: impl Fn() -> Instant,
         mut read: impl FnMut() -> Poll<T>,
     ) -> Poll<T> {
-        let Some(start) = self.begin(connection_id, &now, MAX_POLLING_TIME) else {
+        let Some(start) = self.begin(connection_id, MIN_STREAK_TURNS, &now, MAX_POLLING_TIME)
+        else {
             return Poll::Pending;
         };
         while now() - start < WINDOW {
@@ -110,8 +122,9 @@ impl Streak {
         mut is_over: impl FnMut() -> bool,
     ) {
         // The wait for a request is the cheaper one to sleep in, so that is given up first.
+        let most = MAX_POLLING_TIME + sync_poll::WINDOW;
         if let Some(poll) = SyncPoll::begin(last_sync, &now)
-            && self.begin(connection_id, &now, MAX_POLLING_TIME + sync_poll::WINDOW).is_some()
+            && self.begin(connection_id, MIN_SYNC_STREAK_TURNS, &now, most).is_some()
         {
             while poll.goes_on(&mut is_over) {}
         }
@@ -121,10 +134,11 @@ impl Streak {
     fn begin(
         &mut self,
         connection_id: u64,
+        min_turns: u32,
         now: impl Fn() -> Instant,
         most: Duration,
     ) -> Option<Instant> {
-        if connection_id != self.connection_id || self.turns < MIN_STREAK_TURNS {
+        if connection_id != self.connection_id || self.turns < min_turns {
             return None;
         }
         let start = now();
@@ -225,6 +239,20 @@ mod tests {
     fn a_thread_that_loses_its_core_by_yielding_seldom_yields() {
         let tally = serve_writes(100, 4_000);
         assert!(tally.caught > 0 && tally.polled_us < 10_000 * 100 / 40, "{tally:?}");
+    }
+
+    #[test]
+    fn one_pause_of_the_machine_does_not_end_polling() {
+        let (start, clock_us) = (Instant::now(), Cell::new(0));
+        let now = || start + Duration::from_micros(clock_us.get());
+        for (pause_us, gap_us, polls_on) in
+            [(2000, 300_000, true), (2000, 100_000, true), (2000, 100, false)]
+        {
+            let poll = SyncPoll::begin(Duration::ZERO, now).unwrap();
+            poll.goes_on(|| clock_us.replace(clock_us.get() + pause_us) > 0);
+            clock_us.update(|us| us + gap_us);
+            assert_eq!(SyncPoll::begin(Duration::ZERO, now).is_some(), polls_on);
+        }
     }
 
     #[test]

@@ -9,7 +9,7 @@ use std::ptr;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use maybed_engine::{Namespace, Ticket};
+use maybed_engine::{Namespace, Preemption, Ticket};
 use parking_lot::Mutex;
 use tokio::task::yield_now;
 
@@ -29,6 +29,9 @@ pub trait Syncer: Send + Sync + 'static {
     fn request(&self, ticket: Ticket);
     fn has_reached(&self, ticket: Ticket) -> bool;
     fn commit_time(&self) -> Option<Duration>;
+    fn preemption(&self) -> Option<&Preemption> {
+        None
+    }
 }
 
 /// Writes that have not been asked for. Dropping it asks, so none is forgotten if its first writer
@@ -78,6 +81,8 @@ impl Gathering {
         let Some(poll) = last_sync.and_then(|it| SyncPoll::begin(it, now)) else { return };
         // A thread that has found other work stays awake anyway, and must not give its core away.
         let (latest_turn, is_synced) = (busy_poll::latest_turn(), || syncer.has_reached(for_disk));
+        let _suspension =
+            syncer.preemption().filter(|_| !is_synced()).and_then(Preemption::suspend);
         while !is_synced() && busy_poll::latest_turn() == latest_turn && poll.goes_on(is_synced) {
             yield_now().await;
         }
@@ -131,6 +136,10 @@ impl Syncer for Namespace {
 
     fn commit_time(&self) -> Option<Duration> {
         self.journal.commit_time()
+    }
+
+    fn preemption(&self) -> Option<&Preemption> {
+        self.journal.preemption()
     }
 }
 

@@ -22,6 +22,7 @@ mod stall;
 mod stream;
 mod sync_poll;
 mod turn;
+mod when_woken;
 
 use std::future::poll_fn;
 use std::io;
@@ -30,7 +31,7 @@ use std::task::{Context, Poll};
 
 use maybed_protocol::{Decoder, Error, ErrorCode};
 use tokio::io::AsyncWriteExt;
-use tokio::time::{Instant, Sleep};
+use tokio::time::Sleep;
 use tokio_util::sync::CancellationToken;
 
 use self::alarm::Alarm;
@@ -42,6 +43,7 @@ use self::late_removals::LateRemovals;
 use self::outbox::Outbox;
 use self::stall::Stall;
 pub use self::stream::Stream;
+use self::when_woken::WhenWoken;
 use crate::access::Session;
 use crate::executor::{Executor, Shared};
 use crate::limits::{BufferCharge, ConnectionPermit};
@@ -163,7 +165,8 @@ enum Reading {
 impl<S: Stream> Connection<'_, S> {
     async fn run(&mut self, stop: &CancellationToken) -> io::Result<()> {
         let mut engine = self.executor.engine().clone();
-        let mut stopped = pin!(stop.cancelled());
+        let stopped = pin!(stop.cancelled());
+        let mut stopped = WhenWoken::new(stopped);
         loop {
             let moved_bytes = std::mem::take(&mut self.moved_bytes);
             self.pace(moved_bytes).await;
@@ -192,14 +195,17 @@ impl<S: Stream> Connection<'_, S> {
             if self.read_rest_of_pipeline().inspect_err(|_| self.outbox.request_sync(namespace))? {
                 continue;
             }
-            if busy_poll::is_alone(self.permit.id()) {
+            if self.outbox.has_unrequested() && busy_poll::is_alone(self.permit.id()) {
                 self.outbox.request_sync(namespace);
+                if awaited.is_some_and(|ticket| ticket.committed > journal.reached().committed) {
+                    self.yield_during_sync().await;
+                }
             }
             let may_poll = self.shared.config.busy_poll;
             let mut gathering =
                 pin!(self.outbox.request_sync_with_others(&engine.namespace, may_poll));
             poll_fn(|context| {
-                if self.reading == Reading::Requests && stopped.as_mut().poll(context).is_ready() {
+                if self.reading == Reading::Requests && stopped.poll(context).is_ready() {
                     self.reading = Reading::Discarding;
                     return Poll::Ready(Ok(()));
                 }
@@ -215,11 +221,8 @@ impl<S: Stream> Connection<'_, S> {
                 {
                     return Poll::Ready(Ok(()));
                 }
-                if let Some(deadline) = self.outbox.deadline() {
-                    if deadline <= Instant::now() {
-                        return Poll::Ready(Ok(()));
-                    }
-                    self.alarm.wake_by(deadline, context);
+                if self.outbox.deadline().is_some_and(|at| self.alarm.has_passed(at, context)) {
+                    return Poll::Ready(Ok(()));
                 }
                 self.poll_wait(context)
             })
@@ -233,6 +236,13 @@ impl<S: Stream> Connection<'_, S> {
         let held_bytes = self.held_bytes();
         before_waits(pin!(self.executor.pace_transfer(bytes)), |_| self.charge.set(held_bytes))
             .await
+    }
+
+    /// The runtime gets its turn while that delays nothing, so it needs none for a while afterwards.
+    async fn yield_during_sync(&mut self) {
+        self.charge.set(self.held_bytes());
+        self.executor.yield_now().await;
+        busy_poll::note_yield();
     }
 
     fn is_finished(&self) -> bool {

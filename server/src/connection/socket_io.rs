@@ -131,9 +131,9 @@ impl<S: Stream> Connection<'_, S> {
         if self.outbox.is_empty() {
             return busy_poll::poll(id, read);
         }
-        match (self.outbox.awaited(), journal.commit_time()) {
-            (Some(ticket), Some(last_sync)) if self.outbox.sendable().is_empty() => {
-                busy_poll::poll_during_sync(id, last_sync, || journal.has_reached(ticket), read)
+        match self.outbox.awaited() {
+            Some(ticket) if self.outbox.sendable().is_empty() => {
+                busy_poll::poll_during_sync(id, journal, ticket, read)
             }
             _ => Poll::Pending,
         }

@@ -5,13 +5,15 @@ use std::time::{Duration, Instant};
 
 /// How long a sync is polled for. That is not begun if the last one took longer.
 pub const WINDOW: Duration = Duration::from_micros(200);
-/// A yield that takes this long went to a busy thread, which a sleeper would have preempted.
+/// A yield that takes this long may have gone to a busy thread, which a sleeper would have preempted.
 const LOST_CORE_TIME: Duration = Duration::from_millis(1);
-/// After that, no sync is polled for during this many times as long, up to a limit.
-const REST_FACTOR: u32 = 50;
+/// One alone may be a pause of the whole machine. If another follows within this many times as long,
+/// no sync is polled for during that time, up to a limit.
+const REST_FACTOR: u32 = 100;
 const MAX_REST: Duration = Duration::from_secs(1);
 
 thread_local! {
+    static LOST_CORE_AT: Cell<Option<Instant>> = const { Cell::new(None) };
     static RESTS_UNTIL: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
@@ -35,7 +37,10 @@ impl<C: Fn() -> Instant> SyncPoll<C> {
         std::thread::yield_now();
         let (is_over, after) = (is_over(), (self.now)());
         if after - before >= LOST_CORE_TIME {
-            RESTS_UNTIL.set(Some(after + MAX_REST.min((after - before) * REST_FACTOR)));
+            let rest = MAX_REST.min((after - before) * REST_FACTOR);
+            if LOST_CORE_AT.replace(Some(after)).is_some_and(|last| before - last <= rest) {
+                RESTS_UNTIL.set(Some(after + rest));
+            }
         }
         !is_over && after - self.start < WINDOW
     }

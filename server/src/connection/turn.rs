@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use maybed_engine::Engine;
+use maybed_engine::{Engine, Preemption};
 use maybed_protocol::{ErrorCode, Frame, Reply, Request};
 use tokio::time::sleep;
 
@@ -26,6 +26,7 @@ impl<S: Stream> Connection<'_, S> {
     pub(super) async fn execute_input(&mut self, engine: &mut Arc<Engine>) {
         let buffers = &self.shared.buffers;
         busy_poll::note_turn(self.permit.id());
+        engine.namespace.journal.preemption().into_iter().for_each(Preemption::resume);
         self.meter.begin_turn();
         self.late_removals.begin_turn();
         self.executor.begin_turn();

@@ -27,6 +27,7 @@ impl Executor<'_> {
         let missing_filters = self.missing_filters();
         let step = |request| step(request, missing_filters);
         while next < requests.len() {
+            self.pace(0).await;
             let steps = requests[next..].iter().take(most_steps).map_while(step);
             let answers = &mut outcomes.answers;
             let answered = answers.len();
@@ -40,7 +41,7 @@ impl Executor<'_> {
                 self.shared.meters.count_missing_checks(progress.missing_keys);
             }
             let work = if progress.ticket == Default::default() { 1 } else { CHANGE_WORK };
-            self.pace((answers.len() - answered) * work + progress.steps * RUN_WORK / 2).await;
+            self.count_work((answers.len() - answered) * work + progress.steps * RUN_WORK / 2);
 
             let reply = match (progress.begun, requests.get(next)) {
                 (Some((key_count, entry)), Some(Request::Keys(request))) => {

@@ -36,6 +36,7 @@ impl Executor<'_> {
         let mut answers = Answers { values, refusal: None };
         let mut retry = Retry::default();
         loop {
+            self.pace(RUN_WORK).await;
             let start = answers.values.len();
             let run = start..keys.len().min(start + RUN_KEYS);
             let engine = &*self.engine;
@@ -68,7 +69,7 @@ impl Executor<'_> {
                 }
             };
             let key_work = if change.is_some() { CHANGE_WORK } else { 1 };
-            self.pace((answers.values.len() - start) * key_work + RUN_WORK).await;
+            self.count_work((answers.values.len() - start) * key_work);
             if !more || answers.values.len() == keys.len() {
                 return Ok(Reply::Answers(answers));
             }

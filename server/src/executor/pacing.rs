@@ -44,9 +44,19 @@ impl Executor<'_> {
     pub(super) async fn pace(&mut self, work: usize) {
         self.work += work;
         if self.work >= TURN_WORK {
-            self.work = 0;
-            tokio::task::yield_now().await;
+            self.yield_now().await;
         }
+    }
+
+    /// Counts work done, but leaves the yield to the next piece of work. A wait may come before that.
+    pub(super) fn count_work(&mut self, work: usize) {
+        self.work += work;
+    }
+
+    /// Lets other connections run.
+    pub async fn yield_now(&mut self) {
+        self.work = 0;
+        tokio::task::yield_now().await;
     }
 }
 

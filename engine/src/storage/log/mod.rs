@@ -12,6 +12,7 @@ pub mod cursor;
 pub mod entries;
 mod flow_control;
 mod open_segment;
+pub mod preemption;
 pub mod reserve;
 pub mod scan;
 pub mod segment;
@@ -26,6 +27,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 
 use self::flow_control::FlowControl;
+use self::preemption::Preemption;
 use self::reserve::Reserve;
 use self::writer::Writer;
 use super::disk::{self, Disk};
@@ -67,6 +69,7 @@ pub struct Log {
     writer: Mutex<Writer>,
     flow_control: Mutex<FlowControl>,
     on_sync: Option<SyncObserver>,
+    preemption: Preemption,
     // The positions grow, unless a group cuts its log back. They are stored before `progress` fires.
     end: AtomicU64,
     written: AtomicU64,
@@ -108,6 +111,7 @@ impl Log {
             queue: Mutex::default(),
             work: Condvar::new(),
             on_sync,
+            preemption: Preemption::default(),
             end: AtomicU64::new(tail.synced + tail.frames.len() as u64),
             written: AtomicU64::new(tail.synced),
             synced: AtomicU64::new(tail.synced),
@@ -147,6 +151,10 @@ impl Log {
 
     /// Does the log's writing until [`Log::stop`] is called.
     pub fn run(&self) {
+        self.preemption.run(|| self.write_until_stopped());
+    }
+
+    fn write_until_stopped(&self) {
         let mut sync_due = Instant::now() + SYNC_INTERVAL;
         loop {
             let mut queue = self.queue.lock();
@@ -159,6 +167,7 @@ impl Log {
             }
             let sync = queue.wanted.committed > self.synced();
             drop(queue);
+            self.preemption.note_core();
             // A failure reaches callers as an outage, and is tried again when next due.
             if Instant::now() < sync_due {
                 let _ = self.flush(sync);
@@ -289,6 +298,10 @@ impl Journal for Log {
 
     fn commit_time(&self) -> Option<Duration> {
         Some(Duration::from_micros(self.commit_us.load(Ordering::Relaxed)))
+    }
+
+    fn preemption(&self) -> Option<&Preemption> {
+        Some(&self.preemption)
     }
 
     fn progress(&self) -> &Signal {
