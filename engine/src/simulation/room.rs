@@ -1,7 +1,7 @@
 //! Making room in the memory budget: when a request pages others out, waits, or is refused.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -53,6 +53,36 @@ fn a_dropped_filters_memory_is_waited_for() {
     assert_eq!(Retry::default().try_room(pager, bytes), Ok(Room::Later));
     drop(bits);
     assert_eq!(Retry::default().try_room(pager, bytes), Ok(Room::Made));
+}
+
+#[test]
+fn a_crash_brings_back_a_filter_that_an_unfinished_transaction_has_dropped_and_freed() {
+    let disk = SimulatedDisk::new(0);
+    let process = Process::boot_in(&disk, AMPLE_BYTES).unwrap();
+    process.must(Operation::Create("a", filter("")));
+    process.must(Operation::Add("a", KeyList::new([1])));
+    process.checkpoints.write().unwrap();
+    process.must(Operation::Add("a", KeyList::new([2])));
+    process.log.flush(true).unwrap();
+
+    let bytes = process.namespace.budget().free() + 1;
+    let mut claim = process.retry(|| process.namespace.claim(&["a"])).unwrap();
+    claim.drop_filter(b"a").unwrap();
+    assert_eq!(Retry::holding(Some(&claim), 0).try_room(&process.pager, bytes), Ok(Room::Made));
+    let crashed = std::thread::scope(|scope| {
+        let checkpoint = scope.spawn(|| process.checkpoints.write());
+        // It must not end before the claim does, so this is only the time that it gets to go wrong.
+        let patience = Instant::now() + Duration::from_millis(200);
+        while !checkpoint.is_finished() && Instant::now() < patience {
+            std::thread::yield_now();
+        }
+        let crashed = disk.fork();
+        claim.release();
+        crashed
+    });
+    crashed.platter().cut_power();
+    let process = Process::boot_in(&crashed, AMPLE_BYTES).unwrap();
+    assert!(process.holds("a", 1) && process.holds("a", 2));
 }
 
 #[test]
