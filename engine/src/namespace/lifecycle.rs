@@ -62,20 +62,15 @@ impl Claim {
     /// Gives a filter another name. With `replace`, a filter that has that name is dropped.
     pub fn rename(&mut self, from: &[u8], to: &[u8], replace: bool) -> Result<(), Error> {
         let entry = self.visible(from)?;
-        if from != to {
-            self.require_no_rebuild(from)?;
-            self.require_replaceable(to, replace)?;
-            self.require_room_in_quota(&entry, from, to)?;
-            self.namespace.require_writable()?;
-            let replaced_lease_ms = self.lease_of(to);
-            self.remove(to);
-            self.set_attributes(&entry, |attributes| {
-                attributes.remove_tag();
-                (attributes.name, attributes.former_tag) = (to.into(), None);
-                attributes.lease_ms = attributes.lease_ms.or(replaced_lease_ms);
-            });
+        if from == to {
+            return Ok(());
         }
-        Ok(())
+        self.require_no_rebuild(from)?;
+        self.require_replaceable(to, replace)?;
+        self.replace_with(&entry, [from, to], |attributes| {
+            attributes.remove_tag();
+            attributes.former_tag = None;
+        })
     }
 
     /// Sets or cancels the expiry. Returns false if a condition does not hold.
@@ -183,6 +178,26 @@ impl Claim {
             self.set_attributes(&partner, |attributes| attributes.rebuild = None);
         }
         self.log(Record::Drop { id }, &[]);
+    }
+
+    /// Moves a filter to a name, whose mirrors' lease it takes over, and drops what had that name.
+    pub(super) fn replace_with(
+        &mut self,
+        entry: &Entry,
+        names @ [_, to]: [&[u8]; 2],
+        change: impl FnOnce(&mut Attributes),
+    ) -> Result<(), Error> {
+        self.if_room_in_quota(entry, names, |claim| {
+            claim.namespace.require_writable()?;
+            let replaced_lease_ms = claim.lease_of(to);
+            claim.remove(to);
+            claim.set_attributes(entry, |attributes| {
+                change(attributes);
+                attributes.name = to.into();
+                attributes.lease_ms = attributes.lease_ms.or(replaced_lease_ms);
+            });
+            Ok(())
+        })
     }
 
     pub(super) fn set_attributes(&mut self, entry: &Entry, change: impl FnOnce(&mut Attributes)) {

@@ -61,17 +61,20 @@ impl Quotas {
 }
 
 impl Claim {
-    /// Refuses to move a filter to a name whose quota cannot hold it in place of what has that name.
-    pub(super) fn require_room_in_quota(
-        &self,
+    /// Lets `rename` move a filter to a name, unless that name's quota cannot hold it in place of
+    /// what has the name now.
+    pub(super) fn if_room_in_quota(
+        &mut self,
         entry: &Entry,
-        from: &[u8],
-        to: &[u8],
+        [from, to]: [&[u8]; 2],
+        rename: impl FnOnce(&mut Self) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let quota = self.namespace.budget_for(to);
         if !quota.is_part() || quota == self.namespace.budget_for(from) {
-            return Ok(());
+            return rename(self);
         }
+        let namespace = self.namespace.clone();
+        let _only_move = namespace.registry.quota_move.lock();
         let bytes = bits_bytes(entry) + overhead_bytes(to, &entry.definition.settings);
         let replaced_bytes = self.get(to).map_or(0, |replaced| match replaced.is_durable() {
             true => replaced.state.read().local.overhead_bytes(),
@@ -81,7 +84,7 @@ impl Claim {
         let others = self.namespace.fixed_bytes(&quota).saturating_sub(replaced_bytes);
         match bytes.saturating_add(others) > quota.limit() {
             true => Err(Error::out_of_memory(bytes, &quota)),
-            false => Ok(()),
+            false => rename(self),
         }
     }
 }

@@ -62,20 +62,15 @@ impl Claim {
         if !force {
             self.require_coverage(&live_entry, progress.as_deref(), next_size)?;
         }
-        self.require_room_in_quota(&entry, next, &live)?;
-        self.namespace.require_writable()?;
         let old = live_entry.state.read().logged.attributes.clone();
-        let live_lease_ms = self.lease_of(&live);
-        self.remove(&live);
-        self.set_attributes(&entry, |attributes| {
+        self.replace_with(&entry, [next, &live], |attributes| {
             // Where a change feed vouches for the keys, a promotion vouches for no more than that.
             let awaits_feed = attributes.tag != old.ready_time.as_ref().and(old.tag);
             attributes.status = if awaits_feed { Status::Loading } else { Status::Ready };
-            (attributes.name, attributes.ready_time) = (live, old.ready_time);
+            attributes.ready_time = old.ready_time;
             attributes.feed_position = attributes.tag.map_or(0, |_| old.feed_position);
             attributes.expires_at_ms = attributes.expires_at_ms.or(old.expires_at_ms);
-            attributes.lease_ms = attributes.lease_ms.or(live_lease_ms);
-        });
+        })?;
         Ok(())
     }
 

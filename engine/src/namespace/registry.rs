@@ -31,6 +31,8 @@ pub struct Registry {
     /// Counts the entries of dropped filters that are still held, which the budget does not.
     pub dropped_overhead: Budget,
     pub(super) quotas: RwLock<Arc<Quotas>>,
+    /// Held from the look at a quota's room until a filter has moved there. It comes before other locks.
+    pub(super) quota_move: Mutex<()>,
     /// The durable filters that are in memory, and some that have left it. No lock is taken under this.
     pub(super) pageable: Mutex<BTreeSet<FilterId>>,
     pub sync_policy: SyncPolicy,
@@ -106,6 +108,7 @@ impl Registry {
             pageable: Mutex::default(),
             dropped_overhead: Budget::unlimited(),
             quotas: RwLock::default(),
+            quota_move: Mutex::default(),
             sync_policy,
             logged_time_ms: time_ms.into(),
             checkpoint_position: position.into(),

@@ -97,6 +97,29 @@ fn a_filter_that_is_made_during_a_reload_comes_under_the_new_quota() {
 }
 
 #[test]
+fn two_renames_at_once_do_not_both_get_the_last_room_in_a_quota() {
+    let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
+    for name in ["b", "c"] {
+        process.must(Operation::Create(name, never_saved("")));
+    }
+    let entries = ["b", "c"].map(|name| process.entry(name).unwrap());
+    set_quota(&process, "a", entries[0].charged_bytes() * 3 / 2);
+    let claims = [["b", "a1"], ["c", "a2"]]
+        .map(|names| (process.retry(|| process.namespace.claim(&names)).unwrap(), names));
+    std::thread::scope(|scope| {
+        // These stop each rename between its look at the quota and its move.
+        let locks = entries.each_ref().map(|entry| entry.state.read());
+        let renames = claims.map(|(mut claim, [from, to])| {
+            scope.spawn(move || claim.rename(from.as_bytes(), to.as_bytes(), false).is_ok())
+        });
+        // This is only the time that they get to go wrong.
+        std::thread::sleep(Duration::from_millis(200));
+        drop(locks);
+        assert_eq!(renames.map(|it| u8::from(it.join().unwrap())).iter().sum::<u8>(), 1);
+    });
+}
+
+#[test]
 fn a_merge_needs_no_room_in_its_quota_for_the_copy_of_anothers_filter() {
     let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
     for (name, keys) in [("a", 0..20_000), ("b", 20_000..40_000)] {
