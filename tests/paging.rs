@@ -120,10 +120,14 @@ fn a_shrink_makes_room_for_its_result() {
     client.assert_holds("c", 0..100);
 }
 
-/// Sends some commands as one transaction, and leaves its reply to be read.
-fn send_transaction(client: &mut Connection, commands: &[&str]) {
+fn queue_transaction(client: &mut Connection, commands: &[impl AsRef<str>]) {
     assert_eq!(client.call("MULTI"), "+OK\r\n");
-    commands.iter().for_each(|command| assert_eq!(client.call(command), "+QUEUED\r\n"));
+    commands.iter().for_each(|command| assert_eq!(client.call(command.as_ref()), "+QUEUED\r\n"));
+}
+
+/// Sends some commands as one transaction, and leaves its reply to be read.
+fn send_transaction(client: &mut Connection, commands: &[impl AsRef<str>]) {
+    queue_transaction(client, commands);
     client.send_resp(["EXEC"]).unwrap();
 }
 
@@ -137,21 +141,32 @@ fn transactions_whose_filters_fit_only_in_turn_do_not_wait_for_each_other() {
         client.add(name, 0..1);
     }
     let mut callers = [server.connect(), server.connect()];
-    for _ in 0..20 {
-        names.iter().for_each(|name| client.done(&format!("close {name}")));
-        let exec = |(caller, pair): (&mut Connection, &[&str])| {
-            let checks = [0, 1].map(|it| format!("BF.EXISTS {} key-0", pair[it]));
-            send_transaction(caller, &checks.each_ref().map(String::as_str));
-        };
-        callers.iter_mut().zip(names.chunks(2)).for_each(exec);
-        for caller in &mut callers {
-            assert_eq!(caller.read_resp().unwrap(), "*2\r\n:1\r\n:1\r\n");
+    for (state, commands, reply) in [
+        ("unready", ["BF.ADD {} key-0"; 2], "*2\r\n:0\r\n:0\r\n"),
+        ("ready", ["BF.EXISTS {} key-0", "EXISTS {}"], "*2\r\n:1\r\n:1\r\n"),
+        ("ready", ["BF.EXISTS {} key-0"; 2], "*2\r\n:1\r\n:1\r\n"),
+    ] {
+        names.iter().for_each(|name| client.done(&format!("{state} {name}")));
+        for round in 0..100 {
+            names.iter().for_each(|name| client.done(&format!("close {name}")));
+            // In every other round, each begins with its second filter in memory.
+            ["b", "d"]
+                .iter()
+                .filter(|_| round % 2 == 0)
+                .for_each(|name| _ = client.add(name, 0..1));
+            for (caller, pair) in callers.iter_mut().zip(names.chunks(2)) {
+                queue_transaction(caller, &[0, 1].map(|it| commands[it].replace("{}", pair[it])));
+            }
+            callers.iter_mut().for_each(|caller| caller.send_resp(["EXEC"]).unwrap());
+            for caller in &mut callers {
+                assert_eq!(caller.read_resp().unwrap(), reply, "{commands:?}");
+            }
         }
     }
 
     // Which of three is refused depends on which were in memory.
     let checks = ["a", "b", "c"].map(|name| format!("BF.EXISTS {name} key-0"));
-    send_transaction(&mut callers[0], &checks.each_ref().map(String::as_str));
+    send_transaction(&mut callers[0], &checks);
     let reply = callers[0].read_resp().unwrap();
     assert_eq!([":1\r\n", "-OOM"].map(|it| reply.matches(it).count()), [2, 1], "{reply}");
 }

@@ -14,7 +14,7 @@ use super::Namespace;
 use super::apply::PendingFrame;
 use super::blocked::{Blocked, Work};
 use super::entry::Entry;
-use super::gate::{Gate, Lookup};
+use super::gate::{Gate, Lookup, Verdict};
 use super::leases::MirrorChange;
 use super::name_index::NAMES_AT_ONCE;
 use super::registry::Names;
@@ -177,10 +177,15 @@ impl Claim {
         self.pending.dropped.iter().map(|id| self.pending.held[id].entry.clone()).collect()
     }
 
-    /// What must be done before a claimed filter can answer a check from its bits.
-    pub fn work_to_check(&self, name: &[u8]) -> Option<Work> {
-        let lookup = &mut Lookup::new(name, None);
-        match Gate::new(&self.namespace, Some(self)).check(lookup, |_, _, _| Ok(())) {
+    /// What must be done before a claimed filter can answer a check. If it `may_change`, that
+    /// includes paging in one that is loading, whose checks need no bits.
+    pub fn work_to_use(&self, name: &[u8], may_change: bool) -> Option<Work> {
+        let in_memory = |entry: &Arc<Entry>, state: &State, _: Verdict| match state.local.filter() {
+            None if may_change => Err(Blocked::not_in_memory(entry, state)),
+            _ => Ok(()),
+        };
+        match Gate::new(&self.namespace, Some(self)).check(&mut Lookup::new(name, None), in_memory)
+        {
             Err(Blocked::Needs(work)) => Some(work),
             _ => None,
         }

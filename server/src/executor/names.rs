@@ -198,7 +198,7 @@ impl Executor<'_> {
             // Checks go on however far behind the disk is.
             (false, false) => namespace.claim_now(&names),
         };
-        self.claim_in_memory(&names[..keyed_count], take).await?;
+        self.claim_in_memory(&names[..keyed_count], writes, take).await?;
         if let Some(began) = began {
             self.start_script_clocks(began);
         }

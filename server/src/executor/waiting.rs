@@ -90,16 +90,16 @@ impl<'a> Executor<'a> {
     pub(super) async fn claim_in_memory(
         &mut self,
         names: &[&[u8]],
+        may_change: bool,
         take: impl Fn(&Arc<Namespace>) -> Result<Claim, Blocked>,
     ) -> Result<(), Error> {
         let mut retry = Retry::default();
         loop {
             self.claim = Some(Box::new(self.retry(|engine, _| take(&engine.namespace)).await?));
-            // With one filter, it keeps no memory while it waits for that one's.
-            if names.len() < 2 {
+            if names.is_empty() {
                 return Ok(());
             }
-            match Box::pin(self.page_in_claimed(names, &mut retry)).await {
+            match Box::pin(self.page_in_claimed(names, may_change, &mut retry)).await {
                 Ok(Next::Soon) => self.claim = None,
                 Err(error) if error.code == ErrorCode::Overloaded => {
                     self.claim = None;
@@ -114,9 +114,16 @@ impl<'a> Executor<'a> {
     }
 
     /// Stops at the first filter for which there is no room just now.
-    async fn page_in_claimed(&mut self, names: &[&[u8]], retry: &mut Retry) -> Result<Next, Error> {
+    async fn page_in_claimed(
+        &mut self,
+        names: &[&[u8]],
+        may_change: bool,
+        retry: &mut Retry,
+    ) -> Result<Next, Error> {
         for name in names {
-            while let Some(work) = self.claim.as_ref().and_then(|claim| claim.work_to_check(name)) {
+            while let Some(work) =
+                self.claim.as_ref().and_then(|claim| claim.work_to_use(name, may_change))
+            {
                 if self.do_work(work, retry).await? == Next::Soon {
                     return Ok(Next::Soon);
                 }
