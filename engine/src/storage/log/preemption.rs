@@ -1,7 +1,7 @@
 //! Keeps the log's thread from preempting a thread that yields to it anyway.
 //!
-//! The disk's interrupt may come to another core, which must then interrupt this one to preempt. In
-//! a virtual machine that takes over 10 µs, and a sync wakes its thread twice.
+//! If the disk's interrupt comes to another core, preempting takes an interrupt between the cores.
+//! In a virtual machine that costs over 10 µs, and a sync wakes its thread twice.
 #![allow(unsafe_code)]
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 /// Whether the log's thread takes the core from another when it wakes.
 #[derive(Default)]
 pub struct Preemption {
-    /// Its id, while it runs. Its policy changes only under this lock.
+    /// That thread's id, while it runs. Its policy changes only under this lock.
     thread: Mutex<Option<i32>>,
-    /// Where it last began a flush.
+    /// Where that thread last began a flush.
     core: AtomicUsize,
     is_suspended: AtomicBool,
 }
@@ -38,7 +38,7 @@ impl Preemption {
     /// not the log's core, or if the operator has given the thread another policy.
     pub fn suspend(&self) -> Option<Suspension<'_>> {
         let lock = (self.core.load(Relaxed) == system::core()).then(|| self.thread.lock())?;
-        lock.filter(|&thread| system::preempts(thread) && system::set_preempts(thread, false))?;
+        lock.filter(|&thread| system::switch(thread, false))?;
         self.is_suspended.store(true, Relaxed);
         Some(Suspension(self))
     }
@@ -50,7 +50,7 @@ impl Preemption {
             && let Some(thread) = *self.thread.lock()
             && self.is_suspended.swap(false, Relaxed)
         {
-            system::set_preempts(thread, true);
+            system::switch(thread, true);
         }
     }
 }
@@ -64,24 +64,32 @@ impl Drop for Suspension<'_> {
 /// These are plain system calls, since musl's functions of the same names always fail.
 #[cfg(target_os = "linux")]
 mod system {
-    use libc::{SCHED_BATCH, SCHED_OTHER, SYS_sched_getscheduler, SYS_sched_setscheduler, c_long};
+    use libc::{
+        SCHED_BATCH, SCHED_OTHER, SYS_sched_getscheduler, SYS_sched_setscheduler, c_int, c_long,
+    };
     pub use rustix::thread::sched_getcpu as core;
 
     pub fn thread() -> i32 {
         rustix::thread::gettid().as_raw_pid()
     }
 
-    /// Whether it has the ordinary policy.
-    pub fn preempts(thread: i32) -> bool {
-        // SAFETY: the call takes a number, and touches no memory.
-        let policy = unsafe { libc::syscall(SYS_sched_getscheduler, c_long::from(thread)) };
-        policy == c_long::from(SCHED_OTHER)
+    /// Goes from one of two policies to the other, and does nothing to a thread that has a third.
+    /// They differ only in whether a waking thread preempts, and the change needs no rights.
+    pub fn switch(thread: i32, preempts: bool) -> bool {
+        let (from, to) =
+            if preempts { (SCHED_BATCH, SCHED_OTHER) } else { (SCHED_OTHER, SCHED_BATCH) };
+        has_policy(thread, from) && set_policy(thread, to)
     }
 
-    /// The two policies differ only in that. Both keep the thread's nice value, and need no rights.
-    pub fn set_preempts(thread: i32, preempts: bool) -> bool {
-        let policy = c_long::from(if preempts { SCHED_OTHER } else { SCHED_BATCH });
-        let (thread, priority): (_, libc::c_int) = (c_long::from(thread), 0);
+    pub fn has_policy(thread: i32, policy: c_int) -> bool {
+        // SAFETY: the call takes a number, and touches no memory.
+        unsafe {
+            libc::syscall(SYS_sched_getscheduler, c_long::from(thread)) == c_long::from(policy)
+        }
+    }
+
+    pub fn set_policy(thread: i32, policy: c_int) -> bool {
+        let (thread, policy, priority) = (c_long::from(thread), c_long::from(policy), 0 as c_int);
         // SAFETY: the kernel's `sched_param` is one `int`, which it only reads during the call.
         unsafe { libc::syscall(SYS_sched_setscheduler, thread, policy, &raw const priority) == 0 }
     }
@@ -97,17 +105,15 @@ mod system {
         0
     }
 
-    pub fn preempts(_: i32) -> bool {
-        false
-    }
-
-    pub fn set_preempts(_: i32, _: bool) -> bool {
+    pub fn switch(_: i32, _: bool) -> bool {
         false
     }
 }
 
-#[cfg(all(test, target_os = "linux"))]
+#[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests {
+    use libc::{SCHED_BATCH, SCHED_IDLE, SCHED_OTHER};
     use rustix::thread::{CpuSet, sched_setaffinity};
 
     use super::*;
@@ -119,10 +125,10 @@ mod tests {
             let mut cores = CpuSet::new();
             cores.set(system::core());
             sched_setaffinity(None, &cores).unwrap();
-            if [false, true].iter().all(|&preempts| system::set_preempts(thread, preempts)) {
+            if [SCHED_BATCH, SCHED_OTHER].iter().all(|&policy| system::set_policy(thread, policy)) {
                 preemption.note_core();
                 preemption.run(|| test(&preemption, thread));
-                system::set_preempts(thread, true);
+                system::set_policy(thread, SCHED_OTHER);
                 preemption.note_core();
                 assert!(preemption.suspend().is_none(), "the thread is no longer the log's");
             }
@@ -134,13 +140,13 @@ mod tests {
     fn a_suspension_ends_when_it_is_dropped_or_work_comes() {
         as_log_thread(|preemption, thread| {
             let suspension = preemption.suspend();
-            assert!(!system::preempts(thread));
+            assert!(system::has_policy(thread, SCHED_BATCH));
             drop(suspension);
-            assert!(system::preempts(thread));
+            assert!(system::has_policy(thread, SCHED_OTHER));
 
             let _suspension = preemption.suspend().unwrap();
             preemption.resume();
-            assert!(system::preempts(thread));
+            assert!(system::has_policy(thread, SCHED_OTHER));
         });
     }
 
@@ -149,17 +155,23 @@ mod tests {
         as_log_thread(|preemption, thread| {
             preemption.core.fetch_add(1, Relaxed);
             let _suspension = preemption.suspend();
-            assert!(system::preempts(thread));
+            assert!(system::has_policy(thread, SCHED_OTHER));
         });
     }
 
     #[test]
     fn the_operators_policy_is_left_alone() {
         as_log_thread(|preemption, thread| {
-            system::set_preempts(thread, false);
+            system::set_policy(thread, SCHED_BATCH);
             drop(preemption.suspend());
             preemption.resume();
-            assert!(!system::preempts(thread));
+            assert!(system::has_policy(thread, SCHED_BATCH));
+
+            system::set_policy(thread, SCHED_OTHER);
+            let suspension = preemption.suspend().unwrap();
+            system::set_policy(thread, SCHED_IDLE);
+            drop(suspension);
+            assert!(system::has_policy(thread, SCHED_IDLE));
         });
     }
 }
