@@ -31,7 +31,7 @@ pub trait Journal: Send + Sync {
         None
     }
 
-    /// That of the thread which syncs it, if a caller may poll for that.
+    /// The preemption of the thread that syncs it, if callers may poll for its syncs.
     fn preemption(&self) -> Option<&Preemption> {
         None
     }

@@ -95,7 +95,7 @@ fn bits_bytes(entry: &Entry) -> u64 {
     if bytes > 0 {
         return bytes;
     }
-    // After a start, one that is never saved has no size yet. An empty one's pages are not touched.
+    // After a start, one that is never saved has no size yet. So make one, which touches no pages.
     let empty = Filter::new(&entry.definition.settings, &Budget::unlimited());
     empty.map_or_else(|short| short.needed_bytes, |filter| filter.summary(0).bytes)
 }

@@ -238,7 +238,7 @@ impl<S: Stream> Connection<'_, S> {
             .await
     }
 
-    /// The runtime gets its turn while that delays nothing, so it needs none for a while afterwards.
+    /// Yields while the sync runs, so that no yield has to delay its replies or the next request.
     async fn yield_during_sync(&mut self) {
         self.charge.set(self.held_bytes());
         self.executor.yield_now().await;

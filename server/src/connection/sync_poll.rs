@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 pub const WINDOW: Duration = Duration::from_micros(200);
 /// A yield that takes this long may have gone to a busy thread, which a sleeper would have preempted.
 const LOST_CORE_TIME: Duration = Duration::from_millis(1);
-/// One alone may be a pause of the whole machine. If another follows within this many times as long,
-/// no sync is polled for during that time, up to a limit.
+/// A single loss may be a pause of the whole machine. A second one within this many times its length
+/// stops the polling for that long, up to a limit.
 const REST_FACTOR: u32 = 100;
 const MAX_REST: Duration = Duration::from_secs(1);
 

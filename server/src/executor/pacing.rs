@@ -48,7 +48,7 @@ impl Executor<'_> {
         }
     }
 
-    /// Counts work done, but leaves the yield to the next piece of work. A wait may come before that.
+    /// Counts work done, but leaves the yield for later, so that a write can ask for its sync first.
     pub(super) fn count_work(&mut self, work: usize) {
         self.work += work;
     }
