@@ -94,7 +94,9 @@ fn the_largest_request_of_the_smallest_keys_fits_the_limit_on_buffers() {
 #[test]
 fn tiny_filters_that_have_grown_take_little_more_than_they_are_charged() {
     const NOISE_BYTES: u64 = 2 << 20;
-    for kind in ["kind=bloom", "kind=cuckoo", "layout=standard"] {
+    for kind in
+        ["kind=bloom", "kind=cuckoo", "layout=standard", "kind=counting", "kind=window window=1h"]
+    {
         let server = Server::start_with(&["--sync", "os", "--workers", "1"]);
         let (mut client, keys) = (server.connect(), keys(0..60));
         let mut create_and_grow = |numbers: Range<u64>| {

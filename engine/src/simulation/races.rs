@@ -64,6 +64,23 @@ fn the_list_of_filters_waits_until_they_show_a_frame_that_a_claim_has_appended()
     });
 }
 
+#[test]
+fn steady_claims_of_one_filter_do_not_keep_all_from_being_claimed() {
+    let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
+    process.must(Operation::Create("a", filter("")));
+    let (sender, claims) = std::sync::mpsc::channel();
+    std::thread::scope(|scope| {
+        let rivals = Mutex::new(Vec::new());
+        let is_wanted = |_: &[u8]| {
+            scope.spawn(|| sender.send(process.namespace.claim(&["a"]).ok()));
+            // The rival must wait for the search, so this only gives it the time not to.
+            rivals.lock().push(claims.recv_timeout(Duration::from_millis(200)));
+            true
+        };
+        assert!(process.namespace.claim_all(is_wanted, &[""; 0]).is_ok_and(|it| it.has_name(b"a")));
+    });
+}
+
 /// Performs `replacement` while `a` is being copied for the first time, as `read` runs.
 fn replace_during<T>(
     replacement: Operation,

@@ -24,8 +24,7 @@ const SIZE_BITS: u32 = 4;
 /// and dropping one small filter after another would map and unmap a slab each time.
 const MAX_DELAYED_LINES: usize = 32;
 
-static POOL: Mutex<Pool> =
-    Mutex::new(Pool { slabs: BTreeMap::new(), with_room: BTreeSet::new(), delayed: None });
+static POOL: Mutex<Pool> = Mutex::new(Pool::new());
 
 struct Pool {
     /// By address.
@@ -82,19 +81,18 @@ impl Default for Slot {
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        if self.0.is_empty() {
-            return;
-        }
-        let (mut pool, address) =
-            (POOL.lock().unwrap_or_else(PoisonError::into_inner), self.0.addr().get());
-        let is_small = self.0.len() <= MAX_DELAYED_LINES;
-        if let Some(due) = if is_small { pool.delayed.replace(address) } else { Some(address) } {
-            pool.free(due);
+        if !self.0.is_empty() {
+            let mut pool = POOL.lock().unwrap_or_else(PoisonError::into_inner);
+            pool.take_back(self.0.addr().get(), self.0.len());
         }
     }
 }
 
 impl Pool {
+    const fn new() -> Self {
+        Self { slabs: BTreeMap::new(), with_room: BTreeSet::new(), delayed: None }
+    }
+
     /// Takes the free slot with the lowest address, which keeps the arrays close together.
     fn allocate(&mut self, slot_bytes: usize) -> Option<NonNull<u8>> {
         let address = match self.with_room.range((slot_bytes, 0)..(slot_bytes + 1, 0)).next() {
@@ -115,6 +113,13 @@ impl Pool {
             self.with_room.remove(&(slot_bytes, address));
         }
         NonNull::new(slab.map.as_mut_ptr().wrapping_add(index * slot_bytes))
+    }
+
+    fn take_back(&mut self, address: usize, line_count: usize) {
+        let is_small = line_count <= MAX_DELAYED_LINES;
+        if let Some(due) = if is_small { self.delayed.replace(address) } else { Some(address) } {
+            self.free(due);
+        }
     }
 
     fn free(&mut self, slot_address: usize) {
@@ -218,6 +223,17 @@ mod tests {
             let (mut old, old_mark) =
                 std::mem::replace(&mut slots[random.usize(..400)], (slot, mark));
             assert!(is_all(&mut old, old_mark));
+        }
+    }
+
+    #[test]
+    fn only_the_slab_of_the_last_small_slot_outlives_its_arrays() {
+        let mut pool = Pool::new();
+        for (line_count, kept_lines) in [(64, None), (1, Some(1)), (32, Some(32)), (64, Some(32))] {
+            let slot = pool.allocate(line_count * size_of::<Line>()).expect("memory");
+            pool.take_back(slot.addr().get(), line_count);
+            let kept = pool.slabs.values().map(|slab| slab.slot_bytes / size_of::<Line>());
+            assert_eq!(Vec::from_iter(kept), Vec::from_iter(kept_lines), "after {line_count}");
         }
     }
 }
