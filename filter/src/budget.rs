@@ -59,10 +59,18 @@ impl Budget {
 
     /// Makes a part count against another budget, even past that one's limit.
     pub fn move_to(&self, new: &Budget) {
+        self.move_if_free(new, 0);
+    }
+
+    /// Does the same only if that one's own limit leaves `free_bytes`, and returns whether it did.
+    pub fn move_if_free(&self, new: &Budget, free_bytes: u64) -> bool {
         if let Some(old) = self.whole().as_mut().filter(|old| *old != new) {
-            new.overdraw(self.used());
+            if !new.overdraw_if_free(self.used(), free_bytes) {
+                return false;
+            }
             std::mem::replace(old, new.clone()).release(self.used());
         }
+        true
     }
 
     #[inline(always)]
@@ -111,9 +119,17 @@ impl Budget {
     }
 
     fn overdraw(&self, bytes: u64) {
+        self.overdraw_if_free(bytes, 0);
+    }
+
+    fn overdraw_if_free(&self, bytes: u64, free_bytes: u64) -> bool {
         let whole = self.whole();
-        self.0.used_bytes.fetch_add(bytes, Relaxed);
-        whole.iter().for_each(|whole| whole.overdraw(bytes));
+        let is_free = free_bytes <= self.limit().saturating_sub(self.used());
+        if is_free {
+            self.0.used_bytes.fetch_add(bytes, Relaxed);
+            whole.iter().for_each(|whole| whole.overdraw(bytes));
+        }
+        is_free
     }
 
     fn release(&self, bytes: u64) {
@@ -172,7 +188,9 @@ mod tests {
         assert!(filter.reserve(11).is_err() && small.reserve(21).is_err());
         assert_eq!([filter.free(), small.free()], [10, 20]);
 
-        filter.move_to(&small);
+        assert!(!filter.move_if_free(&small, 31));
+        assert_eq!([&whole, &small, &large].map(Budget::used), [80, 0, 80]);
+        assert!(filter.move_if_free(&small, 30));
         assert_eq!([&whole, &small, &large].map(Budget::used), [80, 80, 0]);
         assert!(filter.reserve(1).is_err());
         drop(held);

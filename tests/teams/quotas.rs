@@ -162,6 +162,7 @@ fn a_rename_is_refused_only_if_no_paging_could_bring_the_team_within_its_quota()
     fill(&mut ann, "a:", 1);
     operator.done(&format!("create b:fixed {LARGE} in_memory=1"));
     operator.done("rename b:fixed a:fixed");
+    assert_eq!(ann.info("a:0", "page_outs"), "1");
     let is_refused = |index| {
         operator.done("create b:tiny capacity=1");
         operator.ask(&format!("rename b:tiny a:tiny{index}")).contains("quota")

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use maybed_types::{ExpiryConditions, Slots};
 
-use super::{Claim, Entry};
+use super::{Blocked, Claim, Entry};
 use crate::error::Error;
 use crate::record::{Attributes, Record};
 
@@ -60,7 +60,7 @@ impl Claim {
     }
 
     /// Gives a filter another name. With `replace`, a filter that has that name is dropped.
-    pub fn rename(&mut self, from: &[u8], to: &[u8], replace: bool) -> Result<(), Error> {
+    pub fn rename(&mut self, from: &[u8], to: &[u8], replace: bool) -> Result<(), Blocked> {
         let entry = self.visible(from)?;
         if from == to {
             return Ok(());
@@ -186,9 +186,9 @@ impl Claim {
         entry: &Entry,
         names @ [_, to]: [&[u8]; 2],
         change: impl FnOnce(&mut Attributes),
-    ) -> Result<(), Error> {
+    ) -> Result<(), Blocked> {
+        self.namespace.require_writable()?;
         self.if_room_in_quota(entry, names, |claim| {
-            claim.namespace.require_writable()?;
             let replaced_lease_ms = claim.lease_of(to);
             claim.remove(to);
             claim.set_attributes(entry, |attributes| {
@@ -196,7 +196,6 @@ impl Claim {
                 attributes.name = to.into();
                 attributes.lease_ms = attributes.lease_ms.or(replaced_lease_ms);
             });
-            Ok(())
         })
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use maybed_filter::{Budget, Filter};
 
 use super::entry::overhead_bytes;
-use super::{Claim, Entry, Namespace, State};
+use super::{Blocked, Claim, Entry, Namespace, State};
 use crate::error::Error;
 
 /// A node's quotas.
@@ -67,24 +67,39 @@ impl Claim {
         &mut self,
         entry: &Entry,
         [from, to]: [&[u8]; 2],
-        rename: impl FnOnce(&mut Self) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let quota = self.namespace.budget_for(to);
-        if !quota.is_part() || quota == self.namespace.budget_for(from) {
-            return rename(self);
-        }
+        rename: impl FnOnce(&mut Self),
+    ) -> Result<(), Blocked> {
         let namespace = self.namespace.clone();
-        let _only_move = namespace.registry.quota_move.lock();
+        let quota = namespace.budget_for(to);
+        let is_move = quota.is_part() && quota != namespace.budget_for(from);
+        let _only_move = is_move.then(|| namespace.registry.quota_move.lock());
+        if is_move {
+            self.enter_quota(entry, to, &quota)?;
+        }
+        rename(self);
+        Ok(())
+    }
+
+    /// This may charge the filter there, so nothing may then keep it from getting the name.
+    fn enter_quota(&self, entry: &Entry, to: &[u8], quota: &Budget) -> Result<(), Blocked> {
         let bytes = bits_bytes(entry) + overhead_bytes(to, &entry.definition.settings);
-        let replaced_bytes = self.get(to).map_or(0, |replaced| match replaced.is_durable() {
+        let replaced = self.get(to);
+        let replaced_fixed_bytes = replaced.map_or(0, |replaced| match replaced.is_durable() {
             true => replaced.state.read().local.overhead_bytes(),
             false => replaced.charged_bytes(),
         });
-        // The rest is paged out later, so the quota may be past its limit for a moment.
-        let others = self.namespace.fixed_bytes(&quota).saturating_sub(replaced_bytes);
-        match bytes.saturating_add(others) > quota.limit() {
-            true => Err(Error::out_of_memory(bytes, &quota)),
-            false => rename(self),
+        let others = self.namespace.fixed_bytes(quota).saturating_sub(replaced_fixed_bytes);
+        if bytes.saturating_add(others) > quota.limit() {
+            return Err(Error::out_of_memory(bytes, quota).into());
+        }
+        // Later paging can undo the excess of a durable filter. Any other needs its room now, since
+        // memory that the team is taking meanwhile may never come free either.
+        let needed_bytes = bytes.saturating_sub(replaced.map_or(0, |it| it.charged_bytes()));
+        match entry.state.read().local.filter().filter(|_| !entry.is_durable()) {
+            Some(filter) if !filter.budget().move_if_free(quota, needed_bytes) => {
+                Err(Blocked::no_memory(needed_bytes, quota))
+            }
+            _ => Ok(()),
         }
     }
 }

@@ -70,8 +70,7 @@ impl Claim {
             attributes.ready_time = old.ready_time;
             attributes.feed_position = attributes.tag.map_or(0, |_| old.feed_position);
             attributes.expires_at_ms = attributes.expires_at_ms.or(old.expires_at_ms);
-        })?;
-        Ok(())
+        })
     }
 
     /// The other filter of the rebuild that a claimed name is part of.

@@ -184,7 +184,7 @@ fn a_filter_whose_rename_a_repair_lost_denies_no_key_under_its_old_name() {
     process.must(Operation::Add("today", KeyList::new([1])));
     let position = process.log.end();
     let mut claim = process.namespace.claim(&["today", "yesterday"]).ok().unwrap();
-    claim.rename(b"today", b"yesterday", false).unwrap();
+    assert!(claim.rename(b"today", b"yesterday", false).is_ok());
     assert!(claim.create(b"today", filter(""), None).is_ok());
     drop(claim);
     process.must(Operation::Add("today", KeyList::new([2])));

@@ -72,7 +72,7 @@ fn steady_claims_of_one_filter_do_not_keep_all_from_being_claimed() {
     std::thread::scope(|scope| {
         let rivals = Mutex::new(Vec::new());
         let is_wanted = |_: &[u8]| {
-            scope.spawn(|| sender.send(process.namespace.claim(&["a"]).ok()));
+            scope.spawn(|| sender.send(process.namespace.claim(&["a"]).ok()).is_ok());
             // The rival must wait for the search, so this only gives it the time not to.
             rivals.lock().push(claims.recv_timeout(Duration::from_millis(200)));
             true
@@ -159,7 +159,7 @@ fn no_file_shows_a_transaction_before_it_ends() {
     process.flush("a").unwrap();
 
     let mut claim = process.namespace.claim(&["b", "c"]).ok().unwrap();
-    claim.rename(b"b", b"c", false).unwrap();
+    assert!(claim.rename(b"b", b"c", false).is_ok());
     let during = std::thread::scope(|scope| {
         let checkpoint = scope.spawn(|| process.checkpoints.write().unwrap());
         // The checkpoint must wait, so this only gives a faulty one the time to finish.

@@ -97,6 +97,26 @@ fn a_filter_that_is_made_during_a_reload_comes_under_the_new_quota() {
 }
 
 #[test]
+fn a_rename_does_not_get_the_room_that_a_filter_in_the_making_has() {
+    let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
+    process.must(Operation::Create("b", never_saved("")));
+    let bytes = process.entry("b").unwrap().charged_bytes();
+    set_quota(&process, "a", bytes * 3 / 2);
+    let quota = process.namespace.budget_for(b"a");
+    let in_the_making = quota.reserve(bytes).unwrap();
+    let mut claim = process.retry(|| process.namespace.claim(&["b", "a"])).unwrap();
+    assert!(matches!(claim.rename(b"b", b"a", false), Err(Blocked::Needs(_))));
+    drop(in_the_making);
+    assert!(claim.rename(b"b", b"a", false).is_ok());
+    assert_eq!(quota.used(), bytes);
+    claim.release();
+
+    // The filter that it replaces leaves it the room.
+    process.must(Operation::Create("b", never_saved("")));
+    process.must(Operation::Rename("b", "a"));
+}
+
+#[test]
 fn two_renames_at_once_do_not_both_get_the_last_room_in_a_quota() {
     let process = Process::boot_in(&SimulatedDisk::new(0), AMPLE_BYTES).unwrap();
     for name in ["b", "c"] {
