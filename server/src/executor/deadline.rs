@@ -10,6 +10,8 @@ use tokio::time::{Instant, timeout_at};
 
 /// A write with a deadline is answered within 2 s. The rest of that is for the reply's way.
 const WRITE_TIMEOUT: Duration = Duration::from_millis(1800);
+/// What a request has written before it misses its deadline may take this much of that rest to sync.
+const LAST_SYNC_TIME: Duration = Duration::from_millis(100);
 /// Its scripts end this long before its deadline, so that their writes can still be synced.
 const SYNC_TIME: Duration = Duration::from_millis(300);
 /// What the scripts of one transaction, or of one forwarded batch, may take between them.
@@ -37,7 +39,7 @@ impl Deadline {
         }
         let was_running = std::mem::take(&mut self.is_running);
         if std::mem::take(&mut self.was_missed) {
-            return self.at.filter(|_| is_held);
+            return self.at.filter(|_| is_held).map(|at| at + LAST_SYNC_TIME);
         }
         let at = self.at.take();
         if was_running {
@@ -84,4 +86,19 @@ impl Deadline {
 
 pub fn too_late(cause: &str) -> Error {
     Error::new(ErrorCode::Overloaded, format!("the write was not applied: {cause}; try again"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Otherwise a transaction that waited for memory would always get `outcome unknown`.
+    #[tokio::test(start_paused = true)]
+    async fn what_was_written_before_a_missed_deadline_can_still_be_synced_in_time() {
+        let (mut deadline, began) =
+            (Deadline { applies: true, ..Deadline::default() }, Instant::now());
+        assert_eq!(deadline.bound(std::future::pending::<()>()).await, None);
+        let due = deadline.finish_request(true).unwrap();
+        assert!(Instant::now() < due && due < began + Duration::from_secs(2));
+    }
 }
