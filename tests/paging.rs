@@ -172,6 +172,52 @@ fn transactions_whose_filters_fit_only_in_turn_do_not_wait_for_each_other() {
 }
 
 #[test]
+fn transactions_whose_rebuilds_fit_only_in_turn_do_not_wait_for_each_other() {
+    // One live filter and its rebuild fit.
+    let server = Server::start_with(&["--max-memory", "2MiB"]);
+    let mut client = server.connect();
+    for name in ["a", "b"] {
+        client.done(&format!("create {name} capacity=300000"));
+        client.done(&format!("rebuild {name} {name}2"));
+    }
+    let mut callers = [server.connect(), server.connect()];
+    for round in 0..100 {
+        ["a", "a2", "b", "b2"].iter().for_each(|name| client.done(&format!("close {name}")));
+        let names = if round % 2 == 0 { ["a", "b"] } else { ["a2", "b2"] };
+        for (caller, name) in callers.iter_mut().zip(names) {
+            queue_transaction(
+                caller,
+                &[format!("BF.EXISTS {name} k"), format!("BF.ADD {name} {round}")],
+            );
+        }
+        callers.iter_mut().for_each(|caller| caller.send_resp(["EXEC"]).unwrap());
+        for caller in &mut callers {
+            let reply = caller.read_resp().unwrap();
+            assert!(reply.starts_with("*2") && reply.ends_with(":1\r\n"), "{names:?}: {reply}");
+        }
+    }
+}
+
+#[test]
+fn a_transaction_pages_in_no_filter_whose_bits_it_will_not_use() {
+    let server = Server::start_with(&["--max-memory", "1MiB"]);
+    let (mut client, mut redis) = (server.connect(), server.connect());
+    for name in ["a", "b"] {
+        client.done(&format!("create {name} capacity=300000"));
+    }
+    client.done("unready a");
+    for (first, answer) in [("BF.EXISTS a k", ":1"), ("CF.ADD a k", "-WRONGTYPE")] {
+        client.done("close b");
+        send_transaction(&mut redis, &[first, &format!("BF.ADD b {answer}")]);
+        let reply = redis.read_resp().unwrap();
+        assert!(
+            reply.starts_with(&format!("*2\r\n{answer}")) && reply.ends_with(":1\r\n"),
+            "{reply}"
+        );
+    }
+}
+
+#[test]
 fn a_transaction_can_use_the_memory_of_a_filter_that_it_has_dropped() {
     let mut server = Server::start_with(&["--max-memory", "4MiB"]);
     let (mut client, reserve) = (server.connect(), "BF.RESERVE f 0.0001 1000000");

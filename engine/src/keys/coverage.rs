@@ -5,7 +5,7 @@ use std::sync::Arc;
 use maybed_filter::Filter;
 use maybed_types::Keys;
 
-use crate::namespace::{Blocked, Body, Entry, Namespace, Pin, Work};
+use crate::namespace::{Blocked, Body, Entry, Namespace, Pin, State, Work};
 use crate::record::Coverage;
 
 /// What the live filter says about one run of keys. Nobody is told these answers, so they need not
@@ -15,6 +15,21 @@ pub struct LiveAnswers {
     has_key: Vec<bool>,
     /// How many copies of each key it holds. Empty unless both filters keep copies.
     copies: Vec<u64>,
+}
+
+/// A load waits for the live filter to be paged in, unless that has proved impossible.
+pub fn require_live_bits(live: &Arc<Entry>, state: &State, next_bytes: u64) -> Result<(), Blocked> {
+    match &state.local.body {
+        Body::PagedOut(paged_out) if !paged_out.unavailable_to_rebuild => {
+            Err(match paged_out.reading || state.logged.dropped {
+                true => Blocked::Busy,
+                false => {
+                    Blocked::Needs(Work::PageInForRebuild { live: Pin::new(live), next_bytes })
+                }
+            })
+        }
+        _ => Ok(()),
+    }
 }
 
 impl LiveAnswers {
@@ -28,6 +43,7 @@ impl LiveAnswers {
         next_bytes: u64,
     ) -> Result<(), Blocked> {
         let state = live.state.read();
+        require_live_bits(live, &state, next_bytes)?;
         self.has_key.clear();
         self.copies.clear();
         match &state.local.body {
@@ -40,16 +56,9 @@ impl LiveAnswers {
             }
             Body::Damaged(_) => self.has_key.resize(keys.len(), false),
             // The load must go on, so only the number of its keys can be judged.
-            Body::PagedOut(paged_out) if paged_out.unavailable_to_rebuild => {
+            Body::PagedOut(_) => {
                 self.has_key.resize(keys.len(), true);
                 self.copies.resize(if counts_copies { keys.len() } else { 0 }, u64::MAX);
-            }
-            Body::PagedOut(paged_out) if paged_out.reading || state.logged.dropped => {
-                return Err(Blocked::Busy);
-            }
-            Body::PagedOut(_) => {
-                let live = Pin::new(live);
-                return Err(Blocked::Needs(Work::PageInForRebuild { live, next_bytes }));
             }
         }
         Ok(())

@@ -3,6 +3,7 @@
 //! Each call takes a filter's lock once, for one bounded run of a request's keys.
 
 mod batch;
+mod bits;
 mod change;
 mod coverage;
 mod locked;
@@ -100,6 +101,16 @@ impl KeyPath {
         let writer = Writer { namespace: &self.namespace, claim, credit_bytes, ticket };
         KeyChange { writer, lookup, forwarded, change, keys }
             .run(run, &mut |answers| out.extend(answers.iter().copied().map(A::from)))
+    }
+
+    /// Only looks whether the filters that a check, or that change, would use are in memory.
+    pub fn require_bits(
+        &self,
+        target: &mut Target,
+        claim: Option<&Claim>,
+        change: Option<Change>,
+    ) -> Result<(), Blocked> {
+        bits::require(Gate::new(&self.namespace, claim), &mut target.lookup, change)
     }
 
     /// At most how many copies of each key are held.

@@ -12,9 +12,8 @@ use maybed_types::SyncMode;
 
 use super::Namespace;
 use super::apply::PendingFrame;
-use super::blocked::{Blocked, Work};
+use super::blocked::Blocked;
 use super::entry::Entry;
-use super::gate::{Gate, Lookup, Verdict};
 use super::leases::MirrorChange;
 use super::name_index::NAMES_AT_ONCE;
 use super::registry::Names;
@@ -175,20 +174,6 @@ impl Claim {
     /// The filters that it has dropped. That cannot be undone, so their memory may be freed.
     pub(crate) fn dropped(&self) -> Vec<Arc<Entry>> {
         self.pending.dropped.iter().map(|id| self.pending.held[id].entry.clone()).collect()
-    }
-
-    /// What must be done before a claimed filter can answer a check. If it `may_change`, that
-    /// includes paging in one that is loading, whose checks need no bits.
-    pub fn work_to_use(&self, name: &[u8], may_change: bool) -> Option<Work> {
-        let in_memory = |entry: &Arc<Entry>, state: &State, _: Verdict| match state.local.filter() {
-            None if may_change => Err(Blocked::not_in_memory(entry, state)),
-            _ => Ok(()),
-        };
-        match Gate::new(&self.namespace, Some(self)).check(&mut Lookup::new(name, None), in_memory)
-        {
-            Err(Blocked::Needs(work)) => Some(work),
-            _ => None,
-        }
     }
 
     /// Says that the reply will speak of which filters exist. "It exists" and "there was none to

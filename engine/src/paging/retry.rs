@@ -59,6 +59,11 @@ impl Retry {
         (self.room_deadline, self.found_no_room) = (None, false);
     }
 
+    /// Whether it has waited for others' memory for as long as a request may.
+    pub fn has_timed_out(&self) -> bool {
+        self.room_deadline.is_some_and(|deadline| Instant::now() >= deadline)
+    }
+
     /// Calls `attempt` until it succeeds or fails for good. It blocks.
     pub(crate) fn run<T>(
         mut self,
@@ -92,8 +97,8 @@ impl Retry {
     ) -> Result<Next, Error> {
         let has_room = budget.used().saturating_add(bytes) <= budget.limit();
         let budget = if has_room { pager.namespace.budget() } else { budget };
-        let deadline = *self.room_deadline.get_or_insert_with(|| Instant::now() + ROOM_TIMEOUT);
-        if bytes > budget.limit() || Instant::now() >= deadline {
+        self.room_deadline.get_or_insert_with(|| Instant::now() + ROOM_TIMEOUT);
+        if bytes > budget.limit() || self.has_timed_out() {
             return Err(Error::out_of_memory(bytes, budget));
         }
         let room = self.try_room_in(pager, bytes, budget)?;

@@ -19,6 +19,7 @@ mod shards;
 mod shared;
 mod snapshots;
 mod stats;
+mod transaction;
 mod waiting;
 mod which;
 mod working_memory;

@@ -1,26 +1,19 @@
-//! Requests that need names to themselves: creating, dropping and expiring, and transactions.
+//! Requests that need names to themselves: creating, renaming, dropping and expiring.
 
 use std::sync::Arc;
-use std::time::Instant;
 
-use foldhash::quality::RandomState;
-use indexmap::IndexSet;
 use maybed_engine::{Blocked, Claim, Namespace, Ticket};
 use maybed_protocol::{
-    Error, ErrorCode, Expiry, ExpiryConditions, Family, Keys, Options, ReadyLimit, Reply, Request,
-    Slots,
+    Error, Expiry, ExpiryConditions, Family, Keys, Options, ReadyLimit, Reply, Slots,
 };
 
 use super::Executor;
 use super::auth::require_own;
 use super::pacing::COMMAND_WORK;
-use crate::access::has_script;
 use crate::options;
 
 /// Dropping more filters than this at once takes too long for a runtime thread.
 const MAX_QUICK_DROPS: usize = 64;
-/// The most filters that one transaction may name.
-const MAX_TRANSACTION_NAMES: usize = 16_384;
 
 /// Why a rebuild did not begin.
 enum RebuildError {
@@ -163,50 +156,6 @@ impl Executor<'_> {
             if_allowed(require_own(&caller, claim.names()), || claim.drop_all_in(&slots))
         };
         self.with_claim_from(take, is_long, drop).await?
-    }
-
-    pub(super) async fn transaction(&mut self, requests: &[Request<'_>]) -> Result<Reply, Error> {
-        if self.claim.is_some() {
-            return Err(Error::new(ErrorCode::Conflict, "transactions cannot be nested"));
-        }
-        let mut names = IndexSet::<_, RandomState>::default();
-        // How many of the first names are sure to need their filters' bits.
-        let (mut keyed_count, mut is_leading) = (0, true);
-        for request in requests {
-            request.for_each_name(&mut |name| {
-                if names.len() <= MAX_TRANSACTION_NAMES {
-                    names.insert(name);
-                }
-            });
-            is_leading &= matches!(request, Request::Keys(_))
-                || matches!(request, Request::Expire { .. }) && names.len() == keyed_count;
-            keyed_count = if is_leading { names.len() } else { keyed_count };
-            self.pace(1).await;
-        }
-        if names.len() > MAX_TRANSACTION_NAMES {
-            let message = format!("a transaction may name up to {MAX_TRANSACTION_NAMES} filters");
-            return Err(Error::new(ErrorCode::TooLarge, message));
-        }
-        let names = Vec::from_iter(names);
-        let (drops_all, writes) =
-            (requests.contains(&Request::DropAll), requests.iter().any(|it| self.may_change(it)));
-        let began = requests.iter().any(has_script).then(Instant::now);
-        let caller = self.caller.clone();
-        let take = |namespace: &Arc<Namespace>| match (drops_all, writes) {
-            (true, _) => namespace.claim_all(|name| caller.sees(name), &names),
-            (false, true) => namespace.claim(&names),
-            // Checks go on however far behind the disk is.
-            (false, false) => namespace.claim_now(&names),
-        };
-        self.claim_in_memory(&names[..keyed_count], writes, take).await?;
-        if let Some(began) = began {
-            self.start_script_clocks(began);
-        }
-        let replies = self.each(requests, false).await.0.into_each(requests);
-        if let Some(claim) = self.claim.take() {
-            self.ticket.merge(claim.release());
-        }
-        Ok(Reply::Many(replies))
     }
 
     /// Outside a transaction, `take` makes the claim. Work that `is_long` leaves the runtime.

@@ -1,9 +1,8 @@
 //! Getting a request past whatever blocks it, within its deadline if it has one.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use maybed_engine::{Blocked, Claim, Engine, Namespace, Next, Retry, Ticket, Work};
+use maybed_engine::{Blocked, Claim, Engine, Next, Retry, Ticket, Work};
 use maybed_protocol::{Error, ErrorCode};
 use tokio::sync::SemaphorePermit;
 use tokio::time::{sleep, timeout};
@@ -14,7 +13,7 @@ use super::deadline::too_late;
 use super::pacing::spawn_blocking;
 
 /// How long a request sleeps while other callers have the memory that it needs.
-const POLL_INTERVAL: Duration = Duration::from_millis(2);
+pub(super) const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// A write with a deadline waits this long for a journal that is no more than this far past its limit.
 const OVERDRAFT_WAIT: Duration = Duration::from_millis(200);
 const MAX_OVERDRAFT_BYTES: u64 = 256 << 10;
@@ -85,53 +84,6 @@ impl<'a> Executor<'a> {
         }
     }
 
-    /// Gives a transaction the claim that `take` makes, with the named filters in memory if they fit.
-    /// It lets go while it waits for room, or two could each keep what the other needs.
-    pub(super) async fn claim_in_memory(
-        &mut self,
-        names: &[&[u8]],
-        may_change: bool,
-        take: impl Fn(&Arc<Namespace>) -> Result<Claim, Blocked>,
-    ) -> Result<(), Error> {
-        let mut retry = Retry::default();
-        loop {
-            self.claim = Some(Box::new(self.retry(|engine, _| take(&engine.namespace)).await?));
-            if names.is_empty() {
-                return Ok(());
-            }
-            match Box::pin(self.page_in_claimed(names, may_change, &mut retry)).await {
-                Ok(Next::Soon) => self.claim = None,
-                Err(error) if error.code == ErrorCode::Overloaded => {
-                    self.claim = None;
-                    return Err(error);
-                }
-                // After any other error, each command that is affected gets one of its own.
-                Ok(Next::Now) | Err(_) => return Ok(()),
-            }
-            // At the same pace, both would come back together.
-            sleep(POLL_INTERVAL * fastrand::u32(1..=8)).await;
-        }
-    }
-
-    /// Stops at the first filter for which there is no room just now.
-    async fn page_in_claimed(
-        &mut self,
-        names: &[&[u8]],
-        may_change: bool,
-        retry: &mut Retry,
-    ) -> Result<Next, Error> {
-        for name in names {
-            while let Some(work) =
-                self.claim.as_ref().and_then(|claim| claim.work_to_use(name, may_change))
-            {
-                if self.do_work(work, retry).await? == Next::Soon {
-                    return Ok(Next::Soon);
-                }
-            }
-        }
-        Ok(Next::Now)
-    }
-
     /// Waits briefly for a backlog, and returns whether the write may go on despite it. One that
     /// waited out a slow sync or two would have no time left for its own.
     pub(super) async fn may_overdraw(&mut self, backlog: Ticket) -> bool {
@@ -148,7 +100,7 @@ impl<'a> Executor<'a> {
         matches!(self.deadline.bound(wait).await, Some(Err(_))) && is_close()
     }
 
-    async fn do_work(&mut self, work: Work, retry: &mut Retry) -> Result<Next, Error> {
+    pub(super) async fn do_work(&mut self, work: Work, retry: &mut Retry) -> Result<Next, Error> {
         retry.set_claim(self.claim.as_deref());
         let (pager, mut moved) = (self.engine.pager.clone(), std::mem::take(retry));
         let task = spawn_blocking(&self.shared.slow_requests, move || {
