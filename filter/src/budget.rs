@@ -59,13 +59,13 @@ impl Budget {
 
     /// Makes a part count against another budget, even past that one's limit.
     pub fn move_to(&self, new: &Budget) {
-        self.move_if_free(new, 0);
+        self.move_unless_over(new, u64::MAX);
     }
 
-    /// Does the same only if that one's own limit leaves `free_bytes`, and returns whether it did.
-    pub fn move_if_free(&self, new: &Budget, free_bytes: u64) -> bool {
+    /// Does the same unless that one already has over `max_used_bytes`, and returns whether it did.
+    pub fn move_unless_over(&self, new: &Budget, max_used_bytes: u64) -> bool {
         if let Some(old) = self.whole().as_mut().filter(|old| *old != new) {
-            if !new.overdraw_if_free(self.used(), free_bytes) {
+            if !new.overdraw_unless_over(self.used(), max_used_bytes) {
                 return false;
             }
             std::mem::replace(old, new.clone()).release(self.used());
@@ -119,17 +119,17 @@ impl Budget {
     }
 
     fn overdraw(&self, bytes: u64) {
-        self.overdraw_if_free(bytes, 0);
+        self.overdraw_unless_over(bytes, u64::MAX);
     }
 
-    fn overdraw_if_free(&self, bytes: u64, free_bytes: u64) -> bool {
+    fn overdraw_unless_over(&self, bytes: u64, max_used_bytes: u64) -> bool {
         let whole = self.whole();
-        let is_free = free_bytes <= self.limit().saturating_sub(self.used());
-        if is_free {
-            self.0.used_bytes.fetch_add(bytes, Relaxed);
-            whole.iter().for_each(|whole| whole.overdraw(bytes));
+        if self.used() > max_used_bytes {
+            return false;
         }
-        is_free
+        self.0.used_bytes.fetch_add(bytes, Relaxed);
+        whole.iter().for_each(|whole| whole.overdraw(bytes));
+        true
     }
 
     fn release(&self, bytes: u64) {
@@ -188,9 +188,11 @@ mod tests {
         assert!(filter.reserve(11).is_err() && small.reserve(21).is_err());
         assert_eq!([filter.free(), small.free()], [10, 20]);
 
-        assert!(!filter.move_if_free(&small, 31));
-        assert_eq!([&whole, &small, &large].map(Budget::used), [80, 0, 80]);
-        assert!(filter.move_if_free(&small, 30));
+        let other = small.reserve(5).unwrap();
+        assert!(!filter.move_unless_over(&small, 4));
+        assert_eq!([&whole, &small, &large].map(Budget::used), [85, 5, 80]);
+        assert!(filter.move_unless_over(&small, 5));
+        drop(other);
         assert_eq!([&whole, &small, &large].map(Budget::used), [80, 80, 0]);
         assert!(filter.reserve(1).is_err());
         drop(held);

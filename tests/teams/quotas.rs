@@ -172,6 +172,21 @@ fn a_rename_is_refused_only_if_no_paging_could_bring_the_team_within_its_quota()
 }
 
 #[test]
+fn a_transaction_can_give_the_room_of_its_durable_filters_to_one_that_is_never_saved() {
+    let server = start(&settings("2MiB"));
+    let (mut ann, mut operator) = (log_in(&server, "ann"), log_in(&server, "op"));
+    fill(&mut ann, "a:", 1);
+    for name in ["b:1", "b:2"] {
+        operator.done(&format!("create {name} {LARGE} in_memory=1"));
+    }
+    let mut redis = log_in_to_redis(&server, "op");
+    let [.., reply] = ["MULTI", "RENAME a:0 a:old", "RENAME b:1 a:0", "RENAME b:2 a:2", "EXEC"]
+        .map(|command| redis.call(command));
+    assert!(reply.starts_with("*3\r\n+OK\r\n+OK\r\n-OOM"), "{reply}");
+    wait_until("the team is within its quota", || memory_bytes(&mut ann) <= 2 << 20);
+}
+
+#[test]
 fn a_filter_that_is_never_saved_is_too_large_for_a_quota_after_a_restart_too() {
     let mut server = start(&settings("128KiB"));
     log_in(&server, "op").done(&format!("create b:f {LARGE} in_memory=1"));

@@ -94,13 +94,28 @@ impl Claim {
         }
         // Later paging can undo the excess of a durable filter. Any other needs its room now, since
         // memory that the team is taking meanwhile may never come free either.
-        let needed_bytes = bytes.saturating_sub(replaced.map_or(0, |it| it.charged_bytes()));
-        match entry.state.read().local.filter().filter(|_| !entry.is_durable()) {
-            Some(filter) if !filter.budget().move_if_free(quota, needed_bytes) => {
-                Err(Blocked::no_memory(needed_bytes, quota))
+        let budget = entry.state.read().local.filter().map(|filter| filter.budget().clone());
+        let Some(budget) = budget.filter(|_| !entry.is_durable()) else { return Ok(()) };
+        let move_over = |yielding_bytes: u64| {
+            let max_used_bytes = quota.limit().saturating_add(yielding_bytes).saturating_sub(bytes);
+            match budget.move_unless_over(quota, max_used_bytes) {
+                true => Ok(()),
+                false => Err(Blocked::no_memory(bytes.saturating_sub(yielding_bytes), quota)),
             }
-            _ => Ok(()),
-        }
+        };
+        move_over(replaced.map_or(0, |replaced| replaced.charged_bytes()))
+            .or_else(|_| move_over(replaced_fixed_bytes + self.pageable_bytes(quota)))
+    }
+
+    /// What its filters have of a quota, and can give up only once the claim has ended.
+    fn pageable_bytes(&self, quota: &Budget) -> u64 {
+        let bytes_of = |entry: &Arc<Entry>| {
+            let State { logged, local } = &*entry.state.read();
+            let counts =
+                entry.is_durable() && self.namespace.budget_for(&logged.attributes.name) == *quota;
+            if counts { local.resident_bytes() } else { 0 }
+        };
+        self.pending.names.values().flatten().map(bytes_of).sum()
     }
 }
 
