@@ -177,23 +177,27 @@ fn transactions_whose_rebuilds_fit_only_in_turn_do_not_wait_for_each_other() {
     let server = Server::start_with(&["--max-memory", "2MiB"]);
     let mut client = server.connect();
     for name in ["a", "b"] {
-        client.done(&format!("create {name} capacity=300000"));
+        client.done(&format!("create {name} kind=cuckoo capacity=350000"));
         client.done(&format!("rebuild {name} {name}2"));
     }
     let mut callers = [server.connect(), server.connect()];
     for round in 0..100 {
         ["a", "a2", "b", "b2"].iter().for_each(|name| client.done(&format!("close {name}")));
-        let names = if round % 2 == 0 { ["a", "b"] } else { ["a2", "b2"] };
-        for (caller, name) in callers.iter_mut().zip(names) {
-            queue_transaction(
-                caller,
-                &[format!("BF.EXISTS {name} k"), format!("BF.ADD {name} {round}")],
-            );
+        let commands = [
+            ["CF.EXISTS {} k", "CF.ADD {} k"],
+            ["CF.EXISTS {}2 k", "CF.ADD {}2 k"],
+            ["CF.DEL {} absent", "CF.ADD {} k"],
+            ["BF.ADD {} k", "CF.ADD {} k"],
+            ["CF.EXISTS {} k", "CF.COUNT {}2 k"],
+        ][round % 5];
+        for (caller, name) in callers.iter_mut().zip(["a", "b"]) {
+            let fill_in = |it: &str| it.replace("{}", name).replace(" k", &format!(" {round}"));
+            queue_transaction(caller, &commands.map(fill_in));
         }
         callers.iter_mut().for_each(|caller| caller.send_resp(["EXEC"]).unwrap());
         for caller in &mut callers {
             let reply = caller.read_resp().unwrap();
-            assert!(reply.starts_with("*2") && reply.ends_with(":1\r\n"), "{names:?}: {reply}");
+            assert!(reply.starts_with("*2") && reply.ends_with(":1\r\n"), "{commands:?}: {reply}");
         }
     }
 }

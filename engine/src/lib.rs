@@ -42,7 +42,7 @@ pub use engine::{Engine, EngineOptions, EngineSlot};
 pub use error::{Error, ShownName};
 pub use feeds::{MirrorCounts, MirrorId};
 pub use journal::{Journal, Outage};
-pub use keys::{Asked, KeyPath, KeyRun, Progress, RUN_KEYS, Step, Target};
+pub use keys::{Asked, KeyPath, KeyRun, Progress, RUN_KEYS, Step, Target, Use};
 pub use maintenance::Maintenance;
 pub use mirrors::{MirrorLimits, Mirrors, NewMirror, Poll};
 pub use moving::{Arrival, Departure, Moves, Round, SlotUsage};

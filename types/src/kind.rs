@@ -23,7 +23,7 @@ words!(Kind, "kind": Bloom = "bloom", Cuckoo = "cuckoo", Counting = "counting",
     Window = "window", Recent = "recent");
 
 /// The two types that Redis commands tell apart.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Family {
     /// `BF.*`: the kinds without removal.
     Bloom,

@@ -2,20 +2,31 @@
 
 use std::sync::Arc;
 
-use maybed_filter::Change;
-
 use super::coverage::require_live_bits;
 use crate::namespace::{Blocked, Entry, Gate, Lookup, State};
 use crate::record::Rebuild;
 
-/// Is blocked where a check, or that change, would be for want of some filter's bits.
-pub fn require(gate: Gate, lookup: &mut Lookup, change: Option<Change>) -> Result<(), Blocked> {
-    let Some(change) = change else { return gate.check(lookup, |_, _, _| Ok(())) };
+/// The sorts of key request that need different filters in memory.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Use {
+    /// It needs its filter, unless that is loading.
+    Check,
+    /// It always needs its filter.
+    CountOrRemove,
+    /// It also needs that filter's partner in a rebuild.
+    Add,
+}
+
+/// Is blocked where such a request would be for want of some filter's bits.
+pub fn require(gate: Gate, lookup: &mut Lookup, intended: Use) -> Result<(), Blocked> {
+    if intended == Use::Check {
+        return gate.check(lookup, |_, _, _| Ok(()));
+    }
     let (rebuild, bytes) = gate.inspect(lookup, |entry, state| {
         require_in_memory(entry, state)?;
         Ok((state.logged.attributes.rebuild.clone(), state.local.resident_bytes()))
     })?;
-    let rebuild = rebuild.filter(|_| change != Change::Remove);
+    let rebuild = rebuild.filter(|_| intended == Use::Add);
     match rebuild.and_then(|it| Some((gate.get(it.partner())?, it))) {
         Some((next, Rebuild::Into(_))) => require_in_memory(&next, &next.state.read()),
         Some((live, Rebuild::Of(_, Some(_)))) => {

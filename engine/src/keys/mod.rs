@@ -19,6 +19,7 @@ use maybed_filter::{Change, LayerSummary};
 use maybed_types::{Family, Keys};
 
 pub use self::batch::{Progress, Step};
+pub use self::bits::Use;
 use self::change::KeyChange;
 use self::locked::count_use;
 pub(crate) use self::locked::release_expired;
@@ -103,14 +104,14 @@ impl KeyPath {
             .run(run, &mut |answers| out.extend(answers.iter().copied().map(A::from)))
     }
 
-    /// Only looks whether the filters that a check, or that change, would use are in memory.
+    /// Only looks whether the filters that a key request would need are in memory.
     pub fn require_bits(
         &self,
         target: &mut Target,
         claim: Option<&Claim>,
-        change: Option<Change>,
+        intended: Use,
     ) -> Result<(), Blocked> {
-        bits::require(Gate::new(&self.namespace, claim), &mut target.lookup, change)
+        bits::require(Gate::new(&self.namespace, claim), &mut target.lookup, intended)
     }
 
     /// At most how many copies of each key are held.

@@ -4,29 +4,27 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use foldhash::quality::RandomState;
-use indexmap::IndexMap;
-use maybed_engine::{Blocked, Claim, Namespace, Next, Retry, Target};
-use maybed_protocol::{Error, ErrorCode, KeyRequest, Reply, Request};
+use indexmap::IndexSet;
+use maybed_engine::{Blocked, Claim, Namespace, Next, Retry, Target, Use};
+use maybed_protocol::{Error, ErrorCode, Family, KeyOp, KeyRequest, Reply, Request};
 use tokio::time::sleep;
 
 use super::Executor;
-use super::keys::change_of;
 use super::waiting::POLL_INTERVAL;
 use crate::access::has_script;
 
 /// The most filters that one transaction may name.
 const MAX_NAMES: usize = 16_384;
 
-/// A transaction's names. With each is the request, if any, that is sure to use its filter's bits:
-/// the first change among the leading key requests, or else the first check.
-type Names<'r> = IndexMap<&'r [u8], Option<&'r KeyRequest<'r>>, RandomState>;
+/// A key request, as far as it decides which filters must be in memory.
+type KeyUse<'r> = (&'r [u8], Option<Family>, Use);
 
 impl Executor<'_> {
     pub(super) async fn transaction(&mut self, requests: &[Request<'_>]) -> Result<Reply, Error> {
         if self.claim.is_some() {
             return Err(Error::new(ErrorCode::Conflict, "transactions cannot be nested"));
         }
-        let (names, keyed): (Vec<_>, Vec<_>) = self.names_of(requests).await?.into_iter().unzip();
+        let (names, leading) = self.names_of(requests).await?;
         let (drops_all, writes) =
             (requests.contains(&Request::DropAll), requests.iter().any(|it| self.may_change(it)));
         let began = requests.iter().any(has_script).then(Instant::now);
@@ -37,7 +35,7 @@ impl Executor<'_> {
             // Checks go on however far behind the disk is.
             (false, false) => namespace.claim_now(&names),
         };
-        self.claim_in_memory(&Vec::from_iter(keyed.into_iter().flatten()), take).await?;
+        self.claim_in_memory(&leading, take).await?;
         if let Some(began) = began {
             self.start_script_clocks(began);
         }
@@ -48,45 +46,49 @@ impl Executor<'_> {
         Ok(Reply::Many(replies))
     }
 
-    async fn names_of<'r>(&mut self, requests: &'r [Request<'r>]) -> Result<Names<'r>, Error> {
-        let (mut names, mut is_leading) = (Names::default(), true);
+    /// Also gives the leading key requests, each sort once. What later ones need is not yet known,
+    /// since another command may first drop or replace their filters.
+    async fn names_of<'r>(
+        &mut self,
+        requests: &[Request<'r>],
+    ) -> Result<(Vec<&'r [u8]>, Vec<KeyUse<'r>>), Error> {
+        let mut names = IndexSet::<_, RandomState>::default();
+        let (mut leading, mut is_leading) = (IndexSet::<_, RandomState>::default(), true);
         for request in requests {
             let known_count = names.len();
-            request.for_each_name(&mut |name| {
-                if names.len() > MAX_NAMES {
-                    return;
-                }
-                let first = names.entry(name).or_default();
-                if let (Request::Keys(request), true) = (request, is_leading)
-                    && first.is_none_or(|it| {
-                        change_of(it.op).is_none() && change_of(request.op).is_some()
-                    })
-                {
-                    *first = Some(request);
-                }
-            });
+            let is_repeat = match request {
+                Request::Keys(it) if is_leading => !leading.insert(key_use(it)),
+                _ => false,
+            };
+            if !is_repeat {
+                request.for_each_name(&mut |name| {
+                    if names.len() <= MAX_NAMES {
+                        names.insert(name);
+                    }
+                });
+            }
+            if names.len() > MAX_NAMES {
+                let message = format!("a transaction may name up to {MAX_NAMES} filters");
+                return Err(Error::new(ErrorCode::TooLarge, message));
+            }
             is_leading &= matches!(request, Request::Keys(_))
                 || matches!(request, Request::Expire { .. }) && names.len() == known_count;
             self.pace(1).await;
         }
-        if names.len() > MAX_NAMES {
-            let message = format!("a transaction may name up to {MAX_NAMES} filters");
-            return Err(Error::new(ErrorCode::TooLarge, message));
-        }
-        Ok(names)
+        Ok((Vec::from_iter(names), Vec::from_iter(leading)))
     }
 
     /// Takes the claim that `take` makes, with the filters of `requests` in memory if they fit.
     /// It lets go while it waits for room, or two transactions could each keep what the other needs.
     async fn claim_in_memory(
         &mut self,
-        requests: &[&KeyRequest<'_>],
+        requests: &[KeyUse<'_>],
         take: impl Fn(&Arc<Namespace>) -> Result<Claim, Blocked>,
     ) -> Result<(), Error> {
         let (mut retry, mut furthest) = (Retry::default(), 0);
         'claim: loop {
             self.claim = Some(Box::new(self.retry(|engine, _| take(&engine.namespace)).await?));
-            for (index, request) in requests.iter().enumerate() {
+            for (index, &request) in requests.iter().enumerate() {
                 if index > furthest {
                     furthest = index;
                     retry.note_progress();
@@ -115,14 +117,13 @@ impl Executor<'_> {
     /// Gives [`Next::Soon`] if there is no room just now.
     async fn page_in_for(
         &mut self,
-        request: &KeyRequest<'_>,
+        (name, family, intended): KeyUse<'_>,
         retry: &mut Retry,
     ) -> Result<Next, Error> {
-        let (target, change) =
-            (&mut Target::new(request.name, request.family), change_of(request.op));
+        let target = &mut Target::new(name, family);
         loop {
             let progress = self.engine.namespace.progress.count();
-            match self.engine.keys.require_bits(target, self.claim.as_deref(), change) {
+            match self.engine.keys.require_bits(target, self.claim.as_deref(), intended) {
                 Ok(()) | Err(Blocked::Failed(_)) => return Ok(Next::Now),
                 Err(Blocked::Needs(work)) => {
                     if Box::pin(self.do_work(work, retry)).await? == Next::Soon {
@@ -134,4 +135,13 @@ impl Executor<'_> {
             }
         }
     }
+}
+
+fn key_use<'r>(request: &KeyRequest<'r>) -> KeyUse<'r> {
+    let intended = match request.op {
+        KeyOp::Check => Use::Check,
+        KeyOp::Count | KeyOp::Remove => Use::CountOrRemove,
+        KeyOp::Add | KeyOp::AddNew => Use::Add,
+    };
+    (request.name, request.family, intended)
 }
