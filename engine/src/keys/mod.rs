@@ -123,8 +123,7 @@ impl KeyPath {
     ) -> Result<Vec<u64>, Blocked> {
         Gate::new(&self.namespace, claim).check(&mut target.lookup, |entry, state, verdict| {
             // A loading filter holds at least the copies that it has been given so far.
-            let filter =
-                state.local.filter().ok_or_else(|| Blocked::not_in_memory(entry, state))?;
+            let filter = Blocked::unless_in_memory(entry, state)?;
             self.namespace.touch(entry);
             let least = u64::from(matches!(verdict, Verdict::Loading));
             let mut counts = filter.counts(keys.iter(), self.namespace.time_for(entry));
@@ -165,8 +164,7 @@ impl KeyPath {
     ) -> Result<(u64, Vec<LayerSummary>), Blocked> {
         let lookup = &mut Lookup::new(name, Some(Family::Bloom));
         Gate::new(&self.namespace, claim).inspect(lookup, |entry, state| {
-            let filter =
-                state.local.filter().ok_or_else(|| Blocked::not_in_memory(entry, state))?;
+            let filter = Blocked::unless_in_memory(entry, state)?;
             Ok((filter.summary(self.namespace.time_for(entry)).size, filter.layers()))
         })
     }

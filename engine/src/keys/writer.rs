@@ -52,7 +52,7 @@ impl Writer<'_> {
         &mut self,
         Locked { entry, state, .. }: &Locked,
     ) -> Result<(), Blocked> {
-        let filter = state.local.filter().ok_or_else(|| Blocked::not_in_memory(entry, state))?;
+        let filter = Blocked::unless_in_memory(entry, state)?;
         if state.logged.attributes.status == Status::Restoring {
             return Err(Error::Restoring((&state.logged.attributes.name).into()).into());
         }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use maybed_filter::Budget;
+use maybed_filter::{Budget, Filter};
 
 use super::entry::{Entry, Pin};
 use super::state::{Body, State};
@@ -60,6 +60,15 @@ impl Blocked {
             (_, Body::PagedOut(paged_out)) if paged_out.reading => Self::Busy,
             _ => Self::Needs(Work::PageIn(Pin::new(entry))),
         }
+    }
+
+    /// A filter's bits, or else what keeps them out of memory.
+    #[inline]
+    pub(crate) fn unless_in_memory<'s>(
+        entry: &Arc<Entry>,
+        state: &'s State,
+    ) -> Result<&'s Filter, Self> {
+        state.local.filter().ok_or_else(|| Self::not_in_memory(entry, state))
     }
 
     /// What a call must do first if it needs to know whether a filter is damaged.

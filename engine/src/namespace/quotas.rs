@@ -103,6 +103,7 @@ impl Claim {
                 false => Err(Blocked::no_memory(bytes.saturating_sub(yielding_bytes), quota)),
             }
         };
+        // Only the second try looks at every filter of a transaction.
         move_over(replaced.map_or(0, |replaced| replaced.charged_bytes()))
             .or_else(|_| move_over(replaced_fixed_bytes + self.pageable_bytes(quota)))
     }

@@ -182,9 +182,7 @@ impl Pager {
             state if state.logged.dropped => {
                 Err(Error::NoSuchFilter((&state.logged.attributes.name).into()).into())
             }
-            state => {
-                state.local.filter().map(drop).ok_or_else(|| Blocked::not_in_memory(entry, &state))
-            }
+            state => Blocked::unless_in_memory(entry, &state).map(drop),
         })
     }
 

@@ -232,7 +232,7 @@ fn open(disk: &SimulatedDisk, budget_bytes: u64) -> Result<Process, StorageError
 fn page_in(process: &Process, entry: &Arc<Entry>) -> Result<(), Error> {
     process.retry(|| {
         let state = entry.state.read();
-        state.local.filter().map(drop).ok_or_else(|| Blocked::not_in_memory(entry, &state))
+        Blocked::unless_in_memory(entry, &state).map(drop)
     })
 }
 
